@@ -1,0 +1,47 @@
+"""Every error that the engine raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that the engine raises."""
+
+
+class ModelError(Error):
+    """A model file cannot be read, or a network is impossible."""
+
+
+class UnsupportedLayerError(Error):
+    """The model is valid, but no reader or no chosen backend can take part of it."""
+
+
+class InputError(Error):
+    """An input has the wrong name, shape, type or values."""
+
+
+class OptionError(Error):
+    """An argument or a backend option is unknown or has a bad value."""
+
+
+class BackendUnavailableError(Error):
+    """A backend is unknown, or cannot work on this machine."""
+
+
+class BackendError(Error):
+    """A backend failed, or broke its contract."""
+
+
+class LimitError(Error):
+    """The model asks for more than a stated limit allows."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or else lists a few."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(str(name), choices, n=1, cutoff=0.5):
+        return f"Did you mean {nearest[0]!r}?"
+    if not choices:
+        return "There are none."
+    more = ", ..." if len(choices) > 10 else "."
+    return "Choose from " + ", ".join(map(repr, choices[:10])) + more

@@ -1,0 +1,86 @@
+"""Constant data with an identity that outlives any one plan."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+SMALL_BYTES = 256
+"""Constants up to this size are the same object whenever their contents are equal."""
+
+# Entries last only while something else holds the constant, so nothing accumulates here.
+_alive: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
+
+
+class Constant:
+    """An immutable array, or the recipe for one.
+
+    Deriving the same thing from the same sources gives the same object. That is how the plans of
+    one model share folded and packed weights: memory is keyed on this identity. A recipe is
+    evaluated each time that `value` is read, so an intermediate form is never held.
+    """
+
+    __slots__ = ("__weakref__", "_arguments", "_array", "_function")
+    _array: Array | None
+    _function: Callable[..., ArrayLike] | None
+    _arguments: tuple[Hashable, ...]
+
+    @classmethod
+    def of(cls, value: ArrayLike, *, copy: bool = True) -> Constant:
+        """Wrap an array. With `copy=False` the caller promises never to change it."""
+        array = np.asarray(value)
+        small = array.nbytes <= SMALL_BYTES
+        constant = cls()
+        constant._array = _read_only(array.copy() if copy or small else array)
+        constant._function, constant._arguments = None, ()
+        return constant._shared((array.dtype, array.shape, array.tobytes())) if small else constant
+
+    @classmethod
+    def derive(cls, function: Callable[..., ArrayLike], *arguments: Hashable) -> Constant:
+        """Stand for `function(*arguments)`, with each Constant argument replaced by its value.
+
+        Pass a module-level function: a lambda is a new object each time, and shares nothing.
+        """
+        constant = cls()
+        constant._array, constant._function, constant._arguments = None, function, arguments
+        return constant._shared((function, arguments))
+
+    @property
+    def value(self) -> Array:
+        """The data, read-only. It need not be contiguous."""
+        if self._array is not None:
+            return self._array
+        values: dict[Constant, Array] = {}
+        pending = [self]
+        while pending:
+            top = pending[-1]
+            missing = [a for a in top._arguments if isinstance(a, Constant) and a not in values]
+            if missing:
+                pending += missing
+            elif pending.pop() not in values:
+                values[top] = top._evaluate(values)
+        return values[self]
+
+    def _evaluate(self, known: dict[Constant, Array]) -> Array:
+        if self._function is None:
+            return self.value
+        arguments = (known[a] if isinstance(a, Constant) else a for a in self._arguments)
+        return _read_only(np.asarray(self._function(*arguments)))
+
+    def _shared(self, key: Hashable) -> Constant:
+        with _lock:
+            return _alive.setdefault(key, self)
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

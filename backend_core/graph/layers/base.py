@@ -1,0 +1,219 @@
+"""What all layer types have in common, and the checks that they share."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from ...errors import ModelError, suggest
+from ..tensor import Shape, Tensor, TensorInfo
+
+if TYPE_CHECKING:
+    from ..network import Network
+
+Layout = Literal["channels_first", "channels_last"]
+"""Where the channels are: [batch, channels, *spatial] or [batch, *spatial, channels]."""
+
+Padding = tuple[tuple[int, int], ...]
+"""The amount before and after, for each axis."""
+
+Rounding = Literal["half_even", "single", "double"]
+"""How a quantized result is rounded.
+
+An integer sum is scaled by `input scale * weight scale / output scale`:
+
+- "half_even" (ONNX) multiplies in float32 and rounds a half to even;
+- "single" (TFLite's fully connected) multiplies by a 31-bit fixed-point number and shifts once,
+  rounding a half up;
+- "double" (TFLite's convolution) rounds the high half of that product, and then the shift.
+
+A layer that computes on real values divides by the output scale in float32, and rounds a half to
+even for "half_even" and away from zero for the other two.
+"""
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """The attributes of a layer. Its class is the layer's type.
+
+    Subclass it as a frozen dataclass with hashable fields, and write `infer`.
+    """
+
+    operands: ClassVar[tuple[int, int | None]] = (1, 1)
+    """The least and the most inputs; None for any number."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, list | tuple | np.ndarray | np.generic):
+                object.__setattr__(self, name, _plain(value))
+
+    def resolve(self, inputs: Sequence[TensorInfo]) -> Self:
+        """Return the form that backends see: defaults filled in, and no negative axis.
+
+        By default, fields named `axis` and `axes` count the axes of the first input.
+        """
+        attributes = vars(self)
+        if "axis" in attributes:
+            return self.changed(axis=checked_axis(attributes["axis"], inputs[0].rank))
+        if "axes" in attributes:
+            return self.changed(axes=checked_axes(attributes["axes"], inputs[0].rank))
+        return self
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        """Return the outputs' infos, or raise ModelError if the inputs do not fit."""
+        raise NotImplementedError(f"{type(self).__name__} has no rule for its outputs")
+
+    def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        """Build the same outputs in `net` from simpler layers, or return None if there are none.
+
+        The inputs are never quantized: the optimizer dequantizes them and quantizes the results,
+        unless the type is a `Movement`, or overrides `decompose_quantized`.
+        """
+        return None
+
+    def decompose_quantized(
+        self, net: Network, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]
+    ) -> Sequence[Tensor] | None:
+        """Like `decompose`, for a layer with quantized inputs whose arithmetic is integer."""
+        return None
+
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other values for some attributes."""
+        same = all(getattr(self, name) == value for name, value in attributes.items())
+        return self if same else replace(self, **attributes)
+
+    def check_choices(self) -> None:
+        """Raise ModelError for a `Literal` field whose value is not among its choices."""
+        for name, choices in _choices(type(self)).items():
+            if (value := getattr(self, name)) not in choices:
+                raise ModelError(f"unknown {name} {value!r}. {suggest(value, choices)}")
+
+
+@dataclass(frozen=True)
+class Arithmetic(Descriptor):
+    """A layer that computes on quantized inputs too, and may give its output another scale.
+
+    Unless its type says otherwise, it acts as if it dequantized its inputs to float32, computed,
+    and quantized the result.
+    """
+
+    rounding: Rounding = field(default="half_even", kw_only=True)
+
+
+@dataclass(frozen=True)
+class Movement(Descriptor):
+    """A layer that only moves elements, of any type. Quantization passes through it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Precompiled(Descriptor):
+    """Stands for layers that a backend has replaced. Only that backend looks at `payload`."""
+
+    payload: Any
+
+    def __post_init__(self) -> None:
+        pass
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
+def require(condition: object, message: str) -> None:
+    """Raise ModelError unless `condition` holds."""
+    if not condition:
+        raise ModelError(message)
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    """The axis counted from the front."""
+    if not isinstance(axis, int) or not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """The axes counted from the front, sorted."""
+    result = sorted(checked_axis(axis, rank) for axis in axes)
+    require(len(set(result)) == len(result), f"axes {list(axes)} name an axis twice")
+    return tuple(result)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that these broadcast to, by numpy's rule."""
+    rank = max(map(len, shapes))
+    result = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                listed = " and ".join(str(list(shape)) for shape in shapes)
+                raise ModelError(f"shapes {listed} do not broadcast")
+    return tuple(result)
+
+
+def require_real(*infos: TensorInfo) -> None:
+    """Each must be floating point, or quantized with one scale."""
+    for info in infos:
+        if not info.is_float and (not info.quantization or info.quantization.axis is not None):
+            raise ModelError(f"expected floats, or integers with one scale, not {info}")
+
+
+def require_float(*infos: TensorInfo) -> None:
+    """All must have one floating-point type."""
+    require(infos[0].is_float, f"expected floats, not {infos[0].dtype}")
+    require_alike(*infos)
+
+
+def require_alike(*infos: TensorInfo) -> None:
+    """All must have one type, or all be quantized with one scale each."""
+    if all(info.quantization for info in infos):
+        require_real(*infos)
+    elif any(info.quantization or info.dtype != infos[0].dtype for info in infos):
+        raise ModelError("expected operands of one type, not " + " and ".join(map(str, infos)))
+
+
+def require_indices(info: TensorInfo) -> None:
+    if info.dtype not in (np.int32, np.int64) or info.quantization:
+        raise ModelError(f"indices must be int32 or int64, not {info}")
+
+
+def channel_axis(layout: Layout, rank: int) -> int:
+    return 1 if layout == "channels_first" else rank - 1
+
+
+def split_shape(shape: Shape, layout: Layout) -> tuple[int, int, Shape]:
+    """The batch size, the channel count and the spatial sizes."""
+    require(len(shape) >= 3, f"expected a batch, channels and a spatial axis, not {list(shape)}")
+    if layout == "channels_first":
+        return shape[0], shape[1], shape[2:]
+    return shape[0], shape[-1], shape[1:-1]
+
+
+def join_shape(batch: int, channels: int, spatial: Sequence[int], layout: Layout) -> Shape:
+    """The inverse of `split_shape`."""
+    if layout == "channels_first":
+        return (batch, channels, *spatial)
+    return (batch, *spatial, channels)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(_plain, value)) if type(value) in (list, tuple) else value
+
+
+@functools.cache
+def _choices(kind: type[Descriptor]) -> dict[str, tuple[str, ...]]:
+    try:
+        hints = typing.get_type_hints(kind)
+    except NameError:  # A plugin's annotations may name things that exist only for type checkers.
+        return {}
+    names = map(operator.attrgetter("name"), fields(kind))
+    return {n: typing.get_args(hints[n]) for n in names if typing.get_origin(hints[n]) is Literal}

@@ -1,0 +1,171 @@
+"""The contract between the engine and a backend, and its reference.
+
+A backend is a module or an object with functions of these names, each decorated with
+`backend_core.plugin.hookimpl`. Three are required: `backend_info`, `is_layer_supported` and
+`create_workload`. A hook takes only the arguments that it wants, by name. These recur:
+
+- `context`: what `create_backend_context` returned, one for each instance in a runtime;
+- `model_context`: what `create_model_context` returned, shared by all plans of one model;
+- `options`: every declared option, with the user's value or the default.
+
+Keep state in the contexts, not in the module. Hooks may be called from any thread. An exception
+from one reaches the user as a BackendError that names the backend, the hook and the layer.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pluggy
+
+from .graph.graph import Graph, SubgraphView
+from .graph.layer import AnyLayer
+from .graph.layers.base import Layout
+from .memory.handles import TensorHandleFactory
+from .memory.stream import Stream
+from .plugin.declarations import BackendInfo, Instance, Support
+from .plugin.marker import PROJECT
+from .plugin.operators import FileOperator
+from .plugin.views import OptimizationViews
+from .plugin.workload import Workload
+
+__all__ = ["IBackendInternal", "ILayerSupport", "IWorkloadFactory"]
+
+_hookspec = pluggy.HookspecMarker(PROJECT)(firstresult=True)
+_Options = Mapping[str, Any]
+
+
+class IBackendInternal:
+    """Identity, lifetime, memory and graph rewriting."""
+
+    # Discovery
+
+    @_hookspec
+    def backend_info(self) -> BackendInfo:
+        """Required. Return the id, API version, priority, options and capabilities.
+
+        Called when the plugin is loaded. It must not touch a device.
+        """
+
+    @_hookspec
+    def list_instances(self) -> Sequence[Instance]:
+        """Return one Instance for each device, best first. By default there is one.
+
+        Called once in a runtime, when the backend is first wanted. Where it cannot work, raise
+        BackendUnavailableError with the reason and how to fix it.
+        """
+
+    @_hookspec
+    def file_operators(self) -> Sequence[FileOperator]:
+        """Return readers for operators that the engine does not know. Called before reading."""
+
+    # Contexts
+
+    @_hookspec
+    def create_backend_context(self, instance: Instance, options: _Options) -> Any:
+        """Open the device, and return what later hooks get as `context`.
+
+        Called once in a runtime for each instance and each set of values for the options of
+        scope "backend", which are the only ones in `options`. It may raise
+        BackendUnavailableError or OptionError.
+        """
+
+    @_hookspec
+    def close_backend_context(self, context: Any) -> None:
+        """Release the device. Called when the runtime closes, after its models have."""
+
+    @_hookspec
+    def create_model_context(self, context: Any, options: _Options) -> Any:
+        """Return what later hooks get as `model_context`. It may raise OptionError."""
+
+    @_hookspec
+    def close_model_context(self, context: Any, model_context: Any) -> None:
+        """Called when the model closes, after its plans are unloaded and its memory is freed."""
+
+    @_hookspec
+    def before_load(self, context: Any, model_context: Any) -> None:
+        """Called before the workloads of a plan are created."""
+
+    @_hookspec
+    def after_load(self, context: Any, model_context: Any) -> None:
+        """Called when a plan is ready to run."""
+
+    @_hookspec
+    def after_run(self, context: Any, model_context: Any) -> None:
+        """Called in the running thread when a run of a plan that uses the backend is complete."""
+
+    @_hookspec
+    def before_unload(self, context: Any, model_context: Any) -> None:
+        """Called before a plan is unloaded. No run of it is in flight."""
+
+    @_hookspec
+    def after_unload(self, context: Any, model_context: Any) -> None:
+        """Called when a plan has been unloaded."""
+
+    # Optimization
+
+    @_hookspec
+    def preferred_layout(self, context: Any, model_context: Any, options: _Options) -> Layout:
+        """Return the layout in which to be offered spatial layers. By default, the file's.
+
+        The engine adds the transposes, and cancels those that meet.
+        """
+
+    @_hookspec
+    def optimize_subgraph_view(
+        self, subgraph: SubgraphView, context: Any, model_context: Any, options: _Options
+    ) -> OptimizationViews:
+        """Fuse, precompile, delete or hand back layers, and choose how tensors are stored.
+
+        Called for each partition of layers that the backend accepted. By default all stay
+        untouched. Replacement layers go to `create_workload` with no further support check. An
+        exception hands the whole subgraph back.
+        """
+
+    # Memory
+
+    @_hookspec
+    def tensor_handle_factory(self, context: Any, model_context: Any) -> TensorHandleFactory:
+        """Return the memory that workloads compute in. By default, numpy arrays on the host.
+
+        Called once for each model.
+        """
+
+    @_hookspec
+    def create_stream(self, context: Any, model_context: Any) -> Stream:
+        """Return a new queue, if steps are asynchronous. By default a step is done on return.
+
+        Called for each working memory, and to upload constants.
+        """
+
+
+class ILayerSupport:
+    """Which layers a backend takes."""
+
+    @_hookspec
+    def is_layer_supported(
+        self, layer: AnyLayer, graph: Graph, context: Any, model_context: Any, options: _Options
+    ) -> Support:
+        """Required. Return `Support.yes()`, or `Support.no(reason)`.
+
+        The layer's tensors give types, shapes, quantization and constant values, and `graph` its
+        neighbours. A composite layer that is refused is offered again in pieces. A layer whose
+        outputs are all empty is offered too, but never reaches `create_workload`.
+        """
+
+
+class IWorkloadFactory:
+    """How a backend runs the layers that it took."""
+
+    @_hookspec
+    def create_workload(
+        self, layer: AnyLayer, context: Any, model_context: Any, options: _Options
+    ) -> Workload:
+        """Required. Compile the layer, name its packed weights and declare its scratch memory.
+
+        Called once for each layer of a plan. If it raises, the layer is placed again without this
+        backend and a warning is logged, unless the user asked for an error instead.
+        """
+
+    @_hookspec
+    def after_workloads_created(self, context: Any, model_context: Any) -> None:
+        """Called when all of a plan's workloads exist, before any is bound."""

@@ -1,0 +1,85 @@
+"""The layer types. Each class holds a layer's attributes and says what it computes."""
+
+from .graph.layers.base import Arithmetic, Descriptor, Layout, Movement, Precompiled, Rounding
+from .graph.layers.blocks import (
+    BatchToSpace,
+    ChannelShuffle,
+    DepthToSpace,
+    SpaceToBatch,
+    SpaceToDepth,
+)
+from .graph.layers.elementwise import (
+    Activation,
+    Binary,
+    Cast,
+    Comparison,
+    Dequantize,
+    Prelu,
+    Quantize,
+    Select,
+    Unary,
+)
+from .graph.layers.indexing import Gather, GatherElements, GatherNd, ScatterElements, ScatterNd
+from .graph.layers.linear import Convolution, MatMul, TransposeConvolution
+from .graph.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Split, Transpose
+from .graph.layers.normalization import (
+    Attention,
+    BatchNormalization,
+    GroupNormalization,
+    L2Normalization,
+    LayerNormalization,
+    LocalResponseNormalization,
+    Softmax,
+)
+from .graph.layers.reduction import ArgMinMax, CumulativeSum, Reduce
+from .graph.layers.spatial import Pooling, Resize
+
+__all__ = [
+    "Activation",
+    "ArgMinMax",
+    "Arithmetic",
+    "Attention",
+    "BatchNormalization",
+    "BatchToSpace",
+    "Binary",
+    "BroadcastTo",
+    "Cast",
+    "ChannelShuffle",
+    "Comparison",
+    "Concat",
+    "Convolution",
+    "CumulativeSum",
+    "DepthToSpace",
+    "Dequantize",
+    "Descriptor",
+    "Gather",
+    "GatherElements",
+    "GatherNd",
+    "GroupNormalization",
+    "L2Normalization",
+    "LayerNormalization",
+    "Layout",
+    "LocalResponseNormalization",
+    "MatMul",
+    "Movement",
+    "Pad",
+    "Pooling",
+    "Precompiled",
+    "Prelu",
+    "Quantize",
+    "Reduce",
+    "Reshape",
+    "Resize",
+    "Rounding",
+    "ScatterElements",
+    "ScatterNd",
+    "Select",
+    "Slice",
+    "Softmax",
+    "SpaceToBatch",
+    "SpaceToDepth",
+    "Split",
+    "Transpose",
+    "TransposeConvolution",
+    "Unary",
+]

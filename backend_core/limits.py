@@ -1,0 +1,33 @@
+"""Bounds on what a model may ask of the host."""
+
+from dataclasses import dataclass
+
+from .errors import LimitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a model may ask for. Each default is well above what real models need."""
+
+    tensor_bytes: int = 16 << 30
+    """The size of one tensor."""
+    memory_bytes: int = 64 << 30
+    """The constants and one working memory of a plan, together."""
+    layers: int = 1_000_000
+    """The layers of one plan."""
+    nesting: int = 32
+    """The depth of subgraphs and functions inside each other."""
+    expanded_nodes: int = 1_000_000
+    """The nodes that functions and branches may expand to in one plan."""
+    loop_trips: int = 1_000_000
+    """The trips of one loop."""
+    folded_bytes: int = 64 << 20
+    """How much larger than its inputs a folded constant may be. A larger one is left to run."""
+
+    def check(self, limit: str, amount: int, what: str) -> None:
+        """Raise LimitError if `amount` is above the field named `limit`."""
+        if amount > (allowed := getattr(self, limit)):
+            raise LimitError(
+                f"{what} needs {amount:,}, above the limit {limit}={allowed:,}. "
+                f"If the model is sound, pass limits=bc.Limits({limit}=...)."
+            )

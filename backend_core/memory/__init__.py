@@ -1,0 +1,1 @@
+"""Where tensors live: handles, their factories, and the planning of shared memory."""

@@ -1,0 +1,34 @@
+"""Everything that a backend needs beyond `backend_core` and `backend_core.layers`."""
+
+from ..graph.template import Node
+from ..memory.handles import HOST, TensorHandle, TensorHandleFactory
+from ..memory.storage import Storage
+from ..memory.stream import Stream
+from .declarations import API_VERSION, BackendInfo, Capabilities, Instance, Option, Support
+from .marker import hookimpl
+from .operators import FileOperator
+from .table import WorkloadTable
+from .views import OptimizationViews
+from .workload import Buffers, Step, Workload
+
+__all__ = [
+    "API_VERSION",
+    "HOST",
+    "BackendInfo",
+    "Buffers",
+    "Capabilities",
+    "FileOperator",
+    "Instance",
+    "Node",
+    "OptimizationViews",
+    "Option",
+    "Step",
+    "Storage",
+    "Stream",
+    "Support",
+    "TensorHandle",
+    "TensorHandleFactory",
+    "Workload",
+    "WorkloadTable",
+    "hookimpl",
+]

@@ -1,0 +1,93 @@
+"""What a backend says about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..errors import OptionError, suggest
+
+API_VERSION = (1, 0)
+"""The plugin API that this engine offers. A later minor version only adds to it."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting that users give as `options={"backend": {"name": value}}`."""
+
+    name: str
+    type: type
+    default: Any
+    help: str
+    choices: Sequence[Any] = field(default=(), kw_only=True)
+    scope: Literal["model", "backend"] = field(default="model", kw_only=True)
+    """Models share a backend context only if they agree on the options of scope "backend"."""
+
+    def check(self, value: object) -> Any:
+        """Return `value` if it fits, or raise OptionError."""
+        if value is self.default:
+            return value
+        if self.type is float and type(value) is int:
+            value = float(value)
+        if not isinstance(value, self.type) or (self.type is int and isinstance(value, bool)):
+            raise OptionError(f"option {self.name!r} takes {self.type.__name__}, not {value!r}")
+        if self.choices and value not in self.choices:
+            hint = suggest(str(value), map(str, self.choices))
+            raise OptionError(f"option {self.name!r} cannot be {value!r}. {hint}")
+        return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """How the engine should treat a backend."""
+
+    max_partition_layers: int | None = None
+    """The most layers that one subgraph may hold."""
+    skipped_passes: frozenset[str] = frozenset()
+    """Names of optimizer passes that must not run on a model that may use this backend."""
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A backend's identity."""
+
+    id: str
+    api_version: tuple[int, int]
+    """The API that it was written against. Write the numbers out: (1, 0)."""
+    description: str = field(default="", kw_only=True)
+    priority: int = field(default=0, kw_only=True)
+    """Higher comes earlier in the default order; ties go by id. `cl` has 100."""
+    options: Sequence[Option] = field(default=(), kw_only=True)
+    capabilities: Capabilities = field(default=Capabilities(), kw_only=True)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One device of a backend. The first has the backend's id, and the others `id:1`, `id:2`."""
+
+    description: str = ""
+    device: Any = None
+    """Anything that the backend wants back in `create_backend_context`."""
+    driver: str = ""
+    """The driver and its version, for reports."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """The answer to `is_layer_supported`. It is true for a yes."""
+
+    supported: bool
+    reason: str = ""
+
+    @classmethod
+    def yes(cls) -> Support:
+        return cls(True)
+
+    @classmethod
+    def no(cls, reason: str) -> Support:
+        """Refuse. Name the attribute or type at fault."""
+        return cls(False, reason)
+
+    def __bool__(self) -> bool:
+        return self.supported

@@ -1,0 +1,6 @@
+"""The decorator that makes a function a hook."""
+
+import pluggy
+
+PROJECT = "backend_core"
+hookimpl = pluggy.HookimplMarker(PROJECT)

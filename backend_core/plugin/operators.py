@@ -1,0 +1,22 @@
+"""Readers for file operators that the engine does not know."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..graph.template import Node
+from ..graph.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class FileOperator:
+    """Reads one operator of a format into layers: the engine's, or the plugin's own.
+
+    `name` is "domain.Operator" for ONNX, with no prefix in the default domain, and the custom
+    code or the builtin's name for TFLite. It takes precedence over the engine's own reader.
+    """
+
+    format: Literal["onnx", "tflite"]
+    name: str
+    lower: Callable[[Node], Tensor | Sequence[Tensor]]
+    """Adds layers to `node.network`, and returns the node's outputs."""

@@ -1,0 +1,133 @@
+"""One table behind both the support check and the workload factory."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..graph.layer import AnyLayer
+from ..graph.layers.base import Descriptor
+from ..graph.tensor import DType
+from .declarations import Support
+from .marker import hookimpl
+from .workload import Workload
+
+Check = Callable[..., str | None]
+"""Returns the reason to refuse a layer, or None to accept it."""
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class _Entry:
+    create: Callable[..., Workload]
+    check: Check | None
+    dtypes: frozenset[DType] | None
+    quantized: bool
+
+
+class WorkloadTable:
+    """Maps layer types to workloads. Its last two methods are the hooks of the same names.
+
+    >>> table = WorkloadTable()
+    >>> is_layer_supported, create_workload = table.is_layer_supported, table.create_workload
+    >>> @table.function(layers.Reshape, dtypes=["float32"])
+    ... def reshape(layer, x):
+    ...     return x.reshape(layer.output.shape)
+
+    A layer is accepted if its type has an entry, its tensors are all among the entry's `dtypes`
+    (any, if that is None), none is quantized unless `quantized` is set, and `check` gives no
+    reason against it. A type may have several entries: the first that accepts is used.
+
+    Like hooks, `check` and workload functions name the arguments that they want after `layer`:
+    `context`, `model_context` and `options`.
+    """
+
+    def __init__(self) -> None:
+        self._entries: dict[type[Descriptor], list[_Entry]] = {}
+
+    def workload(
+        self,
+        *types: type[Descriptor],
+        check: Check | None = None,
+        dtypes: Iterable[DTypeLike] | None = None,
+        quantized: bool = False,
+    ) -> Callable[[F], F]:
+        """Decorate a function that takes a layer and returns its Workload."""
+        allowed = None if dtypes is None else frozenset(np.dtype(dtype) for dtype in dtypes)
+
+        def register(create: F) -> F:
+            for kind in types:
+                self._entries.setdefault(kind, []).append(_Entry(create, check, allowed, quantized))
+            return create
+
+        return register
+
+    def function(
+        self,
+        *types: type[Descriptor],
+        check: Check | None = None,
+        dtypes: Iterable[DTypeLike] | None = None,
+        quantized: bool = False,
+    ) -> Callable[[F], F]:
+        """Decorate a function that takes a layer and its input arrays, and returns its outputs."""
+        add = self.workload(*types, check=check, dtypes=dtypes, quantized=quantized)
+
+        def register(function: F) -> F:
+            add(lambda layer: Workload.of_function(functools.partial(function, layer)))
+            return function
+
+        return register
+
+    @hookimpl
+    def is_layer_supported(
+        self, layer: AnyLayer, context: Any, model_context: Any, options: Mapping[str, Any]
+    ) -> Support:
+        offered = {"context": context, "model_context": model_context, "options": options}
+        found = self._find(layer, offered)
+        return Support.no(found) if isinstance(found, str) else Support.yes()
+
+    @hookimpl
+    def create_workload(
+        self, layer: AnyLayer, context: Any, model_context: Any, options: Mapping[str, Any]
+    ) -> Workload:
+        offered = {"context": context, "model_context": model_context, "options": options}
+        found = self._find(layer, offered)
+        if isinstance(found, str):
+            raise ValueError(found)
+        workload: Workload = _call(found.create, layer, offered)
+        return workload
+
+    def _find(self, layer: AnyLayer, offered: Mapping[str, Any]) -> _Entry | str:
+        reasons = []
+        for entry in self._entries.get(type(layer.descriptor), ()):
+            if (reason := _refusal(entry, layer, offered)) is None:
+                return entry
+            reasons.append(reason)
+        return "; ".join(dict.fromkeys(reasons)) or f"no workload for {layer.type}"
+
+
+def _refusal(entry: _Entry, layer: AnyLayer, offered: Mapping[str, Any]) -> str | None:
+    for tensor in layer.inputs + layer.outputs:
+        if tensor.quantization and not entry.quantized:
+            return f"{layer.type} does not take quantized {tensor.dtype}"
+        if entry.dtypes is not None and tensor.dtype not in entry.dtypes:
+            return f"{layer.type} does not take {tensor.dtype}"
+    reason = _call(entry.check, layer, offered) if entry.check else None
+    if reason is not None and not isinstance(reason, str):
+        raise TypeError(f"a check returns a reason to refuse, or None to accept; not {reason!r}")
+    return reason
+
+
+def _call(function: Callable[..., Any], layer: AnyLayer, offered: Mapping[str, Any]) -> Any:
+    return function(layer, **{name: offered[name] for name in _wanted(function) if name in offered})
+
+
+@functools.lru_cache(maxsize=1024)
+def _wanted(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)[1:]
