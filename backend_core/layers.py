@@ -31,7 +31,9 @@ from .graph.layers.normalization import (
     LocalResponseNormalization,
     Softmax,
 )
+from .graph.layers.recurrent import Gru, Lstm
 from .graph.layers.reduction import ArgMinMax, CumulativeSum, Reduce
+from .graph.layers.selection import DetectionPostProcess, NonMaxSuppression, NonZero, TopK
 from .graph.layers.spatial import Pooling, Resize
 
 __all__ = [
@@ -52,16 +54,21 @@ __all__ = [
     "DepthToSpace",
     "Dequantize",
     "Descriptor",
+    "DetectionPostProcess",
     "Gather",
     "GatherElements",
     "GatherNd",
     "GroupNormalization",
+    "Gru",
     "L2Normalization",
     "LayerNormalization",
     "Layout",
     "LocalResponseNormalization",
+    "Lstm",
     "MatMul",
     "Movement",
+    "NonMaxSuppression",
+    "NonZero",
     "Pad",
     "Pooling",
     "Precompiled",
@@ -79,6 +86,7 @@ __all__ = [
     "SpaceToBatch",
     "SpaceToDepth",
     "Split",
+    "TopK",
     "Transpose",
     "TransposeConvolution",
     "Unary",
