@@ -1,0 +1,1 @@
+"""The reference backend: every layer and type, in numpy that reads like the formula."""

@@ -1,0 +1,67 @@
+"""Between the values that tensors store and the numbers that layers compute on."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backend_core import TensorInfo, bfloat16
+from backend_core.layers import Rounding
+
+Array = NDArray[Any]
+
+
+def to_real(x: Array, info: TensorInfo) -> Array:
+    """The numbers that `x` stands for. Quantized and half-precision values become float32."""
+    if info.quantization:
+        return dequantize(x, info)
+    return x.astype(np.float32) if x.dtype in (np.float16, bfloat16) else x
+
+
+def from_real(x: Array, info: TensorInfo, rounding: Rounding = "half_even") -> Array:
+    """The inverse of `to_real`."""
+    if info.quantization:
+        return quantize(x, info, rounding)
+    return np.asarray(x).astype(info.dtype, copy=False)
+
+
+def centred(x: Array, info: TensorInfo) -> Array:
+    """Quantized values less their zero point, in a type that holds the difference."""
+    assert info.quantization
+    wide = {1: np.int16, 2: np.int32}.get(x.dtype.itemsize, np.int64)
+    return np.asarray(x.astype(wide) - info.quantization.arrays(info.rank)[1].astype(wide))
+
+
+def dequantize(x: Array, info: TensorInfo, dtype: type[np.floating] = np.float32) -> Array:
+    assert info.quantization
+    return np.asarray(centred(x, info).astype(dtype) * info.quantization.arrays(info.rank)[0])
+
+
+def quantize(x: Array, info: TensorInfo, rounding: Rounding) -> Array:
+    assert info.quantization
+    scales, zero_points = info.quantization.arrays(info.rank)
+    # Adding a half, or a wide zero point, is not exact in float32.
+    steps = np.asarray(x / scales, np.float64)
+    whole = np.rint(steps) if rounding == "half_even" else np.trunc(steps + np.copysign(0.5, steps))
+    return saturate(np.where(np.isnan(whole), 0, whole) + zero_points, info.dtype)
+
+
+def saturate(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats as integers: rounded towards zero, clamped to the type's range, and 0 for NaN."""
+    bounds = np.iinfo(dtype)
+    wide = np.where(np.isnan(x), 0, x).astype(np.float64, copy=False)
+    result = np.asarray(np.clip(wide, bounds.min, bounds.max)).astype(dtype)
+    # The highest 64-bit integers are not floats, so clipping alone would overflow.
+    return np.where(wide >= bounds.max, dtype.type(bounds.max), result)
+
+
+def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The lowest and the highest value of a type."""
+    if dtype.kind == "b":
+        return False, True
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+
+
+def divide_towards_zero(a: Array, b: Array) -> Array:
+    """Integer division as in C, with 0 for a division by zero."""
+    return np.asarray(np.floor_divide(a - np.fmod(a, b), b))

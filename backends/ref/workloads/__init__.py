@@ -1,0 +1,15 @@
+"""The workloads, a module for each family of layers. Importing one adds it to the table."""
+
+from . import (  # noqa: F401
+    blocks,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    reduction,
+    spatial,
+)
+from .registration import table
+
+__all__ = ["table"]

@@ -1,0 +1,62 @@
+"""The table of workloads, and the two ways into it.
+
+Both decorate a function that takes a layer and its input arrays, and returns an array or a tuple
+of them. Inputs may be read-only or not contiguous. Overflow and NaN are results here, so numpy's
+warnings about them are off.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from backend_core import Layer
+from backend_core.layers import Descriptor
+from backend_core.plugin import WorkloadTable
+
+from ..numerics import Array, from_real, to_real
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+table = WorkloadTable()
+
+
+def on_stored(*types: type[Descriptor]) -> Callable[[F], F]:
+    """Register a function of the values as they are stored."""
+
+    def register(function: F) -> F:
+        @table.function(*types, quantized=True)
+        def run(layer: Layer[Any], *arrays: Array) -> Any:
+            with np.errstate(all="ignore"):
+                return function(layer, *arrays)
+
+        return function
+
+    return register
+
+
+def on_real(*types: type[Descriptor]) -> Callable[[F], F]:
+    """Register a function of the numbers that the values stand for; see `to_real`."""
+
+    def register(function: F) -> F:
+        @on_stored(*types)
+        def run(layer: Layer[Any], *arrays: Array) -> tuple[Array, ...]:
+            return through_real(function, layer, *arrays)
+
+        return function
+
+    return register
+
+
+def through_real(
+    function: Callable[..., Any], layer: Layer[Any], *arrays: Array
+) -> tuple[Array, ...]:
+    """Call `function` on real numbers, and store its results as the layer's outputs are."""
+    reals = [to_real(x, tensor.info) for x, tensor in zip(arrays, layer.inputs, strict=True)]
+    returned = function(layer, *reals)
+    results = returned if isinstance(returned, tuple) else (returned,)
+    rounding = getattr(layer.descriptor, "rounding", "half_even")
+    return tuple(
+        from_real(x, tensor.info, rounding)
+        for x, tensor in zip(results, layer.outputs, strict=True)
+    )

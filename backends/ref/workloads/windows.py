@@ -1,0 +1,53 @@
+"""Views of what a sliding window sees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from backend_core.layers import Layout
+
+from ..numerics import Array
+
+
+def to_channels_first(x: Array, layout: Layout) -> Array:
+    return x if layout == "channels_first" else np.moveaxis(x, -1, 1)
+
+
+def from_channels_first(x: Array, layout: Layout) -> Array:
+    return x if layout == "channels_first" else np.moveaxis(x, 1, -1)
+
+
+def padded(x: Array, padding: Sequence[tuple[int, int]], value: Any = 0) -> Array:
+    """Pad the last axes. Unlike `numpy.pad`, it keeps the order of the axes in memory."""
+    if not any(map(any, padding)):
+        return x
+    amounts = [(0, 0)] * (x.ndim - len(padding)) + list(padding)
+    axes = list(zip(x.shape, amounts, strict=True))
+    result = np.full_like(x, value, shape=[size + sum(amount) for size, amount in axes])
+    result[tuple(slice(before, before + size) for size, (before, _) in axes)] = x
+    return result
+
+
+def reach(
+    tap: Sequence[int], counts: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> tuple[Any, ...]:
+    """Index the last axes at the places that one tap of a window visits as the window slides."""
+    axes = zip(tap, counts, strides, dilations, strict=True)
+    return (..., *(slice(k * gap, k * gap + count * step, step) for k, count, step, gap in axes))
+
+
+def slide(
+    x: Array, combine: np.ufunc, axis: int, window: int, stride: int = 1, dilation: int = 1
+) -> Array:
+    """Combine the elements of each whole window along one axis."""
+    span = (window - 1) * dilation + 1
+    views = np.lib.stride_tricks.sliding_window_view(x, span, axis)
+    taps = views[(slice(None),) * axis + (slice(None, None, stride),)][..., ::dilation]
+    if window > taps.shape[axis]:
+        return np.asarray(combine.reduce(taps, axis=-1))
+    # Numpy is slow to reduce many short rows.
+    result = taps[..., 0].copy(order="K")
+    for tap in range(1, window):
+        combine(result, taps[..., tap], out=result)
+    return result
