@@ -1,0 +1,57 @@
+"""The functions that a model defines."""
+
+import graphlib
+from collections.abc import Iterable, Iterator
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
+
+from ...errors import ModelError
+from ...graph.layers.base import require
+from ...limits import Limits
+from .wire import text
+
+Key = tuple[str, str, str]
+"""A domain, a name and an overload."""
+
+
+def domain_of(name: str | bytes) -> str:
+    """The default domain has two spellings."""
+    return "" if name == "ai.onnx" else text(name)
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {domain_of(entry.domain): entry.version for entry in imports}
+    for domain, version in opsets.items():
+        require(0 <= version < 2**31, f"{version} is not an opset of the domain {domain!r}")
+    return opsets
+
+
+def called(node: NodeProto) -> Key:
+    return domain_of(node.domain), text(node.op_type), text(node.overload)
+
+
+def defined(model: ModelProto, limits: Limits) -> dict[Key, FunctionProto]:
+    """The model's functions, once it is known that expanding them ends, and within the limit."""
+    functions = {(domain_of(f.domain), text(f.name), text(f.overload)): f for f in model.functions}
+    if not functions:
+        return functions
+    calls = {key: list(map(called, every_node(body))) for key, body in functions.items()}
+    sizes: dict[Key, int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            if key in functions:
+                sizes[key] = min(1 + sum(sizes.get(callee, 1) for callee in calls[key]), 2**63)
+    except graphlib.CycleError as error:
+        raise ModelError(f"the function {error.args[1][0][1]} calls itself") from None
+    total = sum(sizes.get(called(node), 0) for node in every_node(model.graph))
+    limits.check("expanded_nodes", total, "expanding the model's functions")
+    return functions
+
+
+def every_node(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
+    """Its nodes, and those of its subgraphs."""
+    pending = list(graph.node)
+    while pending:
+        yield (node := pending.pop())
+        for attribute in node.attribute:
+            pending += attribute.g.node

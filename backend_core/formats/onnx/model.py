@@ -1,0 +1,64 @@
+"""A whole file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import TensorProto
+
+from ...errors import ModelError
+from ...graph.layers.base import require
+from ...graph.template import Lowering, NetworkTemplate
+from ...graph.tensor import TensorSpec
+from ...limits import Limits
+from . import external, functions, wire
+from .graphs import GraphReader, Scope
+from .tensors import TensorReader
+
+
+def read(
+    data: bytes, *, folder: Path | None, operators: Mapping[str, Lowering], limits: Limits
+) -> NetworkTemplate:
+    """Read a model, whose external data is in `folder`. The result refers to no file or message.
+
+    `operators` holds readers by "domain.Operator", which take precedence over our own.
+    """
+    model, initializers = wire.parse(data)
+    graph = model.graph
+    defined = functions.defined(model, limits)
+    reader = GraphReader(TensorReader(folder, limits), operators, defined, limits)
+    body = reader.graph(graph, Scope(functions.opsets_of(model.opset_import)), initializers)
+    inputs = [reader.spec("input", value) for value in graph.input]
+    reader.raise_refusals()
+    require(body.outputs, "the model has no outputs")
+    specs = dict(zip(body.inputs, inputs, strict=True))
+    return NetworkTemplate(
+        inputs={n: _typed("input", n, s) for n, s in specs.items() if n not in reader.defaults},
+        outputs={
+            name: _typed("output", name, spec)
+            for name, spec in zip(body.outputs, body.declared, strict=True)
+        },
+        operations=body.operations,
+        constants={**body.constants, **reader.defaults},
+        defaults={n: specs[n] or TensorSpec.of(x.info) for n, x in reader.defaults.items()},
+    )
+
+
+def external_files(data: bytes) -> list[str]:
+    """The files that hold a model's external data, relative to its folder."""
+    model, initializers = wire.parse(data)
+    tensors = [tensor for tensor, _ in initializers]
+    sparse = list(model.graph.sparse_initializer)
+    for graph in (model.graph, *model.functions):
+        for node in functions.every_node(graph):
+            for attribute in node.attribute:
+                tensors += [attribute.t, *attribute.g.initializer]
+                sparse += [attribute.sparse_tensor, *attribute.g.sparse_initializer]
+    tensors += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
+    outside = (tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL)
+    return sorted(set(map(external.location, outside)))
+
+
+def _typed(role: str, name: str, spec: TensorSpec | None) -> TensorSpec:
+    if spec is None:
+        raise ModelError(f"{role} {name!r} has no type; `onnx.shape_inference` can add it")
+    return spec

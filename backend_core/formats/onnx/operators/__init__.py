@@ -1,0 +1,36 @@
+"""The readers, a module for each family of operators. Importing one adds it to the table."""
+
+from . import (  # noqa: F401
+    activation,
+    convolution,
+    elementwise,
+    generators,
+    indexing,
+    matrices,
+    normalization,
+    pooling,
+    reduction,
+    resize,
+    shape,
+)
+
+REFUSED = {
+    "sequences are not supported": (
+        "ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase",
+        "SequenceInsert", "SequenceLength", "SequenceMap", "SplitToSequence",
+    ),
+    "optional values are not supported": ("Optional",),
+    "strings are not supported": (
+        "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit",
+    ),
+    "training is not supported": tuple(
+        f"ai.onnx.preview.training.{name}" for name in ("Adagrad", "Adam", "Gradient", "Momentum")
+    ),
+}  # fmt: skip
+"""Operators that are left out on purpose, by reason."""
+
+_REASONS = {operator: reason for reason, operators in REFUSED.items() for operator in operators}
+
+
+def refusal(operator: str) -> str | None:
+    return _REASONS.get(operator)

@@ -1,0 +1,90 @@
+"""Activation functions. Those that are not here expand from the standard's functions."""
+
+import math
+from typing import Literal
+
+from ....errors import UnsupportedLayerError
+from ....graph.layers.elementwise import ActivationFunction
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Tensor
+from ..table import MICROSOFT, reads
+from .common import known_number, number, scalar, wants, widened
+
+_FUNCTIONS: dict[str, ActivationFunction] = {
+    "Elu": "elu", "HardSigmoid": "hard_sigmoid", "HardSwish": "hard_swish",
+    "LeakyRelu": "leaky_relu", "Sigmoid": "sigmoid", "Softplus": "softplus", "Tanh": "tanh",
+}  # fmt: skip
+
+
+@reads(*_FUNCTIONS)
+def activation(net: Network, node: Node, *, alpha: float = 0.0, beta: float = 0.0) -> Tensor:
+    return net.activation(node.input(0), _FUNCTIONS[node.type], alpha, beta)
+
+
+@reads("Relu")
+def relu(net: Network, node: Node) -> Tensor:
+    x = node.input(0)
+    return net.relu(x) if x.info.is_float else net.maximum(x, 0)
+
+
+@reads("Clip")
+def clip(net: Network, node: Node, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+    x = node.input(0)
+    low, high = known_number(node, 1, min), known_number(node, 2, max)
+    if x.info.is_float and low is not None and high is not None:
+        return net.activation(x, "clip", low, high)
+    if lower := node.optional(1):
+        x = net.maximum(x, scalar(net, lower))
+    if upper := node.optional(2):
+        x = net.minimum(x, scalar(net, upper))
+    return x
+
+
+@reads("PRelu")
+def prelu(net: Network, node: Node) -> Tensor:
+    return net.prelu(node.input(0), node.input(1))
+
+
+@reads("Gelu")
+def gelu(net: Network, node: Node, *, approximate: Literal["none", "tanh"]) -> Tensor:
+    return net.activation(node.input(0), "gelu" if approximate == "none" else "gelu_tanh")
+
+
+@reads(f"{MICROSOFT}.Gelu", f"{MICROSOFT}.BiasGelu", f"{MICROSOFT}.FastGelu")
+def bias_gelu(net: Network, node: Node) -> Tensor:
+    x = net.add(node.input(0), bias) if (bias := node.optional(1)) else node.input(0)
+    return net.activation(x, "gelu_tanh" if node.type.endswith("FastGelu") else "gelu")
+
+
+@reads("Swish", f"{MICROSOFT}.QuickGelu")
+def swish(net: Network, node: Node, *, alpha: float = 1.702) -> Tensor:
+    if alpha == 1:
+        return net.activation(node.input(0), "silu")
+    x = widened(net, node.input(0))
+    gated = net.multiply(x, net.activation(net.multiply(x, alpha), "sigmoid"))
+    return net.cast(gated, node.input(0).dtype)
+
+
+@reads("Selu")
+def selu(net: Network, node: Node, *, alpha: float, gamma: float) -> Tensor:
+    result = net.multiply(net.activation(widened(net, node.input(0)), "elu", alpha), gamma)
+    return net.cast(result, node.input(0).dtype)
+
+
+@reads("Celu")
+def celu(net: Network, node: Node, *, alpha: float) -> Tensor:
+    x = widened(net, node.input(0))
+    below = net.multiply(net.subtract(net.unary(net.divide(x, alpha), "exp"), 1), alpha)
+    return net.cast(net.select(net.compare(x, 0, "greater"), x, below), node.input(0).dtype)
+
+
+@reads("Dropout", note="not in training mode, unless the ratio is 0")
+def dropout(
+    net: Network, node: Node, *, version: int, ratio: float = 0.5, seed: int = 0
+) -> list[Tensor | None]:
+    x = node.input(0)
+    if node.optional(2) and number(node, 2) and (not node.optional(1) or number(node, 1)):
+        raise UnsupportedLayerError("training mode is not supported")
+    mask_type = x.dtype if version < 10 else bool
+    return [x, net.fill(x.shape, 1, mask_type)] if wants(node, 1) else [x]

@@ -1,0 +1,94 @@
+"""Small things that many readers need."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ....graph.constant import Array, Constant
+from ....graph.layers.base import require
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Tensor, TensorInfo
+from ..table import Ints
+
+
+def integers(node: Node, index: int) -> Ints:
+    """An input that decides a shape, as a flat tuple. It is empty if the input is left out."""
+    if (tensor := node.optional(index)) is None:
+        return ()
+    require(tensor.dtype.kind in "iu", f"input {index} must hold integers, not {tensor.dtype}")
+    require(tensor.info.size <= 1 << 20, f"input {index}, {tensor.info}, is too long to be a list")
+    return tuple(node.value(index).ravel().tolist())
+
+
+def number(node: Node, index: int) -> float:
+    """An input that decides a shape or a branch, and has one element."""
+    _require_single(node.input(index))
+    value: float = node.value(index).item()
+    return value
+
+
+def known_number(node: Node, index: int, default: float) -> float | None:
+    """An input with one element: `default` if it is left out, and None if only a run knows it."""
+    if (tensor := node.optional(index)) is None:
+        return default
+    _require_single(tensor)
+    return None if (value := node.constant(index)) is None else value.item()
+
+
+def scalar(net: Network, x: Tensor) -> Tensor:
+    """A tensor of one element, without its axes."""
+    _require_single(x)
+    return reshaped(net, x, ())
+
+
+def reshaped(net: Network, x: Tensor, shape: Sequence[int]) -> Tensor:
+    """`net.reshape`, with no layer where nothing changes."""
+    return x if x.shape == tuple(shape) else net.reshape(x, shape)
+
+
+def along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
+    """Shape a vector so that it broadcasts along `axis` of a tensor with that rank."""
+    return reshaped(net, vector, (vector.info.size,) + (1,) * (rank - axis - 1))
+
+
+def widened(net: Network, x: Tensor) -> Tensor:
+    """Half precision as float32, so that a chain of layers rounds once, at its end."""
+    return net.cast(x, np.float32) if x.info.is_float and x.dtype.itemsize < 4 else x
+
+
+def wants(node: Node, output: int) -> bool:
+    return output < len(node.output_names) and bool(node.output_names[output])
+
+
+def present(node: Node) -> list[Tensor]:
+    """The inputs of an operator that takes any number, none of them optional."""
+    return [node.input(index) for index in range(len(node.inputs))]
+
+
+def generated(
+    node: Node,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    function: Callable[..., ArrayLike],
+    *arguments: Hashable,
+) -> Tensor:
+    """The constant `function(*arguments)`. Plans share it, and it is made only when read."""
+    info = TensorInfo(shape, dtype)
+    node.limits.check("tensor_bytes", info.nbytes, f"a table of node {node.name!r}")
+    return Tensor(node.name, info, Constant.derive(_generate, info, function, *arguments))
+
+
+def iota(node: Node, count: int, dtype: DTypeLike = np.int64) -> Tensor:
+    """0, 1, ..., count - 1."""
+    return generated(node, (count,), dtype, np.arange, count)
+
+
+def _generate(info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(function(*arguments)).astype(info.dtype, copy=False).reshape(info.shape)
+
+
+def _require_single(x: Tensor) -> None:
+    require(x.info.size == 1, f"expected one value, not {x.info}")

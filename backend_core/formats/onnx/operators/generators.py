@@ -1,0 +1,42 @@
+"""Operators that make a tensor from a few numbers."""
+
+import math
+
+import numpy as np
+
+from ....graph.constant import Array
+from ....graph.layers.base import require
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Tensor
+from ..table import reads
+from ..tensors import data_type
+from .common import generated, integers, number, scalar
+
+
+@reads("ConstantOfShape")
+def constant_of_shape(net: Network, node: Node, *, value: Tensor | None = None) -> Tensor:
+    return net.broadcast_to(scalar(net, value or net.constant(0.0)), integers(node, 0))
+
+
+@reads("Range")
+def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
+    """Each element is rounded once, from float64, so no `stash_type` is too wide."""
+    start, limit, delta = (number(node, index) for index in range(3))
+    require(delta != 0, "the step cannot be 0")
+    x = node.input(0)
+    count = math.ceil((limit - start) / delta) if x.info.is_float else -((start - limit) // delta)
+    count = max(int(count), 0)
+    return generated(node, (count,), x.dtype, _steps, start, delta, count, x.info.is_float)
+
+
+def _steps(start: float, delta: float, count: int, real: bool) -> Array:
+    return start + delta * np.arange(count, dtype=np.float64 if real else np.int64)
+
+
+@reads("EyeLike")
+def eye_like(net: Network, node: Node, *, k: int, dtype: int | None = None) -> Tensor:
+    x = node.input(0)
+    require(x.rank == 2, f"expected a matrix, not {x.info}")
+    kind = x.dtype if dtype is None else data_type(dtype)
+    return generated(node, x.shape, kind, np.eye, *x.shape, k, bool)

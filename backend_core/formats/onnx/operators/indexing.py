@@ -1,0 +1,120 @@
+"""Operators that address a tensor by indices."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from ....graph.layers.base import checked_axis, require
+from ....graph.layers.indexing import ScatterReduction
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Tensor
+from ..table import reads
+from .common import along, iota, number, reshaped, scalar, widened
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+_REDUCTIONS: dict[str, ScatterReduction] = {
+    "none": "none", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum",
+}  # fmt: skip
+
+
+@reads("Gather")
+def gather(net: Network, node: Node, *, axis: int) -> Tensor:
+    data, indices = node.input(0), node.input(1)
+    axis = checked_axis(axis, data.rank)
+    if not indices.rank and (index := node.constant(1)) is not None and index.dtype.kind == "i":
+        return net.slice(data, (*[slice(None)] * axis, int(index)))
+    return net.gather(data, indices, axis)
+
+
+@reads("GatherElements")
+def gather_elements(net: Network, node: Node, *, axis: int) -> Tensor:
+    return net.gather_elements(node.input(0), node.input(1), axis)
+
+
+@reads("GatherND")
+def gather_nd(net: Network, node: Node, *, batch_dims: int = 0) -> Tensor:
+    return net.gather_nd(node.input(0), node.input(1), batch_dims)
+
+
+@reads("Scatter", "ScatterElements")
+def scatter_elements(
+    net: Network, node: Node, *, axis: int, reduction: Reduction = "none"
+) -> Tensor:
+    def scatter(data: Tensor, updates: Tensor, how: ScatterReduction) -> Tensor:
+        return net.scatter_elements(data, node.input(1), updates, axis, how)
+
+    return _scattered(net, node, scatter, reduction)
+
+
+@reads("ScatterND")
+def scatter_nd(net: Network, node: Node, *, reduction: Reduction = "none") -> Tensor:
+    def scatter(data: Tensor, updates: Tensor, how: ScatterReduction) -> Tensor:
+        return net.scatter_nd(data, node.input(1), updates, how)
+
+    return _scattered(net, node, scatter, reduction)
+
+
+def _scattered(
+    net: Network,
+    node: Node,
+    scatter: Callable[[Tensor, Tensor, ScatterReduction], Tensor],
+    reduction: Reduction,
+) -> Tensor:
+    data, updates = node.input(0), node.input(2)
+    if reduction != "mean":
+        return scatter(data, updates, _REDUCTIONS[reduction])
+    total = scatter(widened(net, data), widened(net, updates), "add")
+    ones = (net.fill(x.shape, 1, total.dtype) for x in (data, updates))
+    return net.cast(net.divide(total, scatter(next(ones), next(ones), "add")), data.dtype)
+
+
+@reads("TensorScatter")
+def tensor_scatter(
+    net: Network, node: Node, *, axis: int, mode: Literal["linear", "circular"]
+) -> Tensor:
+    cache, update = node.input(0), node.input(1)
+    axis = checked_axis(axis, cache.rank)
+    require(axis > 0, "the sequence cannot lie along the batch axis")
+    places = along(net, iota(node, update.shape[axis]), axis, cache.rank)
+    if starts := node.optional(2):
+        places = net.add(places, along(net, starts, 0, cache.rank))
+    if mode == "circular":
+        places = net.binary(places, cache.shape[axis], "modulo")
+    return net.scatter_elements(cache, net.broadcast_to(places, update.shape), update, axis)
+
+
+@reads("OneHot")
+def one_hot(net: Network, node: Node, *, axis: int, version: int) -> Tensor:
+    indices, depth = net.cast(node.input(0), np.int64), int(number(node, 1))
+    axis = checked_axis(axis, indices.rank + 1)
+    if version >= 11:
+        indices = net.select(net.compare(indices, 0, "less"), net.add(indices, depth), indices)
+    spaced = net.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    hot = net.compare(spaced, along(net, iota(node, depth), axis, spaced.rank), "equal")
+    off, on = net.split(reshaped(net, node.input(2), (2,)), 2, 0)
+    return net.select(hot, on, off)
+
+
+@reads("Trilu")
+def trilu(net: Network, node: Node, *, upper: int) -> Tensor:
+    x = node.input(0)
+    require(x.rank >= 2, f"expected matrices, not {x.info}")
+    rows, columns = x.shape[-2:]
+    diagonals = net.subtract(iota(node, columns), along(net, iota(node, rows), 0, 2))
+    k = scalar(net, node.input(1)) if node.optional(1) else 0
+    return net.select(net.compare(diagonals, k, "greater_equal" if upper else "less_equal"), x, 0)
+
+
+@reads("ReverseSequence")
+def reverse_sequence(
+    net: Network, node: Node, *, batch_axis: Literal[0, 1], time_axis: Literal[0, 1]
+) -> Tensor:
+    x = node.input(0)
+    require(x.rank >= 2 and batch_axis != time_axis, "expected a batch axis and a time axis")
+    times = along(net, iota(node, x.shape[time_axis]), time_axis, x.rank)
+    lengths = along(net, node.input(1), batch_axis, x.rank)
+    mirrored = net.subtract(net.subtract(lengths, 1), times)
+    places = net.select(net.compare(times, lengths, "less"), mirrored, times)
+    return net.gather_elements(x, net.broadcast_to(places, x.shape), time_axis)

@@ -1,0 +1,196 @@
+"""Poolings, and the operators that put windows back."""
+
+import functools
+import math
+from typing import Literal, Unpack
+
+import numpy as np
+
+from ....graph.assembly import LayerOptions
+from ....graph.constant import Array
+from ....graph.layers.base import require
+from ....graph.layers.spatial import Pooling, PoolingFunction
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Shape, Tensor
+from ..table import Ints, reads
+from .common import along, generated, integers, iota, wants, widened
+from .window import AutoPad, Window
+
+
+def pooling(
+    function: PoolingFunction, window: Window, ceil_mode: int = 0, count_padding: int = 0
+) -> Pooling:
+    return Pooling(
+        function,
+        window.sizes,
+        bool(ceil_mode),
+        bool(count_padding),
+        strides=window.strides,
+        dilations=window.dilations,
+        padding=window.padding,
+    )
+
+
+@reads("AveragePool")
+def average_pool(
+    net: Network,
+    node: Node,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad,
+    count_include_pad: int,
+    ceil_mode: int = 0,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+) -> Tensor:
+    x = node.input(0)
+    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    return net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
+
+
+@reads("MaxPool")
+def max_pool(
+    net: Network,
+    node: Node,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad,
+    ceil_mode: int = 0,
+    storage_order: Literal[0, 1] = 0,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+) -> list[Tensor]:
+    x = node.input(0)
+    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    pooled = net.apply(pooling("max", window, ceil_mode), x)
+    if not wants(node, 1):
+        return [pooled]
+    spatial, counts = x.shape[2:], pooled.shape[2:]
+    planes, area = math.prod(x.shape[:2]), math.prod(spatial)
+    shape = (math.prod(counts), math.prod(window.sizes))
+    places, stored = (
+        generated(node, shape, np.int64, _candidates, window, spatial, counts, order)
+        for order in (0, storage_order)
+    )
+    best = net.arg_min_max(net.gather(net.reshape(x, (planes, area)), places, 1), "max", 2)
+    within = net.transpose(net.gather_elements(stored, net.transpose(best), 1))
+    starts = along(net, net.multiply(iota(node, planes), area), 0, 2)
+    return [pooled, net.reshape(net.add(within, starts), pooled.shape)]
+
+
+def _places(window: Window, spatial: Shape, counts: Shape, column_major: int = 0) -> Array:
+    """[window position, element of the window] to the flat place that it covers, or -1."""
+    rank = len(spatial)
+    coordinates = []
+    for axis in range(rank):
+        starts = np.arange(counts[axis]) * window.strides[axis] - window.padding[axis][0]
+        taps = starts[:, None] + np.arange(window.sizes[axis]) * window.dilations[axis]
+        others = [other for other in range(2 * rank) if other % rank != axis]
+        coordinates.append(np.expand_dims(taps, others))
+    inside = [(c >= 0) & (c < size) for c, size in zip(coordinates, spatial, strict=True)]
+    flat = np.ravel_multi_index(coordinates, spatial, "clip", "F" if column_major else "C")
+    places = np.where(functools.reduce(np.logical_and, inside), flat, -1)
+    return places.reshape(math.prod(counts), math.prod(window.sizes))
+
+
+def _candidates(window: Window, spatial: Shape, counts: Shape, column_major: int) -> Array:
+    """`_places`, with each window's first real place standing in for its padding."""
+    places = _places(window, spatial, counts, column_major)
+    first = np.take_along_axis(places, (places >= 0).argmax(1, keepdims=True), 1)
+    return np.where(places >= 0, places, first)
+
+
+@reads("LpPool")
+def lp_pool(
+    net: Network,
+    node: Node,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad,
+    p: int,
+    ceil_mode: int = 0,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+) -> Tensor:
+    x = widened(net, node.input(0))
+    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
+    # With what a window overhangs as padding too, every mean is over the whole window.
+    padding = tuple(
+        (before, max((count - 1) * stride + span - size - before, 0))
+        for (before, _), count, stride, span, size in zip(
+            window.padding, counts, window.strides, window.spans, x.shape[2:], strict=True
+        )
+    )
+    descriptor = pooling("average", window, count_padding=True).changed(padding=padding)
+    mean = net.apply(descriptor, net.binary(net.unary(x, "abs"), p, "power"))
+    total = net.multiply(mean, math.prod(window.sizes))
+    return net.cast(net.binary(total, 1 / p, "power"), node.input(0).dtype)
+
+
+@reads("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(net: Network, node: Node) -> Tensor:
+    return pooled_globally(net, node.input(0), "max" if "Max" in node.type else "average")
+
+
+def pooled_globally(
+    net: Network, x: Tensor, function: Literal["max", "average"], **options: Unpack[LayerOptions]
+) -> Tensor:
+    require(x.rank >= 2, f"expected a batch and channels, not {x.info}")
+    if 3 <= x.rank <= 5 and x.info.size:
+        return net.pooling(x, function, **options)
+    return net.reduce(x, "max" if function == "max" else "mean", range(2, x.rank), True, **options)
+
+
+@reads("GlobalLpPool")
+def global_lp_pool(net: Network, node: Node, *, p: int) -> Tensor:
+    powers = net.binary(net.unary(widened(net, node.input(0)), "abs"), p, "power")
+    total = net.reduce(powers, "sum", range(2, powers.rank), keep_dims=True)
+    return net.cast(net.binary(total, 1 / p, "power"), node.input(0).dtype)
+
+
+@reads("MaxUnpool")
+def max_unpool(
+    net: Network, node: Node, *, kernel_shape: Ints, strides: Ints = (), pads: Ints = ()
+) -> Tensor:
+    x = node.input(0)
+    window = Window.of(x.shape[2:], kernel_shape, strides, pads=pads)
+    shape = integers(node, 2) or x.shape[:2] + tuple(
+        (count - 1) * stride + size - sum(cut)
+        for count, stride, size, cut in zip(
+            x.shape[2:], window.strides, window.sizes, window.padding, strict=True
+        )
+    )
+    places, values = (net.reshape(tensor, (x.info.size,)) for tensor in (node.input(1), x))
+    zeros = net.fill((math.prod(shape),), 0, x.dtype)
+    return net.reshape(net.scatter_elements(zeros, places, values), shape)
+
+
+@reads("Col2Im")
+def col2im(
+    net: Network, node: Node, *, strides: Ints = (), dilations: Ints = (), pads: Ints = ()
+) -> Tensor:
+    """Each pixel gathers the one column element, if any, that each place in a block gives it."""
+    x, image = widened(net, node.input(0)), integers(node, 1)
+    window = Window.of(image, integers(node, 2), strides, dilations, pads)
+    counts = pooling("average", window).positions(image, window.sizes)
+    blocks, block = math.prod(counts), math.prod(window.sizes)
+    fits = x.rank == 3 and x.shape[1] % block == 0 and x.shape[2] == blocks
+    require(fits, f"{x.info} does not hold {blocks} blocks of {block}")
+    batch, channels = x.shape[0], x.shape[1] // block
+    columns = net.pad(net.reshape(x, (batch * channels, block * blocks)), ((0, 0), (0, 1)))
+    sources = generated(node, (block, math.prod(image)), np.int64, _sources, window, image, counts)
+    total = net.reduce(net.gather(columns, sources, 1), "sum", 1)
+    return net.cast(net.reshape(total, (batch, channels, *image)), node.input(0).dtype)
+
+
+def _sources(window: Window, image: Shape, counts: Shape) -> Array:
+    """The inverse of `_places`: [element of the window, place] to a flat column index, or -1."""
+    places = _places(window, image, counts).T
+    sources = np.full((len(places), math.prod(image) + 1), -1)
+    np.put_along_axis(sources, places, np.arange(places.size).reshape(places.shape), 1)
+    return sources[:, :-1]

@@ -1,0 +1,80 @@
+"""The table of operators that we lower ourselves.
+
+A reader takes the network, the node, and then attributes by name. The standard's schema supplies
+their defaults. An attribute that a reader does not name is refused unless it has its default, and
+so is a value outside a `Literal`. A reader that names `version` gets the opset in which the
+operator last changed.
+"""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from ...errors import UnsupportedLayerError
+from ...graph.layers.base import require
+from ...graph.template import Control, Expansion, Lowering, Node
+from ...graph.tensor import Tensor
+
+NEWEST_OPSET = 29
+"""An operator that changed after this may mean something that we do not know."""
+OLDEST_OPSET = 7
+MICROSOFT = "com.microsoft"
+
+Lowered = Tensor | Sequence[Tensor | None] | Expansion | Control
+Ints = tuple[int, ...]
+Floats = tuple[float, ...]
+F = TypeVar("F", bound=Callable[..., Lowered])
+
+
+@dataclass(frozen=True)
+class Reader:
+    function: Callable[..., Lowered]
+    note: str
+    """What the operator table in the docs says of it."""
+
+    def bind(self, given: Mapping[str, Any], defaults: Mapping[str, Any], version: int) -> Lowering:
+        """The lowering for a node with these attributes, or an error that says why it has none."""
+        parameters = _keywords(self.function)
+        for name, value in given.items():
+            if name not in parameters and value != defaults.get(name):
+                raise UnsupportedLayerError(f"the attribute {name} is not supported")
+        offered = {**defaults, **given, "version": version}
+        keywords = {name: offered[name] for name in parameters if name in offered}
+        for name, parameter in parameters.items():
+            value = keywords.get(name, parameter.default)
+            require(value is not parameter.empty, f"the attribute {name} is missing")
+            literal = typing.get_origin(parameter.annotation) is Literal
+            if literal and value not in typing.get_args(parameter.annotation):
+                raise UnsupportedLayerError(f"{name}={value!r} is not supported")
+        return functools.partial(_lower, self.function, keywords)
+
+
+READERS: dict[str, Reader] = {}
+"""By "domain.Operator", with no prefix in the default domain."""
+
+
+def reads(*names: str, note: str = "") -> Callable[[F], F]:
+    """Decorate the reader of these operators."""
+
+    def register(function: F) -> F:
+        READERS.update(dict.fromkeys(names, Reader(function, note)))
+        return function
+
+    return register
+
+
+def qualified(domain: str, operator: str) -> str:
+    return f"{domain}.{operator}" if domain else operator
+
+
+def _lower(function: Callable[..., Lowered], keywords: Mapping[str, Any], node: Node) -> Lowered:
+    return function(node.network, node, **keywords)
+
+
+@functools.cache
+def _keywords(function: Callable[..., Lowered]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.items()
+    return {name: value for name, value in parameters if value.kind is value.KEYWORD_ONLY}

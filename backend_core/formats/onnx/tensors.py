@@ -1,0 +1,110 @@
+"""ONNX's data types, tensors and declared types, as ours."""
+
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, TypeProto, helper
+
+from ...errors import UnsupportedLayerError
+from ...graph.constant import Array, Constant
+from ...graph.layers.base import require
+from ...graph.tensor import DTYPES, DType, Tensor, TensorInfo, TensorSpec
+from ...limits import Limits
+from . import external
+from .wire import text
+
+MAX_RANK = 32
+
+TYPE_CODES: dict[DType, int] = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+_DTYPES = {code: dtype for dtype, code in TYPE_CODES.items()}
+
+
+def data_type(code: int) -> DType:
+    """The numpy type for a `TensorProto.DataType`."""
+    if code in _DTYPES:
+        return _DTYPES[code]
+    require(code and code in TensorProto.DataType.values(), f"{code} is not a data type")
+    name = TensorProto.DataType.Name(code).lower()
+    raise UnsupportedLayerError(f"the type {name} is not supported")
+
+
+def declared(proto: TypeProto) -> TensorSpec | None:
+    """What a value is declared to be, or None if it has no element type."""
+    kind = proto.WhichOneof("value")
+    if kind not in (None, "tensor_type"):
+        name = kind.removesuffix("_type").replace("_", " ")
+        raise UnsupportedLayerError(f"{name} values are not supported")
+    tensor = proto.tensor_type
+    if not tensor.elem_type:
+        return None
+    shape = tuple(
+        size.dim_value
+        if size.HasField("dim_value") and size.dim_value >= 0
+        else text(size.dim_param) or "?"
+        for size in tensor.shape.dim
+    )
+    require(len(shape) <= MAX_RANK, f"a tensor cannot have {len(shape)} axes")
+    return TensorSpec(shape if tensor.HasField("shape") else None, data_type(tensor.elem_type))
+
+
+def constant(name: str, array: Array) -> Tensor:
+    """A tensor that takes `array` over."""
+    return Tensor(name, TensorInfo(array.shape, array.dtype), Constant.of(array, copy=False))
+
+
+class TensorReader:
+    """Reads the tensors of one file, and counts them against the limits before it allocates."""
+
+    def __init__(self, folder: Path | None, limits: Limits):
+        self._folder = folder
+        self._limits = limits
+        self._total = 0
+
+    def dense(self, proto: TensorProto, raw: memoryview | None = None) -> Array:
+        """`raw` stands in for the message's own raw data. The array refers to neither."""
+        info = self._admitted(TensorInfo(proto.dims, data_type(proto.data_type)))
+        require(not proto.HasField("segment"), "a tensor in segments cannot be read")
+        if proto.data_location == TensorProto.EXTERNAL:
+            data = external.load(proto, info.nbytes, self._folder)
+        elif raw is not None:
+            data = np.frombuffer(raw, np.uint8).copy()
+        elif proto.HasField("raw_data"):
+            data = np.frombuffer(proto.raw_data, np.uint8)
+        else:
+            data = _listed(proto, info.dtype).view(np.uint8)
+        require(data.size == info.nbytes, f"{info} needs {info.nbytes:,} bytes, not {data.size:,}")
+        values = data != 0 if info.dtype == bool else data.view(info.dtype)
+        return values.reshape(info.shape)
+
+    def sparse(self, proto: SparseTensorProto) -> Array:
+        """The tensor with its zeros filled in."""
+        values, indices = self.dense(proto.values), self.dense(proto.indices)
+        info = self._admitted(TensorInfo(proto.dims, values.dtype))
+        shapes = {(values.size,): (info.size,), (values.size, info.rank): info.shape}
+        require(
+            values.ndim == 1 and indices.dtype.kind == "i" and indices.shape in shapes,
+            f"indices of the shape {list(indices.shape)} cannot place {values.size} values",
+        )
+        result = np.zeros(shapes[indices.shape], info.dtype)
+        inside = (indices >= 0) & (indices < result.shape)
+        require(info.rank and inside.all(), f"a sparse index lies outside {info}")
+        result[tuple(np.atleast_2d(indices.T))] = values
+        return result.reshape(info.shape)
+
+    def _admitted(self, info: TensorInfo) -> TensorInfo:
+        require(info.rank <= MAX_RANK, f"a tensor cannot have {info.rank} axes")
+        # An empty tensor counts as if it were not, as numpy cannot index its other axes either.
+        extent = info.with_shape(size or 1 for size in info.shape).nbytes
+        self._limits.check("tensor_bytes", extent, f"the constant {info}")
+        self._total += info.nbytes
+        self._limits.check("memory_bytes", self._total, "the model's constant data")
+        return info
+
+
+def _listed(proto: TensorProto, dtype: DType) -> Array:
+    """The data of a tensor that keeps it in the repeated field of its type."""
+    storage = _DTYPES[helper.tensor_dtype_to_storage_tensor_dtype(proto.data_type)]
+    field = helper.tensor_dtype_to_field(proto.data_type)
+    values = np.array(getattr(proto, field), np.uint64 if field == "uint64_data" else storage)
+    # Narrow types, half floats among them, are kept as their bits in a wider integer.
+    return values if values.dtype == dtype else values.astype(f"u{dtype.itemsize}")

@@ -1,0 +1,77 @@
+"""Parse a model without the copy of its weights that protobuf would make."""
+
+from collections.abc import Iterator
+
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, TensorProto
+
+from ...errors import ModelError
+
+Initializer = tuple[TensorProto, memoryview | None]
+"""A tensor without its raw data, and that data where it lies in the file."""
+
+_VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
+
+
+def parse(data: bytes) -> tuple[ModelProto, list[Initializer]]:
+    """The model without the initializers of its main graph, and those initializers."""
+    initializers = []
+    try:
+        rest, graphs = _without(memoryview(data), ModelProto.GRAPH_FIELD_NUMBER)
+        model = ModelProto.FromString(rest)
+        for graph in graphs:
+            rest, tensors = _without(graph, GraphProto.INITIALIZER_FIELD_NUMBER)
+            model.graph.MergeFromString(rest)
+            for tensor in tensors:
+                rest, raw = _without(tensor, TensorProto.RAW_DATA_FIELD_NUMBER)
+                initializers.append((TensorProto.FromString(rest), raw[-1] if raw else None))
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"the ONNX file is truncated or damaged: {error}") from None
+    if not graphs:
+        raise ModelError("the ONNX file holds no graph")
+    return model, initializers
+
+
+def text(value: str | bytes) -> str:
+    """A string field, which protobuf gives as bytes where it is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def _without(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
+    """A message less one of its fields, and the contents of each time that field occurs."""
+    kept, taken, resume = [], [], 0
+    for tag, start, content, end in _fields(message):
+        if tag == number << 3 | _DELIMITED:
+            kept.append(message[resume:start])
+            taken.append(message[content:end])
+            resume = end
+    return b"".join([*kept, message[resume:]]), taken
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
+    """Each field's tag, and the offsets of its start, its content and its end."""
+    end = 0
+    while (start := end) < len(message):
+        tag, content = _varint(message, start)
+        kind = tag & 7
+        if kind == _VARINT:
+            end = _varint(message, content)[1]
+        elif kind == _DELIMITED:
+            length, content = _varint(message, content)
+            end = content + length
+        elif kind in (_FIXED_64, _FIXED_32):
+            end = content + (8 if kind == _FIXED_64 else 4)
+        else:
+            raise DecodeError(f"a field has the unknown wire type {kind}")
+        if end > len(message):
+            raise DecodeError(f"a field ends {end - len(message):,} bytes after the data does")
+        yield tag, start, content, end
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(message[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise DecodeError("a number has no end")
