@@ -18,9 +18,19 @@ from .graph.network import Network
 from .graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec, bfloat16
 from .graph.visitor import Visitor
 from .limits import Limits
+from .optimizer.optimize import OptimizedNetwork, optimize
+from .optimizer.placement import PlacementRow, Refusal
+from .registry.backend import Selection
+from .registry.registry import BackendStatus
+from .runtime.loaded import LoadedNetwork
+from .runtime.loading import load, read
+from .runtime.model import Model
+from .runtime.runtime import Runtime
+from .runtime.state import State
 
 __all__ = [
     "BackendError",
+    "BackendStatus",
     "BackendUnavailableError",
     "Constant",
     "Error",
@@ -29,10 +39,18 @@ __all__ = [
     "Layer",
     "LimitError",
     "Limits",
+    "LoadedNetwork",
+    "Model",
     "ModelError",
     "Network",
+    "OptimizedNetwork",
     "OptionError",
+    "PlacementRow",
     "Quantization",
+    "Refusal",
+    "Runtime",
+    "Selection",
+    "State",
     "SubgraphView",
     "Tensor",
     "TensorInfo",
@@ -41,4 +59,7 @@ __all__ = [
     "Visitor",
     "bfloat16",
     "layers",
+    "load",
+    "optimize",
+    "read",
 ]

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="empty-body"
 """The contract between the engine and a backend, and its reference.
 
 A backend is a module or an object with functions of these names, each decorated with

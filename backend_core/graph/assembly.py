@@ -149,6 +149,7 @@ class Assembly:
             name, descriptor, inputs, tuple(map(Tensor, names, infos)), origins or (name,)
         )
         if self._fold and all(x.constant for x in inputs) and (folded := self._fold(layer)):
+            del self._names[name]
             return tuple(map(Tensor, names, infos, folded))
         self.layers.append(layer)
         return layer.outputs

@@ -92,7 +92,7 @@ class Node:
     def constant(self, index: int) -> Array | None:
         """The value of an input, if it is there and is the same in every run."""
         tensor = self.optional(index)
-        return tensor and self._evaluate(tensor, False)
+        return None if tensor is None else self._evaluate(tensor, False)
 
     def value(self, index: int) -> Array:
         """The value of an input that decides a shape or a branch.

@@ -76,3 +76,12 @@ class Workload:
             return step
 
         return cls(bind, inputs)
+
+
+def steps_of(workload: Workload, buffers: Buffers) -> list[Step]:
+    """Bind a workload, and check what it returns."""
+    bound = workload.bind(buffers)
+    steps = list(bound) if isinstance(bound, Sequence) else [bound]
+    if not all(map(callable, steps)):
+        raise TypeError(f"bind must return a function or a list of them, not {bound!r}")
+    return steps

@@ -90,7 +90,7 @@ class Descriptor:
 
     def check_choices(self) -> None:
         """Raise ModelError for a `Literal` field whose value is not among its choices."""
-        for name, choices in _choices(type(self)).items():
+        for name, choices in _choices(typing.cast(Any, type(self))).items():
             if (value := getattr(self, name)) not in choices:
                 raise ModelError(f"unknown {name} {value!r}. {suggest(value, choices)}")
 
@@ -210,7 +210,7 @@ def _plain(value: Any) -> Any:
 
 
 @functools.cache
-def _choices(kind: type[Descriptor]) -> dict[str, tuple[str, ...]]:
+def _choices(kind: Any) -> dict[str, tuple[str, ...]]:
     try:
         hints = typing.get_type_hints(kind)
     except NameError:  # A plugin's annotations may name things that exist only for type checkers.

@@ -106,7 +106,7 @@ class _Batch(Movement):
         return self.changed(margins=margins)
 
     def _order(self) -> list[int]:
-        """Takes [batch, size 0, block 0, size 1, ..., channels] to [*blocks, batch, *sizes, ...]."""
+        """Takes [batch, size, block, size, block, channels] to [*blocks, batch, *sizes, ...]."""
         end = 2 * len(self.blocks) + 1
         return [*range(2, end, 2), 0, *range(1, end, 2), end]
 

@@ -5,9 +5,9 @@ need not be constant. The operands' types select the arithmetic:
 
 | data | weights | bias | result |
 |---|---|---|---|
-| float | the same float, or quantized | the same float | the same float, summed in float32 or wider |
+| float | the same float, or quantized | the same float | the same, summed in float32 or wider |
 | quantized | quantized | int32 or int64, in units of the two scales' product | quantized |
-| plain integers | plain integers | the result's type | int32, or the operands' type if no narrower |
+| plain integers | plain integers | the result's type | int32, or the operands' wider type |
 
 Quantized weights have one scale, or one for each output channel. Quantized data is summed in
 integers, as `(data - zero point) * (weights - zero point)`, so padding is real zero.

@@ -1,0 +1,223 @@
+"""Lowers a template onto layers, for given input shapes, as far as shapes can be known."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import Error, LimitError, ModelError, UnsupportedLayerError
+from ..limits import Limits
+from .assembly import Folder
+from .constant import Array, Constant
+from .graph import live_layers, rewired
+from .layer import AnyLayer
+from .network import Network
+from .template import Control, Expansion, NetworkTemplate, Node, Operation
+from .tensor import Tensor, TensorInfo, TensorSpec
+
+_DECIDING_ELEMENTS = 64
+"""An integer input up to this size may key plans; a decision from more is computed in a stage."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The part of a template that one static network computes, and what remains after it."""
+
+    network: Network
+    deciding: tuple[str, ...] = ()
+    """The inputs whose values this stage was made for."""
+    controls: Sequence[tuple[Operation, Control]] = ()
+    """Loops to drive once the network has run."""
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
+    """The constant inputs of those loops."""
+    rest: NetworkTemplate | None = None
+    """Its inputs are among this stage's inputs, the network's outputs and the loops' outputs."""
+
+
+def trace(
+    template: NetworkTemplate,
+    inputs: Mapping[str, TensorInfo],
+    values: Mapping[str, Array],
+    fold: Folder,
+    evaluate: Folder,
+    limits: Limits,
+) -> Stage:
+    """Lower the first stage.
+
+    `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
+    `evaluate` folds whatever a lowering needs to know.
+    """
+    return _Tracer(template, inputs, values, fold, evaluate, limits).stage()
+
+
+class _NotYetKnown(Exception):
+    """A lowering needs a value that only a run can give."""
+
+
+class _Tracer:
+    def __init__(
+        self,
+        template: NetworkTemplate,
+        inputs: Mapping[str, TensorInfo],
+        values: Mapping[str, Array],
+        fold: Folder,
+        evaluate: Folder,
+        limits: Limits,
+    ):
+        self.template, self.values, self.evaluate, self.limits = template, values, evaluate, limits
+        self.network = Network.folding(fold)
+        self.network.inputs = {name: Tensor(name, info) for name, info in inputs.items()}
+        self.input_names = {tensor: name for name, tensor in self.network.inputs.items()}
+        self.tensors = ChainMap(dict(self.network.inputs), dict(template.constants))
+        self.producers: dict[Tensor, tuple[int, AnyLayer]] = {}
+        self.deciding: dict[str, None] = {}
+        self.deferred: list[Operation] = []
+        self.waiting: set[str] = set()
+        self.controls: list[tuple[Operation, Control]] = []
+        self.unsupported: list[str] = []
+
+    def stage(self) -> Stage:
+        pending, expanded = list(reversed(self.template.operations)), 0
+        while pending:
+            operation = pending.pop()
+            if not self.waiting.isdisjoint(operation.inputs):
+                self._defer(operation)
+            elif expansion := self._lower(operation):
+                expanded += len(expansion.operations) + 1
+                self.limits.check("expanded_nodes", expanded, f"expanding {operation.name!r}")
+                self.tensors.update(expansion.constants)
+                pending += reversed(expansion.operations)
+        if self.unsupported:
+            raise UnsupportedLayerError("\n".join(self.unsupported))
+        results = {name: self.template.results.get(name, name) for name in self.template.outputs}
+        if self.waiting.isdisjoint(results.values()):
+            for name, result in results.items():
+                self.network.output(name, self._tensor(result, f"output {name!r}"))
+            return Stage(self._pruned(), tuple(self.deciding))
+        return self._cut(results)
+
+    def _cut(self, results: Mapping[str, str]) -> Stage:
+        later = [name for operation in self.deferred for name in operation.inputs]
+        later += results.values()
+        driven = [name for operation, _ in self.controls for name in operation.inputs]
+        constants: dict[str, Tensor] = {}
+        specs: dict[str, TensorSpec] = {}
+        for name in dict.fromkeys(later + driven):
+            if name and name not in self.waiting:
+                tensor = self._tensor(name, "a later node")
+                if tensor.constant:
+                    constants[name] = tensor
+                    continue
+                specs[name] = TensorSpec.of(tensor.info)
+                if name not in self.network.inputs:
+                    self.network.output(name, tensor)
+        for operation, control in self.controls:
+            specs.update(zip(operation.outputs, control.outputs, strict=False))
+        inputs = {name: specs[name] for name in later if name and name in specs}
+        rest = NetworkTemplate(inputs, self.template.outputs, self.deferred, constants, results)
+        return Stage(self._pruned(), tuple(self.deciding), self.controls, constants, rest)
+
+    def _pruned(self) -> Network:
+        self.network.layers = live_layers(self.network.layers, self.network.outputs.values())
+        return self.network
+
+    def _defer(self, operation: Operation) -> None:
+        self.deferred.append(operation)
+        self.waiting.update(filter(None, operation.outputs))
+
+    def _tensor(self, name: str, reader: str) -> Tensor:
+        if (tensor := self.tensors.get(name)) is None:
+            raise ModelError(f"{reader} needs the value {name!r}, which nothing before it defines")
+        return tensor
+
+    def _lower(self, operation: Operation) -> Expansion | None:
+        where = f"node {operation.name!r} ({operation.type})"
+        inputs = [self._tensor(name, where) if name else None for name in operation.inputs]
+        node = Node(operation, self.network, inputs, self.limits, self._value)
+        first = len(self.network.layers)
+        try:
+            with self.network.scope(operation.name, [operation.origin or operation.name]):
+                result = operation.lower(node)
+        except _NotYetKnown:
+            self._defer(operation)
+            return None
+        except UnsupportedLayerError as error:
+            self.unsupported.append(f"{where}: {error}")
+            self._defer(operation)
+            return None
+        except (ModelError, LimitError) as error:
+            raise type(error)(f"{where}: {error}") from error.__cause__
+        except Error:
+            raise
+        except Exception as error:
+            # Attributes come straight from the file, and a lowering can trip on any of them.
+            raise ModelError(f"{where} is malformed: {type(error).__name__}: {error}") from error
+        made = self._record(first)
+        if isinstance(result, Expansion):
+            return result
+        if isinstance(result, Control):
+            self.controls.append((operation, result))
+            self.waiting.update(filter(None, operation.outputs))
+            return None
+        outputs = [result] if isinstance(result, Tensor) else result
+        for name, tensor in zip(operation.outputs, outputs, strict=False):
+            if name and tensor:
+                self.limits.check("tensor_bytes", tensor.info.nbytes, f"{where}: {tensor.info}")
+                self.tensors[name] = tensor
+                if tensor in made:
+                    object.__setattr__(tensor, "name", name)  # Nothing has seen it yet.
+        return None
+
+    def _record(self, first: int) -> set[Tensor]:
+        """Note who makes the tensors of the layers from position `first` on."""
+        layers = self.network.layers
+        self.limits.check("layers", len(layers), "the model")
+        made = {t: (at, layers[at]) for at in range(first, len(layers)) for t in layers[at].outputs}
+        self.producers.update(made)
+        return set(made)
+
+    def _value(self, tensor: Tensor, needed: bool) -> Array | None:
+        """Compute a tensor now, if it follows from constants and, where `needed`, small inputs."""
+        if tensor.constant:
+            return tensor.value
+        cone = self._cone(tensor, needed)
+        if cone is None:
+            if needed:
+                raise _NotYetKnown
+            return None
+        roots, layers = cone
+        known: dict[Tensor, Tensor] = {}
+        for root in roots:
+            value = Constant.of(self.values[self.input_names[root]])
+            known[root] = Tensor(root.name, root.info, value)
+        for layer in layers:
+            if (folded := self.evaluate(rewired(layer, known))) is None:
+                if needed:
+                    raise _NotYetKnown
+                return None
+            for output, constant in zip(layer.outputs, folded, strict=True):
+                known[output] = Tensor(output.name, output.info, constant)
+        self.deciding.update(dict.fromkeys(self.input_names[root] for root in roots))
+        return known[tensor].value
+
+    def _cone(self, target: Tensor, inputs: bool) -> tuple[list[Tensor], list[AnyLayer]] | None:
+        """The inputs and layers that `target` follows from, or None if a run should compute it."""
+        roots, layers, seen, pending = [], {}, {target}, [target]
+        while pending:
+            tensor = pending.pop()
+            if tensor in self.input_names:
+                small = tensor.info.size <= _DECIDING_ELEMENTS and not tensor.info.is_float
+                if not (inputs and self.values and (small or tensor is target)):
+                    return None
+                roots.append(tensor)
+                continue
+            position, layer = self.producers[tensor]
+            layers[position] = layer
+            sources = [t for t in layer.inputs if not t.constant and t not in seen]
+            # Stopping at the first large tensor keeps each question from walking the whole model.
+            if any(t.info.size > max(_DECIDING_ELEMENTS, target.info.size) for t in sources):
+                return None
+            seen.update(sources)
+            pending += dict.fromkeys(sources)
+        return roots, [layers[position] for position in sorted(layers)]

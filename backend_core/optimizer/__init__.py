@@ -1,0 +1,1 @@
+"""From a Network to the partitions that backends run."""

@@ -1,0 +1,1 @@
+"""Finds plugins, checks them against the hookspecs, and opens them for models."""

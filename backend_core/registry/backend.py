@@ -1,0 +1,98 @@
+"""Backends as one model sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from types import MappingProxyType
+from typing import Any, Self
+
+from ..errors import BackendUnavailableError, OptionError
+from ..memory.handles import HOST_MEMORY, TensorHandleFactory
+from ..memory.stream import Stream
+from ..plugin.declarations import Instance
+from .plugin import Plugin
+
+REFERENCE = "ref"
+"""The id of the backend that folds constants, and that comes last by default."""
+
+
+class Backend:
+    """One instance of a plugin, opened for one model with its options."""
+
+    def __init__(
+        self, id: str, plugin: Plugin, instance: Instance, context: Any, options: Mapping[str, Any]
+    ):
+        self.id, self.plugin, self.instance, self.context = id, plugin, instance, context
+        self.options = MappingProxyType(dict(options))
+        self.capabilities = plugin.info.capabilities
+        self.model_context = None
+        self.model_context = self.call(
+            "create_model_context", passing=(OptionError, BackendUnavailableError)
+        )
+        self.memory: TensorHandleFactory = (
+            self.call("tensor_handle_factory", TensorHandleFactory) or HOST_MEMORY
+        )
+
+    def call(self, hook: str, returns: Any = object, **arguments: Any) -> Any:
+        """Call a hook with this model's contexts and options. See `Plugin.call`."""
+        return self.plugin.call(
+            hook,
+            returns,
+            label=self.id,
+            context=self.context,
+            model_context=self.model_context,
+            options=self.options,
+            **arguments,
+        )
+
+    def create_stream(self) -> Stream:
+        stream: Stream = self.call("create_stream", Stream) or Stream()
+        return stream
+
+    def __repr__(self) -> str:
+        return f"<backend {self.id!r}>"
+
+
+class Selection:
+    """The backends of one model, in order of preference, from `Runtime.select`.
+
+    Networks that are optimized for one selection share its weights and working memory.
+    """
+
+    def __init__(self, open_reference: Callable[[], Backend]):
+        self._backends: list[Backend] = []
+        self._open_reference = open_reference
+        self._reference: Backend | None = None
+        self._cleanup = ExitStack()
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return [backend.id for backend in self._backends]
+
+    def close(self) -> None:
+        """Unload its networks, and close the backends' model contexts."""
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Backend]:
+        return iter(self._backends)
+
+    def _add(self, backend: Backend) -> None:
+        self._backends.append(backend)
+        self._on_close(lambda: backend.call("close_model_context"))
+
+    def _on_close(self, callback: Callable[[], object]) -> None:
+        self._cleanup.callback(callback)
+
+    def _folding_backend(self) -> Backend:
+        """`ref`, whether or not it was selected."""
+        if self._reference is None:
+            backend = self._reference = self._open_reference()
+            self._on_close(lambda: backend.call("close_model_context"))
+        return self._reference

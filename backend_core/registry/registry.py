@@ -1,0 +1,207 @@
+"""The plugins that one runtime knows, and their open devices."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint
+from typing import Any
+
+from ..errors import BackendError, BackendUnavailableError, OptionError, suggest
+from ..plugin.declarations import BackendInfo, Instance
+from . import discovery
+from .backend import REFERENCE, Backend, Selection
+from .plugin import Plugin
+
+log = logging.getLogger("backend_core")
+
+BackendOptions = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class BackendStatus:
+    """A backend, and its instances by id or the reason why it has none."""
+
+    id: str
+    info: BackendInfo | None
+    """None if the plugin could not be loaded."""
+    instances: Mapping[str, Instance]
+    problem: str = ""
+
+    @property
+    def available(self) -> bool:
+        return bool(self.instances)
+
+
+class Registry:
+    """Loads each plugin when it is first wanted, and remembers its instances and contexts."""
+
+    def __init__(self, plugins: Iterable[object] = ()):
+        self._lock = threading.RLock()
+        self._plugins: dict[str, Plugin] = {}
+        self._objects: dict[int, Plugin] = {}
+        self._instances: dict[Plugin, Sequence[Instance] | BackendUnavailableError] = {}
+        self._contexts: list[tuple[Plugin, int, dict[str, Any], Any]] = []
+        self._warned: set[str] = set()
+        self._cleanup = ExitStack()
+        for source in plugins:
+            self.register(source)
+
+    def register(self, source: object) -> str:
+        with self._lock:
+            plugin = self._wrap(source)
+            self._plugins[plugin.info.id] = plugin
+            return plugin.info.id
+
+    def statuses(self) -> list[BackendStatus]:
+        """Every known backend, in the default order of preference."""
+        with self._lock:
+            return sorted(map(self._status, self._ids()), key=_default_order)
+
+    def select(self, wanted: Sequence[object] | None, options: BackendOptions | None) -> Selection:
+        """Open the backends that are wanted, by id or as plugins, or else all that can work."""
+        options = {} if options is None else options
+        if isinstance(wanted, str) or (wanted is not None and not wanted):
+            raise OptionError(f"backends must be a list such as ['cl', 'ref'], not {wanted!r}")
+        if not isinstance(options, Mapping):
+            raise OptionError(f"options must be a dict for each backend id, not {options!r}")
+        selection = Selection(lambda: self._open(REFERENCE, {}))
+        with self._lock, ExitStack() as on_error:
+            on_error.callback(selection.close)
+            if wanted is None:
+                self._select_default(selection, options)
+            for choice in wanted or ():
+                backend = self._open(choice, options)
+                twice = backend.id in selection.ids
+                selection._add(backend)
+                if twice:
+                    raise OptionError(f"backend {backend.id!r} is listed twice")
+            known = [*selection.ids, *self._ids()]
+            for name in options:
+                if name not in known:
+                    hint = suggest(name, known)
+                    raise OptionError(f"options are given for {name!r}, not a backend here. {hint}")
+            on_error.pop_all()
+        return selection
+
+    def close(self) -> None:
+        with self._lock:
+            self._contexts.clear()
+            self._cleanup.close()
+
+    @functools.cached_property
+    def _entry_points(self) -> dict[str, list[EntryPoint]]:
+        return discovery.find()
+
+    def _ids(self) -> list[str]:
+        return sorted({*self._entry_points, *self._plugins})
+
+    def _select_default(self, selection: Selection, options: BackendOptions) -> None:
+        for status in self.statuses():
+            try:
+                selection._add(self._open(status.id, options))
+            except BackendUnavailableError as error:
+                if status.id not in self._warned:
+                    self._warned.add(status.id)
+                    log.warning("Going on without it: %s", error)
+        if not selection.ids:
+            raise BackendUnavailableError("no backend is available; see `backend-core backends`")
+
+    def _status(self, name: str) -> BackendStatus:
+        info = None
+        try:
+            plugin = self._plugin(name)
+            info = plugin.info
+            instances = self._list(plugin)
+        except (BackendUnavailableError, BackendError) as error:
+            return BackendStatus(name, info, {}, str(error))
+        return BackendStatus(name, info, {_id(name, i): x for i, x in enumerate(instances)})
+
+    def _wrap(self, source: object) -> Plugin:
+        if id(source) not in self._objects:
+            plugin = Plugin(source, getattr(source, "__name__", type(source).__name__))
+            if plugin.info.id in self._ids():
+                plugin = self._plugin(plugin.info.id)
+                if plugin.source is not source:
+                    raise BackendError(f"two plugins have the id {plugin.info.id!r}")
+            self._objects[id(source)] = plugin
+        return self._objects[id(source)]
+
+    def _plugin(self, name: str) -> Plugin:
+        if name in self._plugins:
+            return self._plugins[name]
+        if name not in self._entry_points:
+            raise BackendUnavailableError(f"unknown backend {name!r}. {suggest(name, self._ids())}")
+        entry, *others = self._entry_points[name]
+        if others:
+            owners = " and ".join(e.dist.name if e.dist else e.value for e in (entry, *others))
+            raise BackendError(f"two plugins have the id {name!r}: {owners}. Uninstall one.")
+        try:
+            source = discovery.load(entry)
+        except (Exception, SystemExit) as error:
+            raise BackendUnavailableError(
+                f"plugin {name!r} ({entry.value}) failed to import: {type(error).__name__}: {error}"
+            ) from error
+        plugin = Plugin(source, name)
+        if plugin.info.id != name:
+            raise BackendUnavailableError(
+                f"plugin {name!r} calls itself {plugin.info.id!r}; name its entry point the same"
+            )
+        return self._plugins.setdefault(name, plugin)
+
+    def _list(self, plugin: Plugin) -> Sequence[Instance]:
+        if plugin not in self._instances:
+            try:
+                found = plugin.call("list_instances", Sequence, passing=(BackendUnavailableError,))
+                if found is not None and not found:
+                    raise BackendUnavailableError("it found no device")
+                self._instances[plugin] = found or [Instance(plugin.info.description)]
+            except (BackendUnavailableError, BackendError) as error:
+                problem = BackendUnavailableError(
+                    f"backend {plugin.info.id!r} is unavailable: {error}"
+                )
+                problem.__cause__ = error
+                self._instances[plugin] = problem
+        if isinstance(instances := self._instances[plugin], Exception):
+            raise BackendUnavailableError(*instances.args) from instances.__cause__
+        return instances
+
+    def _open(self, choice: object, options: BackendOptions) -> Backend:
+        with self._lock:
+            name, _, number = choice.partition(":") if isinstance(choice, str) else ("", "", "")
+            plugin = self._plugin(name) if isinstance(choice, str) else self._wrap(choice)
+            instances = self._list(plugin)
+            ids = [_id(plugin.info.id, index) for index in range(len(instances))]
+            if number not in ("", "0") and choice not in ids:
+                raise BackendUnavailableError(f"there is no instance {choice!r}, only {ids}")
+            index = int(number or 0)
+            values = plugin.resolve_options(options.get(ids[index], {}), ids[index])
+            context = self._context(plugin, index, values)
+            return Backend(ids[index], plugin, instances[index], context, values)
+
+    def _context(self, plugin: Plugin, index: int, values: Mapping[str, Any]) -> Any:
+        shared = {o.name: values[o.name] for o in plugin.info.options if o.scope == "backend"}
+        for *key, context in self._contexts:
+            if key == [plugin, index, shared]:
+                return context
+        context = plugin.call(
+            "create_backend_context",
+            passing=(BackendUnavailableError, OptionError),
+            instance=self._list(plugin)[index],
+            options=shared,
+        )
+        self._contexts.append((plugin, index, shared, context))
+        self._cleanup.callback(plugin.call, "close_backend_context", context=context)
+        return context
+
+
+def _id(name: str, index: int) -> str:
+    return f"{name}:{index}" if index else name
+
+
+def _default_order(status: BackendStatus) -> tuple[bool, int, str]:
+    return status.id == REFERENCE, -(status.info.priority if status.info else 0), status.id

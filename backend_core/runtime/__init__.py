@@ -1,0 +1,1 @@
+"""Loads optimized networks, and runs them."""

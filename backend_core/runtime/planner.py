@@ -1,0 +1,90 @@
+"""Makes the plans of one model from its templates, and runs them stage by stage."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..graph.constant import Array
+from ..graph.template import NetworkTemplate
+from ..graph.tensor import TensorInfo
+from ..graph.tracing import Stage, trace
+from ..optimizer.folding import Folding
+from ..optimizer.optimize import OptimizedNetwork
+from ..optimizer.placement import PlacementRow
+from ..optimizer.settings import Settings
+from ..registry.backend import Selection
+from .loaded import LoadedNetwork
+from .plans import Entry, PlanCache
+from .runtime import Runtime
+
+
+class Planner:
+    def __init__(self, runtime: Runtime, backends: Selection, settings: Settings, max_plans: int):
+        self.runtime, self.backends, self.settings = runtime, backends, settings
+        self.cache = PlanCache(max_plans, self._make)
+        self._folding = Folding(backends, settings.limits)
+        self._thread = threading.local()
+
+    def trace(
+        self,
+        template: NetworkTemplate,
+        inputs: Mapping[str, TensorInfo],
+        values: Mapping[str, Array],
+    ) -> Stage:
+        folding, limits = self._folding, self.settings.limits
+        return trace(template, inputs, values, folding.fold_keeping_quantized, folding.fold, limits)
+
+    def optimize(self, stage: Stage) -> OptimizedNetwork:
+        return OptimizedNetwork(stage.network, self.backends, self.settings)
+
+    def run(self, template: NetworkTemplate, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        used: dict[LoadedNetwork, None] = {}
+        self._thread.used = used
+        return self._run(template, inputs, used)
+
+    def last_placement(self) -> tuple[PlacementRow, ...] | None:
+        """The rows of every stage and loop body of this thread's last run."""
+        used = getattr(self._thread, "used", None)
+        return tuple(row for network in used for row in network.placement) if used else None
+
+    def _run(
+        self,
+        template: NetworkTemplate,
+        values: Mapping[str, Array],
+        used: dict[LoadedNetwork, None],
+    ) -> dict[str, Array]:
+        def run_body(body: NetworkTemplate, inputs: Mapping[str, Array]) -> dict[str, Array]:
+            return self._run(body, {k: np.asarray(v, order="C") for k, v in inputs.items()}, used)
+
+        while True:
+            entry = self.cache.acquire(template, values)
+            try:
+                used[entry.network] = None
+                outputs = entry.network._run(values)
+            finally:
+                self.cache.release(entry)
+            stage = entry.stage
+            if stage.rest is None:
+                return outputs
+            values = known = {**values, **outputs}
+            for operation, control in stage.controls:
+                arguments = [
+                    stage.constants[name].value if name in stage.constants else known.get(name)
+                    for name in operation.inputs
+                ]
+                results = control.drive(arguments, run_body)
+                for name, result in zip(operation.outputs, results, strict=False):
+                    if name:
+                        known[name] = np.asarray(result, order="C")
+            template = stage.rest
+
+    def _make(self, template: NetworkTemplate, values: Mapping[str, Array]) -> Entry:
+        infos = {
+            name: TensorInfo(values[name].shape, values[name].dtype, spec.quantization)
+            for name, spec in template.inputs.items()
+        }
+        stage = self.trace(template, infos, values)
+        return Entry(stage, self.runtime.load(self.optimize(stage)))
