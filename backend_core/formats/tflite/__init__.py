@@ -1,0 +1,20 @@
+"""The reader of TFLite (LiteRT) files."""
+
+from collections.abc import Mapping
+
+from ...graph.template import Lowering, NetworkTemplate
+from ...limits import Limits
+from .file import parse
+from .translation import translate
+
+__all__ = ["read"]
+
+
+def read(
+    data: bytes, *, signature: str | None, operators: Mapping[str, Lowering], limits: Limits
+) -> NetworkTemplate:
+    """Read the first subgraph under its tensors' names, or a signature under the signature's.
+
+    `operators` are readers by custom code or builtin name, and take precedence over ours.
+    """
+    return translate(parse(bytes(data), limits), signature, operators, limits)

@@ -1,0 +1,222 @@
+"""Operators that call subgraphs or use resource variables.
+
+Each call is translated where it stands, so that a handle always leads to one known variable. The
+variables that a branch or a loop uses pass in and out of it like any other value.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from ...errors import ModelError
+from ...graph.constant import Array, Constant
+from ...graph.layers.base import require
+from ...graph.template import Control, Expansion, NetworkTemplate, Node, Operation, RunTemplate
+from ...graph.tensor import Tensor, TensorInfo, TensorSpec
+from ...limits import Limits
+from .file import FileNode
+from .operators.common import scalar
+from .scope import Binding, Body, Scope, Variable
+
+CALLS = {
+    "CALL_ONCE": ("init_subgraph_index",),
+    "IF": ("then_subgraph_index", "else_subgraph_index"),
+    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
+    "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
+}
+"""For each operator that calls subgraphs, the options that name them."""
+
+
+class Call(Protocol):
+    def __call__(self, which: int, body: Body, arguments: Sequence[Binding]) -> list[Binding]:
+        """Translate one of the node's subgraphs into `body`, and return its outputs."""
+
+
+def var_handle(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    require(len(node.outputs) == 1, "expected one output")
+    container, shared = (node.options.get(key, "") for key in ("container", "shared_name"))
+    scope.bound[node.outputs[0]] = scope.names.variable((container, shared), shared or name)
+
+
+def read_variable(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    require(len(node.inputs) == len(node.outputs) == 1, "expected one input and one output")
+    variable, tensor = scope.handle(node.inputs[0]), scope.subgraph.tensors[node.outputs[0]]
+    scope.names.settle(variable, tensor)
+    scope.body.copy(scope.body.latest(variable), scope.write(node.outputs[0])[0], tensor.spec, name)
+
+
+def assign_variable(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    require(len(node.inputs) == 2, "expected two inputs")
+    variable, value = scope.handle(node.inputs[0]), scope.value(node.inputs[1])
+    scope.names.settle(variable, scope.subgraph.tensors[node.inputs[1]])
+    assigned = scope.body.constants.get(value)
+    if not assigned or TensorSpec.of(assigned.info) != variable.spec:
+        source, value = value, scope.names.fresh(variable.name)
+        scope.body.copy(source, value, variable.spec, name)
+    scope.body.state[variable] = value
+
+
+def call_once(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    """What the subgraph assigns is what its variables hold in a new or reset state."""
+    outer, once = scope.body, Body()
+    call(0, once, [])
+    computed = {}
+    for variable, value in once.state.items():
+        if value in once.constants:
+            variable.initial = replace(once.constants[value], name=variable.name)
+        elif value != variable.name:
+            computed[variable] = value
+    if not computed:
+        return
+    # An initial value has to be a constant, so the first run puts these in place instead.
+    started = scope.names.variable(id(node), f"{name}:started")
+    flag, done = TensorInfo((), bool), scope.names.fresh(started.name)
+    started.initial = Tensor(started.name, flag, Constant.of(False))
+    outer.constants |= {**once.constants, done: Tensor(done, flag, Constant.of(True))}
+    outer.operations += once.operations
+    for variable, value in computed.items():
+        inputs = outer.latest(started), outer.latest(variable), value
+        outer.state[variable] = chosen = scope.names.fresh(variable.name)
+        outer.operations.append(Operation(name, node.type, inputs, (chosen,), _select))
+    outer.state[started] = done
+
+
+def _select(node: Node) -> Tensor:
+    return node.network.select(node.input(0), node.input(1), node.input(2))
+
+
+def composite(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    results = call(0, scope.body, [scope.binding(index) for index in node.inputs])
+    require(len(results) == len(node.outputs), "its subgraph has another number of outputs")
+    scope.bound.update(zip(node.outputs, results, strict=True))
+
+
+def if_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    require(node.inputs, "it has no condition")
+    outer, condition = scope.body, scope.value(node.inputs[0])
+    arguments = [scope.binding(index) for index in node.inputs[1:]]
+    branches = [Body(state=dict(outer.state)) for _ in range(2)]
+    results = [call(which, branch, arguments) for which, branch in enumerate(branches)]
+    used = list(branches[0].state | branches[1].state)
+    captured = [*_values(arguments), *map(outer.latest, used)]
+    changed = [v for v in used if any(b.state.get(v, v.name) != outer.state[v] for b in branches)]
+    outputs, specs = _outputs(scope, node, results[0], changed)
+    for branch, returned in zip(branches, results, strict=True):
+        sources = [*_values(returned), *map(branch.latest, changed)]
+        require(len(sources) == len(outputs), "its branches have other outputs than it has")
+        for source, target, spec in zip(sources, outputs, specs, strict=True):
+            branch.copy(source, target, spec, name)
+    lower = functools.partial(_choose, *(Expansion(b.operations, b.constants) for b in branches))
+    outer.operations.append(Operation(name, node.type, (condition, *captured), outputs, lower))
+
+
+def _choose(then: Expansion, otherwise: Expansion, node: Node) -> Expansion:
+    return then if scalar(node, 0) else otherwise
+
+
+def while_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+    outer = scope.body
+    arguments = [scope.binding(index) for index in node.inputs]
+    fresh = scope.names.fresh
+    parameters = [a if isinstance(a, Variable) else tuple(map(fresh, a)) for a in arguments]
+    test, body = Body(), Body()
+    verdict, results = _values(call(0, test, parameters)), call(1, body, parameters)
+    require(len(verdict) == 1, "its condition must have one output")
+    require(all(v.name == value for v, value in test.state.items()), "its condition assigns")
+    used = list(test.state | body.state)
+    given = [*_values(arguments), *map(outer.latest, used)]
+    carried = [*_values(parameters), *(variable.name for variable in used)]
+    following = [*_values(results), *map(body.latest, used)]
+    outputs, specs = _outputs(scope, node, results, used)
+    require(len(given) == len(following) == len(outputs), "its body must return what it is given")
+
+    # Weights that go round unchanged stay constants, so that backends can pack them once.
+    fixed = {
+        inner: outer.constants[source]
+        for source, inner, result in zip(given, carried, following, strict=True)
+        if inner == result and source in outer.constants
+    }
+    inputs = {
+        n: replace(s, shape=None) for n, s in zip(carried, specs, strict=True) if n not in fixed
+    }
+    moving = {a: b for a, b in zip(carried, following, strict=True) if a != b}
+    names = {fresh(f"{inner}:next"): inner for inner in moving}
+    for target, inner in names.items():
+        body.copy(moving[inner], target, inputs[inner], name)
+    condition = {verdict[0]: TensorSpec(None, np.dtype(bool))}
+    loop = _Loop(
+        name,
+        carried,
+        NetworkTemplate(inputs, condition, test.operations, test.constants | fixed),
+        NetworkTemplate(
+            inputs, {n: inputs[names[n]] for n in names}, body.operations, body.constants | fixed
+        ),
+        names,
+        scope.names.limits,
+    )
+    control = Control(loop.drive, specs)
+    outer.operations.append(Operation(name, node.type, tuple(given), outputs, lambda _: control))
+
+
+@dataclass(frozen=True)
+class _Loop:
+    name: str
+    carried: Sequence[str]
+    test: NetworkTemplate
+    body: NetworkTemplate
+    successors: Mapping[str, str]
+    """For each output of the body, the input that it becomes."""
+    limits: Limits
+
+    def drive(self, inputs: Sequence[Array | None], run: RunTemplate) -> list[Array]:
+        values = {n: x for n, x in zip(self.carried, inputs, strict=True) if x is not None}
+        for trips in itertools.count(1):
+            feed = {name: values[name] for name in self.body.inputs}
+            (verdict,) = run(self.test, feed).values()
+            if verdict.size != 1:
+                raise ModelError(f"the condition of {self.name!r} has {verdict.size} elements")
+            if not verdict.item():
+                break
+            self.limits.check("loop_trips", trips, f"the loop {self.name!r}")
+            values |= {self.successors[name]: x for name, x in run(self.body, feed).items()}
+        return [values[name] for name in self.carried]
+
+
+def _values(bindings: Sequence[Binding]) -> list[str]:
+    names = [name for binding in bindings if not isinstance(binding, Variable) for name in binding]
+    require(all(names), "an operand is missing")
+    return names
+
+
+def _outputs(
+    scope: Scope, node: FileNode, results: Sequence[Binding], variables: Sequence[Variable]
+) -> tuple[tuple[str, ...], list[TensorSpec]]:
+    """Name a call's outputs, and then the values that it leaves in `variables`."""
+    require(len(results) == len(node.outputs), "its subgraph has another number of outputs")
+    outputs: dict[str, TensorSpec] = {}
+    for index, result in zip(node.outputs, results, strict=True):
+        if isinstance(result, Variable):
+            scope.bound[index] = result
+        else:
+            outputs |= dict.fromkeys(scope.write(index), scope.subgraph.tensors[index].spec)
+    for variable in variables:
+        scope.body.state[variable] = name = scope.names.fresh(variable.name)
+        outputs[name] = variable.spec
+    return tuple(outputs), list(outputs.values())
+
+
+STRUCTURAL: dict[str, Callable[[Scope, FileNode, str, Call], None]] = {
+    "ASSIGN_VARIABLE": assign_variable,
+    "CALL_ONCE": call_once,
+    "IF": if_,
+    "READ_VARIABLE": read_variable,
+    "STABLEHLO_COMPOSITE": composite,
+    "VAR_HANDLE": var_handle,
+    "WHILE": while_,
+}

@@ -1,0 +1,15 @@
+"""The readers of operators, by family. Importing a family enters it in `OPERATORS`."""
+
+from . import (  # noqa: F401
+    elementwise,
+    indexing,
+    linear,
+    mediapipe,
+    movement,
+    reduction,
+    selection,
+    spatial,
+)
+from .table import OPERATORS, Operator
+
+__all__ = ["OPERATORS", "Operator"]

@@ -1,0 +1,100 @@
+"""Pooling, resizing, and moves between space, depth and batch."""
+
+import numpy as np
+from tflite import Padding
+
+from ....graph.constant import Array
+from ....graph.layers.base import require
+from ....graph.layers.spatial import Coordinates, PoolingFunction, Resize
+from ....graph.template import Node
+from ....graph.tensor import Tensor, TensorInfo
+from .common import declared, derived, fused, integers, labelled, option, pairs, ranked
+from .linear import WINDOWED, per_axis
+from .table import operator
+
+_POOLS: dict[str, PoolingFunction] = {
+    "AVERAGE_POOL_2D": "average",
+    "MAX_POOL_2D": "max",
+    "L2_POOL_2D": "l2",
+}
+
+
+@operator(*_POOLS, options=WINDOWED)
+def pool_2d(node: Node) -> Tensor:
+    net = node.network
+    y = net.pooling(
+        ranked(node, 0, 4),
+        _POOLS[node.type],
+        (option(node, "filter_height"), option(node, "filter_width")),
+        strides=per_axis(node, "stride_{}", 4),
+        padding="same" if option(node, "padding") == Padding.SAME else 0,
+        layout="channels_last",
+        rounding="double",
+    )
+    return fused(node, labelled(net, y, declared(node).quantization))
+
+
+@operator("RESIZE_BILINEAR")
+def resize_bilinear(node: Node) -> Tensor:
+    both = option(node, "align_corners") and option(node, "half_pixel_centers")
+    require(not both, "align_corners and half_pixel_centers exclude each other")
+    x, shape = _resized(node)
+    return node.network.resize(x, shape, "linear", _coordinates(node), rounding="double")
+
+
+@operator("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest_neighbor(node: Node) -> Tensor:
+    net, (x, shape), coordinates = node.network, _resized(node), _coordinates(node)
+    rule = Resize(
+        shape, "nearest", coordinates, "floor" if coordinates == "asymmetric" else "half_up"
+    )
+    flags = bool(option(node, "align_corners")), bool(option(node, "half_pixel_centers"))
+    rule.infer([x.info])
+    if all(
+        np.array_equal(
+            rule.source_positions(axis, x.shape[axis]), _nearest(x.shape[axis], shape[axis], *flags)
+        )
+        for axis in (1, 2)
+    ):
+        return net.apply(rule, x)
+    for axis in (1, 2):
+        info = TensorInfo((shape[axis],), np.int32)
+        x = net.gather(x, derived(info, _nearest, x.shape[axis], shape[axis], *flags), axis)
+    return x
+
+
+def _nearest(size: int, count: int, corners: bool, centres: bool) -> Array:
+    """LiteRT's source indices. Its float32 ratio can fall just short of a whole place."""
+    ends = int(corners and count > 1)
+    ratio = np.float32(size - ends) / np.float32(count - ends)
+    places = (np.arange(count, dtype=np.float32) + np.float32(centres / 2)) * ratio
+    whole: Array = np.floor(places.astype(np.float64) + corners / 2)
+    return whole.clip(0, size - 1).astype(np.int32)
+
+
+def _resized(node: Node) -> tuple[Tensor, tuple[int, ...]]:
+    x, sizes = ranked(node, 0, 4), integers(node, 1)
+    require(len(sizes) == 2 and min(sizes) > 0, f"expected a height and a width, not {sizes}")
+    result = x.info.with_shape((x.shape[0], *sizes, x.shape[3]))
+    node.limits.check("tensor_bytes", max(result.nbytes, 64 * max(sizes)), f"node {node.name!r}")
+    return x, result.shape
+
+
+def _coordinates(node: Node) -> Coordinates:
+    if option(node, "align_corners"):
+        return "align_corners"
+    return "half_pixel" if option(node, "half_pixel_centers") else "asymmetric"
+
+
+@operator("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def move_depth(node: Node) -> Tensor:
+    net = node.network
+    move = net.depth_to_space if node.type == "DEPTH_TO_SPACE" else net.space_to_depth
+    return move(node.input(0), option(node, "block_size"), layout="channels_last")
+
+
+@operator("BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND")
+def move_batch(node: Node) -> Tensor:
+    net = node.network
+    move = net.batch_to_space if node.type == "BATCH_TO_SPACE_ND" else net.space_to_batch
+    return move(node.input(0), integers(node, 1), pairs(node, 2), "channels_last")

@@ -1,0 +1,167 @@
+"""Gives a subgraph's tensors, which may be overwritten, names that are each defined once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...errors import ModelError
+from ...graph.constant import Constant
+from ...graph.template import Node, Operation
+from ...graph.tensor import Tensor, TensorInfo, TensorSpec
+from ...limits import Limits
+from .file import ABSENT, Subgraph
+from .operators.table import Operator
+from .tensors import FileTensor
+
+
+@dataclass(eq=False)
+class Variable:
+    """A variable tensor or a resource variable. Its name is that of its value as a body starts."""
+
+    name: str
+    initial: Tensor | None = None
+    """None for a resource variable until something reads or assigns it."""
+
+    @property
+    def spec(self) -> TensorSpec:
+        assert self.initial
+        return TensorSpec.of(self.initial.info)
+
+
+Binding = tuple[str, ...] | Variable
+"""What a tensor stands for: a value, a complex value's two parts, or the variable of a handle."""
+
+
+class Names:
+    """What all the subgraphs of a model share."""
+
+    def __init__(self, limits: Limits):
+        self.limits = limits
+        self.variables: dict[Hashable, Variable] = {}
+        self._taken: dict[str, int] = {}
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._taken[stem] += 1
+            name = f"{stem}#{self._taken[stem]}"
+        self._taken[name] = 1
+        return name
+
+    def variable(self, key: Hashable, name: str) -> Variable:
+        if key not in self.variables:
+            self.variables[key] = Variable(self.fresh(name))
+        return self.variables[key]
+
+    def settle(self, variable: Variable, like: FileTensor) -> None:
+        """Give a variable the type of the first tensor that it is used with, and zeros."""
+        if variable.initial is None:
+            info = TensorInfo(like.shape, like.spec.dtype, like.spec.quantization)
+            self.limits.check("tensor_bytes", info.nbytes, f"variable {variable.name!r}")
+            # LiteRT starts int8 state at its zero point, and any other at a stored 0.
+            offset = info.quantization.zero_points[0] if info.quantization else 0
+            start = np.array(offset if info.dtype == np.int8 else 0, info.dtype)
+            zeros = Constant.of(np.broadcast_to(start, info.shape), copy=False)
+            variable.initial = Tensor(variable.name, info, like.constant or zeros)
+
+
+@dataclass
+class Body:
+    """Operations in the making: a model's, a branch's or a loop's."""
+
+    operations: list[Operation] = field(default_factory=list)
+    constants: dict[str, Tensor] = field(default_factory=dict)
+    state: dict[Variable, str] = field(default_factory=dict)
+    """The latest value of each variable that has been used."""
+
+    def latest(self, variable: Variable) -> str:
+        return self.state.setdefault(variable, variable.name)
+
+    def copy(self, source: str, target: str, spec: TensorSpec, origin: str) -> None:
+        """Define `target` as the stored values of `source`."""
+        attributes = {"outputs": (spec,)}
+        operation = Operation(origin, "copy", (source,), (target,), _COPY.lower, attributes)
+        self.operations.append(operation)
+
+
+def _first_input(node: Node) -> Tensor:
+    return node.input(0)
+
+
+_COPY = Operator(_first_input)
+
+
+class Scope:
+    """One use of a subgraph."""
+
+    def __init__(self, names: Names, body: Body, subgraph: Subgraph, prefix: str = ""):
+        self.names, self.body, self.subgraph, self.prefix = names, body, subgraph, prefix
+        self.bound: dict[int, Binding] = {}
+
+    def bind_inputs(self, arguments: Sequence[Binding]) -> None:
+        if len(arguments) != len(self.subgraph.inputs):
+            count = len(self.subgraph.inputs)
+            raise ModelError(f"a subgraph with {count} inputs is given {len(arguments)}")
+        self.bound.update(zip(self.subgraph.inputs, arguments, strict=True))
+
+    def binding(self, index: int) -> Binding:
+        """What a tensor holds at this point."""
+        if index == ABSENT:
+            return ("",)
+        if index not in self.bound:
+            tensor = self.subgraph.tensors[index]
+            if tensor.is_variable:
+                return (self.body.latest(self._variable(tensor)),)
+            self.bound[index] = self._constant(tensor)
+        return self.bound[index]
+
+    def read(self, index: int) -> tuple[str, ...]:
+        """The value of a tensor, or the two of a complex one."""
+        if isinstance(binding := self.binding(index), Variable):
+            raise ModelError(f"the handle {self.subgraph.tensors[index].name!r} is not a value")
+        return binding
+
+    def value(self, index: int) -> str:
+        """The value of a tensor that cannot be complex."""
+        names = self.read(index)
+        if len(names) != 1 or not names[0]:
+            raise ModelError("an operand is missing or complex")
+        return names[0]
+
+    def handle(self, index: int) -> Variable:
+        if not isinstance(binding := self.binding(index), Variable):
+            raise ModelError("expected the handle of a variable")
+        return binding
+
+    def write(self, index: int) -> tuple[str, ...]:
+        """Name the next value of a tensor."""
+        tensor = self.subgraph.tensors[index]
+        parts = (":real", ":imaginary") if tensor.is_complex else ("",)
+        names = tuple(self.names.fresh(self.prefix + tensor.name + part) for part in parts)
+        if tensor.is_variable and index not in self.bound:
+            self.body.state[self._variable(tensor)] = names[0]
+        else:
+            self.bound[index] = names
+        return names
+
+    def _variable(self, tensor: FileTensor) -> Variable:
+        variable = self.names.variable(id(tensor), self.prefix + tensor.name)
+        self.names.settle(variable, tensor)
+        return variable
+
+    def _constant(self, tensor: FileTensor) -> tuple[str, ...]:
+        info = TensorInfo(tensor.shape, tensor.spec.dtype, tensor.spec.quantization)
+        if tensor.constant is None:
+            if info.size:
+                raise ModelError(f"tensor {tensor.name!r} has no data, and nothing computes it")
+            parts = [Constant.of(np.empty(info.shape, info.dtype))]
+        elif tensor.is_complex:
+            parts = [Constant.derive(np.take, tensor.constant, part, -1) for part in (0, 1)]
+        else:
+            parts = [tensor.constant]
+        constants = {self.names.fresh(self.prefix + tensor.name): part for part in parts}
+        self.body.constants.update({n: Tensor(n, info, part) for n, part in constants.items()})
+        return tuple(constants)

@@ -1,0 +1,165 @@
+"""A file's tensors: their types, their quantization, and the data of the constant ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+
+from ...errors import ModelError
+from ...graph.constant import Array, Constant
+from ...graph.tensor import DType, Quantization, Shape, TensorSpec, bfloat16
+from ...limits import Limits
+from .schema import Meter, has_newer_fields, member, vector
+from .sparse import densify
+
+_PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
+DTYPES: dict[str, DType] = {
+    **{name: np.dtype(name.lower()) for name in _PLAIN.split()},
+    "BFLOAT16": bfloat16,
+    "INT4": np.dtype(np.int8),
+    "COMPLEX64": np.dtype(np.float32),
+}
+"""How we hold each type. Constant INT4 is unpacked, and a complex tensor is two real ones."""
+_MAX_RANK = 32
+
+
+@dataclass(frozen=True)
+class FileTensor:
+    name: str
+    """Unique in its subgraph."""
+    type: str
+    """The schema's name for its type."""
+    shape: Shape
+    """Its shape when the file was written."""
+    spec: TensorSpec
+    constant: Constant | None
+    is_variable: bool
+    unsupported: str
+    """Why no operator can use it, if none can."""
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type == "COMPLEX64"
+
+    @property
+    def is_handle(self) -> bool:
+        return self.type == "RESOURCE"
+
+
+def beyond(data: bytes, offset: int, size: int) -> Array | None:
+    """Bytes that are stored after the flatbuffer, as in files over 2 GB. 0 and 1 mean none."""
+    if offset <= 1:
+        return None
+    if offset + size > len(data):
+        raise ModelError(f"{size:,} bytes at {offset:,} lie past its end at {len(data):,}")
+    return np.frombuffer(data, np.uint8, size, offset)
+
+
+class TensorReader:
+    """Reads tensors, and gives those that share a buffer one constant."""
+
+    def __init__(self, data: bytes, buffers: Sequence[Any], meter: Meter, limits: Limits):
+        self._meter, self._limits = meter, limits
+        self._buffers = [self._bytes(data, buffer) for buffer in buffers]
+        self._constants: dict[tuple[int, str, Shape], Constant] = {}
+        self._copied = 0
+
+    def read(self, tables: Sequence[Any]) -> list[FileTensor]:
+        tensors: dict[str, FileTensor] = {}
+        for index, table in enumerate(tables):
+            name = self._meter.text(table.Name()) or f"tensor{index}"
+            while name in tensors:
+                name += f"#{index}"
+            try:
+                tensors[name] = self._tensor(name, table)
+            except ModelError as error:
+                raise ModelError(f"tensor {name!r}: {error}") from None
+        return list(tensors.values())
+
+    def _bytes(self, data: bytes, buffer: Any) -> Array:
+        outside = beyond(data, buffer.Offset(), buffer.Size())
+        return vector(buffer, "Data") if outside is None else outside
+
+    def _tensor(self, name: str, table: Any) -> FileTensor:
+        kind = member(tflite.TensorType, table.Type())
+        shape = self._meter.integers(table, "Shape")
+        if min(shape, default=0) < 0 or len(shape) > _MAX_RANK:
+            raise ModelError(f"the shape {list(shape[:_MAX_RANK])} is impossible")
+        dtype = DTYPES.get(kind, np.dtype(np.uint8))
+        constant = self._constant(name, table, kind, shape) if kind in DTYPES else None
+        declared = shape if constant else self._declared_shape(table, shape)
+        quantization = self._quantization(table.Quantization(), dtype, shape)
+        spec = TensorSpec(declared, dtype, quantization)
+        unsupported = _unsupported(table, kind, constant)
+        return FileTensor(name, kind, shape, spec, constant, table.IsVariable(), unsupported)
+
+    def _declared_shape(self, table: Any, shape: Shape) -> tuple[int | str, ...] | None:
+        signature = self._meter.integers(table, "ShapeSignature")
+        if len(signature) != len(shape):
+            return shape
+        if not shape and not table.HasRank():
+            return None
+        return tuple("?" if open_ < 0 else n for open_, n in zip(signature, shape, strict=True))
+
+    def _quantization(self, table: Any, dtype: DType, shape: Shape) -> Quantization | None:
+        # Converters leave scales on floats, indices and biases, where they change nothing.
+        if table is None or dtype.kind not in "iu" or dtype.itemsize > 2:
+            return None
+        scales, zeros = (self._meter.numbers(table, field) for field in ("Scale", "ZeroPoint"))
+        if not scales.any():
+            return None
+        # Old converters give a vector the axis of the weights that it goes with.
+        axis = 0 if len(shape) == 1 else table.QuantizedDimension()
+        # A channel of zeros may have the scale 0.
+        scales = np.where(scales == 0, np.finfo(np.float32).tiny, scales)
+        return Quantization(scales, zeros if zeros.size else 0, axis)
+
+    def _constant(self, name: str, table: Any, kind: str, shape: Shape) -> Constant | None:
+        index = table.Buffer()
+        if index and index >= len(self._buffers):
+            raise ModelError(f"there is no buffer {index} among the {len(self._buffers)}")
+        if not index or not (raw := self._buffers[index]).size:
+            return None
+        if sparsity := table.Sparsity():
+            self._reserve(name, math.prod(shape) * DTYPES[kind].itemsize)
+            dense = densify(_elements(raw, kind), shape, sparsity, self._meter)
+            return Constant.of(dense, copy=False)
+        if (key := (index, kind, shape)) not in self._constants:
+            elements = _elements(raw, kind)
+            if not np.may_share_memory(elements, raw):
+                self._reserve(name, elements.nbytes)
+            shape = (*shape, 2) if kind == "COMPLEX64" else shape
+            if elements.size < (size := math.prod(shape)):
+                raise ModelError(f"{raw.size:,} bytes cannot fill {kind}{list(shape)}")
+            self._constants[key] = Constant.of(elements[:size].reshape(shape), copy=False)
+        return self._constants[key]
+
+    def _reserve(self, name: str, size: int) -> None:
+        self._copied += size
+        self._limits.check("tensor_bytes", size, f"tensor {name!r}")
+        self._limits.check("memory_bytes", self._copied, "unpacking the file's constants")
+
+
+def _elements(raw: Array, kind: str) -> Array:
+    if kind == "INT4":
+        nibbles = np.stack([raw << 4, raw], axis=1).view(np.int8)
+        return (nibbles >> 4).ravel()
+    if kind == "BOOL":
+        return raw.astype(bool)
+    dtype = DTYPES[kind]
+    return np.require(raw[: raw.size - raw.size % dtype.itemsize].view(dtype), requirements="A")
+
+
+def _unsupported(table: Any, kind: str, constant: Constant | None) -> str:
+    if kind not in (*DTYPES, "RESOURCE") or (kind == "INT4" and not constant):
+        return f"tensors of type {kind}"
+    if (quantization := table.Quantization()) and quantization.DetailsType():
+        return "blockwise or custom quantization"
+    if has_newer_fields(table):
+        return "weights in an external file"
+    return ""

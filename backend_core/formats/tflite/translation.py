@@ -1,0 +1,137 @@
+"""From a file's records to a template."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ...errors import ModelError, OptionError, UnsupportedLayerError, suggest
+from ...graph.layers.base import require
+from ...graph.template import Lowering, NetworkTemplate, Node, Operation
+from ...graph.tensor import Tensor, TensorSpec
+from ...limits import Limits
+from . import support
+from .control import STRUCTURAL
+from .file import ABSENT, File, FileNode, Signature, Subgraph
+from .operators import OPERATORS
+from .operators.common import scalar
+from .scope import Binding, Body, Names, Scope
+
+
+def translate(
+    file: File, signature: str | None, provided: Mapping[str, Lowering], limits: Limits
+) -> NetworkTemplate:
+    entry = _entry(file, signature)
+    support.check(file, entry.subgraph, provided, limits)
+    subgraph, names, body = file.subgraphs[entry.subgraph], Names(limits), Body()
+    inputs, outputs = _specs(subgraph, entry.inputs), _specs(subgraph, entry.outputs)
+    scope = Scope(names, body, subgraph)
+    scope.bound.update({index: (names.fresh(name),) for name, index in entry.inputs.items()})
+    _Translator(file, provided).subgraph(scope)
+    results = {name: scope.value(index) for name, index in entry.outputs.items()}
+    variables = {v.name: (v.initial, body.latest(v)) for v in names.variables.values() if v.initial}
+    return NetworkTemplate(
+        inputs, outputs, body.operations, body.constants, results, variables=variables
+    )
+
+
+def _entry(file: File, signature: str | None) -> Signature:
+    if signature is None:
+        main = file.subgraphs[0]
+        return Signature(
+            0, _by_name(main, dict.fromkeys(main.inputs)), _by_name(main, main.outputs)
+        )
+    if signature not in file.signatures:
+        hint = suggest(signature, file.signatures)
+        raise OptionError(f"the model has no signature {signature!r}. {hint}")
+    return file.signatures[signature]
+
+
+def _by_name(subgraph: Subgraph, indices: Iterable[int]) -> dict[str, int]:
+    named: dict[str, int] = {}
+    for place, index in enumerate(indices):
+        name = subgraph.tensors[index].name
+        named[f"{name}#{place}" if name in named else name] = index
+    return named
+
+
+def _specs(subgraph: Subgraph, indices: Mapping[str, int]) -> dict[str, TensorSpec]:
+    for name, index in indices.items():
+        tensor = subgraph.tensors[index]
+        if tensor.unsupported or tensor.is_complex or tensor.is_handle:
+            reason = tensor.unsupported or f"tensors of type {tensor.type}"
+            raise UnsupportedLayerError(f"{name!r}: a model cannot take or return {reason}")
+    return {name: subgraph.tensors[index].spec for name, index in indices.items()}
+
+
+class _Translator:
+    def __init__(self, file: File, provided: Mapping[str, Lowering]):
+        self._file, self._provided = file, provided
+
+    def subgraph(self, scope: Scope) -> None:
+        for node in scope.subgraph.nodes:
+            name = scope.prefix + scope.subgraph.node_name(node)
+            try:
+                if node.type in STRUCTURAL and node.type not in self._provided:
+                    self._structure(scope, node, name)
+                else:
+                    self._operation(scope, node, name)
+            except ModelError as error:
+                raise ModelError(f"node {name!r} ({node.type}): {error}") from None
+
+    def _structure(self, scope: Scope, node: FileNode, name: str) -> None:
+        def call(which: int, body: Body, arguments: Sequence[Binding]) -> list[Binding]:
+            subgraph = self._file.subgraphs[support.callees(node)[which]]
+            inner = Scope(scope.names, body, subgraph, f"{name}/")
+            inner.bind_inputs(arguments)
+            self.subgraph(inner)
+            return [inner.binding(index) for index in subgraph.outputs]
+
+        STRUCTURAL[node.type](scope, node, name, call)
+
+    def _operation(self, scope: Scope, node: FileNode, name: str) -> None:
+        tensors, operator = scope.subgraph.tensors, OPERATORS.get(node.type)
+        ours = None if node.type in self._provided else operator
+        reads = [scope.read(index) for index in node.inputs]
+        writes = [scope.write(index) for index in node.outputs]
+        specs = [tensors[index].spec for index in node.outputs]
+        updated = (
+            [_updated(scope, node, at) for at in operator.updates(node.options)] if operator else []
+        )
+        attributes = {
+            **node.options,
+            "outputs": tuple(specs),
+            "intermediates": tuple(tensors[index].spec for index in node.intermediates),
+        }
+        operation = Operation(
+            name,
+            node.type,
+            tuple(value for values in reads for value in values),
+            (*(value for values in writes for value in values), *updated),
+            ours.lower if ours else self._provided[node.type],
+            attributes,
+        )
+        add = scope.body.operations.append
+        if ours and ours.complex == "by_parts" and writes and len(writes[0]) == 2:
+            for part in (0, -1):
+                inputs, outputs = (tuple(v[part] for v in side) for side in (reads, writes))
+                add(replace(operation, inputs=inputs, outputs=outputs))
+        elif ours and ours.counted:
+            require(writes, "it has no outputs")
+            first, *others = operation.outputs
+            padded, count = (scope.names.fresh(f"{name}:{part}") for part in ("padded", "count"))
+            add(replace(operation, outputs=(padded, *others, count)))
+            add(Operation(name, node.type, (padded, count), (first,), _counted_rows))
+        else:
+            add(operation)
+
+
+def _updated(scope: Scope, node: FileNode, place: int) -> str:
+    """The name of what a node leaves in one of its inputs; "" unless that is a variable."""
+    require(place < len(node.inputs) and node.inputs[place] != ABSENT, f"input {place} is missing")
+    index = node.inputs[place]
+    return scope.write(index)[0] if scope.subgraph.tensors[index].is_variable else ""
+
+
+def _counted_rows(node: Node) -> Tensor:
+    return node.network.slice_axis(node.input(0), 0, 0, scalar(node, 1))
