@@ -33,6 +33,9 @@ An integer sum is scaled by `input scale * weight scale / output scale`:
   rounding a half up;
 - "double" (TFLite's convolution) rounds the high half of that product, and then the shift.
 
+Sums of 16-bit data need 64 bits. For those, as in TFLite, "single" and "double" both round the
+multiplier to 15 bits and shift once.
+
 A layer that computes on real values divides by the output scale in float32, and rounds a half to
 even for "half_even" and away from zero for the other two.
 """

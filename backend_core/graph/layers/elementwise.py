@@ -90,10 +90,11 @@ class Unary(Arithmetic):
 class Binary(Arithmetic):
     """A function of two operands.
 
-    maximum and minimum pass NaN on. modulo takes the divisor's sign, and remainder the
-    dividend's. On plain integers divide rounds towards zero, any division by zero gives 0, and a
-    negative power gives 0 unless the base is 1 or -1. and, or and xor are logical on bool and
-    bitwise on integers; a shift by a negative amount or by the whole width shifts everything out.
+    maximum and minimum pass NaN on. floor_divide is `floor(a / b)`. modulo takes the divisor's
+    sign, and remainder the dividend's. On plain integers divide rounds towards zero, any division
+    by zero gives 0, and a negative power gives 0 unless the base is 1 or -1. and, or and xor are
+    logical on bool and bitwise on integers; a shift by a negative amount or by the whole width
+    shifts everything out.
     """
 
     operands = (2, 2)

@@ -15,8 +15,8 @@ class Reduce(Arithmetic):
     """Combine the elements along `axes`. With no axes, nothing is combined.
 
     Over no elements the result is the function's identity: 0, 1, or the type's lowest or highest
-    value; the mean is NaN, or 0 for integers. The mean of plain integers rounds towards zero.
-    max and min pass NaN on, and are "any" and "all" on bool.
+    value; the mean is NaN, or 0 for integers. The mean of plain integers sums in 64 bits and rounds
+    towards zero. max and min pass NaN on, and are "any" and "all" on bool.
     """
 
     function: ReduceFunction

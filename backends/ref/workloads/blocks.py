@@ -8,7 +8,7 @@ from backend_core import Layer, layers
 
 from ..numerics import Array
 from .registration import on_stored
-from .windows import from_channels_first, padded, reach, to_channels_first
+from .windows import from_channels_first, last_axes, padded, reach, to_channels_first
 
 
 @on_stored(layers.DepthToSpace)
@@ -55,7 +55,7 @@ def batch_to_space(layer: Layer[layers.BatchToSpace], x: Array) -> Array:
     for place, part in zip(np.ndindex(blocks), parts, strict=True):
         y[reach(place, counts, blocks, [1] * len(blocks))] = part
     crops = (slice(a, size - b) for size, (a, b) in zip(sizes, descriptor.margins, strict=True))
-    return from_channels_first(y[..., *crops], descriptor.layout)
+    return from_channels_first(y[last_axes(crops)], descriptor.layout)
 
 
 @on_stored(layers.ChannelShuffle)

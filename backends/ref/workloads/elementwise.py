@@ -101,7 +101,8 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "shift_right": np.right_shift,
 }
 
-_INTEGER_BINARY = _BINARY | {
+_INTEGER_BINARY: dict[str, Callable[[Array, Array], Any]] = {
+    **_BINARY,
     "divide": divide_towards_zero,
     "floor_divide": np.floor_divide,
     "power": lambda a, b: np.where((b >= 0) | (np.abs(a) == 1), a ** np.where(b < 0, b & 1, b), 0),

@@ -11,7 +11,12 @@ from backend_core import InputError, Layer, layers
 from ..numerics import Array, from_real, to_real
 from .registration import on_stored
 
-_REDUCTIONS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "multiply": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
 
 
 @on_stored(layers.Gather)
@@ -71,7 +76,7 @@ def _coordinates(layer: Layer[Any], indices: Array, shape: Sequence[int]) -> lis
 
 def _elements(layer: Layer[Any], indices: Array, shape: Sequence[int]) -> tuple[Array, ...]:
     axis = layer.descriptor.axis
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = _checked(layer, indices, shape[axis])
     return tuple(places)
 

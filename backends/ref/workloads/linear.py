@@ -11,7 +11,7 @@ from backend_core import Layer, layers
 from ..fixed_point import scale_once, scale_twice, scale_wide
 from ..numerics import Array, centred, saturate, to_real
 from .registration import on_stored
-from .windows import from_channels_first, padded, reach, to_channels_first
+from .windows import from_channels_first, last_axes, padded, reach, to_channels_first
 
 _PATCH_ELEMENTS = 1 << 22
 """About how many elements of a convolution's patches are held at once."""
@@ -30,7 +30,7 @@ def convolution(layer: Layer[layers.Convolution], x: Array, w: Array, *bias: Arr
         x = x if outputs == groups else np.repeat(x, outputs // groups, axis=1)
         y = np.zeros_like(x, shape=(batch, outputs, *sizes))
         for tap in np.ndindex(window):
-            weight = np.ascontiguousarray(w[:, 0, *tap]).reshape(-1, *[1] * len(sizes))
+            weight = np.ascontiguousarray(w[last_axes(tap)]).reshape(-1, *[1] * len(sizes))
             y += x[reach(tap, sizes, strides, dilations)] * weight
         return y
 
@@ -38,7 +38,7 @@ def convolution(layer: Layer[layers.Convolution], x: Array, w: Array, *bias: Arr
         x = padded(to_channels_first(x, layout), descriptor.padding)
         axes = tuple(range(2, x.ndim))
         views = np.lib.stride_tricks.sliding_window_view(x, descriptor.spans(window), axes)
-        views = views[..., *(slice(None, None, step) for step in strides + dilations)]
+        views = views[last_axes(slice(None, None, step) for step in strides + dilations)]
         patches = np.moveaxis(views, axes, range(-len(axes), 0))  # [n, c, *window, *sizes]
         filters = w.reshape(groups, outputs // groups, depth)
         row = math.prod(sizes[1:])
@@ -70,10 +70,10 @@ def transpose_convolution(
         axes = list(zip(sizes, descriptor.padding, strict=True))
         full = np.zeros((batch, outputs, *(size + sum(cut) for size, cut in axes)), x.dtype)
         for tap in np.ndindex(window):
-            filters = np.ascontiguousarray(w[..., *tap]).reshape(groups, inner, w.shape[1])
+            filters = np.ascontiguousarray(w[last_axes(tap)]).reshape(groups, inner, w.shape[1])
             spread = reach(tap, places, descriptor.strides, descriptor.dilations)
             full[spread] += (filters.mT @ columns).reshape(batch, outputs, *places)
-        return full[..., *(slice(before, before + size) for size, (before, _) in axes)]
+        return full[last_axes(slice(before, before + size) for size, (before, _) in axes)]
 
     depth = inner * math.prod(window)
     return from_channels_first(_weighted_sum(layer, products, depth, 1, x, w, *bias), layout)

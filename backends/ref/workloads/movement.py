@@ -6,6 +6,7 @@ from backend_core import Layer, TensorInfo, layers
 
 from ..numerics import Array, from_real, saturate, to_real
 from .registration import on_stored
+from .windows import last_axes
 
 
 @on_stored(layers.Reshape)
@@ -22,8 +23,8 @@ def transpose(layer: Layer[layers.Transpose], x: Array) -> Array:
 def take_slice(layer: Layer[layers.Slice], x: Array) -> Array:
     descriptor = layer.descriptor
     ranges = zip(descriptor.starts, descriptor.steps, strict=True)
-    onwards = x[..., *(slice(start, None, step) for start, step in ranges)]
-    return onwards[..., *map(slice, descriptor.shape)]
+    onwards = x[last_axes(slice(start, None, step) for start, step in ranges)]
+    return onwards[last_axes(map(slice, descriptor.shape))]
 
 
 @on_stored(layers.BroadcastTo)
@@ -37,7 +38,7 @@ def pad(layer: Layer[layers.Pad], x: Array) -> Array:
     if descriptor.mode == "constant":
         y = np.full(layer.output.shape, _stored(descriptor.value, layer.output.info), x.dtype)
         axes = zip(descriptor.padding, x.shape, strict=True)
-        y[..., *(slice(before, before + size) for (before, _), size in axes)] = x
+        y[last_axes(slice(before, before + size) for (before, _), size in axes)] = x
         return y
     for axis, amounts in enumerate(descriptor.padding):
         if any(amounts):

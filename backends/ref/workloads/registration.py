@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from backend_core import Layer
-from backend_core.layers import Descriptor
+from backend_core.layers import Descriptor, Rounding
 from backend_core.plugin import WorkloadTable
 
 from ..numerics import Array, from_real, to_real
@@ -55,7 +55,7 @@ def through_real(
     reals = [to_real(x, tensor.info) for x, tensor in zip(arrays, layer.inputs, strict=True)]
     returned = function(layer, *reals)
     results = returned if isinstance(returned, tuple) else (returned,)
-    rounding = getattr(layer.descriptor, "rounding", "half_even")
+    rounding: Rounding = getattr(layer.descriptor, "rounding", "half_even")
     return tuple(
         from_real(x, tensor.info, rounding)
         for x, tensor in zip(results, layer.outputs, strict=True)

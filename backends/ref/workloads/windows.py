@@ -1,6 +1,6 @@
 """Views of what a sliding window sees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,17 @@ def padded(x: Array, padding: Sequence[tuple[int, int]], value: Any = 0) -> Arra
     return result
 
 
+def last_axes(index: Iterable[slice | int]) -> tuple[Any, ...]:
+    """An index into the last axes of an array."""
+    return (..., *index)
+
+
 def reach(
     tap: Sequence[int], counts: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> tuple[Any, ...]:
     """Index the last axes at the places that one tap of a window visits as the window slides."""
     axes = zip(tap, counts, strides, dilations, strict=True)
-    return (..., *(slice(k * gap, k * gap + count * step, step) for k, count, step, gap in axes))
+    return last_axes(slice(k * gap, k * gap + count * step, step) for k, count, step, gap in axes)
 
 
 def slide(

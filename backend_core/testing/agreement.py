@@ -1,0 +1,271 @@
+"""When two results agree.
+
+`layer_tolerance`, `model_tolerance` and `output_tolerance` give the rule, or make a `Tolerance`
+of your own. `check_agreement` applies it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import layers
+from ..errors import OptionError
+from ..graph.constant import Array
+from ..graph.graph import live_layers
+from ..graph.layer import AnyLayer
+from ..graph.tensor import FLOATS, Quantization, Tensor, TensorInfo, bfloat16
+
+_LONG_SUM = 10_000
+_ONE_LAYER = {np.dtype(np.float16): 2e-3, bfloat16: 2e-2}
+_WEIGHTED = (layers.Convolution, layers.TransposeConvolution, layers.MatMul)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """How far a result may be from the expected one. By default, they must be identical.
+
+    An element may be off by the larger of `relative` and `absolute`, unless `cosine` is given in
+    their place. NaN and infinity must always be in the same places.
+    """
+
+    relative: float = 0.0
+    """As a share of the largest finite magnitude in the expected result."""
+    absolute: float = 0.0
+    """In stored units, which for a quantized result are steps."""
+    cosine: float | None = None
+    """The least cosine similarity of the real values."""
+    top_class: bool = False
+    """Whether the greatest element of each sample must also be the expected one, or tie with it."""
+
+    def __post_init__(self) -> None:
+        if not (self.relative >= 0 and self.absolute >= 0):
+            raise OptionError(f"a tolerance cannot be negative: {self!r}")
+        if self.cosine is not None and (self.relative or self.absolute or not self.cosine <= 1):
+            raise OptionError(f"give a cosine of at most 1, or else a bound on elements: {self!r}")
+
+
+IDENTICAL = Tolerance()
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """A verdict and its grounds. It is true if the results agree."""
+
+    agrees: bool
+    error: float
+    """It is infinite where shapes, types or the places of NaN and infinity differ."""
+    allowed: float
+    measure: Literal["relative", "absolute", "cosine distance"]
+    """What `error` and `allowed` are. A cosine distance is one less the similarity."""
+    detail: str = ""
+    """Where and how they differ, if they do not agree."""
+
+    def __bool__(self) -> bool:
+        return self.agrees
+
+    def __str__(self) -> str:
+        text = f"{self.measure} error {self.error:.3g}, allowed {self.allowed:.3g}"
+        return f"{text}: {self.detail}" if self.detail else text
+
+
+def layer_tolerance(layer: AnyLayer, output: int = 0) -> Tolerance:
+    """The rule for an output of one layer, where both sides were given the same inputs."""
+    info = layer.outputs[output].info
+    if _only_moves(layer) or not (info.is_float or info.quantization):
+        return IDENTICAL
+    if info.quantization:
+        return IDENTICAL if _is_integer_arithmetic(layer) else Tolerance(absolute=1)
+    long_sum = _terms(layer) > _LONG_SUM
+    return Tolerance(relative=_ONE_LAYER.get(info.dtype, 1e-4 if long_sum else 2e-5))
+
+
+def model_tolerance(
+    output: TensorInfo,
+    arithmetic: Literal["float32", "half", "quantized"] = "float32",
+    spread: float | None = None,
+) -> Tolerance:
+    """The rule for an output of a whole model.
+
+    `arithmetic` is the coarsest on the way to that output; the output's own type counts too.
+    `spread` is the largest difference, in stored units, between the plain and the optimized
+    kernels of the format's own runtime on the same input, where that is known.
+    """
+    if not (output.is_float or output.quantization):
+        return IDENTICAL
+    if output.quantization and spread is not None:
+        return Tolerance(absolute=spread + 1)
+    if output.quantization or arithmetic == "quantized":
+        scores = sum(size > 1 for size in output.shape[1:] or output.shape) == 1
+        return Tolerance(cosine=0.99, top_class=scores)
+    if arithmetic == "half" or output.dtype in _ONE_LAYER:
+        return Tolerance(cosine=0.999)
+    return Tolerance(relative=1e-4, absolute=4 * (spread or 0))
+
+
+def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
+    """The strictest rule that holds for a tensor which these layers make.
+
+    Exact layers, such as reshapes and integer convolutions, do not make one layer a whole model
+    as long as they come first or only move its result.
+    """
+    rough: list[tuple[AnyLayer, Tolerance]] = []
+    tainted: set[Tensor] = set()
+    for layer in live_layers(graph, [tensor]):
+        rules = [layer_tolerance(layer, index) for index in range(len(layer.outputs))]
+        own = next((rule for rule in rules if rule != IDENTICAL), IDENTICAL)
+        inherits = not tainted.isdisjoint(layer.inputs)
+        if own != IDENTICAL or inherits:
+            tainted.update(layer.outputs)
+            if not (isinstance(layer.descriptor, layers.Movement) and inherits):
+                rough.append((layer, own))
+    if not rough:
+        return IDENTICAL
+    if len(rough) == 1:
+        ((layer, own),) = rough
+        return (
+            layer_tolerance(layer, layer.outputs.index(tensor)) if tensor in layer.outputs else own
+        )
+    made = [t.info for layer, _ in rough for t in layer.outputs]
+    if any(info.quantization for info in made):
+        return model_tolerance(tensor.info, "quantized")
+    half = any(info.dtype in _ONE_LAYER for info in made)
+    return model_tolerance(tensor.info, "half" if half else "float32")
+
+
+def check_agreement(
+    actual: ArrayLike,
+    expected: ArrayLike,
+    tolerance: Tolerance = IDENTICAL,
+    quantization: Quantization | None = None,
+) -> Agreement:
+    """Judge `actual`. For a cosine of quantized results, give their `quantization`.
+
+    Shapes and types must be the same, but one floating-point type may be judged by a wider one.
+    """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    floats = {actual.dtype, expected.dtype} <= FLOATS
+    comparable = actual.dtype == expected.dtype or (floats and actual.itemsize < expected.itemsize)
+    if actual.shape != expected.shape or not comparable:
+        detail = f"got {_describe(actual)}, expected {_describe(expected)}"
+        return Agreement(False, math.inf, 0, "absolute", detail)
+    if floats:
+        with np.errstate(invalid="ignore"):  # Memory that was never written may signal.
+            got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+        finite = np.isfinite(got) & np.isfinite(wanted)
+        misplaced = ~(finite | (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
+        if misplaced.any():
+            detail = _worst(got, wanted, misplaced, misplaced)
+            return Agreement(False, math.inf, 0, "absolute", detail)
+        actual, expected = np.where(finite, got, 0), np.where(finite, wanted, 0)
+    if tolerance.cosine is None:
+        verdict = _by_element(actual, expected, tolerance)
+    else:
+        verdict = _by_cosine(_real(actual, quantization), _real(expected, quantization), tolerance)
+    if verdict and tolerance.top_class and not _same_top_class(actual, expected):
+        return Agreement(
+            False, verdict.error, verdict.allowed, verdict.measure, "another top class"
+        )
+    return verdict
+
+
+def _by_element(actual: Array, expected: Array, tolerance: Tolerance) -> Agreement:
+    if expected.dtype.kind == "f":
+        errors = np.abs(actual - expected)
+    else:
+        # Unsigned arithmetic wraps to the exact distance, which float64 would lose in 64 bits.
+        high, low = np.maximum(actual, expected), np.minimum(actual, expected)
+        errors = np.subtract(high.astype(np.uint64), low.astype(np.uint64))
+    error = float(errors.max(initial=0))
+    largest = float(np.abs(expected.astype(np.float64)).max(initial=0))
+    bound = max(tolerance.absolute, tolerance.relative * largest)
+    detail = "" if error <= bound else _worst(actual, expected, errors, errors > bound)
+    if bound > tolerance.absolute or (tolerance.relative and not tolerance.absolute and not error):
+        return Agreement(not detail, error / (largest or 1), tolerance.relative, "relative", detail)
+    return Agreement(not detail, error, bound, "absolute", detail)
+
+
+def _by_cosine(actual: Array, expected: Array, tolerance: Tolerance) -> Agreement:
+    assert tolerance.cosine is not None
+    norms = float(np.linalg.norm(actual) * np.linalg.norm(expected))
+    if np.array_equal(actual, expected):
+        distance = 0.0
+    else:
+        distance = max(1 - float(actual @ expected) / norms, 0) if norms else 1.0
+    allowed = 1 - tolerance.cosine
+    detail = "" if distance <= allowed else f"the cosine similarity is {1 - distance:.6f}"
+    return Agreement(not detail, distance, allowed, "cosine distance", detail)
+
+
+def _same_top_class(actual: Array, expected: Array) -> bool:
+    if not expected.size:
+        return True
+    rows = len(expected) if expected.ndim > 1 else 1
+    got, wanted = actual.reshape(rows, -1), expected.reshape(rows, -1)
+    shared = (got == got.max(1, keepdims=True)) & (wanted == wanted.max(1, keepdims=True))
+    return bool(shared.any(axis=1).all())
+
+
+def _real(x: Array, quantization: Quantization | None) -> Array:
+    scales, zero_points = quantization.arrays(x.ndim) if quantization else (1, 0)
+    return np.ravel((x.astype(np.float64) - zero_points) * scales)
+
+
+def _worst(actual: Array, expected: Array, errors: Array, wrong: Array) -> str:
+    place = np.unravel_index(np.argmax(errors), np.shape(errors))
+    return (
+        f"{np.count_nonzero(wrong)} of {actual.size} elements differ; "
+        f"at {list(map(int, place))} got {actual[place]}, expected {expected[place]}"
+    )
+
+
+def _describe(x: Array) -> str:
+    return f"{x.dtype}{list(x.shape)}"
+
+
+def _only_moves(layer: AnyLayer) -> bool:
+    """Whether each output element is an input element, or a conversion with one right answer."""
+    match layer.descriptor:
+        case layers.Movement() | layers.Select() | layers.Cast():
+            return True
+        case layers.ScatterNd(reduction="none") | layers.ScatterElements(reduction="none"):
+            return True
+        case layers.Concat() | layers.Resize(mode="nearest"):
+            kinds = {(t.dtype, t.quantization) for t in layer.inputs + layer.outputs}
+            return len(kinds) == 1
+    return False
+
+
+def _is_integer_arithmetic(layer: AnyLayer) -> bool:
+    own_pieces = type(layer.descriptor).decompose_quantized
+    return isinstance(layer.descriptor, _WEIGHTED) or (
+        own_pieces is not layers.Descriptor.decompose_quantized
+    )
+
+
+def _terms(layer: AnyLayer) -> int:
+    """The length of the longest sum behind one output element."""
+    shapes = [tensor.shape for tensor in layer.inputs]
+    match layer.descriptor:
+        case layers.Convolution():
+            return math.prod(shapes[1][1:])
+        case layers.TransposeConvolution(groups=groups):
+            return shapes[1][0] // groups * math.prod(shapes[1][2:])
+        case layers.MatMul(transpose_a=transposed):
+            return shapes[0][-2 if transposed else -1]
+        case layers.Pooling(function="average" | "l2", window=window):
+            return math.prod(window)
+        case layers.Reduce(function="sum" | "mean" | "product", axes=axes):
+            return math.prod(shapes[0][axis] for axis in axes)
+        case layers.Softmax() | layers.L2Normalization() | layers.CumulativeSum() as along:
+            return shapes[0][along.axis]
+        case layers.LayerNormalization(axis=axis):
+            return math.prod(shapes[0][axis:])
+        case layers.GroupNormalization(groups=groups):
+            return math.prod(shapes[0][1:]) // groups
+        case layers.Attention():
+            return max(shapes[1][-2:])
+    return 1

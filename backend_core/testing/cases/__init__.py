@@ -1,0 +1,25 @@
+"""The conformance kit as data: small named networks, each with seeded inputs."""
+
+import functools
+
+from . import chains, elementwise, indexing, linear, movement, normalization, reduction, spatial
+from .case import Case
+
+__all__ = ["Case", "all_cases"]
+
+_FAMILIES = (
+    linear,
+    spatial,
+    elementwise,
+    normalization,
+    reduction,
+    movement,
+    indexing,
+    chains,
+)
+
+
+@functools.cache
+def all_cases() -> tuple[Case, ...]:
+    """Every case, in a fixed order. Nothing is built until a case is asked for its network."""
+    return tuple(case for family in _FAMILIES for case in family.cases())

@@ -1,0 +1,98 @@
+"""A case, and the means to write one."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...graph.constant import Array
+from ...graph.layers.base import Descriptor
+from ...graph.network import Network
+from ...graph.tensor import Tensor
+from ..agreement import Tolerance, output_tolerance
+from .builder import CaseBuilder
+
+Recipe = Callable[..., Tensor | Sequence[Tensor]]
+"""Takes a CaseBuilder, adds layers to it, and returns the outputs."""
+
+F = "float32 float16 bfloat16"
+Q = "quint8 qint8 qint16"
+INT = "int32 int64"
+ANY = f"{F} {Q} {INT} bool"
+WIDTHS = "float32* float16 qint8 int64 bool"
+"""A type of each width and kind, for layers that only move elements."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A small network on which every backend that takes it must agree with `ref`."""
+
+    layer: str
+    """The name of the layer type under test, or "chain" for several."""
+    variant: str
+    type: str
+    """The data's type. quint8, qint8 and qint16 are quantized."""
+    quick: bool
+    """Whether it is in the share that touches every layer in a fraction of the time."""
+    recipe: Recipe = field(repr=False, compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.layer}-{self.variant}-{self.type}"
+
+    def network(self) -> Network:
+        """A new network. Its constants are the same each time."""
+        built = self._build()
+        network = Network.of(built.inputs, built.layers, built.outputs)
+        network.variables = built.variables
+        return network
+
+    def inputs(self, seed: int = 0) -> dict[str, Array]:
+        """New input arrays. Every seed gives valid ones."""
+        return self._build().sample(np.random.default_rng([self._seed, seed]))
+
+    def tolerances(self) -> dict[str, Tolerance]:
+        """The rule for each output."""
+        built = self._build()
+        return {
+            name: built.tolerance or output_tolerance(built.layers, tensor)
+            for name, tensor in built.outputs.items()
+        }
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def _seed(self) -> int:
+        return zlib.crc32(self.name.encode())
+
+    def _build(self) -> CaseBuilder:
+        net = CaseBuilder(self.type, np.random.default_rng(self._seed))
+        made = self.recipe(net)
+        for index, tensor in enumerate([made] if isinstance(made, Tensor) else made):
+            net.output(f"y{index}", tensor)
+        return net
+
+
+def each(
+    layer: type[Descriptor] | str, variant: str, types: str, recipe: Recipe, *args: Any, **kw: Any
+) -> Iterator[Case]:
+    """A case of `recipe(builder, *args, **kw)` for each of `types`.
+
+    Types are separated by spaces. A star after one puts it in the quick share; it may repeat a
+    type that is listed without.
+    """
+    name = layer if isinstance(layer, str) else layer.__name__
+    words = types.split()
+
+    @functools.wraps(recipe)
+    def bound(net: CaseBuilder) -> Tensor | Sequence[Tensor]:
+        return recipe(net, *args, **kw)
+
+    for kind in dict.fromkeys(word.rstrip("*") for word in words):
+        yield Case(name, variant, kind, f"{kind}*" in words, bound)

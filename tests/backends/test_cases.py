@@ -1,0 +1,29 @@
+"""Every conformance case on `cl` alone, under each schedule, against `ref`."""
+
+import pytest
+
+import backend_core as bc
+from backend_core.testing import all_cases, check_agreement
+
+CASES = [
+    pytest.param(case, id=case.name, marks=() if case.quick else pytest.mark.long)
+    for case in all_cases()
+]
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+@pytest.mark.parametrize("case", CASES)
+def test_cl_agrees_with_ref(runtime, case, schedule):
+    network, options = case.network(), {"cl": {"schedule": schedule}}
+    with (
+        bc.load(network, backends=["ref"], passes=False, runtime=runtime) as reference,
+        bc.load(network, backends=["cl"], options=options, runtime=runtime) as model,
+    ):
+        # The second run shows up anything that the first left behind.
+        for seed in (0, 1):
+            inputs = case.inputs(seed)
+            expected, actual = reference.run(inputs), model.run(inputs)
+            for name, tolerance in case.tolerances().items():
+                quantization = network.outputs[name].quantization
+                verdict = check_agreement(actual[name], expected[name], tolerance, quantization)
+                assert verdict, f"output {name}, seed {seed}: {verdict}"
