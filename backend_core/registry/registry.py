@@ -57,10 +57,10 @@ class Registry:
             self._plugins[plugin.info.id] = plugin
             return plugin.info.id
 
-    def statuses(self) -> list[BackendStatus]:
-        """Every known backend, in the default order of preference."""
+    def statuses(self, ids: Sequence[str] = ()) -> list[BackendStatus]:
+        """Those backends or else every known one, in the default order of preference."""
         with self._lock:
-            return sorted(map(self._status, self._ids()), key=_default_order)
+            return sorted(map(self._status, ids or self._ids()), key=_default_order)
 
     def select(self, wanted: Sequence[object] | None, options: BackendOptions | None) -> Selection:
         """Open the backends that are wanted, by id or as plugins, or else all that can work."""

@@ -29,9 +29,9 @@ class Runtime:
         """Add a module or object that implements the hooks, and return its id."""
         return self._registry.register(plugin)
 
-    def backends(self) -> list[BackendStatus]:
-        """Every backend, in the default order of preference. This imports them all."""
-        return self._registry.statuses()
+    def backends(self, *ids: str) -> list[BackendStatus]:
+        """Those backends or else all, in the default order of preference. This imports them."""
+        return self._registry.statuses(ids)
 
     def select(
         self, backends: Sequence[object] | None = None, options: BackendOptions | None = None

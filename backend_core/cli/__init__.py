@@ -1,0 +1,23 @@
+"""The `backend-core` command. Each subcommand is a function in a module of its name."""
+
+import typer
+
+from .backends import backends
+from .command import command
+from .run import run
+
+app = typer.Typer(
+    name="backend-core",
+    help="Run neural networks on backends that are plugins.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(command(backends))
+app.command()(command(run))
+
+
+def main() -> None:
+    app(prog_name="backend-core")

@@ -1,0 +1,116 @@
+"""`backend-core conform`."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from .. import testing
+from ..errors import OptionError
+from ..runtime.runtime import Runtime
+from ..testing.locating import resolve
+from .command import CHECK_FAILED
+from .loading import BackendFlags, Many, flag
+from .output import Output, table
+
+_SHOWN_FAILURES = 10
+_STYLES = {"passed": "green", "failed": "bold red", "known failure": "yellow", "refused": "dim"}
+
+
+def conform(
+    backend: Annotated[
+        str, typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME.")
+    ],
+    out: Output,
+    option: Annotated[
+        Many, flag("--option", "-o", metavar="NAME=VALUE", help="Set one of the backend's options.")
+    ] = None,
+    case: Annotated[
+        Many, flag("--case", "-k", metavar="PATTERN", help="Only these cases, or this layer type.")
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Only a share that touches every layer.")
+    ] = False,
+    known_failures: Annotated[
+        Path | None, flag(metavar="FILE", help="Cases that must fail, a name or pattern a line.")
+    ] = None,
+    junit: Annotated[Path | None, flag(metavar="FILE", help="Write JUnit XML.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The seed of the inputs.")] = 0,
+    timeout: Annotated[float, typer.Option(help="The seconds after which a case has hung.")] = 120,
+    in_process: Annotated[
+        bool, typer.Option("--in-process", help="Use no worker process, for a debugger or prints.")
+    ] = False,
+) -> None:
+    """Test a backend on every case that it claims, against the reference and the contract."""
+    if junit and not junit.parent.is_dir():
+        raise OptionError(f"there is no folder {junit.parent} to write {junit.name} in")
+    done = itertools.count(1)
+    with out.working(f"Testing {backend}"):
+        report = testing.conform(
+            backend,
+            options=_options(backend, option) if option else None,
+            known_failures=known_failures or (),
+            cases=case or (),
+            quick=quick,
+            seed=seed,
+            timeout=timeout,
+            isolate=not in_process,
+            progress=lambda result, total: out.progress(f"{next(done)}/{total} {result.name}"),
+        )
+    if junit:
+        junit.write_text(report.to_junit(), encoding="utf-8")
+    out.result(report.to_json())
+    _show(report, out)
+    if not report.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _options(backend: str, settings: list[str]) -> Mapping[str, object]:
+    """The id before an option's name, which other commands need, may be left out here."""
+    if malformed := [text for text in settings if "=" not in text]:
+        raise OptionError(f"--option takes NAME=VALUE, not {malformed[0]!r}")
+    with Runtime() as runtime:
+        plugin = resolve(backend)
+        name = plugin if isinstance(plugin, str) else runtime.register(plugin)
+        named = [f"{name}.{text.removeprefix(f'{name}.')}" for text in settings]
+        return BackendFlags(option=named).options(runtime)[name]
+
+
+def _show(report: testing.ConformanceReport, out: Output) -> None:
+    rows, unclaimed = [], []
+    for layer, types in report.table.items():
+        totals = sum(map(Counter, types.values()), Counter[str]())
+        if totals.keys() == {"refused"}:
+            unclaimed.append(layer)
+        else:
+            counts = (Text(str(totals[status] or ""), style) for status, style in _STYLES.items())
+            rows.append((layer, *counts, _by_type(types)))
+    if rows:
+        out.print(table("layer", ">passed", ">failed", ">known", ">refused", "by type", rows=rows))
+    if unclaimed:
+        out.print("", f"Refused altogether: {', '.join(unclaimed)}.")
+    shown = report.failures if out.verbose else report.failures[:_SHOWN_FAILURES]
+    for failure in shown:
+        out.print("", str(failure))
+    if rest := report.failures[len(shown) :]:
+        out.print("", "Also failed (--verbose says how): " + ", ".join(r.name for r in rest))
+    if not rows:
+        reasons = Counter(result.detail for result in report.results).most_common(_SHOWN_FAILURES)
+        out.print("", table(">cases", "refused because", rows=[(n, why) for why, n in reasons]))
+    out.print("", *report.problems, Text(report.summary, "green" if report.passed else "bold red"))
+
+
+def _by_type(types: Mapping[str, Mapping[str, int]]) -> Text:
+    """For each type that is claimed at all, the cases that passed of those that ran."""
+    cells = []
+    for name, counts in types.items():
+        if ran := sum(counts.values()) - counts["refused"]:
+            worst = next(status for status in ("failed", "known failure", "passed") if counts[status])
+            cells.append(Text(f"{name} {counts['passed']}/{ran}", _STYLES[worst]))
+    return Text(", ").join(cells)

@@ -1,0 +1,144 @@
+"""The flags that give a model its inputs: arrays, images, numbers, or seeded random values."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..errors import InputError, OptionError, suggest
+from ..graph.constant import Array
+from ..graph.tensor import TensorInfo, TensorSpec
+from ..limits import Limits
+from .images import ImageFlags
+from .loading import Many, flag
+from .output import Output
+
+Specs = Mapping[str, TensorSpec]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFlags(ImageFlags):
+    input: Annotated[
+        Many,
+        flag(
+            "--input",
+            "-i",
+            metavar="[NAME=]FILE",
+            help="A .npy or .npz file, an image, or NAME=NUMBER. What is not given is random.",
+        ),
+    ] = None
+    seed: Annotated[int, typer.Option(min=0, help="The seed of random inputs.")] = 0
+
+    def arrays(self, specs: Specs, out: Output) -> dict[str, Array]:
+        """An array for each input. The user is told of those that are random."""
+        return self.described(specs, out)[0]
+
+    def described(self, specs: Specs, out: Output) -> tuple[dict[str, Array], dict[str, str]]:
+        """The arrays, and where each came from."""
+        arrays: dict[str, Array] = {}
+        sources: dict[str, str] = {}
+        for text in self.input or ():
+            name, source = _split(text, specs)
+            for key, array in self._read(name, source, specs, arrays, out).items():
+                if key in arrays:
+                    raise OptionError(f"input {key!r} is given twice")
+                arrays[key], sources[key] = array, source
+        generator = np.random.default_rng(self.seed)
+        sizes = _named_sizes(specs, arrays)
+        for name, spec in specs.items():
+            if name not in arrays:
+                info = _sample(spec, sizes)
+                Limits().check("tensor_bytes", info.nbytes, f"input {name!r}")
+                arrays[name], sources[name] = _random(info, generator), f"random, seed {self.seed}"
+                out.note(f"Using seeded random input for {name!r}: {info}, seed {self.seed}.")
+        return arrays, sources
+
+    def _read(
+        self, name: str | None, source: str, specs: Specs, taken: Mapping[str, Array], out: Output
+    ) -> dict[str, Array]:
+        path = Path(source)
+        if name and (literal := _literal(name, source, specs[name])) is not None:
+            return {name: literal}
+        try:
+            with path.open("rb") as file:
+                start = file.read(6)
+        except OSError as error:
+            raise InputError(f"cannot read the input {source}: {error.strerror}") from None
+        loaded = _load(path) if start.startswith((b"\x93NUMPY", b"PK")) else None
+        if isinstance(loaded, dict):
+            if name is None and not all(
+                key.startswith("arr_") and key not in specs for key in loaded
+            ):
+                return loaded
+            if name is None and len(loaded) == len(specs):  # As `np.savez(file, a, b)` saves them.
+                return dict(zip(specs, loaded.values(), strict=True))
+            if name not in loaded and len(loaded) != 1:
+                raise InputError(f"{source} holds {list(loaded)}, and the inputs are {list(specs)}")
+            loaded = loaded[name] if name in loaded else next(iter(loaded.values()))
+        name = name or next((key for key in specs if key not in taken), None)
+        if name is None:
+            raise OptionError(f"no input is left for {source}; the model has {list(specs)}")
+        return {name: self.image(path, name, specs[name], out) if loaded is None else loaded}
+
+
+def _split(text: str, specs: Specs) -> tuple[str | None, str]:
+    """Both names and paths may hold "=", so the model's names decide."""
+    for name in sorted(specs, key=len, reverse=True):
+        if text.startswith(f"{name}="):
+            return name, text[len(name) + 1 :]
+    if "=" in text and not Path(text).exists():
+        name = text.partition("=")[0]
+        raise InputError(f"the model has no input {name!r}. {suggest(name, specs)}")
+    return None, text
+
+
+def _literal(name: str, text: str, spec: TensorSpec) -> Array | None:
+    try:
+        value = np.asarray(json.loads(text))
+    except ValueError:
+        return None
+    if value.dtype.kind not in "biuf":
+        return None
+    with np.errstate(all="ignore"):
+        array = value.astype(spec.dtype)
+    if spec.dtype.kind in "biu" and not np.array_equal(array, value):
+        raise InputError(f"input {name!r} is {spec}, and cannot hold {text}")
+    return array if array.ndim else np.full(spec.sample().shape, array)
+
+
+def _load(path: Path) -> Array | dict[str, Array]:
+    try:
+        with path.open("rb") as file:
+            loaded: Any = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read the input {path} as numpy arrays: {error}") from None
+
+
+def _named_sizes(specs: Specs, arrays: Mapping[str, Array]) -> dict[int | str, int]:
+    """The symbolic sizes that the given inputs decide."""
+    shapes = [(specs[name].shape or (), x.shape) for name, x in arrays.items() if name in specs]
+    pairs = (pair for both in shapes for pair in zip(*both, strict=False))
+    return {name: size for name, size in pairs if isinstance(name, str) and name != "?"}
+
+
+def _sample(spec: TensorSpec, sizes: Mapping[int | str, int]) -> TensorInfo:
+    shape = [sizes.get(size, 1) if isinstance(size, str) else size for size in spec.shape or ()]
+    return TensorInfo(shape, spec.dtype, spec.quantization)
+
+
+def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
+    if info.is_float:
+        return np.asarray(generator.uniform(-1, 1, info.shape), info.dtype)
+    if info.dtype.kind != "b" and (info.quantization or info.dtype.itemsize == 1):
+        bounds = np.iinfo(info.dtype)
+        values = generator.integers(bounds.min, bounds.max, info.shape, info.dtype, endpoint=True)
+        return np.asarray(values)
+    # Wider integers are indices or masks, for which only small values are sure to be valid.
+    return np.asarray(generator.integers(0, 2, info.shape), info.dtype)

@@ -1,0 +1,182 @@
+"""The flags that choose backends, and that say how to load a model."""
+
+import dataclasses
+import importlib
+import importlib.util
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import BackendUnavailableError, OptionError, suggest
+from ..limits import Limits
+from ..plugin.declarations import Option
+from ..runtime.loading import load
+from ..runtime.model import Model
+from ..runtime.runtime import Runtime
+from .output import Output
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
+]
+Many = list[str] | None
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def flag(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginFlags:
+    plugin: Annotated[
+        Many, flag(metavar="FILE|MODULE", help="Add a backend that is not installed.")
+    ] = None
+
+    def runtime(self) -> Runtime:
+        """A runtime that knows the plugins. Close it."""
+        return Runtime([_imported(name) for name in self.plugin or ()])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendFlags(PluginFlags):
+    backend: Annotated[
+        Many,
+        flag("--backend", "-b", metavar="ID,...", help="Backends in order of preference."),
+    ] = None
+    option: Annotated[
+        Many,
+        flag("--option", "-o", metavar="ID.NAME=VALUE", help="Set one, as in cl.fp16=true."),
+    ] = None
+
+    @property
+    def backends(self) -> list[str] | None:
+        """The ids from every `--backend`, or None for the default."""
+        return [name.strip() for ids in self.backend or () for name in ids.split(",")] or None
+
+    def options(self, runtime: Runtime) -> dict[str, dict[str, Any]]:
+        """The options for `load`, each in the type that its backend declares."""
+        options: dict[str, dict[str, Any]] = {}
+        for text in self.option or ():
+            key, equals, value = text.partition("=")
+            backend, _, name = key.rpartition(".")
+            if not (backend and name and equals):
+                raise OptionError(f"--option takes ID.NAME=VALUE, as in cl.fp16=true, not {text!r}")
+            declared = {option.name: option for option in _declared(runtime, backend)}
+            if name not in declared:
+                hint = suggest(name, declared)
+                raise OptionError(f"backend {backend!r} has no option {name!r}. {hint}")
+            options.setdefault(backend, {})[name] = _typed(declared[name], value)
+        return options
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadFlags(BackendFlags):
+    pin: Annotated[
+        Many, flag(metavar="LAYERS=ID", help="Run a name, pattern or type on that backend.")
+    ] = None
+    exclude: Annotated[
+        Many, flag(metavar="ID=LAYERS", help="Keep a name, pattern or type off that backend.")
+    ] = None
+    shape: Annotated[
+        Many, flag(metavar="NAME=SIZES", help="Fix an input's shape, as in x=1,3,224,224.")
+    ] = None
+    signature: Annotated[str | None, flag(metavar="NAME", help="The TFLite signature to run.")] = (
+        None
+    )
+    limit: Annotated[
+        Many, flag(metavar="NAME=NUMBER", help="Change a limit, as in loop_trips=100.")
+    ] = None
+
+    def keywords(self, runtime: Runtime) -> dict[str, Any]:
+        """All the keyword arguments of `load` that these flags stand for."""
+        exclude: dict[str, list[str]] = {}
+        for text in self.exclude or ():
+            backend, layers = _pair(text.partition("="), "--exclude takes ID=LAYERS")
+            exclude.setdefault(backend, []).append(layers)
+        pins = (_pair(text.rpartition("="), "--pin takes LAYERS=ID") for text in self.pin or ())
+        return {
+            "runtime": runtime,
+            "backends": self.backends,
+            "options": self.options(runtime),
+            "shapes": dict(map(_shape, self.shape or ())),
+            "signature": self.signature,
+            "pin": dict(pins),
+            "exclude": exclude,
+            "limits": Limits(**dict(map(_limit, self.limit or ()))),
+        }
+
+    @contextmanager
+    def load(self, source: str, out: Output, **overrides: Any) -> Iterator[Model]:
+        """Load a model in a runtime of its own, showing progress."""
+        with self.runtime() as runtime:
+            with out.working(f"Loading {Path(source).name}"):
+                model = load(source, **self.keywords(runtime) | overrides)
+            yield model
+
+
+def _imported(name: str) -> object:
+    try:
+        if not name.endswith(".py"):
+            return importlib.import_module(name)
+        module_name = "_backend_core_plugin_" + re.sub(r"\W", "_", str(Path(name).resolve()))
+        spec = importlib.util.spec_from_file_location(module_name, name)
+        assert spec
+        assert spec.loader
+        module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    except (Exception, SystemExit) as error:
+        raise BackendUnavailableError(
+            f"plugin {name!r} failed to import: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _declared(runtime: Runtime, backend: str) -> Sequence[Option]:
+    (status,) = runtime.backends(backend.partition(":")[0])
+    if status.info is None:
+        raise BackendUnavailableError(status.problem)
+    return status.info.options
+
+
+def _typed(option: Option, text: str) -> Any:
+    """The value that `text` spells. Text that spells none is left for the option to refuse."""
+    if option.type is bool:
+        return _BOOLEANS.get(text.lower(), text)
+    if isinstance(text, option.type):
+        return text
+    try:
+        return option.type(text) if option.type in (int, float, Path) else json.loads(text)
+    except ValueError:
+        return text
+
+
+def _pair(parts: tuple[str, str, str], usage: str) -> tuple[str, str]:
+    if not all(parts):
+        raise OptionError(f"{usage}, not {''.join(parts)!r}")
+    return parts[0], parts[2]
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    parts = [part for part in re.split(r"[x,\s]+", sizes.strip("[]()")) if part]
+    if not name or not all(part.isdecimal() for part in parts):
+        raise OptionError(f"--shape takes NAME=SIZES, as in x=1,3,224,224, not {text!r}")
+    return name, tuple(map(int, parts))
+
+
+def _limit(text: str) -> tuple[str, int]:
+    name, number = _pair(text.partition("="), "--limit takes NAME=NUMBER")
+    if name not in (known := [field.name for field in dataclasses.fields(Limits)]):
+        raise OptionError(f"there is no limit {name!r}. {suggest(name, known)}")
+    if not number.isdecimal():
+        raise OptionError(f"the limit {name} takes a whole number, not {number!r}")
+    return name, int(number)
