@@ -18,6 +18,7 @@ from typing import Any
 
 import pluggy
 
+from .cache.programs import ProgramCache
 from .graph.graph import Graph, SubgraphView
 from .graph.layer import AnyLayer
 from .graph.layers.base import Layout
@@ -75,8 +76,11 @@ class IBackendInternal:
         """Release the device. Called when the runtime closes, after its models have."""
 
     @_hookspec
-    def create_model_context(self, context: Any, options: _Options) -> Any:
-        """Return what later hooks get as `model_context`. It may raise OptionError."""
+    def create_model_context(self, context: Any, options: _Options, cache: ProgramCache) -> Any:
+        """Return what later hooks get as `model_context`. It may raise OptionError.
+
+        Keep `cache` in it, to store what is compiled for this model between processes.
+        """
 
     @_hookspec
     def close_model_context(self, context: Any, model_context: Any) -> None:

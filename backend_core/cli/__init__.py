@@ -3,6 +3,7 @@
 import typer
 
 from .backends import backends
+from .cache import cache
 from .command import command
 from .run import run
 
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(command(backends))
 app.command()(command(run))
+app.command()(command(cache))
 
 
 def main() -> None:

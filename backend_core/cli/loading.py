@@ -92,6 +92,9 @@ class LoadFlags(BackendFlags):
     signature: Annotated[str | None, flag(metavar="NAME", help="The TFLite signature to run.")] = (
         None
     )
+    programs: Annotated[
+        Path | None, flag(metavar="FILE", help="Compiled programs from `run --save-programs`.")
+    ] = None
     limit: Annotated[
         Many, flag(metavar="NAME=NUMBER", help="Change a limit, as in loop_trips=100.")
     ] = None
@@ -109,6 +112,7 @@ class LoadFlags(BackendFlags):
             "options": self.options(runtime),
             "shapes": dict(map(_shape, self.shape or ())),
             "signature": self.signature,
+            "programs": self.programs,
             "pin": dict(pins),
             "exclude": exclude,
             "limits": Limits(**dict(map(_limit, self.limit or ()))),

@@ -32,6 +32,9 @@ def run(
     save: Annotated[
         Path | None, flag(metavar="FILE", help="Save the outputs as .npz, or the only one as .npy.")
     ] = None,
+    save_programs: Annotated[
+        Path | None, flag(metavar="FILE", help="Save the compiled programs, for --programs.")
+    ] = None,
     layers: Annotated[
         bool, typer.Option("--layers", help="Show the placement of every layer.")
     ] = False,
@@ -46,7 +49,9 @@ def run(
             start = time.perf_counter()
             outputs = model.run(inputs)
             seconds = time.perf_counter() - start
-        placement = model.placement
+        placement, programs = model.placement, model.cache_report
+        if save_programs:
+            model.save_programs(save_programs)
     summaries = {
         name: _summary(array, model.outputs[name], names, top) for name, array in outputs.items()
     }
@@ -61,6 +66,7 @@ def run(
             "inputs": {n: _described(x) | {"source": sources[n]} for n, x in inputs.items()},
             "placement": placement,
             "outputs": summaries,
+            "programs": programs,
             "first_run_ms": seconds * 1e3,
             "saved": save,
         }
@@ -69,6 +75,8 @@ def run(
     for name, summary in summaries.items():
         _show_output(name, summary, out)
     out.print(f"\nThe first run took {seconds * 1e3:.1f} ms.")
+    if found := [f"{n} {how.replace('_', ' ')}" for how, n in vars(programs).items() if n]:
+        out.print(f"Programs: {', '.join(found)}.")
     if save:
         out.print(f"Saved the outputs to {save}.")
 

@@ -1,5 +1,8 @@
 """Everything that a backend needs beyond `backend_core` and `backend_core.layers`."""
 
+from ..cache.digests import digest
+from ..cache.files import cache_folder, write_atomically
+from ..cache.programs import ProgramCache
 from ..graph.template import Node
 from ..memory.handles import HOST, TensorHandle, TensorHandleFactory
 from ..memory.storage import Storage
@@ -22,6 +25,7 @@ __all__ = [
     "Node",
     "OptimizationViews",
     "Option",
+    "ProgramCache",
     "Step",
     "Storage",
     "Stream",
@@ -30,5 +34,8 @@ __all__ = [
     "TensorHandleFactory",
     "Workload",
     "WorkloadTable",
+    "cache_folder",
+    "digest",
     "hookimpl",
+    "write_atomically",
 ]

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from types import MappingProxyType
 from typing import Any, Self
 
-from ..errors import BackendUnavailableError, OptionError
+from ..cache.programs import FilePath, Programs
+from ..errors import BackendUnavailableError, Error, OptionError
 from ..memory.handles import HOST_MEMORY, TensorHandleFactory
 from ..memory.stream import Stream
 from ..plugin.declarations import Instance
@@ -21,14 +22,23 @@ class Backend:
     """One instance of a plugin, opened for one model with its options."""
 
     def __init__(
-        self, id: str, plugin: Plugin, instance: Instance, context: Any, options: Mapping[str, Any]
+        self,
+        id: str,
+        plugin: Plugin,
+        instance: Instance,
+        context: Any,
+        options: Mapping[str, Any],
+        programs: Programs,
     ):
         self.id, self.plugin, self.instance, self.context = id, plugin, instance, context
         self.options = MappingProxyType(dict(options))
         self.capabilities = plugin.info.capabilities
         self.model_context = None
+        device = f"{instance.description} {instance.driver}".strip()
         self.model_context = self.call(
-            "create_model_context", passing=(OptionError, BackendUnavailableError)
+            "create_model_context",
+            passing=(OptionError, BackendUnavailableError),
+            cache=programs.cache(plugin.info.id, device),
         )
         self.memory: TensorHandleFactory = (
             self.call("tensor_handle_factory", TensorHandleFactory) or HOST_MEMORY
@@ -60,18 +70,28 @@ class Selection:
     Networks that are optimized for one selection share its weights and working memory.
     """
 
-    def __init__(self, open_reference: Callable[[], Backend]):
+    def __init__(self, open_reference: Callable[[], Backend], programs: Programs):
+        self._programs = programs
         self._backends: list[Backend] = []
         self._open_reference = open_reference
         self._reference: Backend | None = None
+        self._closed = False
         self._cleanup = ExitStack()
+        self._on_close(programs.close)
 
     @property
     def ids(self) -> Sequence[str]:
         return [backend.id for backend in self._backends]
 
+    def save_programs(self, path: FilePath) -> None:
+        """Write all that its backends have compiled so far to one file."""
+        if self._closed:
+            raise Error("the model is closed")
+        self._programs.save(path)
+
     def close(self) -> None:
         """Unload its networks, and close the backends' model contexts."""
+        self._closed = True
         self._cleanup.close()
 
     def __enter__(self) -> Self:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from typing import Any
 
+from ..cache.programs import Programs
 from ..errors import BackendError, BackendUnavailableError, OptionError, suggest
 from ..plugin.declarations import BackendInfo, Instance
 from . import discovery
@@ -62,20 +63,22 @@ class Registry:
         with self._lock:
             return sorted(map(self._status, ids or self._ids()), key=_default_order)
 
-    def select(self, wanted: Sequence[object] | None, options: BackendOptions | None) -> Selection:
+    def select(
+        self, wanted: Sequence[object] | None, options: BackendOptions | None, programs: Programs
+    ) -> Selection:
         """Open the backends that are wanted, by id or as plugins, or else all that can work."""
         options = {} if options is None else options
         if isinstance(wanted, str) or (wanted is not None and not wanted):
             raise OptionError(f"backends must be a list such as ['cl', 'ref'], not {wanted!r}")
         if not isinstance(options, Mapping):
             raise OptionError(f"options must be a dict for each backend id, not {options!r}")
-        selection = Selection(lambda: self._open(REFERENCE, {}))
+        selection = Selection(lambda: self._open(REFERENCE, {}, programs), programs)
         with self._lock, ExitStack() as on_error:
             on_error.callback(selection.close)
             if wanted is None:
                 self._select_default(selection, options)
             for choice in wanted or ():
-                backend = self._open(choice, options)
+                backend = self._open(choice, options, programs)
                 twice = backend.id in selection.ids
                 selection._add(backend)
                 if twice:
@@ -103,7 +106,7 @@ class Registry:
     def _select_default(self, selection: Selection, options: BackendOptions) -> None:
         for status in self.statuses():
             try:
-                selection._add(self._open(status.id, options))
+                selection._add(self._open(status.id, options, selection._programs))
             except BackendUnavailableError as error:
                 if status.id not in self._warned:
                     self._warned.add(status.id)
@@ -170,7 +173,7 @@ class Registry:
             raise BackendUnavailableError(*instances.args) from instances.__cause__
         return instances
 
-    def _open(self, choice: object, options: BackendOptions) -> Backend:
+    def _open(self, choice: object, options: BackendOptions, programs: Programs) -> Backend:
         with self._lock:
             name, _, number = choice.partition(":") if isinstance(choice, str) else ("", "", "")
             plugin = self._plugin(name) if isinstance(choice, str) else self._wrap(choice)
@@ -181,7 +184,7 @@ class Registry:
             index = int(number or 0)
             values = plugin.resolve_options(options.get(ids[index], {}), ids[index])
             context = self._context(plugin, index, values)
-            return Backend(ids[index], plugin, instances[index], context, values)
+            return Backend(ids[index], plugin, instances[index], context, values, programs)
 
     def _context(self, plugin: Plugin, index: int, values: Mapping[str, Any]) -> Any:
         shared = {o.name: values[o.name] for o in plugin.info.options if o.scope == "backend"}

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack
 
+from ..cache.programs import FilePath
 from ..errors import ModelError, OptionError, suggest
 from ..formats import Source, read_template
 from ..graph.assembly import Variable
@@ -34,6 +35,7 @@ def load(
     shapes: Shapes | None = None,
     signature: str | None = None,
     max_plans: int = 32,
+    programs: FilePath | None = None,
     **optimizer: Unpack[OptimizerOptions],
 ) -> Model:
     """Load an ONNX or TFLite model from a path or bytes, or a Network.
@@ -41,13 +43,13 @@ def load(
     `backends` are ids or plugins in order of preference; by default, all that are available.
     `options` holds a dict for each backend id. Without a `runtime`, the model has one of its own.
     `shapes` fixes symbolic input shapes. `signature` picks one of a TFLite file's. At most
-    `max_plans` plans are kept for different shapes.
+    `max_plans` plans are kept for different shapes. `programs` is a file from `save_programs`.
     """
     if not isinstance(max_plans, int) or max_plans < 1:
         raise OptionError(f"max_plans must be a positive integer, not {max_plans!r}")
     with ExitStack() as cleanup:
         runtime = runtime or cleanup.enter_context(Runtime())
-        selection = cleanup.enter_context(runtime.select(backends, options))
+        selection = cleanup.enter_context(runtime.select(backends, options, programs=programs))
         planner = Planner(runtime, selection, Settings.of(optimizer, selection.ids), max_plans)
         parsed: Network | NetworkTemplate
         if isinstance(source, Network):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
+from ..cache.programs import CacheReport, FilePath
 from ..errors import Error, InputError, ModelError
 from ..graph.constant import Array, Constant
 from ..graph.network import Network
@@ -71,6 +72,15 @@ class Model:
     def new_state(self) -> State:
         """Fresh variables, for a further stream of inputs."""
         return State(self._initial)
+
+    @property
+    def cache_report(self) -> CacheReport:
+        """How many programs were compiled for this model, and how many were found."""
+        return self._planner.backends._programs.report()
+
+    def save_programs(self, path: FilePath) -> None:
+        """Write what has been compiled so far to one file, for `load(..., programs=path)`."""
+        self._planner.backends.save_programs(path)
 
     def close(self) -> None:
         """Wait for the runs in flight, and free everything."""

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+from ..cache.programs import FilePath, Programs
 from ..errors import Error, OptionError
 from ..optimizer.optimize import OptimizedNetwork
 from ..registry.backend import Selection
@@ -34,12 +35,16 @@ class Runtime:
         return self._registry.statuses(ids)
 
     def select(
-        self, backends: Sequence[object] | None = None, options: BackendOptions | None = None
+        self,
+        backends: Sequence[object] | None = None,
+        options: BackendOptions | None = None,
+        *,
+        programs: FilePath | None = None,
     ) -> Selection:
         """Open backends for one model: ids or plugins in order of preference, or all that work."""
         if self._closed:
             raise Error("the runtime is closed")
-        selection = self._registry.select(backends, options)
+        selection = self._registry.select(backends, options, Programs(programs))
         with self._lock:
             self._resources[selection] = Resources()
         selection._on_close(lambda: self._resources.pop(selection).close())

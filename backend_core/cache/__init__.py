@@ -1,0 +1,1 @@
+"""Keeps what backends compile: in the automatic disk cache, and in a model's saved programs."""

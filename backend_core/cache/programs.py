@@ -1,0 +1,155 @@
+"""What one model's backends have compiled, over the disk cache and the model's saved file."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import Error, OptionError
+from . import saved
+from .disk import DiskCache
+
+log = logging.getLogger("backend_core.cache")
+
+FilePath = str | os.PathLike[str]
+
+_HELD_BYTES = 4 << 20
+"""A larger entry that is on disk is read again to be saved, since it may hold the weights."""
+
+
+@dataclass(frozen=True)
+class CacheReport:
+    """Where a model's programs came from."""
+
+    compiled: int = 0
+    from_disk: int = 0
+    """From the automatic cache."""
+    from_file: int = 0
+    """From the file that was given as `programs`."""
+    reused: int = 0
+    """From another model of the same runtime."""
+    stale: int = 0
+    """Of those that were compiled or came from disk: how many the given file should have held."""
+
+
+class ProgramCache:
+    """A store of bytes that outlives the process, which `create_model_context` gets as `cache`.
+
+    A key must cover all that the data depends on: make it with `digest`. Each plugin has keys of
+    its own. Whatever passes through here goes into `model.save_programs`. Any thread may call.
+    """
+
+    def __init__(self, programs: Programs, plugin: str, device: str):
+        self._programs, self._plugin, self._device = programs, plugin, device
+        self._entries: dict[str, bytes | None] = {}
+        self._origins: dict[str, str] = {}
+        self._stale: set[str] = set()
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> bytes | None:
+        """The data that was put under `key`, by any process. If it fails to load, `put` anew."""
+        if (data := self._entries.get(key)) is not None:
+            return data
+        section = self._programs._file.get(self._plugin)
+        if section and key in section.entries and key not in self._stale:
+            data = section.entries[key]
+            self._record(key, data, "from_file")
+        elif (data := self._programs._disk.get(self._plugin, key)) is not None:
+            self._record(key, data, self._origins.get(key, "from_disk"), on_disk=True)
+        log.debug("Cache %s for %s: %s", "miss" if data is None else "hit", self._plugin, key)
+        return data
+
+    def put(self, key: str, data: bytes) -> None:
+        """Store what was just compiled. A folder that cannot be written is no error."""
+        data = _checked(key, data)
+        stored = self._programs._disk.put(self._plugin, key, data)
+        self._record(key, data, "compiled", on_disk=stored)
+
+    def keep(self, key: str, data: bytes) -> None:
+        """Note that this model uses an entry which the backend already had. No file is touched."""
+        if key not in self._origins:
+            self._record(key, _checked(key, data), "reused")
+
+    def _record(self, key: str, data: bytes, origin: str, on_disk: bool = False) -> None:
+        with self._lock:
+            self._entries[key] = None if on_disk and len(data) > _HELD_BYTES else data
+            self._origins[key] = origin
+            if self._programs._path and origin in ("compiled", "from_disk"):
+                if not self._stale:
+                    self._warn()
+                self._stale.add(key)
+
+    def _warn(self) -> None:
+        section = self._programs._file.get(self._plugin)
+        reason = "they were saved for another model, shape, options or version"
+        if section is None:
+            reason = "it holds none for that backend"
+        elif section.device != self._device:
+            reason = f"they were saved for {section.device}, and this is {self._device}"
+        log.warning(
+            "The programs in %s are stale for backend %r: %s. Rebuilding what is missing.",
+            self._programs._path,
+            self._plugin,
+            reason,
+        )
+
+    def _contents(self) -> dict[str, bytes]:
+        with self._lock:
+            keys = sorted(self._entries)
+        contents = {}
+        for key in keys:
+            if (data := self.get(key)) is None:
+                raise Error(
+                    f"a program of backend {self._plugin!r} has left the cache since the model "
+                    "was loaded; load it again, and then save"
+                )
+            contents[key] = data
+        return contents
+
+
+class Programs:
+    """The caches of one model's backends."""
+
+    def __init__(self, path: FilePath | None = None):
+        self._disk = DiskCache()
+        self._path = None if path is None else _as_path(path)
+        self._file = saved.read(self._path) if self._path else {}
+        self._caches: list[ProgramCache] = []
+
+    def cache(self, plugin: str, device: str) -> ProgramCache:
+        self._caches.append(cache := ProgramCache(self, plugin, device))
+        return cache
+
+    def report(self) -> CacheReport:
+        origins = Counter(origin for c in self._caches for origin in list(c._origins.values()))
+        return CacheReport(**origins, stale=sum(len(cache._stale) for cache in self._caches))
+
+    def save(self, path: FilePath) -> None:
+        sections: dict[str, saved.Section] = {}
+        for cache in self._caches:
+            if contents := cache._contents():
+                first = sections.get(cache._plugin, saved.Section(cache._device, {}))
+                sections[cache._plugin] = saved.Section(first.device, {**first.entries, **contents})
+        saved.write(_as_path(path), sections)
+
+    def close(self) -> None:
+        """Let go of the data. The report stays."""
+        self._file = {}
+        for cache in self._caches:
+            cache._entries.clear()
+
+
+def _as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"programs are kept at a path, not in {type(path).__name__}")
+    return Path(path)
+
+
+def _checked(key: str, data: bytes) -> bytes:
+    if not isinstance(key, str) or not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"the cache maps str to bytes, not {type(key)} to {type(data)}")
+    return bytes(data)
