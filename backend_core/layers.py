@@ -20,6 +20,7 @@ from .graph.layers.elementwise import (
     Unary,
 )
 from .graph.layers.indexing import Gather, GatherElements, GatherNd, ScatterElements, ScatterNd
+from .graph.layers.integer_recurrent import QLstm, QuantizedLstm
 from .graph.layers.linear import Convolution, MatMul, TransposeConvolution
 from .graph.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Split, Transpose
 from .graph.layers.normalization import (
@@ -73,7 +74,9 @@ __all__ = [
     "Pooling",
     "Precompiled",
     "Prelu",
+    "QLstm",
     "Quantize",
+    "QuantizedLstm",
     "Reduce",
     "Reshape",
     "Resize",

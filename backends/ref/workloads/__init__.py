@@ -7,7 +7,9 @@ from . import (  # noqa: F401
     linear,
     movement,
     normalization,
+    recurrent,
     reduction,
+    selection,
     spatial,
 )
 from .registration import table

@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     linear,
     mediapipe,
     movement,
+    recurrent,
     reduction,
     selection,
     spatial,

@@ -1,0 +1,98 @@
+"""The fixed-point sigmoid, tanh and inverse root of integer LSTMs, by gemmlowp's method.
+
+"Qm.n" is a signed number with m whole and n fractional bits. Values are held as int64.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from .fixed_point import shift_half_away
+from .numerics import Array
+
+ONE = 2**15 - 1
+"""The nearest that Q0.15 comes to one."""
+
+
+def sigmoid(x: Array) -> Array:
+    """Q3.12 to Q0.15."""
+    return np.asarray(_sigmoid_table()[x])
+
+
+def tanh(x: Array, fractional_bits: int = 12) -> Array:
+    """int16 to Q0.15."""
+    return np.asarray(_tanh_table(fractional_bits)[x])
+
+
+def saturated(x: Array, bits: int = 16) -> Array:
+    return np.asarray(np.clip(x, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+
+
+def product(a: Array | int, b: Array | int, bits: int = 16) -> Array:
+    """The rounded high half of twice the product: Qa.* times Qb.* gives Q(a + b).*."""
+    return saturated(np.asarray(a * b + 2 ** (bits - 2)) >> (bits - 1), bits)
+
+
+def over_root(x: Array, variance: Array) -> Array:
+    """`x / sqrt(variance)`, for a positive int32 variance, by five Newton steps in Q3.28."""
+    # A power of four brings the variance into [2**27, 2**29).
+    fours = (np.frexp(variance)[1].astype(np.int64) - 28) // 2
+    scaled = variance << 2 * np.maximum(-fours, 0) >> 2 * np.maximum(fours, 0)
+    half = shift_half_away(scaled >> 1, 1)
+    root = np.full_like(half, 2**28)
+    for _ in range(5):
+        cube = saturated(product(product(root, root, 32), root, 32) << 6, 32)
+        root = saturated((product(3 * 2**27, root, 32) - product(half, cube, 32)) << 3, 32)
+    root, shift = product(root, _fixed(math.sqrt(0.5), 31), 32), 11 + fours
+    quotient = shift_half_away(product(x, root << np.maximum(-shift, 0), 32), np.maximum(shift, 0))
+    return np.where(variance > 1, quotient, product(x, 2**31 - 1, 32))
+
+
+@functools.cache
+def _sigmoid_table() -> Array:
+    x = _every_int16()
+    positive = saturated(_two_over_one_plus(_exp(-np.abs(x), 12)) << 1)
+    return np.select([x > 0, x < 0], [positive, ONE - positive], 2**14)
+
+
+@functools.cache
+def _tanh_table(fractional_bits: int) -> Array:
+    """With e = exp(-2|x|), it is (1 - e) / (1 + e), or 2 / (1 + e) - 1."""
+    x = _every_int16()
+    quotient = _two_over_one_plus(_exp(-np.abs(x), fractional_bits - 1))
+    return np.asarray(np.sign(x) * saturated((quotient - 2**13) << 2))
+
+
+def _every_int16() -> Array:
+    """In an order that lets a value, negative or not, be its own index."""
+    return np.arange(2**16).astype(np.int16).astype(np.int64)
+
+
+def _exp(x: Array, fractional_bits: int) -> Array:
+    """Of x <= 0, as Q0.15: a series for the last quarter, and a factor for each higher bit."""
+    quarter = 2 ** (fractional_bits - 2)
+    rest = x % quarter - quarter
+    u = (rest << (15 - fractional_bits)) + 2**12  # The series is about -1/8.
+    square = product(u, u)
+    higher = shift_half_away(product(square, square), 2) + product(square, u)
+    series = u + shift_half_away(product(higher, _fixed(1 / 3)) + square, 1)
+    centre = _fixed(math.exp(-1 / 8))
+    result = saturated(centre + product(centre, series))
+    for power in range(-2, 5):
+        is_set = (rest - x) >> (fractional_bits + power) & 1
+        result = np.where(is_set, product(result, _fixed(math.exp(-(2.0**power)))), result)
+    return np.select([x == 0, x < -32 << fractional_bits], [ONE, 0], result)
+
+
+def _two_over_one_plus(x: Array) -> Array:
+    """Q0.15 to Q2.13, by three Newton steps."""
+    half = (x + ONE + 1) >> 1
+    guess = _fixed(48 / 17, 13) + product(half, _fixed(-32 / 17, 13))
+    for _ in range(3):
+        guess = guess + saturated(product(guess, 2**13 - product(half, guess)) << 2)
+    return np.asarray(guess)
+
+
+def _fixed(value: float, fractional_bits: int = 15) -> int:
+    return round(value * 2**fractional_bits)
