@@ -14,7 +14,8 @@ from ...graph.tensor import DType, Tensor, TensorSpec
 class Body:
     """Its values have names that are unique in the whole model."""
 
-    inputs: tuple[str, ...]
+    inputs: Mapping[str, TensorSpec | None]
+    """With what the file says of each."""
     outputs: tuple[str, ...]
     declared: tuple[TensorSpec | None, ...]
     """What the file says of each output."""
@@ -29,7 +30,7 @@ class Body:
     @classmethod
     def of(
         cls,
-        inputs: Sequence[str],
+        inputs: Mapping[str, TensorSpec | None],
         outputs: Sequence[str],
         declared: Sequence[TensorSpec | None],
         operations: Sequence[Operation],
@@ -39,7 +40,7 @@ class Body:
         used = dict.fromkeys([*(name for op in operations for name in op.inputs), *outputs])
         own = {"", *inputs, *(name for op in operations for name in op.outputs)}
         return cls(
-            tuple(inputs),
+            inputs,
             tuple(outputs),
             tuple(declared),
             _ordered(operations),

@@ -78,13 +78,13 @@ class GraphReader:
                 store[name] = constant(name, self._tensors.sparse(sparse))
         operations = self._nodes(proto.node, scope)
         outputs = [self._find(value.name, scope, "an output") for value in proto.output]
-        specs = [self.spec("output", value) for value in proto.output]
-        return Body.of(list(inputs.values()), outputs, specs, operations, self.constants)
-
-    def spec(self, role: str, value: ValueInfoProto) -> TensorSpec | None:
-        with self._reading(role, text(value.name)):
-            return declared(value.type)
-        return None
+        specs = {
+            inputs[name]: self._spec("input", value)
+            for value in proto.input
+            if (name := text(value.name)) in inputs
+        }
+        results = [self._spec("output", value) for value in proto.output]
+        return Body.of(specs, outputs, results, operations, self.constants)
 
     def raise_refusals(self) -> None:
         """Raise one error that lists everything unsupported so far, if there is anything."""
@@ -94,6 +94,11 @@ class GraphReader:
             lines.append(f"\n  {reason}: {', '.join(places[:_LISTED_NODES])}{more}")
         if lines:
             raise UnsupportedLayerError("the model uses what cannot be read:" + "".join(lines))
+
+    def _spec(self, role: str, value: ValueInfoProto) -> TensorSpec | None:
+        with self._reading(role, text(value.name)):
+            return declared(value.type)
+        return None
 
     def _initializer(
         self, name: str, inputs: dict[str, str], scope: Scope

@@ -27,10 +27,9 @@ def read(
     defined = functions.defined(model, limits)
     reader = GraphReader(TensorReader(folder, limits), operators, defined, limits)
     body = reader.graph(graph, Scope(functions.opsets_of(model.opset_import)), initializers)
-    inputs = [reader.spec("input", value) for value in graph.input]
     reader.raise_refusals()
     require(body.outputs, "the model has no outputs")
-    specs = dict(zip(body.inputs, inputs, strict=True))
+    specs = body.inputs
     return NetworkTemplate(
         inputs={n: _typed("input", n, s) for n, s in specs.items() if n not in reader.defaults},
         outputs={

@@ -2,6 +2,8 @@
 
 from . import (  # noqa: F401
     activation,
+    attention,
+    control,
     convolution,
     elementwise,
     generators,
@@ -9,9 +11,16 @@ from . import (  # noqa: F401
     matrices,
     normalization,
     pooling,
+    quantization,
+    quantized,
+    random,
+    recurrent,
     reduction,
     resize,
+    sampling,
+    selection,
     shape,
+    signal,
 )
 
 REFUSED = {

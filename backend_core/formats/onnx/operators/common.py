@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ....graph.constant import Array, Constant
 from ....graph.layers.base import require
 from ....graph.network import Network
-from ....graph.template import Node
+from ....graph.template import Expansion, Lowering, Node, Operation
 from ....graph.tensor import Tensor, TensorInfo
 from ..table import Ints
 
@@ -65,6 +65,13 @@ def wants(node: Node, output: int) -> bool:
 def present(node: Node) -> list[Tensor]:
     """The inputs of an operator that takes any number, none of them optional."""
     return [node.input(index) for index in range(len(node.inputs))]
+
+
+def continued(node: Node, inputs: Sequence[Tensor], lower: Lowering) -> Expansion:
+    """Finish the node in a second operation on these inputs, which may ask for their values."""
+    names = tuple(f"{node.output_names}\0{index}" for index in range(len(inputs)))
+    rest = Operation(node.name, node.type, names, node.output_names, lower)
+    return Expansion([rest], dict(zip(names, inputs, strict=True)))
 
 
 def generated(

@@ -65,9 +65,12 @@ def _scattered(
     data, updates = node.input(0), node.input(2)
     if reduction != "mean":
         return scatter(data, updates, _REDUCTIONS[reduction])
-    total = scatter(widened(net, data), widened(net, updates), "add")
+    wide = widened(net, data).dtype if data.dtype.kind not in "iu" else f"{data.dtype.kind}8"
+    total = scatter(net.cast(data, wide), net.cast(updates, wide), "add")
     ones = (net.fill(x.shape, 1, total.dtype) for x in (data, updates))
-    return net.cast(net.divide(total, scatter(next(ones), next(ones), "add")), data.dtype)
+    counts = scatter(next(ones), next(ones), "add")
+    mean = net.binary(total, counts, "divide" if data.info.is_float else "floor_divide")
+    return net.cast(mean, data.dtype)
 
 
 @reads("TensorScatter")

@@ -12,7 +12,7 @@ from ....graph.network import Network
 from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
-from .common import present, reshaped, widened
+from .common import along, iota, present, reshaped, widened
 
 _Term = tuple[Tensor, list[str]]
 """An operand of Einsum, and the label of each of its axes."""
@@ -44,10 +44,10 @@ def gemm(
     net: Network, node: Node, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Tensor:
     a, b, c = node.input(0), node.input(1), node.optional(2) if beta else None
-    require(a.rank == b.rank == 2, f"expected matrices, not {a.info} and {b.info}")
+    require(a.rank and b.rank == 2, f"cannot multiply {a.info} by {b.info}, which must be a matrix")
     columns = b.shape[0 if transB else 1]
     bias = None
-    if c and alpha == beta == 1 and c.shape in ((columns,), (1, columns)):
+    if c and alpha == beta == 1 and c.shape in ((columns,), (1, columns)) and c.rank <= a.rank:
         bias, c = reshaped(net, c, (columns,)), None
     elif c or alpha != 1:
         a, b, c = widened(net, a), widened(net, b), c and widened(net, c)
@@ -64,6 +64,27 @@ def gemm(
 
 def _scaled(net: Network, x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else net.multiply(x, factor)
+
+
+@reads("Det")
+def determinant(net: Network, node: Node) -> Tensor:
+    """Gaussian elimination with partial pivoting. Each step leaves a smaller matrix."""
+    x = widened(net, node.input(0))
+    require(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"expected square matrices, not {x.info}")
+    result = net.fill((*x.shape[:-2], 1, 1), 1, x.dtype)
+    for size in range(x.shape[-1], 0, -1):
+        magnitudes = net.unary(net.slice_axis(x, -1, 0, 1), "abs")
+        best = net.arg_min_max(magnitudes, "max", -2, keep_dims=True)
+        row = net.gather_elements(x, net.broadcast_to(best, (*x.shape[:-2], 1, size)), -2)
+        chosen = net.compare(along(net, iota(node, size), 0, 2), best, "equal")
+        rest = net.slice_axis(net.select(chosen, net.slice_axis(x, -2, 0, 1), x), -2, 1, None)
+        pivot = net.slice_axis(row, -1, 0, 1)
+        signed = net.select(net.compare(best, 0, "equal"), pivot, net.unary(pivot, "neg"))
+        result = net.multiply(result, signed)
+        divisor = net.select(net.compare(pivot, 0, "equal"), 1, pivot)
+        factors = net.divide(net.slice_axis(rest, -1, 0, 1), divisor)
+        x = net.slice_axis(net.subtract(rest, net.multiply(factors, row)), -1, 1, None)
+    return net.cast(net.reshape(result, result.shape[:-2]), node.input(0).dtype)
 
 
 @reads("Einsum")

@@ -1,0 +1,157 @@
+"""The standard's Attention."""
+
+import functools
+import math
+from typing import Literal
+
+import numpy as np
+
+from ....graph.layers.base import broadcast, require
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import DType, Tensor
+from ..table import reads
+from ..tensors import data_type
+from .common import along, iota, reshaped, wants, widened
+
+
+@reads("Attention")
+def attention(
+    net: Network,
+    node: Node,
+    *,
+    is_causal: int,
+    softcap: float,
+    qk_matmul_output_mode: Literal[0, 1, 2, 3],
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softmax_precision: int = 1,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+) -> list[Tensor | None]:
+    """Half precision is computed in float32, which serves any `softmax_precision` but float64."""
+    given = node.input(0)
+    query = by_head(net, given, q_num_heads)
+    key, value = (by_head(net, node.input(index), kv_num_heads) for index in (1, 2))
+    offset: Tensor | int = 0
+    if node.optional(4) or node.optional(5):
+        offset = node.input(4).shape[2]
+        key, value = net.concat([node.input(4), key], 2), net.concat([node.input(5), value], 2)
+    queries, keys = query.shape[2], key.shape[2]
+    rules = []
+    if lengths := node.optional(6):
+        lengths = along(net, lengths, 0, 4)
+        offset = net.subtract(lengths, queries)
+        rules.append(net.compare(iota(node, keys), lengths, "less"))
+    ahead = 0 if is_causal else right_window_size
+    rules += banded(net, node, queries, keys, offset, left_window_size, ahead)
+    if (mask := node.optional(3)) and mask.rank and mask.shape[-1] < keys:
+        padding = [(0, 0)] * (mask.rank - 1) + [(0, keys - mask.shape[-1])]
+        mask = net.pad(mask, padding, value=0 if mask.dtype == bool else -math.inf)
+    if mask and mask.dtype == bool:
+        rules, mask = [*rules, mask], None
+
+    operands = [query, key, value]
+    if data_type(softmax_precision) == np.float64:
+        operands = [net.cast(x, np.float64) for x in operands]
+    elif softcap > 0 or wants(node, 3) or value.dtype != query.dtype:
+        operands = [net.cast(x, widened(net, query).dtype) for x in operands]
+    bias = as_bias(net, mask, rules, operands[0].dtype)
+    y, steps = attend(net, operands, bias, scale, softcap, with_steps=wants(node, 3))
+    # A query that may see no key gives zeros. Each sees its own place unless more is masked.
+    if bias and (node.optional(3) or lengths or left_window_size >= 0):
+        blind = net.compare(net.reduce(bias, "max", -1, keep_dims=True), -math.inf, "equal")
+        y, steps[3:] = net.select(blind, 0, y), [net.select(blind, 0, x) for x in steps[3:]]
+    y = net.cast(merged(net, y) if given.rank == 3 else y, given.dtype)
+    step = net.cast(steps[qk_matmul_output_mode], given.dtype) if steps else None
+    return [y, key, value, step][: len(node.output_names)]
+
+
+def by_head(net: Network, x: Tensor, heads: int) -> Tensor:
+    """[batch, steps, heads * depth] as [batch, heads, steps, depth], if it is not that already."""
+    if x.rank == 4:
+        require(heads in (0, x.shape[1]), f"{x.info} does not have {heads} heads")
+        return x
+    fits = x.rank == 3 and heads > 0 and x.shape[2] % heads == 0
+    require(fits, f"{x.info} cannot be split into {heads} heads")
+    return net.move_axis(net.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
+
+
+def merged(net: Network, x: Tensor) -> Tensor:
+    """The inverse of `by_head`."""
+    batch, heads, steps, depth = x.shape
+    return net.reshape(net.move_axis(x, 1, 2), (batch, steps, heads * depth))
+
+
+def banded(
+    net: Network, node: Node, queries: int, keys: int, offset: Tensor | int, back: int, ahead: int
+) -> list[Tensor]:
+    """Which keys lie within reach of each query, the first of which stands at `offset`.
+
+    A negative reach has no bound.
+    """
+    if max(back, ahead) < 0:
+        return []
+    places = net.add(along(net, iota(node, queries), 0, 2), offset)
+    rules = []
+    if back >= 0:
+        rules.append(net.compare(iota(node, keys), net.subtract(places, back), "greater_equal"))
+    if ahead >= 0:
+        rules.append(net.compare(iota(node, keys), net.add(places, ahead), "less_equal"))
+    return rules
+
+
+def as_bias(
+    net: Network, bias: Tensor | None, rules: list[Tensor], dtype: DType, fill: float = -math.inf
+) -> Tensor | None:
+    """What to add to the scores: `bias`, and `fill` where a rule is false."""
+    bias = bias and net.cast(bias, dtype)
+    if not rules:
+        return bias
+    allowed = functools.reduce(lambda a, b: net.binary(a, b, "and"), rules)
+    barred = net.select(allowed, net.constant(0, dtype), fill)
+    return net.add(bias, barred) if bias else barred
+
+
+def attend(
+    net: Network,
+    operands: list[Tensor],
+    bias: Tensor | None,
+    scale: float | None,
+    softcap: float = 0.0,
+    with_steps: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    """Attention of [batch, heads, steps, depth], where a group of query heads may share a key's.
+
+    The steps are the scores when scaled, capped and biased, and their softmax.
+    """
+    query, key, value = operands
+    batch, heads, queries, depth = query.shape
+    shared = key.shape[1]
+    require(shared and heads % shared == 0, f"{heads} query heads cannot share {shared}")
+    scores = (batch, heads, queries, key.shape[2])
+    if bias:
+        fits = broadcast(scores, bias.shape) == scores
+        require(fits, f"the mask {bias.info} does not broadcast to {list(scores)}")
+
+    def grouped(x: Tensor) -> Tensor:
+        if heads == shared:
+            return x
+        first, count, *rest = (1,) * (4 - x.rank) + x.shape
+        groups = min(count, shared)
+        return net.reshape(x, (first, groups, count // groups, *rest))
+
+    query, key, value, bias = grouped(query), grouped(key), grouped(value), bias and grouped(bias)
+    scale = max(depth, 1) ** -0.5 if scale is None else scale
+    steps = []
+    if softcap > 0 or with_steps:
+        scaled = capped = net.multiply(net.matmul(query, key, transpose_b=True), scale)
+        if softcap > 0:
+            capped = net.multiply(net.activation(net.divide(scaled, softcap), "tanh"), softcap)
+        biased = net.add(capped, bias) if bias else capped
+        y = net.matmul(weights := net.softmax(biased), value)
+        steps = [reshaped(net, x, scores) for x in (scaled, capped, biased, weights)]
+    else:
+        y = net.attention(query, key, value, bias, scale)
+    return reshaped(net, y, (*scores[:3], value.shape[-1])), steps

@@ -1,0 +1,149 @@
+"""Between floats and the integers that stand for them.
+
+In a file the integers are plain, and each operator is given their scales. Where those are
+constant, a Cast labels the tensor with them, and the optimizer makes integer layers of the rest.
+Where they are not, or go by blocks, the formula is spelled out.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ....graph.constant import Array
+from ....graph.layers.base import checked_axis, require
+from ....graph.layers.elementwise import Cast
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import DType, Quantization, Shape, Tensor
+from ..table import MICROSOFT, reads
+from ..tensors import data_type
+from .common import along, generated, reshaped, widened
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A scale and a zero point that are inputs of a node."""
+
+    node: Node
+    scale: Tensor
+    zero: Tensor | None
+    axis: int
+    block: int
+    fixed: Quantization | None
+    """The same as a layer's attribute, if it can be one."""
+
+    @classmethod
+    def of(cls, node: Node, scale: int, zero: int, axis: int = 1, block: int = 0) -> Self:
+        """`scale` and `zero` are the places of the inputs."""
+        scales, zeros = node.input(scale), node.optional(zero)
+        fits = scales.info.is_float and (not zeros or zeros.info.size in (1, scales.info.size))
+        require(fits, f"{scales.info} cannot be a scale with the zero point {zeros and zeros.info}")
+        fixed = None
+        if not block and scales.rank <= 1 and scales.info.size:
+            values, offsets = node.constant(scale), node.constant(zero) if zeros else 0
+            if values is not None and offsets is not None and _usable(values):
+                fixed = Quantization(values, offsets, axis)
+        return cls(node, scales, zeros, axis, block, fixed)
+
+    def labelled(self, net: Network, x: Tensor) -> Tensor:
+        return net.apply(Cast(x.dtype, self.fixed), x)
+
+    def dequantized(self, net: Network, x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
+        require(x.dtype.kind in "iu", f"expected integers, not {x.dtype}")
+        dtype = self.scale.dtype if dtype is None else dtype
+        if self.fixed:
+            return net.dequantize(self.labelled(net, x), dtype)
+        scale = self._spread(net, widened(net, self.scale), x.shape)
+        real = net.cast(x, scale.dtype)
+        if self.zero:
+            real = net.subtract(real, self._spread(net, net.cast(self.zero, real.dtype), x.shape))
+        return net.cast(net.multiply(real, scale), dtype)
+
+    def quantized(self, net: Network, x: Tensor, dtype: DType) -> Tensor:
+        """Plain integers, of the zero point's type if there is one."""
+        dtype = self.zero.dtype if self.zero else dtype
+        require(dtype.kind in "iu", f"cannot quantize to {dtype}")
+        if self.fixed and x.info.is_float:
+            return net.cast(net.quantize(x, dtype, self.fixed), dtype)
+        return self.stored(
+            net, net.divide(x, self._spread(net, self.scale, x.shape, x.dtype)), dtype
+        )
+
+    def stored(self, net: Network, steps: Tensor, dtype: DType) -> Tensor:
+        """Round a value in units of the scale, add the zero point, and saturate."""
+        whole = widened(net, net.unary(steps, "round"))
+        if self.zero:
+            whole = net.add(whole, self._spread(net, self.zero, whole.shape, whole.dtype))
+        return net.cast(whole, dtype)
+
+    def _spread(
+        self, net: Network, values: Tensor, shape: Shape, dtype: DType | None = None
+    ) -> Tensor:
+        """The scales or zero points, so that they broadcast to a tensor of that shape."""
+        values = values if dtype is None else net.cast(values, dtype)
+        if values.info.size == 1:
+            return reshaped(net, values, ())
+        axis = checked_axis(self.axis, len(shape))
+        size = shape[axis]
+        if not self.block:
+            require(values.shape == (size,), f"{values.info} does not fit axis {axis} of {shape}")
+            return along(net, values, axis, len(shape))
+        expected = (*shape[:axis], -(-size // self.block), *shape[axis + 1 :])
+        require(values.shape == expected, f"{values.info} does not fit the blocks of {shape}")
+        blocks = generated(self.node, (size,), np.int64, _blocks, size, self.block)
+        return net.gather(values, blocks, axis)
+
+
+def _usable(scales: Array) -> bool:
+    values = scales.astype(np.float32)
+    return bool((np.isfinite(values) & (values > 0)).all())
+
+
+def _blocks(size: int, block: int) -> Array:
+    return np.arange(size) // block
+
+
+@reads("DequantizeLinear", f"{MICROSOFT}.DequantizeLinear")
+def dequantize_linear(
+    net: Network, node: Node, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
+    dtype = data_type(output_dtype) if output_dtype else None
+    return Scaling.of(node, 1, 2, axis, block_size).dequantized(net, node.input(0), dtype)
+
+
+# `saturate` concerns only the 8-bit floats, which are refused as types.
+@reads("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear")
+def quantize_linear(
+    net: Network,
+    node: Node,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    x, scaling = node.input(0), Scaling.of(node, 1, 2, axis, block_size)
+    dtype = data_type(output_dtype) if output_dtype else np.dtype(np.uint8)
+    if not precision:
+        x = widened(net, x) if not scaling.fixed else x
+        return scaling.quantized(net, x if x.info.is_float else net.cast(x, np.float32), dtype)
+    exact = replace(scaling, fixed=scaling.fixed if data_type(precision) == np.float32 else None)
+    return exact.quantized(net, net.cast(x, data_type(precision)), dtype)
+
+
+@reads("DynamicQuantizeLinear")
+def dynamic_quantize_linear(net: Network, node: Node) -> tuple[Tensor, Tensor, Tensor]:
+    return quantized_dynamically(net, node.input(0))
+
+
+def quantized_dynamically(net: Network, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """x as uint8 over its own range, with the scale and the zero point."""
+    low, high = net.minimum(net.reduce(x, "min"), 0), net.maximum(net.reduce(x, "max"), 0)
+    width = net.subtract(high, low)
+    scale = net.select(net.compare(width, 0, "equal"), 1, net.divide(width, 255))
+    zero = net.unary(net.divide(net.unary(low, "neg"), scale), "round")
+    steps = net.add(net.unary(net.divide(x, scale), "round"), zero)
+    return net.cast(steps, np.uint8), scale, net.cast(zero, np.uint8)
