@@ -35,6 +35,7 @@ from .graph.layers.normalization import (
 from .graph.layers.recurrent import Gru, Lstm
 from .graph.layers.reduction import ArgMinMax, CumulativeSum, Reduce
 from .graph.layers.selection import DetectionPostProcess, NonMaxSuppression, NonZero, TopK
+from .graph.layers.signal import Fft
 from .graph.layers.spatial import Pooling, Resize
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "Dequantize",
     "Descriptor",
     "DetectionPostProcess",
+    "Fft",
     "Gather",
     "GatherElements",
     "GatherNd",

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     recurrent,
     reduction,
     selection,
+    signal,
     spatial,
 )
 from .registration import table
