@@ -94,7 +94,10 @@ class Assembly:
         name: str = "constant",
     ) -> Tensor:
         """Make a constant from a copy of `value`. Python floats become float32."""
-        array = np.asarray(value, dtype)
+        try:
+            array = np.asarray(value, dtype)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ModelError(f"constant {name!r}: {error}") from None
         if (
             dtype is None
             and array.dtype == float
@@ -143,6 +146,7 @@ class Assembly:
         try:
             descriptor, infos = _check(descriptor, inputs, options)
         except ModelError as error:
+            del self._names[name]
             raise ModelError(f"layer {name!r} ({kind}): {error}") from None
         names = [name] if len(infos) == 1 else [f"{name}:{i}" for i in range(len(infos))]
         layer = Layer(

@@ -97,7 +97,10 @@ class SubgraphView(Graph):
 def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
     named: dict[str, Tensor] = {}
     for index, tensor in enumerate(tensors):
-        named[f"{tensor.name}#{index}" if tensor.name in named else tensor.name] = tensor
+        name = tensor.name
+        while name in named:
+            name += f"#{index}"
+        named[name] = tensor
     return named
 
 

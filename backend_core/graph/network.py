@@ -38,7 +38,7 @@ from .layers.reduction import ArgMinMax, CumulativeSum, Reduce, ReduceFunction
 from .layers.spatial import Coordinates, NearestRule, Pooling, PoolingFunction, Resize, ResizeMode
 from .layers.window import same_padding
 from .shaping import Shaping
-from .tensor import Quantization, Tensor, as_dtype
+from .tensor import INTEGERS, Quantization, Tensor, as_dtype
 
 Operand = Tensor | ArrayLike
 """A tensor, or data that becomes a constant."""
@@ -362,10 +362,19 @@ class Network(Shaping):
     def _beside(self, x: Tensor, *operands: Operand | None) -> list[Tensor]:
         """The operands that are given, as tensors of the type of `x`."""
         return [
-            operand if isinstance(operand, Tensor) else self.constant(operand, x.dtype)
+            operand if isinstance(operand, Tensor) else self._exactly(operand, x.dtype)
             for operand in operands
             if operand is not None
         ]
+
+    def _exactly(self, value: ArrayLike, dtype: DTypeLike) -> Tensor:
+        """A constant. Floats may round, but a number that integers cannot hold is an error."""
+        if as_dtype(dtype) in INTEGERS:
+            given = np.asarray(value)
+            with np.errstate(invalid="ignore"):
+                kept = given.dtype == object or np.array_equal(given.astype(dtype), given)
+            require(kept, f"{np.dtype(dtype)} cannot hold the operand {given}; cast the tensor")
+        return self.constant(value, dtype)
 
     def _pair(self, a: Operand, b: Operand) -> list[Tensor]:
         model = a if isinstance(a, Tensor) else b if isinstance(b, Tensor) else self.constant(a)
@@ -373,7 +382,7 @@ class Network(Shaping):
 
     def _weighted(self, x: Tensor, weights: Operand, bias: Operand | None) -> list[Tensor]:
         if bias is not None and not isinstance(bias, Tensor) and x.quantization:
-            bias = self.constant(bias, np.int32 if x.dtype.itemsize == 1 else np.int64)
+            bias = self._exactly(bias, np.int32 if x.dtype.itemsize == 1 else np.int64)
         return self._beside(x, x, weights, bias)
 
 
@@ -404,5 +413,9 @@ def _window(
     if isinstance(padding, str):
         require(padding == "same", f"padding must be 'same' or sizes, not {padding!r}")
         return steps, gaps, same_padding(spatial, window, steps, gaps)
-    amounts = [padding] * len(spatial) if isinstance(padding, int) else padding
-    return steps, gaps, tuple(a if isinstance(a, Sequence) else (a, a) for a in amounts)
+    amounts = padding if isinstance(padding, Sequence | np.ndarray) else [padding] * len(spatial)
+    return (
+        steps,
+        gaps,
+        tuple(a if isinstance(a, Sequence | np.ndarray) else (a, a) for a in amounts),
+    )

@@ -153,7 +153,7 @@ class Shaping(Assembly):
         self, x: Tensor, sizes: int | Sequence[int], axis: int, **options: Unpack[LayerOptions]
     ) -> tuple[Tensor, ...]:
         """Cut into parts of the given sizes, or into that many equal parts."""
-        if isinstance(sizes, int):
+        if isinstance(sizes, int | np.integer):
             with self._adding(Split, options):
                 require(sizes > 0, f"cannot split into {sizes} parts")
                 sizes = [x.shape[checked_axis(axis, x.rank)] // sizes] * sizes
@@ -249,7 +249,9 @@ class Shaping(Assembly):
 def _sliced(shape: Shape, index: tuple[Index, ...]) -> tuple[Slice, Shape]:
     """The Slice for a numpy index, and its shape once axes are dropped and added."""
     spare = len(shape) - sum(item is not None and item is not ... for item in index)
-    require(spare >= 0 and index.count(...) <= 1, f"{index} cannot index the shape {list(shape)}")
+    basic = all(isinstance(item, Index | np.integer) for item in index)
+    fits = basic and spare >= 0 and index.count(...) <= 1
+    require(fits, f"{index} cannot index the shape {list(shape)}")
     at = index.index(...) if ... in index else len(index)
     sizes = iter(shape)
     ranges, result = [], []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -33,8 +32,8 @@ An integer sum is scaled by `input scale * weight scale / output scale`:
   rounding a half up;
 - "double" (TFLite's convolution) rounds the high half of that product, and then the shift.
 
-Sums of 16-bit data need 64 bits. For those, as in TFLite, "single" and "double" both round the
-multiplier to 15 bits and shift once.
+Sums of 16-bit data need 64 bits. For those, "single" and "double" both round the multiplier to 15
+bits and shift once, as TFLite's convolution does.
 
 A layer that computes on real values divides by the output scale in float32, and rounds a half to
 even for "half_even" and away from zero for the other two.
@@ -53,7 +52,7 @@ class Descriptor:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, list | tuple | np.ndarray | np.generic):
+            if isinstance(value, list | tuple | range | np.ndarray | np.generic):
                 object.__setattr__(self, name, _plain(value))
 
     def resolve(self, inputs: Sequence[TensorInfo]) -> Self:
@@ -92,10 +91,14 @@ class Descriptor:
         return self if same else replace(self, **attributes)
 
     def check_choices(self) -> None:
-        """Raise ModelError for a `Literal` field whose value is not among its choices."""
-        for name, choices in _choices(typing.cast(Any, type(self))).items():
-            if (value := getattr(self, name)) not in choices:
-                raise ModelError(f"unknown {name} {value!r}. {suggest(value, choices)}")
+        """Raise ModelError for a field that is not among its choices, or not the right numbers."""
+        for name, hint in _annotations(typing.cast(Any, type(self))).items():
+            value = getattr(self, name)
+            if typing.get_origin(hint) is Literal:
+                if value not in (choices := typing.get_args(hint)):
+                    raise ModelError(f"unknown {name} {value!r}. {suggest(value, choices)}")
+            elif not _fits(value, hint):
+                raise ModelError(f"{name} takes {_in_words(hint)}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -209,14 +212,31 @@ def join_shape(batch: int, channels: int, spatial: Sequence[int], layout: Layout
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    return tuple(map(_plain, value)) if type(value) in (list, tuple) else value
+    return tuple(map(_plain, value)) if type(value) in (list, tuple, range) else value
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether numbers, and tuples of them, are as annotated. Any other annotation passes."""
+    if typing.get_origin(hint) is not tuple:
+        return isinstance(value, int | hint) if hint in (int, float) else True
+    if not isinstance(value, tuple):
+        return False
+    items = typing.get_args(hint)
+    items = items[:1] * len(value) if items[-1:] == (...,) else items
+    return len(value) == len(items) and all(map(_fits, value, items))
+
+
+def _in_words(hint: Any) -> str:
+    if typing.get_origin(hint) is not tuple:
+        return "integers" if hint is int else "numbers"
+    first, *rest = typing.get_args(hint)
+    return _in_words(first) if rest == [...] else f"groups of {len(rest) + 1} {_in_words(first)}"
 
 
 @functools.cache
-def _choices(kind: Any) -> dict[str, tuple[str, ...]]:
+def _annotations(kind: Any) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(kind)
     except NameError:  # A plugin's annotations may name things that exist only for type checkers.
         return {}
-    names = map(operator.attrgetter("name"), fields(kind))
-    return {n: typing.get_args(hints[n]) for n in names if typing.get_origin(hints[n]) is Literal}
+    return {attribute.name: hints[attribute.name] for attribute in fields(kind)}

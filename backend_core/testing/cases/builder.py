@@ -72,6 +72,7 @@ class CaseBuilder(Network):
             low, high = np.clip([np.ceil(ends[0]), np.floor(ends[1])], bounds.min, bounds.max)
 
         def sampler(random: np.random.Generator) -> Array:
+            values: Array
             if info.is_float:
                 values = random.uniform(low, high, info.size)
             else:

@@ -73,7 +73,8 @@ def transpose_convolution(
             filters = np.ascontiguousarray(w[last_axes(tap)]).reshape(groups, inner, w.shape[1])
             spread = reach(tap, places, descriptor.strides, descriptor.dilations)
             full[spread] += (filters.mT @ columns).reshape(batch, outputs, *places)
-        return full[last_axes(slice(before, before + size) for size, (before, _) in axes)]
+        kept = last_axes(slice(before, before + size) for size, (before, _) in axes)
+        return np.asarray(full[kept])
 
     depth = inner * math.prod(window)
     return from_channels_first(_weighted_sum(layer, products, depth, 1, x, w, *bias), layout)

@@ -24,7 +24,7 @@ def take_slice(layer: Layer[layers.Slice], x: Array) -> Array:
     descriptor = layer.descriptor
     ranges = zip(descriptor.starts, descriptor.steps, strict=True)
     onwards = x[last_axes(slice(start, None, step) for start, step in ranges)]
-    return onwards[last_axes(map(slice, descriptor.shape))]
+    return np.asarray(onwards[last_axes(map(slice, descriptor.shape))])
 
 
 @on_stored(layers.BroadcastTo)
