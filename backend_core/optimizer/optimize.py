@@ -16,9 +16,9 @@ from ..registry.backend import Backend, Selection
 from .edges import Edge, connect
 from .folding import Folding
 from .partitioning import partition
-from .passes import PASSES
+from .passes import EARLY, LATE
 from .placement import LateFailure, PlacementRow, Placer
-from .rewriting import sweep
+from .rewriting import run_passes
 from .settings import OptimizerOptions, Settings
 from .substitution import Partition, optimize_subgraph
 
@@ -100,14 +100,13 @@ def _rewrite(
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     layers: Sequence[AnyLayer] = live_layers(network.layers, outputs)
     _validate(network, layers, outputs, settings.limits)
-    layers, outputs = folding.fold_all(layers, outputs, keep_quantized=True)
     skipped = {name for backend in backends for name in backend.capabilities.skipped_passes}
-    for rewrite in PASSES if settings.passes else ():
-        if rewrite.name not in skipped:
-            layers, outputs = sweep(
-                rewrite, layers, outputs, folding.fold_keeping_quantized, settings.constraint
-            )
-    layers, outputs = folding.fold_all(layers, outputs, keep_quantized=False)
+    for passes, keep_quantized in ((EARLY, True), (LATE, False)):
+        layers, outputs = folding.fold_all(layers, outputs, keep_quantized=keep_quantized)
+        if settings.passes:
+            chosen = [rewrite for rewrite in passes if rewrite.name not in skipped]
+            fold = folding.fold_keeping_quantized if keep_quantized else folding.fold
+            layers, outputs = run_passes(chosen, layers, outputs, fold, settings.constraint)
     return _uniquely_named(live_layers(layers, outputs)), outputs
 
 

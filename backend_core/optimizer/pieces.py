@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..graph.assembly import Folder
-from ..graph.graph import Graph
+from ..graph.graph import Graph, live_layers, rewired
 from ..graph.layer import AnyLayer
 from ..graph.layers.base import Arithmetic, Movement
 from ..graph.layers.elementwise import Cast, Dequantize, Quantize
@@ -12,7 +12,7 @@ from ..graph.layers.linear import Convolution, MatMul, TransposeConvolution
 from ..graph.layers.movement import Reshape
 from ..graph.network import Network
 from ..graph.tensor import Tensor
-from .rewriting import graft
+from .rewriting import adopt
 
 
 def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
@@ -26,7 +26,16 @@ def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
         results = layer.descriptor.decompose(net, layer.inputs)
     if results is None:
         return None
-    pieces, moved = graft(layer, net.layers, results, [layer])
+    built = live_layers(net.layers, results)
+    adopted, moved = adopt(layer.outputs, results, built)
+    pieces = [
+        replace(
+            rewired(piece, adopted),
+            name=layer.name if len(built) == 1 else f"{layer.name}/{piece.name}",
+            origins=layer.origins,
+        )
+        for piece in built
+    ]
     # An output that is just another tensor must still be made by some layer.
     pieces += [
         replace(

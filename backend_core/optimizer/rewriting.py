@@ -1,17 +1,20 @@
-"""Applies a pass to a graph, in one sweep from producers to consumers."""
+"""Applies passes to a graph, each in one sweep from producers to consumers."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 from ..graph.assembly import Folder
 from ..graph.graph import live_layers, rewired
-from ..graph.layer import AnyLayer, origins_of
-from ..graph.layers.base import Descriptor
+from ..graph.layer import AnyLayer, Layer
+from ..graph.layers.base import Descriptor, Movement
 from ..graph.network import Network
 from ..graph.tensor import Tensor
+
+Kinds = type[Descriptor] | tuple[type[Descriptor], ...]
+Key = Callable[[AnyLayer], Hashable]
 
 
 @dataclass(frozen=True)
@@ -22,41 +25,90 @@ class Rewrite:
     """The layers that it stands for, that one included. The first gives it its name. They stay
     for as long as something else needs them."""
     outputs: Sequence[Tensor]
+    siblings: Sequence[AnyLayer] = ()
+    """Later layers that it replaces too. `outputs` goes on with theirs."""
+
+
+class Draft(Network):
+    """Where a rule builds its replacement."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.repeats: dict[AnyLayer, AnyLayer] = {}
+
+    def apply_like(self, model: Tensor, descriptor: Descriptor, *inputs: Tensor) -> Tensor:
+        """Add a layer whose output has the type and quantization of `model`."""
+        return self.apply(
+            descriptor, *inputs, quantization=model.quantization, stored_as=model.dtype
+        )
+
+    def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """Reshape, unless `x` has that shape."""
+        return x if x.shape == tuple(shape) else self.reshape(x, shape)
+
+    def repeat(self, layer: AnyLayer, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Apply `layer` to other inputs. It keeps its name and origins."""
+        outputs = self.layer(layer.descriptor, *inputs)
+        if not outputs[0].constant:
+            self.repeats[self.layers[-1]] = layer
+        return outputs
+
+    def replay(self, chain: Sequence[AnyLayer], x: Tensor) -> Tensor:
+        """Put `x` through a chain from `Upstream.chain`."""
+        for layer in reversed(chain):
+            (x,) = self.repeat(layer, x)
+        return x
 
 
 class Upstream:
-    """What a rule may ask about the layers before the one that it is shown."""
+    """What a rule may ask about the graph. The layers before its own are already rewritten."""
 
-    def __init__(self, layers: Sequence[AnyLayer], outputs: Sequence[Tensor]):
-        self._producers: dict[Tensor, AnyLayer] = {}
+    def __init__(self, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], constraint: Key):
+        self._layers, self._constraint = layers, constraint
+        self._producers = {tensor: layer for layer in layers for tensor in layer.outputs}
         self._uses = Counter(tensor for layer in layers for tensor in layer.inputs)
         self._uses.update(outputs)
+        self._firsts: dict[Hashable, AnyLayer] = {}
+        self._groups: dict[Hashable, list[AnyLayer]] | None = None
 
-    def producer(self, tensor: Tensor, kind: type[Descriptor] = Descriptor) -> AnyLayer | None:
+    def producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
         """The layer that makes `tensor`, if it is of that type."""
         layer = self._producers.get(tensor)
         return layer if layer and isinstance(layer.descriptor, kind) else None
 
-    def sole_producer(self, tensor: Tensor, kind: type[Descriptor] = Descriptor) -> AnyLayer | None:
+    def sole_producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
         """Like `producer`, and only if nothing else needs `tensor`, so that no work is repeated."""
         return self.producer(tensor, kind) if self._uses[tensor] == 1 else None
 
-    def _add(self, layer: AnyLayer) -> None:
-        self._producers.update(dict.fromkeys(layer.outputs, layer))
+    def uses(self, tensor: Tensor) -> int:
+        """How many inputs of layers, and outputs of the graph, `tensor` is."""
+        return self._uses[tensor]
 
-    def _release(self, layer: AnyLayer) -> None:
-        """Forget a layer's uses, and those of the layers that only it needed."""
-        pending = list(layer.inputs)
-        while pending:
-            tensor = pending.pop()
-            self._uses[tensor] -= 1
-            source = self._producers.get(tensor)
-            if source and not any(self._uses[output] for output in source.outputs):
-                pending += source.inputs
+    def chain(self, tensor: Tensor, kind: Kinds) -> tuple[Tensor, list[AnyLayer]]:
+        """Walk back through a few sole producers. Returns their input, and them, last first."""
+        layers: list[AnyLayer] = []
+        while len(layers) < _LONGEST_CHAIN and (layer := self.sole_producer(tensor, kind)):
+            layers.append(layer)
+            tensor = layer.inputs[0]
+        return tensor, layers
+
+    def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
+        """The first layer for which this pass asked with `key`, of those that may merge."""
+        return self._firsts.setdefault((key, self._constraint(layer)), layer)
+
+    def alike(self, layer: AnyLayer, key: Key) -> Sequence[AnyLayer]:
+        """The layers that had the same `key` when this pass began, of those that may merge."""
+        if self._groups is None:
+            self._groups = {}
+            for other in self._layers:
+                self._groups.setdefault((key(other), self._constraint(other)), []).append(other)
+        return self._groups.get((key(layer), self._constraint(layer)), ())
 
 
-Rule = Callable[[AnyLayer, Upstream, Network], Rewrite | None]
-"""Looks back from a layer. If it sees its pattern, it builds the replacement in the network."""
+_LONGEST_CHAIN = 6
+
+Rule = Callable[[AnyLayer, Upstream, Draft], Rewrite | None]
+"""Looks back from a layer. If it sees its pattern, it builds the replacement in the draft."""
 
 
 @dataclass(frozen=True)
@@ -68,64 +120,146 @@ class Pass:
     rule: Rule
 
 
-def sweep(
-    rewrite: Pass,
+def rewrites(*types: type[Descriptor]) -> Callable[[Rule], Pass]:
+    """Make a rule a pass of the same name."""
+    return lambda rule: Pass(rule.__name__, types, rule)
+
+
+def run_passes(
+    passes: Iterable[Pass],
     layers: Sequence[AnyLayer],
     outputs: Sequence[Tensor],
     fold: Folder,
-    constraint: Callable[[AnyLayer], Hashable],
+    constraint: Key,
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     """Return the new layers and outputs. Layers that the user sends different ways never merge."""
-    if not any(isinstance(layer.descriptor, rewrite.types) for layer in layers):
-        return layers, outputs
-    upstream = Upstream(layers, outputs)
-    replaced: dict[Tensor, Tensor] = {}
-    result: list[AnyLayer] = []
-    changed = False
-    for original in layers:
-        layer = rewired(original, replaced)
-        emitted = [layer]
-        if isinstance(layer.descriptor, rewrite.types):
-            net = Network.folding(fold)
-            found = rewrite.rule(layer, upstream, net)
-            if found and len({constraint(member) for member in found.matched}) == 1:
-                emitted, moved = graft(layer, net.layers, found.outputs, found.matched)
-                replaced.update(moved)
-                upstream._uses.update(tensor for new in emitted for tensor in new.inputs)
-                upstream._uses.update({new: upstream._uses[old] for old, new in moved.items()})
-                upstream._release(layer)
-                changed = True
-        for new in emitted:
-            upstream._add(new)
-        result += emitted
-    outputs = [replaced.get(tensor, tensor) for tensor in outputs]
-    return live_layers(result, outputs) if changed else layers, outputs
+    rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
+    for rewrite in passes:
+        rewriter.sweep(rewrite)
+    return rewriter.finished(), rewriter.outputs
 
 
-def graft(
-    layer: AnyLayer,
-    built: Sequence[AnyLayer],
-    results: Sequence[Tensor],
-    matched: Sequence[AnyLayer],
-) -> tuple[list[AnyLayer], dict[Tensor, Tensor]]:
-    """Make newly `built` layers write `layer`'s own output tensors, under its name and origins.
+class _Rewriter(Upstream):
+    def __init__(
+        self, layers: Sequence[AnyLayer], outputs: Sequence[Tensor], fold: Folder, constraint: Key
+    ):
+        super().__init__(layers, outputs, self._constraint_of)
+        self.outputs, self._fold, self._given = outputs, fold, constraint
+        self._dead: set[AnyLayer] = set()
+        self._moved: dict[Tensor, Tensor] = {}
+        self._constraints: dict[AnyLayer, Hashable] = {}
+        # Origins are gathered at the end, or a long chain of merges would copy them at each link.
+        self._ancestors: dict[AnyLayer, list[AnyLayer]] = {}
 
-    Also returns the outputs that no new layer makes, with the tensors that now stand for them.
+    def sweep(self, rewrite: Pass) -> None:
+        self._firsts, self._groups, self._moved, self._dead = {}, None, {}, set()
+        result: list[AnyLayer] = []
+        net = Draft.folding(self._fold)
+        for layer in self._layers:
+            if layer in self._dead:
+                continue
+            if self._moved and (new := rewired(layer, self._moved)) is not layer:
+                layer = self._descend(new, [layer])
+            if isinstance(layer.descriptor, rewrite.types) and layer.output.info.size:
+                net = Draft.folding(self._fold) if net.layers else net
+                found = rewrite.rule(layer, self, net)
+                if found and len(set(map(self._constraint_of, found.matched))) == 1:
+                    result += self._apply(layer, found, net)
+                    continue
+            result.append(layer)
+        self._layers = [layer for layer in result if layer not in self._dead]
+        self.outputs = [self._moved.get(tensor, tensor) for tensor in self.outputs]
+
+    def finished(self) -> list[AnyLayer]:
+        return [
+            Layer(layer.name, layer.descriptor, layer.inputs, layer.outputs, self._origins(layer))
+            if layer in self._ancestors
+            else layer
+            for layer in self._layers
+        ]
+
+    def _apply(self, layer: AnyLayer, found: Rewrite, net: Draft) -> list[AnyLayer]:
+        replaced = [layer, *found.siblings]
+        built = live_layers(net.layers, found.outputs)
+        adopted, moved = adopt([y for old in replaced for y in old.outputs], found.outputs, built)
+        self._moved.update(moved)
+        self._uses.update(adopted.get(x, x) for new in built for x in new.inputs)
+        for old, new in moved.items():
+            self._uses[new] += self._uses[old]
+        self._release(replaced)
+        repeated = set(net.repeats.values())
+        gone = [old for old in found.matched if old in self._dead and old not in repeated]
+        survivor = found.matched[0]
+        if not built and survivor not in self._dead and survivor.outputs == tuple(found.outputs):
+            self._ancestors.setdefault(survivor, []).extend(gone)
+        names = _names(survivor, [new for new in built if new not in net.repeats])
+        emitted = []
+        for draft in built:
+            source, wired = net.repeats.get(draft), rewired(draft, adopted)
+            name = source.name if source else names[draft]
+            named = Layer(name, wired.descriptor, wired.inputs, wired.outputs)
+            emitted.append(self._descend(named, [source] if source else gone or [layer]))
+        return emitted
+
+    def _descend(self, layer: AnyLayer, ancestors: list[AnyLayer]) -> AnyLayer:
+        self._ancestors[layer] = list(ancestors)
+        self._constraints[layer] = self._constraint_of(ancestors[0])
+        self._producers.update(dict.fromkeys(layer.outputs, layer))
+        return layer
+
+    def _release(self, layers: Iterable[AnyLayer]) -> None:
+        """Drop these layers, and those that only they needed."""
+        pending = list(layers)
+        self._dead.update(pending)
+        while pending:
+            for tensor in pending.pop().inputs:
+                self._uses[tensor] -= 1
+                source = None if self._uses[tensor] else self._producers.get(tensor)
+                if source and not any(self._uses[output] for output in source.outputs):
+                    self._dead.add(source)
+                    pending.append(source)
+
+    def _constraint_of(self, layer: AnyLayer) -> Hashable:
+        if layer not in self._constraints:
+            self._constraints[layer] = self._given(layer)
+        return self._constraints[layer]
+
+    def _origins(self, layer: AnyLayer) -> tuple[str, ...]:
+        origins: list[str] = []
+        seen, pending = set(), [layer]
+        while pending:
+            if (top := pending.pop()) not in seen:
+                seen.add(top)
+                origins += top.origins
+                pending += reversed(self._ancestors.get(top, ()))
+        return tuple(dict.fromkeys(origins))
+
+
+def adopt(
+    outputs: Sequence[Tensor], results: Sequence[Tensor], built: Sequence[AnyLayer]
+) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+    """How newly `built` layers come to write the old `outputs` in place of their `results`.
+
+    Returns the output that replaces each new tensor; and, for the outputs that no new layer
+    makes, the tensors that now stand for them.
     """
-    built = live_layers(built, results)
     made = {tensor for new in built for tensor in new.outputs}
     adopted: dict[Tensor, Tensor] = {}
     moved: dict[Tensor, Tensor] = {}
-    for old, new in zip(layer.outputs, results, strict=True):
-        assert old.info == new.info, f"rewriting {layer} turned {old.info} into {new.info}"
+    for old, new in zip(outputs, results, strict=True):
+        assert old.info == new.info, f"a rewrite turned {old} into {new.info}"
         if new in made and new not in adopted:
             adopted[new] = old
         else:
             moved[old] = adopted.get(new, new)
-    name, origins = matched[0].name, origins_of(list(matched))
-    names = [name] if len(built) == 1 else [f"{name}/{new.name}" for new in built]
-    grafted = [
-        replace(rewired(new, adopted), name=name, origins=origins)
-        for name, new in zip(names, built, strict=True)
-    ]
-    return grafted, moved
+    return adopted, moved
+
+
+def _names(model: AnyLayer, built: Sequence[AnyLayer]) -> dict[AnyLayer, str]:
+    """The name of `model` goes to the first new layer of its type, or else that computes."""
+    heir = min(
+        built,
+        key=lambda new: (new.type != model.type, isinstance(new.descriptor, Movement)),
+        default=None,
+    )
+    return {new: model.name if new is heir else f"{model.name}/{new.name}" for new in built}

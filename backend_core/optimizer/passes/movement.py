@@ -1,12 +1,63 @@
-"""Merges and cancels layers that only move data."""
+"""Merges and cancels layers that only move or relabel data."""
+
+import numpy as np
 
 from ...graph.layer import AnyLayer
-from ...graph.layers.movement import Reshape, Transpose
-from ...graph.network import Network
-from ..rewriting import Pass, Rewrite, Upstream
+from ...graph.layers.base import Descriptor
+from ...graph.layers.elementwise import Binary, Cast
+from ...graph.layers.linear import MatMul
+from ...graph.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Split, Transpose
+from ...graph.layers.reduction import Reduce
+from ...graph.layers.spatial import Resize
+from ...graph.tensor import DType
+from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .algebra import scalar
+
+_WIDEST_CONCAT = 32
 
 
-def merge_transposes(layer: AnyLayer, upstream: Upstream, net: Network) -> Rewrite | None:
+@rewrites(Binary, BroadcastTo, Cast, Concat, Pad, Reduce, Resize, Slice, Split)
+def drop_identities(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A layer that gives back its input goes."""
+    sources = [x for x in layer.inputs if x.info.size]
+    if isinstance(layer.descriptor, Binary):
+        a, b = layer.inputs
+        function = layer.descriptor.function
+        if function in ("multiply", "divide") and scalar(b) == 1:
+            sources = [a]
+        elif function == "multiply" and scalar(a) == 1:
+            sources = [b]
+        else:
+            return None
+    if len(sources) != 1 or len(layer.outputs) != 1 or sources[0].info != layer.output.info:
+        return None
+    return None if _reorders(layer.descriptor) else Rewrite([layer], sources)
+
+
+def _reorders(descriptor: Descriptor) -> bool:
+    """Whether it changes a tensor even where it keeps its shape."""
+    if isinstance(descriptor, Slice):
+        return any(descriptor.starts)
+    return isinstance(descriptor, Resize) and any(scale != 1 for scale in descriptor.scales)
+
+
+@rewrites(Cast)
+def merge_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A cast that loses nothing is skipped by the next one."""
+    first = upstream.producer(layer.inputs[0], Cast)
+    if not first or not _keeps_values((x := first.inputs[0]).dtype, first.output.dtype):
+        return None
+    result = x if x.info == layer.output.info else net.apply(layer.descriptor, x)
+    return Rewrite([layer, first], [result])
+
+
+def _keeps_values(source: DType, target: DType) -> bool:
+    # Integers wrap and floats saturate, so going by way of a float is not the same cast.
+    return np.can_cast(source, target) and (source.kind in "iu") <= (target.kind in "iu")
+
+
+@rewrites(Transpose)
+def merge_transposes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Two transposes in a row become one, and one that moves nothing goes."""
     (x,), order, matched = layer.inputs, layer.descriptor.permutation, [layer]
     if first := upstream.producer(x, Transpose):
@@ -17,7 +68,8 @@ def merge_transposes(layer: AnyLayer, upstream: Upstream, net: Network) -> Rewri
     return Rewrite(matched, [net.transpose(x, order)]) if first else None
 
 
-def merge_reshapes(layer: AnyLayer, upstream: Upstream, net: Network) -> Rewrite | None:
+@rewrites(Reshape)
+def merge_reshapes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Two reshapes in a row become one, and one that changes nothing goes."""
     (x,), matched = layer.inputs, [layer]
     if first := upstream.producer(x, Reshape):
@@ -28,5 +80,63 @@ def merge_reshapes(layer: AnyLayer, upstream: Upstream, net: Network) -> Rewrite
     return Rewrite(matched, [net.reshape(x, layer.output.shape)]) if first else None
 
 
-MERGE_TRANSPOSES = Pass("merge_transposes", (Transpose,), merge_transposes)
-MERGE_RESHAPES = Pass("merge_reshapes", (Reshape,), merge_reshapes)
+@rewrites(Slice)
+def merge_slices(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A slice of a slice becomes one."""
+    if not (first := upstream.producer(layer.inputs[0], Slice)):
+        return None
+    outer, inner = first.descriptor, layer.descriptor
+    starts = (a + s * b for a, s, b in zip(outer.starts, outer.steps, inner.starts, strict=True))
+    axes = zip(outer.steps, inner.steps, inner.shape, strict=True)
+    steps = (a * b if count > 1 else 1 for a, b, count in axes)
+    merged = Slice(tuple(starts), tuple(steps), inner.shape)
+    return Rewrite([layer, first], [net.apply(merged, first.inputs[0])])
+
+
+@rewrites(Pad)
+def merge_pads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Two paddings with the same constant become one."""
+    first, second = upstream.sole_producer(layer.inputs[0], Pad), layer.descriptor
+    if not first or second.mode != "constant":
+        return None
+    if (first.descriptor.mode, first.descriptor.value) != (second.mode, second.value):
+        return None
+    merged = second.changed(padding=np.add(first.descriptor.padding, second.padding).tolist())
+    return Rewrite([layer, first], [net.apply(merged, first.inputs[0])])
+
+
+@rewrites(Concat)
+def merge_concats(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Empty parts go, inner concats on the same axis are spliced in, and a split is undone."""
+    axis, result = layer.descriptor.axis, layer.output
+    split = upstream.producer(layer.inputs[0], Split)
+    if split and split.outputs == layer.inputs and split.descriptor.axis == axis:
+        whole = split.inputs[0]
+        return Rewrite([layer, split], [whole]) if whole.info == result.info else None
+    if result.quantization:  # Each concat rounds to a scale of its own.
+        return None
+    parts, matched = [], [layer]
+    for x in layer.inputs:
+        inner = upstream.sole_producer(x, Concat)
+        if inner and inner.descriptor.axis == axis and len(inner.inputs) < _WIDEST_CONCAT:
+            parts += inner.inputs
+            matched.append(inner)
+        elif x.info.size:
+            parts.append(x)
+    return None if tuple(parts) == layer.inputs else Rewrite(matched, [net.concat(parts, axis)])
+
+
+@rewrites(MatMul)
+def fold_matmul_transposes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A transpose of an operand's last two axes becomes the matmul's flag."""
+    inputs, matched = list(layer.inputs), [layer]
+    flags = [layer.descriptor.transpose_a, layer.descriptor.transpose_b]
+    for index, x in enumerate(inputs[:2]):
+        swap = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
+        if (source := upstream.producer(x, Transpose)) and source.descriptor.permutation == swap:
+            inputs[index], flags[index] = source.inputs[0], not flags[index]
+            matched.append(source)
+    if len(matched) == 1:
+        return None
+    descriptor = layer.descriptor.changed(transpose_a=flags[0], transpose_b=flags[1])
+    return Rewrite(matched, [net.apply_like(layer.output, descriptor, *inputs)])

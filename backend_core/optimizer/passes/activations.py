@@ -1,0 +1,69 @@
+"""Recognises the activations that are `x` times a gate of `x`."""
+
+import math
+from typing import NamedTuple
+
+from ...graph.layer import AnyLayer
+from ...graph.layers.elementwise import ActivationFunction, Binary
+from ...graph.tensor import Tensor
+from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .algebra import affine, close, function_of, polynomial, product
+
+
+class _Gate(NamedTuple):
+    """The gate is `slope * function(polynomial of x) + offset`."""
+
+    activation: ActivationFunction
+    slope: float
+    offset: float
+    polynomial: tuple[float, ...]
+
+
+_TANH_SCALE = math.sqrt(2 / math.pi)
+_GATES = {
+    "sigmoid": _Gate("silu", 1, 0, (0, 1)),
+    "hard_sigmoid": _Gate("hard_swish", 1, 0, (0.5, 1 / 6)),
+    "erf": _Gate("gelu", 0.5, 0.5, (0, math.sqrt(0.5))),
+    "tanh": _Gate("gelu_tanh", 0.5, 0.5, (0, _TANH_SCALE, 0, 0.044715 * _TANH_SCALE)),
+}
+
+
+@rewrites(Binary)
+def recognise_activations(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """GELU in both forms, SiLU and hard swish become one layer each."""
+    terms = product(layer, upstream)
+    if not terms or len(terms.factors) != 2 or terms.divisors:
+        return None
+    for x, gate in (terms.factors, terms.factors[::-1]):
+        matched = list(terms.layers)
+        if x.info == layer.output.info and (
+            function := _gated(x, gate, terms.coefficient, upstream, matched)
+        ):
+            return Rewrite(matched, [net.activation(x, function)])
+    return None
+
+
+def _gated(
+    x: Tensor, gate: Tensor, coefficient: float, upstream: Upstream, matched: list[AnyLayer]
+) -> ActivationFunction | None:
+    outer = affine(gate, upstream)
+    core = upstream.sole_producer(outer.source)
+    function = function_of(core)
+    if not core or function not in (*_GATES, "clip"):
+        return None
+    matched += [*outer.layers, core]
+    if (inner := polynomial(core.inputs[0], x, upstream, matched)) is None:
+        return None
+    slope, descriptor = coefficient * outer.slope, core.descriptor
+    if function == "clip":
+        if descriptor.alpha or not 0 < descriptor.beta < math.inf:
+            return None
+        function, slope = "hard_sigmoid", slope * descriptor.beta
+        inner = [term / descriptor.beta for term in inner]
+    elif function == "hard_sigmoid":
+        inner = [term * descriptor.alpha for term in inner]
+        inner[0] += descriptor.beta
+    known = _GATES[str(function)]
+    found = (slope, coefficient * outer.offset, *inner)
+    fits = close(found, (known.slope, known.offset, *known.polynomial), x)
+    return known.activation if fits else None

@@ -1,0 +1,129 @@
+"""Folds a scale and a shift for each channel into the weights and bias before them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...graph.layer import AnyLayer
+from ...graph.layers.base import channel_axis
+from ...graph.layers.elementwise import Binary
+from ...graph.layers.linear import Convolution, MatMul, TransposeConvolution
+from ...graph.layers.movement import Reshape, Transpose
+from ...graph.layers.normalization import BatchNormalization
+from ...graph.tensor import Tensor
+from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .algebra import function_of
+
+WEIGHTED = (Convolution, TransposeConvolution, MatMul)
+
+
+@dataclass(frozen=True)
+class _PerChannel:
+    """`(x - centre) * factor + shift`, with constants of one value or one for each channel."""
+
+    factor: Tensor | None = None
+    shift: Tensor | None = None
+    centre: Tensor | None = None
+
+
+@rewrites(BatchNormalization, Binary)
+def fold_scale_and_bias(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Batch normalization, or arithmetic with a constant, joins the convolution or matmul."""
+    variable = [x for x in layer.inputs if not x.constant]
+    if len(variable) != 1 or not (y := variable[0]).info.is_float or y.shape != layer.output.shape:
+        return None
+    start, chain = upstream.chain(y, (Reshape, Transpose))
+    source = upstream.sole_producer(start, WEIGHTED)
+    if not source or not all(bias.constant for bias in source.inputs[2:]):
+        return None
+    axis, channels = _channel_axis(source), start.shape[_channel_axis(source)]
+    if (step := _per_channel(layer, y, _followed(axis, chain), net)) is None:
+        return None
+    x, weights, *biases = source.inputs
+    bias = _wide(net, biases[0]) if biases else None
+    if step.centre:
+        bias = net.subtract(bias, step.centre) if bias else net.unary(step.centre, "neg")
+    if step.factor:
+        if not weights.constant or weights.quantization or not _is_tame(step.factor, weights):
+            return None
+        weights = _scaled_weights(source, _each(net, step.factor, channels), net)
+        bias = bias and net.multiply(bias, step.factor)
+    if step.shift:
+        bias = net.add(bias, step.shift) if bias else step.shift
+    biases = [net.cast(_each(net, bias, channels), x.dtype)] if bias else []
+    result = net.replay(chain, net.apply(source.descriptor, x, weights, *biases))
+    return Rewrite([source, *chain, layer], [result])
+
+
+def _channel_axis(layer: AnyLayer) -> int:
+    rank = layer.output.rank
+    is_matmul = isinstance(layer.descriptor, MatMul)
+    return rank - 1 if is_matmul else channel_axis(layer.descriptor.layout, rank)
+
+
+def _followed(axis: int, chain: Sequence[AnyLayer]) -> int | None:
+    """Where an axis is after reshapes and transposes, if it is still an axis."""
+    for layer in reversed(chain):
+        if isinstance(layer.descriptor, Transpose):
+            axis = layer.descriptor.permutation.index(axis)
+            continue
+        before, after = layer.inputs[0].shape, layer.output.shape
+        places = [(math.prod(after[:index]), size) for index, size in enumerate(after)]
+        if (place := (math.prod(before[:axis]), before[axis])) not in places:
+            return None
+        axis = places.index(place)
+    return axis
+
+
+def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _PerChannel | None:
+    """What `layer` does to `y`, if it treats all places along the channels' `axis` alike."""
+    descriptor = layer.descriptor
+    if isinstance(descriptor, BatchNormalization):
+        if y is not layer.inputs[0] or descriptor.axis != axis:
+            return None
+        scale, offset, mean, variance = (_wide(net, vector) for vector in layer.inputs[1:])
+        deviation = net.unary(net.add(variance, descriptor.epsilon), "sqrt")
+        return _PerChannel(net.divide(scale, deviation), offset, mean)
+    first = y is layer.inputs[0]
+    function, constant = function_of(layer), layer.inputs[first]
+    sizes = enumerate(constant.shape, y.rank - constant.rank)
+    if any(size != 1 and index != axis for index, size in sizes):
+        return None
+    if function not in ("add", "subtract", "multiply") and (function, first) != ("divide", True):
+        return None
+    vector = _wide(net, net.shaped(constant, (constant.info.size,)))
+    if function == "add":
+        return _PerChannel(shift=vector)
+    if function == "subtract" and first:
+        return _PerChannel(centre=vector)
+    if function == "subtract":
+        return _PerChannel(net.constant([-1], vector.dtype), vector)
+    return _PerChannel(vector if function == "multiply" else net.unary(vector, "reciprocal"))
+
+
+def _is_tame(factor: Tensor, weights: Tensor) -> bool:
+    """Whether scaled weights stay far from both ends of their type's range."""
+    bound = 2.0**6 if weights.dtype == np.float16 else 2.0**40
+    return factor.constant is not None and 1 / bound < float(np.abs(factor.value).max()) < bound
+
+
+def _scaled_weights(layer: AnyLayer, factor: Tensor, net: Draft) -> Tensor:
+    weights, descriptor = layer.inputs[1], layer.descriptor
+    view, along = weights.shape, (-1, *[1] * (weights.rank - 1))
+    if isinstance(descriptor, MatMul):
+        along = (-1, 1) if descriptor.transpose_b else (-1,)
+    elif isinstance(descriptor, TransposeConvolution):
+        groups = descriptor.groups
+        view, along = (groups, view[0] // groups, *view[1:]), (groups, 1, *along[:-1])
+    scaled = net.multiply(_wide(net, net.shaped(weights, view)), net.reshape(factor, along))
+    return net.shaped(net.cast(scaled, weights.dtype), weights.shape)
+
+
+def _wide(net: Draft, x: Tensor) -> Tensor:
+    return net.cast(x, np.float32) if x.dtype.itemsize < 4 else x
+
+
+def _each(net: Draft, vector: Tensor, channels: int) -> Tensor:
+    return vector if vector.shape == (channels,) else net.broadcast_to(vector, (channels,))

@@ -1,0 +1,187 @@
+"""Recognises layer and RMS normalization."""
+
+import math
+from dataclasses import dataclass
+
+from ...graph.layer import AnyLayer
+from ...graph.layers.base import broadcast
+from ...graph.layers.elementwise import Binary
+from ...graph.layers.movement import Reshape
+from ...graph.layers.normalization import LayerNormalization
+from ...graph.layers.reduction import Reduce
+from ...graph.tensor import Tensor
+from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .algebra import affine, close, function_of, product, scalar
+
+
+@dataclass(frozen=True)
+class _Deviation:
+    """The root of `epsilon` plus the mean square of `x - mean`, over the axes from `axis` on."""
+
+    x: Tensor
+    mean: Tensor | None
+    axis: int
+    epsilon: float
+
+
+@rewrites(Binary)
+def recognise_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A tensor, centred or not, over its root mean square becomes a LayerNormalization."""
+    if function_of(layer) == "add":
+        a, b = layer.inputs
+        return _distributed(layer, a, b, upstream, net) or _distributed(layer, b, a, upstream, net)
+    terms = product(layer, upstream)
+    if not terms or terms.coefficient != 1:
+        return None
+    scales = [factor for factor in terms.factors if factor.constant]
+    factors = [factor for factor in terms.factors if not factor.constant]
+    if len(scales) > 1 or len(factors) + len(terms.divisors) != 2 or not factors:
+        return None
+    orders = [(factors[0], *terms.divisors)] if terms.divisors else [factors, factors[::-1]]
+    for data, root in orders:
+        matched = list(terms.layers)
+        found = _deviation(root, 0.5 if terms.divisors else -0.5, upstream, matched)
+        if found and _centred(data, found.axis, upstream, matched) == (found.x, found.mean):
+            return _normalized(layer, found, scales, matched, net)
+    return None
+
+
+@rewrites(Binary)
+def fold_into_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A constant factor, and then a constant term, become a normalization's scale and offset."""
+    function = function_of(layer)
+    data, constant = layer.inputs[::-1] if layer.inputs[0].constant else layer.inputs
+    source = upstream.sole_producer(data, LayerNormalization)
+    if not source or not constant.constant or function not in ("multiply", "add"):
+        return None
+    x, *operands = source.inputs
+    axis = source.descriptor.axis
+    if len(operands) > (function == "add") or not _spans(constant, x, axis):
+        return None
+    if function == "add" and not operands:
+        operands = [net.fill(x.shape[axis:], 1, x.dtype)]
+    operands.append(_spread(net, constant, x, axis))
+    return Rewrite([source, layer], [net.apply(source.descriptor, x, *operands)])
+
+
+def _distributed(
+    layer: AnyLayer, scaled: Tensor, shift: Tensor, upstream: Upstream, net: Draft
+) -> Rewrite | None:
+    """TensorFlow's `x * gain + (offset - mean * gain)`, where gain is scale over the deviation."""
+    left, right = upstream.sole_producer(scaled), upstream.sole_producer(shift)
+    if not left or not right or (function_of(left), function_of(right)) != ("multiply", "subtract"):
+        return None
+    offset, moved = right.inputs[0], upstream.sole_producer(right.inputs[1])
+    if not offset.constant or not moved or function_of(moved) != "multiply":
+        return None
+    for x, gain in (left.inputs, left.inputs[::-1]):
+        matched, scale, root = [layer, left, right, moved], net.constant(1, x.dtype), gain
+        if (source := upstream.producer(gain)) and function_of(source) == "multiply":
+            scale, root = source.inputs if source.inputs[0].constant else source.inputs[::-1]
+            matched.append(source)
+        found = _deviation(root, -0.5, upstream, matched)
+        if found and found.x is x and scale.constant and {found.mean, gain} == {*moved.inputs}:
+            return _normalized(layer, found, [scale, offset], matched, net)
+    return None
+
+
+def _normalized(
+    layer: AnyLayer, found: _Deviation, operands: list[Tensor], matched: list[AnyLayer], net: Draft
+) -> Rewrite | None:
+    x, axis = found.x, found.axis
+    if x.info != layer.output.info or not all(_spans(operand, x, axis) for operand in operands):
+        return None
+    descriptor = LayerNormalization(axis, found.epsilon, rms=found.mean is None)
+    spread = (_spread(net, operand, x, axis) for operand in operands)
+    return Rewrite(matched, [net.apply(descriptor, x, *spread)])
+
+
+def _spans(operand: Tensor, x: Tensor, axis: int) -> bool:
+    """Whether `operand` varies only along the normalized axes."""
+    leading = operand.shape[: max(operand.rank - (x.rank - axis), 0)]
+    return broadcast(operand.shape, x.shape) == x.shape and math.prod(leading) == 1
+
+
+def _spread(net: Draft, operand: Tensor, x: Tensor, axis: int) -> Tensor:
+    shape = x.shape[axis:]
+    operand = net.shaped(operand, operand.shape[-len(shape) :])
+    return operand if operand.shape == shape else net.broadcast_to(operand, shape)
+
+
+def _deviation(
+    tensor: Tensor, exponent: float, upstream: Upstream, matched: list[AnyLayer]
+) -> _Deviation | None:
+    """What `tensor` is the deviation of, if it is a variance to the power `exponent`."""
+    power = 1.0
+    for _ in range(2):
+        if (layer := upstream.producer(tensor)) and (step := _power(layer)):
+            tensor, power = step[0], power * step[1]
+            matched.append(layer)
+    if power != exponent:
+        return None
+    epsilon = 0.0
+    if (layer := upstream.producer(tensor)) and function_of(layer) == "add":
+        tensor, term = layer.inputs[::-1] if layer.inputs[0].constant else layer.inputs
+        if (number := scalar(term)) is None or number < 0:
+            return None
+        epsilon = number
+        matched.append(layer)
+    if (averaged := _mean(tensor, upstream, matched)) is None:
+        return None
+    squares, axis = averaged
+    if not (layer := upstream.producer(squares)):
+        return None
+    matched.append(layer)
+    if function_of(layer) == "squared_difference":
+        for x, mean in (layer.inputs, layer.inputs[::-1]):
+            if _mean(mean, upstream, matched) == (x, axis):
+                return _Deviation(x, mean, axis, epsilon)
+    if (step := _power(layer)) is None or step[1] != 2 or step[0].shape != squares.shape:
+        return None
+    return _Deviation(*_centred(step[0], axis, upstream, matched), axis, epsilon)
+
+
+def _power(layer: AnyLayer) -> tuple[Tensor, float] | None:
+    """The base and the exponent, if the layer raises a tensor to a fixed power."""
+    if not (function := function_of(layer)):
+        return None
+    a, b = layer.inputs[0], layer.inputs[-1]
+    if function == "divide" and scalar(a) == 1:
+        return b, -1
+    if function == "multiply" and a is b:
+        return a, 2
+    exponents = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1, "square": 2}
+    exponent = scalar(b) if function == "power" else exponents.get(function)
+    return (a, exponent) if exponent in (0.5, -0.5, -1, 2) and exponent else None
+
+
+def _centred(
+    tensor: Tensor, axis: int, upstream: Upstream, matched: list[AnyLayer]
+) -> tuple[Tensor, Tensor | None]:
+    """`x` and its mean, if `tensor` is their difference; or else `tensor` and None."""
+    layer = upstream.producer(tensor)
+    if layer and function_of(layer) == "subtract":
+        (x, mean), inner = layer.inputs, [layer]
+        if _mean(mean, upstream, inner) == (x, axis):
+            matched += inner
+            return x, mean
+    return tensor, None
+
+
+def _mean(tensor: Tensor, upstream: Upstream, matched: list[AnyLayer]) -> tuple[Tensor, int] | None:
+    """The tensor of which this is the mean over the last axes, and the first of those."""
+    shape, layers = tensor.shape, []
+    if reshape := upstream.producer(tensor, Reshape):
+        tensor, layers = reshape.inputs[0], [reshape]
+    scaled = affine(tensor, upstream, offsets=False)
+    if not (layer := upstream.producer(scaled.source, Reduce)) or not layer.descriptor.axes:
+        return None
+    (x,), axes = layer.inputs, layer.descriptor.axes
+    axis = x.rank - len(axes)
+    if axes[0] != axis or shape != x.shape[:axis] + (1,) * len(axes):
+        return None
+    count = {"mean": 1, "sum": math.prod(x.shape[axis:])}.get(layer.descriptor.function, 0)
+    if not close([scaled.slope * count], [1], x):
+        return None
+    matched += [*layers, *scaled.layers, layer]
+    return x, axis

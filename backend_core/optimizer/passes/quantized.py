@@ -1,0 +1,180 @@
+"""Turns float layers between Dequantize and Quantize into quantized layers."""
+
+import numpy as np
+
+from ...errors import ModelError
+from ...graph.layer import AnyLayer
+from ...graph.layers.base import Movement
+from ...graph.layers.elementwise import Activation, Binary, Dequantize, Prelu, Quantize, Unary
+from ...graph.layers.linear import MatMul, TransposeConvolution
+from ...graph.layers.movement import Concat, Pad, Reshape, Transpose
+from ...graph.layers.normalization import L2Normalization, Softmax
+from ...graph.layers.reduction import Reduce
+from ...graph.layers.spatial import Pooling, Resize
+from ...graph.tensor import Quantization, Tensor
+from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .affine import WEIGHTED
+
+_ON_REALS = (
+    Activation,
+    Binary,
+    Concat,
+    L2Normalization,
+    Pooling,
+    Prelu,
+    Reduce,
+    Resize,
+    Softmax,
+    Unary,
+)
+"""The types whose quantized form is defined as dequantizing, computing and quantizing."""
+
+
+@rewrites(Movement)
+def delay_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Data moves while it is still integers, so that a Dequantize meets the layer that needs it."""
+    source = upstream.producer(layer.inputs[0], Dequantize)
+    if not source or (isinstance(layer.descriptor, Pad) and layer.descriptor.value):
+        return None
+    if source.inputs[0].dtype.itemsize > 2:
+        return None
+    try:
+        moved = net.repeat(layer, source.inputs[0], *layer.inputs[1:])
+    except ModelError:  # It has a scale for each channel, which this layer does not keep.
+        return None
+    return Rewrite([layer, source], [net.repeat(source, part)[0] for part in moved])
+
+
+@rewrites(*WEIGHTED)
+def keep_weights_quantized(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Constant weights that are dequantized to float32 stay integers; the result is the same."""
+    x, weights, *bias = layer.inputs
+    source = _dequantizer(weights, upstream, per_tensor=False)
+    if not source or not source.inputs[0].constant or not _fits(source.inputs[0], layer):
+        return None
+    return Rewrite([layer, source], [net.apply(layer.descriptor, x, source.inputs[0], *bias)])
+
+
+@rewrites(Quantize)
+def fold_quantized_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Dequantize, a layer without weights, and Quantize become that layer, quantized."""
+    if not _is_narrow(result := layer.output):
+        return None
+    if source := _dequantizer(layer.inputs[0], upstream):
+        (x,) = source.inputs
+        same = x.info == result.info
+        return Rewrite([layer, source], [x if same else net.apply(layer.descriptor, x)])
+    start, tail = _tail(layer, upstream)
+    core = upstream.sole_producer(start, _ON_REALS)
+    if tail and isinstance(tail[-1].descriptor, Activation) and _dequantizer(start, upstream):
+        core = tail.pop()
+    if not core or _has_empty_window(core):
+        return None
+    found = [_dequantizer(x, upstream) for x in core.inputs]
+    if len(sources := [source for source in found if source]) < len(found):
+        return None
+    descriptor = core.descriptor.changed(rounding=layer.descriptor.rounding)
+    computed = net.apply_like(result, descriptor, *(source.inputs[0] for source in sources))
+    return Rewrite([core, *sources, *tail, layer], [_finished(computed, tail, layer, net)])
+
+
+@rewrites(Quantize)
+def fold_quantized_sums(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Dequantize, a convolution or matmul, and Quantize become a sum of integers."""
+    start, tail = _tail(layer, upstream)
+    core, result = upstream.sole_producer(start, WEIGHTED), layer.output
+    if not core or not _is_narrow(result) or not (data := _dequantizer(core.inputs[0], upstream)):
+        return None
+    matched, (x,), weights = [core, data, *tail, layer], data.inputs, core.inputs[1]
+    if source := _dequantizer(weights, upstream, per_tensor=False):
+        (weights,) = source.inputs
+        matched.append(source)
+    if not _fits(weights, core) or x.dtype.itemsize != result.dtype.itemsize:
+        return None
+    operands = [x, weights]
+    for bias in core.inputs[2:]:
+        if (whole := _integer_bias(bias, x, weights, result, net)) is None:
+            return None
+        operands.append(whole)
+    descriptor = core.descriptor.changed(rounding=layer.descriptor.rounding)
+    computed = net.apply_like(result, descriptor, *operands)
+    return Rewrite(matched, [_finished(computed, tail, layer, net)])
+
+
+def _is_narrow(x: Tensor) -> bool:
+    """Whether it has one scale, and every step of it survives float32."""
+    return x.quantization is not None and x.quantization.axis is None and x.dtype.itemsize <= 2
+
+
+def _dequantizer(x: Tensor, upstream: Upstream, *, per_tensor: bool = True) -> AnyLayer | None:
+    layer = upstream.producer(x, Dequantize)
+    if not layer or x.dtype != np.float32 or not x.info.size:
+        return None
+    (stored,) = layer.inputs
+    return layer if (_is_narrow(stored) if per_tensor else stored.dtype.itemsize <= 2) else None
+
+
+def _fits(weights: Tensor, layer: AnyLayer) -> bool:
+    """Whether these are quantized with one scale, or one for each output channel."""
+    descriptor, axis = layer.descriptor, int(isinstance(layer.descriptor, TransposeConvolution))
+    if isinstance(descriptor, MatMul):
+        axis = weights.rank - (2 if descriptor.transpose_b else 1)
+    return weights.quantization is not None and weights.quantization.axis in (None, axis)
+
+
+def _has_empty_window(layer: AnyLayer) -> bool:
+    """Whether a maximum may see only padding, and so give the lowest value of its own type."""
+    pooling = layer.descriptor
+    if not isinstance(pooling, Pooling) or pooling.function != "max":
+        return False
+    axes = zip(pooling.padding, pooling.window, pooling.dilations, strict=True)
+    return any(max(pads) >= (size if dilation == 1 else 1) for pads, size, dilation in axes)
+
+
+def _tail(quantize: AnyLayer, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
+    """The layers before a Quantize that may as well come after it: clamps and rearrangements."""
+    start, tail = upstream.chain(quantize.inputs[0], (Activation, Reshape, Transpose))
+    for index, layer in enumerate(tail):
+        if isinstance(layer.descriptor, Activation) and _bounds(layer.descriptor) is None:
+            return layer.output, tail[:index]
+    return start, tail
+
+
+def _bounds(activation: Activation) -> tuple[float, float] | None:
+    """The range of a clamp that keeps zero, which is what a NaN is quantized to."""
+    if activation.function == "clip" and activation.alpha <= 0 <= activation.beta:
+        return activation.alpha, activation.beta
+    return (0, np.inf) if activation.function == "relu" else None
+
+
+def _finished(x: Tensor, tail: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
+    """Put the tail after `x`, less the clamps that saturation already does."""
+    assert x.quantization
+    stored, scale = np.iinfo(x.dtype), x.quantization.scale
+    lowest, highest = (end - x.quantization.zero_point for end in (stored.min, stored.max))
+    for layer in reversed(tail):
+        if not isinstance(layer.descriptor, Activation):
+            (x,) = net.repeat(layer, x)
+        elif (bounds := _bounds(layer.descriptor)) and not (
+            bounds[0] / scale < lowest + 0.49 and bounds[1] / scale > highest - 0.49
+        ):
+            x = net.apply(layer.descriptor, x, rounding=quantize.descriptor.rounding)
+    return x
+
+
+def _integer_bias(
+    bias: Tensor, x: Tensor, weights: Tensor, result: Tensor, net: Draft
+) -> Tensor | None:
+    """The bias in units of the sum, if that moves it by no more than 1/64 of a result's step."""
+    if not (bias.constant and x.quantization and weights.quantization and result.quantization):
+        return None
+    dtype = np.int32 if x.dtype.itemsize == 1 else np.int64
+    with np.errstate(all="ignore"):
+        scales = np.resize(np.array(weights.quantization.scales, np.float32), bias.shape)
+        units = scales * np.float32(x.quantization.scale)
+        counts = bias.value / units
+        error = np.abs(counts - np.rint(counts)) * units
+    room = np.abs(counts).max() < np.iinfo(dtype).max // 2
+    if not (room and error.max() <= result.quantization.scale / 64):
+        return None
+    return net.cast(net.quantize(bias, dtype, Quantization(units, axis=0)), dtype)

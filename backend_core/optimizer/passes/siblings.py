@@ -1,0 +1,51 @@
+"""Merges layers that read the same tensors."""
+
+from collections.abc import Hashable
+
+from ...graph.layer import AnyLayer
+from ...graph.layers import base
+from ...graph.layers.linear import MatMul
+from ..rewriting import Draft, Rewrite, Upstream, rewrites
+
+_OWN_TYPES = base.__name__.rpartition(".")[0]
+_MOST_MATMULS = 8
+
+
+@rewrites(base.Descriptor)
+def merge_twins(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Equal layers on the same inputs become one. A plugin's may not be pure, and so stay."""
+    if not type(layer.descriptor).__module__.startswith(_OWN_TYPES):
+        return None
+    inputs = tuple((x.constant, x.info) if x.constant else x for x in layer.inputs)
+    twin = upstream.first(layer, (layer.descriptor, inputs, layer.output.info))
+    return None if twin is layer else Rewrite([twin, layer], twin.outputs)
+
+
+@rewrites(MatMul)
+def merge_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """A few matmuls of one input by constant weights become one wider matmul, and a split."""
+    if _kinship(layer) is None:
+        return None
+    group = upstream.alike(layer, _kinship)
+    if not 1 < len(group) <= _MOST_MATMULS or group[0] is not layer:
+        return None
+    x, widths = layer.inputs[0], [member.output.shape[-1] for member in group]
+    axis = 0 if layer.descriptor.transpose_b else 1
+    operands = [net.concat([member.inputs[1] for member in group], axis)]
+    if any(len(member.inputs) > 2 for member in group):
+        biases = [
+            member.inputs[2] if len(member.inputs) > 2 else net.fill((width,), 0, x.dtype)
+            for member, width in zip(group, widths, strict=True)
+        ]
+        operands.append(net.concat(biases, 0))
+    parts = net.split(net.apply(layer.descriptor, x, *operands), widths, -1)
+    return Rewrite(group, parts, siblings=group[1:])
+
+
+def _kinship(layer: AnyLayer) -> Hashable:
+    """What matmuls must share in order to merge, or None if this one cannot."""
+    if not isinstance(layer.descriptor, MatMul) or layer.inputs[1].rank != 2:
+        return None
+    x, *operands = layer.inputs
+    fixed = all(operand.constant and operand.info.is_float for operand in operands)
+    return (x, layer.descriptor) if fixed and layer.output.info.size else None
