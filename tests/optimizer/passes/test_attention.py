@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+SWAP = (0, 1, 3, 2)
+
+
+@pytest.fixture
+def operands(case):
+    return case.input(2, 3, 5, 8), case.input(2, 3, 6, 8), case.input(2, 3, 6, 4)
+
+
+@pytest.mark.parametrize("scaled", ["nothing", "query", "key", "both", "scores"])
+@pytest.mark.parametrize("mask", ["none", "before", "after", "constant"])
+def test_attention_becomes_one_layer(case, net, operands, scaled, mask):
+    q, k, v = operands
+    q = net.multiply(0.6, q) if scaled in ("query", "both") else q
+    k = net.transpose(net.divide(k, 3) if scaled == "key" else k, SWAP)
+    scores = net.matmul(q, net.multiply(k, 0.6) if scaled == "both" else k)
+    scores = net.divide(scores, 8**0.5) if scaled == "scores" else scores
+    if mask != "none":
+        term = case.data(6) if mask == "constant" else case.input(2, 1, 1, 6)
+        scores = net.add(term, scores) if mask == "before" else net.add(scores, term)
+    assert case.check(net.matmul(net.softmax(scores), v)) == ["Attention"]
+
+
+@pytest.mark.parametrize("mask_shape", [(2, 1, 5, 6), (5, 6)])
+def test_a_mask_added_with_the_heads_apart(case, net, mask_shape):
+    q, k, v = case.input(6, 5, 8), case.input(6, 6, 8), case.input(6, 6, 4)
+    scores = net.reshape(net.matmul(q, k, transpose_b=True), (2, 3, 5, 6))
+    scores = net.reshape(net.add(scores, case.input(*mask_shape)), (6, 5, 6))
+    kinds = case.check(net.matmul(net.softmax(scores), v))
+    assert kinds[-1] == "Attention"
+    assert "MatMul" not in kinds
+
+
+@pytest.mark.parametrize("value", [1, np.inf, np.nan])
+def test_pytorchs_guard_keeps_its_meaning(case, net, operands, value):
+    q, k, v = operands
+    mask = case.input(2, 1, 5, 6)
+    case.feed[mask.name][0, 0, 2] = case.feed[mask.name][1, 0, :, 3] = -np.inf
+    case.feed[v.name][:, 1, 3, 0] = value
+    weights = net.softmax(net.add(net.matmul(q, k, transpose_b=True), mask))
+    weights = net.select(net.compare(weights, weights, "not_equal"), 0, weights)
+    kinds = case.check(net.matmul(weights, v))
+    assert "Attention" in kinds
+    assert "Softmax" not in kinds
+    assert not case.results[0][0, 0, 2].any()
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        lambda c, s: c.net.softmax(s, axis=-2),
+        lambda c, s: c.net.softmax(s, log=True),
+        lambda c, s: c.net.softmax(c.net.add(s, c.input(6)), beta=2),
+        lambda c, s: c.net.softmax(c.net.multiply(c.net.add(s, c.input(6)), 2)),
+        lambda c, s: c.net.softmax(c.net.add(s, c.input(7, 1, 1, 1, 6))),
+        lambda c, s: c.net.softmax(c.net.reshape(s, (3, 2, 5, 6))),
+    ],
+)
+def test_a_look_alike_stays(case, net, operands, weights):
+    q, k, _ = operands
+    y = net.matmul(weights(case, net.matmul(q, k, transpose_b=True)), case.input(6, 4))
+    assert "Attention" not in case.check(y)
+
+
+def test_weights_that_are_an_output_are_not_computed_twice(case, net, operands):
+    q, k, v = operands
+    weights = net.softmax(net.matmul(q, k, transpose_b=True))
+    assert case.check(net.matmul(weights, v), weights) == ["MatMul", "Softmax", "MatMul"]
