@@ -262,7 +262,7 @@ def _expand(
     node: Node,
 ) -> Expansion:
     call = NodeProto.FromString(serialized)
-    function = schema.typed_function(serialized, [x and x.info for x in node.inputs])
+    function = schema.typed_function(serialized, [x.info if x else None for x in node.inputs])
     reader = GraphReader(TensorReader(None, node.limits), operators, {}, node.limits, prefix)
     given = {attribute.name: attribute for attribute in call.attribute}
     operations = reader._call(function, node.name, call.input, node.output_names, given, scope)

@@ -80,7 +80,7 @@ class Schema:
         return max((v for v in versions if v <= self.opset), default=min(versions))
 
     def _with_defaults(self, body: bytes) -> FunctionProto:
-        function = FunctionProto.FromString(body)
+        function: FunctionProto = FunctionProto.FromString(body)
         attributes = self.definition.attributes
         function.attribute_proto.extend(attributes[name].default_value for name in self.defaults)
         return function
@@ -89,6 +89,10 @@ class Schema:
 @functools.lru_cache(maxsize=1024)
 def find(domain: str, operator: str, opset: int) -> Schema | None:
     """The operator's schema, if the standard has one."""
+    if not domain and opset > (known := defs.onnx_opset_version()):
+        raise UnsupportedLayerError(
+            f"opset {opset} is newer than {known}, the last that onnx knows"
+        )
     if not operator.isidentifier() or not defs.has(operator, opset, domain):
         return None
     definition = defs.get_schema(operator, opset, domain)
@@ -107,7 +111,7 @@ def find(domain: str, operator: str, opset: int) -> Schema | None:
         opset,
         version,
         {n: plain(a.default_value) for n, a in attributes.items() if a.default_value.name},
-        {name: int(attribute.type) for name, attribute in attributes.items()},
+        {name: attribute.type.value for name, attribute in attributes.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
     )
 

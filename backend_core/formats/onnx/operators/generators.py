@@ -31,7 +31,8 @@ def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
 
 
 def _steps(start: float, delta: float, count: int, real: bool) -> Array:
-    return start + delta * np.arange(count, dtype=np.float64 if real else np.int64)
+    index: Array = np.arange(count, dtype="f8" if real else "i8")
+    return start + delta * index
 
 
 @reads("EyeLike")

@@ -8,11 +8,11 @@ import numpy as np
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.network import Network
-from ....graph.template import Control, Expansion, Node, RunTemplate
-from ....graph.tensor import Shape, Tensor, TensorInfo, TensorSpec
+from ....graph.template import Control, Expansion, Lowering, Node, Operation, RunTemplate
+from ....graph.tensor import DType, Shape, Tensor, TensorInfo, TensorSpec
 from ..table import Ints, reads
 from ..tensors import data_type
-from .common import continued
+from .common import continued, widened
 
 _NOTE = "drawn on the host; a `seed` does not give another runtime's numbers"
 _Draw = Callable[["np.random.Generator", Shape], Array]  # Quoted, as numpy loads it on first use.
@@ -46,23 +46,40 @@ def random_uniform(
     return _drawn(node, shape, dtype, seed, lambda rng, size: low + (high - low) * rng.random(size))
 
 
+@reads("Bernoulli", note=_NOTE)
+def bernoulli(net: Network, node: Node, *, dtype: int = 0, seed: float | None = None) -> Expansion:
+    """The standard's function would give 1 with the probability of 0."""
+    chances = widened(net, node.input(0))
+    kind = data_type(dtype) if dtype else node.input(0).dtype
+    draw = _source(node, chances.info, seed, lambda rng, size: rng.random(size, chances.dtype))
+    names = f"{node.output_names}\0drawn", f"{node.output_names}\0chances"
+    operations = [
+        Operation(node.name, node.type, (), names[:1], draw),
+        Operation(node.name, node.type, names, node.output_names, functools.partial(_below, kind)),
+    ]
+    return Expansion(operations, {names[1]: chances})
+
+
+def _below(dtype: DType, node: Node) -> Tensor:
+    return node.network.cast(node.network.compare(node.input(0), node.input(1), "less"), dtype)
+
+
 def _drawn(node: Node, shape: Ints, dtype: int, seed: float | None, draw: _Draw) -> Expansion:
-    like: Tensor | None = node.optional(0)
+    """The second operation has no input, so the one that gives the shape need not be computed."""
+    like = node.optional(0)
     kind = like.dtype if like and not dtype else data_type(dtype)
-    info = TensorInfo(like.shape if like else shape, kind)
+    return continued(
+        node, (), _source(node, TensorInfo(like.shape if like else shape, kind), seed, draw)
+    )
+
+
+def _source(node: Node, info: TensorInfo, seed: float | None, draw: _Draw) -> Lowering:
     require(info.is_float, f"cannot draw {info.dtype}")
     node.limits.check("tensor_bytes", info.nbytes, f"the output of node {node.name!r}")
     generator = np.random.default_rng(None if seed is None else int(np.float32(seed).view("u4")))
-    control = Control(functools.partial(_drive, info, generator, draw), [TensorSpec.of(info)])
-    return continued(node, (), lambda _: control)
 
+    def drive(arguments: Sequence[Array | None], run: RunTemplate) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return [np.asarray(draw(generator, info.shape)).astype(info.dtype)]
 
-def _drive(
-    info: TensorInfo,
-    generator: "np.random.Generator",
-    draw: _Draw,
-    arguments: Sequence[Array | None],
-    run: RunTemplate,
-) -> list[Array]:
-    with np.errstate(all="ignore"):
-        return [np.asarray(draw(generator, info.shape)).astype(info.dtype)]
+    return lambda _: Control(drive, [TensorSpec.of(info)])

@@ -71,8 +71,8 @@ class _Axis:
 
         Rounding turns on the last bit, so for "nearest" these are float32, as in other runtimes.
         """
-        real = np.float32 if self.mode == "nearest" else np.float64
-        index, scale, last = np.arange(self.count, dtype=real), real(self.scale), self.size - 1
+        index: Array = np.arange(self.count, dtype="f4" if self.mode == "nearest" else "f8")
+        scale, last = self.scale, self.size - 1
         result: Array
         match self.transformation:
             case "pytorch_half_pixel" | "align_corners" if self.count == 1:
@@ -104,7 +104,7 @@ class _Axis:
             return np.clip(self._neighbours(), 0, self.size - 1)
         shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rule, 0)
         rounded = np.floor if self.rule in ("half_up", "floor") else np.ceil
-        return np.clip(rounded(self.positions().astype(float) + shift), 0, self.size - 1)
+        return np.asarray(rounded(self.positions().astype(float) + shift)).clip(0, self.size - 1)
 
     def weights(self) -> Array:
         neighbours = self._neighbours()

@@ -156,8 +156,8 @@ def deformable_convolution(
 def _regular(window: Window, counts: Shape, axis: int) -> Array:
     """[element of the window, window position] to its coordinate along one axis."""
     within = np.indices(window.sizes)[axis].reshape(-1, 1) * window.dilations[axis]
-    starts: Array = np.indices(counts)[axis].ravel() * window.strides[axis]
-    return starts - window.padding[axis][0] + within
+    starts = np.indices(counts)[axis].ravel() * window.strides[axis]
+    return np.asarray(starts - window.padding[axis][0] + within)
 
 
 @dataclass(frozen=True)

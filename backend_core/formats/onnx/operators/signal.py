@@ -55,4 +55,4 @@ def _mel(bands: int, length: int, rate: int, low: float, high: float) -> Array:
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]
     sides = np.where(bins < centre, centre - left, right - centre)
-    return np.maximum(1 - np.abs(bins - centre) / np.maximum(sides, 1), 0)
+    return np.asarray(1 - np.abs(bins - centre) / np.maximum(sides, 1)).clip(0)
