@@ -81,8 +81,12 @@ def attention(
 def softmax_along(x: Array, axis: int, log: bool = False) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     powers = np.exp(shifted)
-    total = _total(powers, (axis,))
-    return np.asarray(shifted - np.log(total) if log else powers / total)
+    if not log:
+        return np.asarray(powers / _total(powers, (axis,)))
+    # The greatest term is exactly 1. Kept out of the sum, it cannot swallow the small ones.
+    top = shifted == 0
+    rest = _total(powers - top, (axis,)) + (_total(top.astype(x.dtype), (axis,)) - 1)
+    return np.asarray(shifted - np.log1p(rest))
 
 
 def standardized(x: Array, axes: tuple[int, ...], epsilon: float, rms: bool = False) -> Array:
