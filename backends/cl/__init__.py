@@ -1,0 +1,1 @@
+"""The OpenCL backend. Users reach it by its id, `cl`."""

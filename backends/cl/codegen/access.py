@@ -1,0 +1,108 @@
+"""Reads and writes a tensor of any form, at a kernel's own coordinates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .types import STORED, widen
+
+Coordinate = str | int
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a template uses for a tensor, from `Kernel.read` or `Kernel.write`.
+
+    The kernel's frame groups the tensor's axes into coordinates, such as pixel and channel. Sizes
+    and strides are arguments, so only the structure below reaches the source. Vectors lie along
+    the last coordinate, and the caller keeps them in range.
+    """
+
+    name: str
+    dtype: str
+    """The numpy name of what memory holds."""
+    held: str
+    """The C type that `load` gives and `store` takes."""
+    runs: tuple[int, ...]
+    """For each coordinate, how many strides it takes."""
+    last: Literal["unit", "zero", "any"]
+    """The stride of the last coordinate."""
+    aligned: int = 1
+    """A vector up to this wide, at a multiple of its width, is known to be aligned."""
+    quantized: bool = False
+    """Whether the arguments `<name>_scale` and `<name>_zero` exist."""
+    saturate: bool = False
+    """Whether stores clamp finite values to float16, for a tensor that is logically float32."""
+
+    @property
+    def stored(self) -> str:
+        return STORED[self.dtype]
+
+    def index(self, *at: Coordinate) -> str:
+        """The element's distance from the pointer `name`."""
+        assert len(at) == len(self.runs), f"{self.name} has {len(self.runs)} coordinates"
+        terms = []
+        for position, (coordinate, count) in enumerate(zip(at, self.runs, strict=True)):
+            if position == len(at) - 1 and self.last != "any":
+                terms += [f"({coordinate})"] if self.last == "unit" else []
+                continue
+            rest = f"({coordinate})"
+            for run in reversed(range(count) if str(coordinate) != "0" else ()):
+                size, stride = (f"{self.name}_{what}{position}{run}" for what in ("size", "stride"))
+                terms.append(
+                    f"(int)((uint){rest} % {size}) * {stride}" if run else f"{rest} * {stride}"
+                )
+                rest = f"(int)((uint){rest} / {size})"
+        return " + ".join(terms) or "0"
+
+    def load(self, *at: Coordinate, width: int = 1, to: str | None = None) -> str:
+        """The stored values, in the held type or converted `to` another."""
+        to = to or self.held
+        if width > 1 and self.last == "zero":
+            return f"({to}{width})({self.load(*at, to=to)})"
+        if width > 1 and self.last == "any":
+            lanes = (self.load(*at[:-1], f"{at[-1]} + {lane}", to=to) for lane in range(width))
+            return f"({to}{width})({', '.join(lanes)})"
+        return self.load_at(f"{self.name} + ({self.index(*at)})", width=width, to=to)
+
+    def load_at(self, pointer: str, width: int = 1, to: str | None = None) -> str:
+        """Like `load`, for contiguous elements at a pointer that the template worked out."""
+        to, aligned = to or self.held, 1 < width <= self.aligned
+        if self.dtype == "float16":
+            kind, text = "float", f"vload{'a' if aligned else ''}_half$(0, {pointer})"
+        else:
+            kind = self.stored
+            text = f"*({pointer})" if width == 1 else f"vload$(0, {pointer})"
+            text = f"*(global const {kind}$ *)({pointer})" if aligned else text
+        if self.dtype == "bfloat16":
+            kind, text = "float", f"as_float$(convert_uint$({text}) << 16)"
+        return widen(f"({text})" if kind == to else f"convert_{to}$({text})", width)
+
+    def real(self, *at: Coordinate, width: int = 1) -> str:
+        """The numbers that the stored values stand for: floats, unless they are plain integers."""
+        if not self.quantized:
+            return self.load(*at, width=width)
+        return (
+            f"(({self.load(*at, width=width, to='float')} - {self.name}_zero) * {self.name}_scale)"
+        )
+
+    def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
+        """A statement that stores values of the held type."""
+        if width > 1 and self.last != "unit":
+            lanes = (
+                self.store(f"lanes_.s{lane:x}", *at[:-1], f"{at[-1]} + {lane}")
+                for lane in range(width)
+            )
+            return f"{{ const {self.held}{width} lanes_ = {value}; {' '.join(lanes)} }}"
+        pointer, aligned = f"{self.name} + ({self.index(*at)})", 1 < width <= self.aligned
+        if self.dtype == "float16":
+            value = f"fit_half$({value})" if self.saturate else value
+            return widen(f"vstore{'a' if aligned else ''}_half$({value}, 0, {pointer});", width)
+        if self.dtype == "bfloat16":
+            value = f"convert_ushort$(as_uint$(round_bfloat$({value})) >> 16)"
+        elif self.held != self.stored:
+            value = f"convert_{self.stored}$(convert_int$({value}))"
+        if width > 1 and not aligned:
+            return widen(f"vstore$({value}, 0, {pointer});", width)
+        return widen(f"*(global {self.stored}$ *)({pointer}) = {value};", width)

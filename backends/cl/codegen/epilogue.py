@@ -1,0 +1,278 @@
+"""Builds a Result from a job's elementwise layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bfloat16, layers
+
+from ..forms import Form
+from . import fixed_point
+from .access import Access
+from .expressions import ACTIVATIONS, FLOAT_FUNCTIONS, INTEGER_FUNCTIONS, POWERS, RELATIONS
+from .result import Result, Statement
+from .types import held_type, stored_type
+
+if TYPE_CHECKING:
+    from .kernel import Frame, Kernel
+
+
+def sum_type(layer: Layer[Any]) -> str:
+    """The C type in which a convolution or matmul adds up its products."""
+    data, weights = layer.inputs[:2]
+    if data.info.is_float:
+        return "float"
+    if data.quantization:
+        return "int" if data.dtype.itemsize == weights.dtype.itemsize == 1 else "long"
+    return "long" if layer.output.dtype.itemsize == 8 else "int"
+
+
+class Epilogue:
+    """Every number is an argument, so that layers which differ only in them share a program."""
+
+    def __init__(self, kernel: Kernel, shape: Sequence[int], frame: Frame):
+        self._kernel, self._shape, self._frame = kernel, tuple(shape), frame
+        self._statements: list[Statement] = []
+        self._values: dict[Tensor, str] = {}
+        self._source = ""
+        self._vectorizes = True
+
+    def give(self, tensor: Tensor, real: bool, rounding: str = "half_even") -> None:
+        """The kernel gives `tensor`: as real numbers, or else as stored values."""
+        quantizes = real and tensor.quantization is not None
+        self._source = "float" if quantizes else held_type(tensor.info)
+        self._values[tensor] = self._quantize("source_", tensor, rounding) if real else "source_"
+
+    def give_sums(self, layer: Layer[Any], channel_axis: int) -> None:
+        """The kernel gives sums of products of the operands less their zero points."""
+        (data, weights, *biases), output = layer.inputs, layer.output
+        kind = self._source = sum_type(layer)
+        count = output.shape[channel_axis]
+
+        def by_channel(operand: Tensor | Constant, dtype: Any, row: int = 0) -> str:
+            return self._load(operand, _along(count, dtype, channel_axis, output.rank, row))
+
+        value = "source_"
+        if kind == "float" and weights.quantization:
+            scales = Constant.derive(
+                fixed_point.float_factors, 1.0, weights.quantization, 1.0, count
+            )
+            value = self._let(kind, f"{value} * {by_channel(scales, np.float32)}")
+        if biases:
+            form = self._kernel.job.form(biases[0])
+            strides = [
+                form.strides[0] if axis == channel_axis else 0 for axis in range(output.rank)
+            ]
+            bias = self._load(
+                biases[0], Form(output.shape, tuple(strides), form.dtype, form.offset)
+            )
+            same = held_type(biases[0].info) == kind
+            value = self._let(kind, f"{value} + {bias if same else f'convert_{kind}$({bias})'}")
+        if data.quantization and weights.quantization and output.quantization:
+            ratio = (
+                data.quantization.scale,
+                weights.quantization,
+                output.quantization.scale,
+                count,
+            )
+            if (rounding := layer.descriptor.rounding) == "half_even":
+                factor = by_channel(Constant.derive(fixed_point.float_factors, *ratio), np.float32)
+                steps = f"rint(convert_float$({value}) * {factor})"
+            else:
+                table = Constant.derive(fixed_point.multipliers, *ratio)
+                scale = ", ".join(by_channel(table, np.int32, row) for row in (0, 1))
+                rule = rounding if data.dtype.itemsize == 1 else "wide"
+                narrowed = (
+                    value if rule == "wide" or kind == "int" else f"convert_int$_sat({value})"
+                )
+                steps = f"convert_float$(scale_{rule}$({narrowed}, {scale}))"
+            value = self._saturate(steps, output, self._number(output.quantization.zero_point))
+        elif kind != "float" and held_type(output.info) != kind:
+            value = self._let(held_type(output.info), f"convert_{held_type(output.info)}$({value})")
+        self._values[output] = value
+
+    def bind(self, tensor: Tensor, form: Form) -> None:
+        """Read an operand through another form than its own."""
+        self._values[tensor] = self._load(tensor, form)
+
+    def apply(self, layer: Layer[Any]) -> None:
+        """Add one elementwise layer."""
+        descriptor, output = layer.descriptor, layer.output
+        held = held_type(output.info)
+        if isinstance(descriptor, layers.Cast):
+            value = self._cast(layer.inputs[0], output)
+        elif isinstance(descriptor, layers.Select):
+            value = self._scalar(held, "{} ? {} : {}".format(*map(self._stored, layer.inputs)))
+        elif isinstance(descriptor, layers.Comparison):
+            a, b = map(self._real, layer.inputs)
+            value = self._scalar(held, f"{a} {RELATIONS[descriptor.relation]} {b}")
+        elif bounds := _stored_bounds(layer):
+            value = self._clip(self._stored(layer.inputs[0]), *bounds)
+        elif output.info.is_float or output.quantization:
+            rounding = getattr(descriptor, "rounding", "half_even")
+            value = self._quantize(self._let("float", self._float(layer)), output, rounding)
+        else:
+            value = self._scalar(held, self._integer(layer))
+        self._values[output] = value
+
+    def clip(self, tensor: Tensor) -> None:
+        """Add a clip that changes nothing, to share a program with the layers that have one."""
+        if held_type(tensor.info) == "float":
+            self._values[tensor] = self._clip(self._values[tensor], -math.inf, math.inf)
+
+    def finish(self, tensor: Tensor, output: Access) -> Result:
+        value = self._values.get(tensor) or self._stored(tensor)
+        return Result(self._source, tuple(self._statements), value, output, self._vectorizes)
+
+    def _float(self, layer: Layer[Any]) -> str:
+        descriptor = layer.descriptor
+        if isinstance(descriptor, layers.BatchNormalization):
+            return self._normalized(layer)
+        if isinstance(descriptor, layers.Quantize | layers.Dequantize):
+            return self._real(layer.inputs[0])
+        if isinstance(descriptor, layers.Activation):
+            function, alpha, beta = descriptor.function, descriptor.alpha, descriptor.beta
+            if function == "relu":
+                function, alpha, beta = "clip", 0, math.inf
+            text, x = ACTIVATIONS[function], self._real(layer.inputs[0])
+            if "{alpha}" not in text:
+                return text.format(x=x)
+            return text.format(x=x, alpha=self._number(alpha), beta=self._number(beta))
+        name, last = getattr(descriptor, "function", "prelu"), layer.inputs[-1]
+        fixed = name == "power" and last.constant and last.info.size == 1 and last.info.is_float
+        if fixed and (text := POWERS.get(float(last.value.item()), "")):
+            return text.format(a=self._real(layer.inputs[0]))
+        operands = dict(zip("ab", map(self._real, layer.inputs), strict=False))
+        return FLOAT_FUNCTIONS[name].format(**operands)
+
+    def _normalized(self, layer: Layer[layers.BatchNormalization]) -> str:
+        x, *vectors = layer.inputs
+        axis = layer.descriptor.axis
+        shape = (x.shape[axis], *[1] * (x.rank - axis - 1))
+        forms = [self._kernel.job.form(vector).reshaped(shape) for vector in vectors]
+        scale, offset, mean, variance = (
+            self._load(vector, form) for vector, form in zip(vectors, forms, strict=True) if form
+        )
+        spread = f"sqrt({variance} + {self._number(layer.descriptor.epsilon)})"
+        return f"({self._real(x)} - {mean}) / {spread} * {scale} + {offset}"
+
+    def _integer(self, layer: Layer[Any]) -> str:
+        dtype, function = layer.output.dtype, getattr(layer.descriptor, "function", "prelu")
+        operands = dict(zip("ab", map(self._stored, layer.inputs), strict=False))
+        text = "!{a}" if function == "not" and dtype.kind == "b" else INTEGER_FUNCTIONS[function]
+        unsigned = "ulong" if dtype.itemsize == 8 else "uint"
+        signed = int(dtype.kind == "i")
+        return text.format(**operands, T=stored_type(dtype), U=unsigned, signed=signed)
+
+    def _cast(self, source: Tensor, output: Tensor) -> str:
+        x, to = self._stored(source), stored_type(output.dtype)
+        if output.info.is_float:
+            return x if source.info.is_float else self._let("float", f"convert_float$({x})")
+        if output.dtype.kind == "b":
+            text = f"{x} != 0"
+        elif source.info.is_float:
+            text = f"isnan({x}) ? 0 : convert_{to}_sat({x})"
+        else:
+            text = f"({stored_type(source.dtype)}){x}"
+        return self._scalar(held_type(output.info), f"({to})({text})")
+
+    def _stored(self, tensor: Tensor) -> str:
+        if tensor not in self._values:
+            kind = held_type(tensor.info)
+            if tensor.constant and tensor.info.size == 1:
+                number = self._kernel.scalar(tensor.value.item(), kind)
+                self._values[tensor] = self._let(kind, f"({kind}$){number}")
+            else:
+                self.bind(tensor, self._kernel.job.form(tensor))
+        elif tensor.dtype in (np.float16, bfloat16) and self._computed(self._values[tensor]):
+            # A fused result must be as coarse as it would have been in memory.
+            rounder = "round_half" if tensor.dtype == np.float16 else "round_bfloat"
+            return self._let("float", f"{rounder}$({self._values[tensor]})")
+        return self._values[tensor]
+
+    def _computed(self, name: str) -> bool:
+        return not name.startswith("operand")
+
+    def _real(self, tensor: Tensor) -> str:
+        stored = self._stored(tensor)
+        if not tensor.quantization:
+            return stored
+        scale, zero = self._parameters(tensor.info)
+        if held_type(tensor.info) != "float":
+            stored = f"convert_float$({stored})"
+        return self._let("float", f"({stored} - {zero}) * {scale}")
+
+    def _quantize(self, real: str, tensor: Tensor, rounding: str) -> str:
+        if not tensor.quantization:
+            return real
+        scale, zero = self._parameters(tensor.info)
+        rounder = "rint" if rounding == "half_even" else "round"
+        whole = self._let("float", f"{rounder}({real} / {scale})")
+        return self._saturate(f"({whole} == {whole} ? {whole} : (float$)0.0f)", tensor, zero)
+
+    def _saturate(self, steps: str, tensor: Tensor, zero: str) -> str:
+        if (kind := held_type(tensor.info)) != "float":
+            return self._let(kind, f"convert_{kind}$_sat({steps} + {zero})")
+        bounds = np.iinfo(tensor.dtype)
+        return self._let(kind, f"clip$({steps} + {zero}, {bounds.min}.0f, {bounds.max}.0f)")
+
+    def _clip(self, value: str, low: float, high: float) -> str:
+        return self._let("float", f"clip$({value}, {self._number(low)}, {self._number(high)})")
+
+    def _parameters(self, info: TensorInfo) -> tuple[str, str]:
+        quantization = info.quantization
+        assert quantization
+        if (axis := quantization.axis) is None:
+            return self._number(quantization.scale), self._number(quantization.zero_point)
+        table = Constant.derive(_parameter_table, quantization)
+        forms = (_along(info.shape[axis], np.float32, axis, info.rank, row) for row in (0, 1))
+        scale, zero = (self._load(table, form) for form in forms)
+        return scale, zero
+
+    def _number(self, value: float) -> str:
+        return self._kernel.scalar(value, "float")
+
+    def _load(self, operand: Tensor | Constant, form: Form) -> str:
+        name = f"operand{len(self._statements)}"
+        access = self._kernel.read(name, operand, self._frame, form.broadcast(self._shape))
+        self._statements.append(Statement(access.held, f"{name}_", access))
+        return f"{name}_"
+
+    def _let(self, kind: str, text: str) -> str:
+        self._statements.append(Statement(kind, f"value{len(self._statements)}_", text))
+        return self._statements[-1].name
+
+    def _scalar(self, kind: str, text: str) -> str:
+        self._vectorizes = False
+        return self._let(kind, f"({kind})({text})")
+
+
+def _along(count: int, dtype: Any, axis: int, rank: int, row: int) -> Form:
+    """One row of a table that has a value for each index along `axis`."""
+    shape = tuple(count if other == axis else 1 for other in range(rank))
+    return Form(shape, (1,) * rank, np.dtype(dtype), row * count)
+
+
+def _parameter_table(quantization: Quantization) -> Any:
+    return np.array([quantization.scales, quantization.zero_points], np.float32)
+
+
+def _stored_bounds(layer: Layer[Any]) -> tuple[float, float] | None:
+    """For a ReLU or clip that keeps its input's quantization, its bounds as stored values."""
+    descriptor, info = layer.descriptor, layer.output.info
+    if getattr(descriptor, "function", "") not in ("relu", "clip") or not info.quantization:
+        return None
+    if info != layer.inputs[0].info or held_type(info) != "float":
+        return None
+    bounds = (0, math.inf) if descriptor.function == "relu" else (descriptor.alpha, descriptor.beta)
+    with np.errstate(all="ignore"):
+        steps = (np.array(bounds, np.float32) / np.float32(info.quantization.scale)).astype(float)
+    even = descriptor.rounding == "half_even"
+    whole = np.rint(steps) if even else np.trunc(steps + np.copysign(0.5, steps))
+    limits = np.iinfo(info.dtype)
+    low, high = np.clip(whole + info.quantization.zero_point, limits.min, limits.max)
+    return low, high

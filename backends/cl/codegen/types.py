@@ -1,0 +1,32 @@
+"""Tensor types in OpenCL C.
+
+A kernel holds every float, and every quantized value of up to 16 bits, in a `float`: the latter
+exactly, as the stored integer. Other integers keep their own type, and bool is a `uchar` of 0 or 1.
+In generated text, `$` stands for the vector width: nothing, or 2 to 16.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from backend_core import TensorInfo
+
+STORED = {
+    "float32": "float", "float16": "half", "bfloat16": "ushort", "bool": "uchar",
+    "int8": "char", "int16": "short", "int32": "int", "int64": "long",
+    "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
+}  # fmt: skip
+
+
+def stored_type(dtype: np.dtype[Any]) -> str:
+    return STORED[dtype.name]
+
+
+def held_type(info: TensorInfo) -> str:
+    if info.is_float or (info.quantization and info.dtype.itemsize <= 2):
+        return "float"
+    return stored_type(info.dtype)
+
+
+def widen(text: str, width: int) -> str:
+    return text.replace("$", str(width) if width > 1 else "")

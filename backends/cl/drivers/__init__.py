@@ -1,0 +1,1 @@
+"""Finds OpenCL devices, and works around the faults of their drivers."""

@@ -1,0 +1,105 @@
+"""Makes PoCL's CPU device safe to use.
+
+PoCL 3, the version on PyPI, has two faults that no OpenCL call reveals in time. It cannot compile
+for a processor newer than its LLVM, and it aborts the process if it cannot link a kernel.
+"""
+
+import ctypes
+import functools
+import platform
+import struct
+import sys
+from pathlib import Path
+
+import pyopencl as cl
+
+from . import linker
+
+_DEVICE_STRUCT_BYTES = 1024
+"""How far into PoCL's description of a device its target is looked for."""
+
+# The newest first. Each goes with the variant of PoCL's library that the same features select.
+_TARGETS: tuple[tuple[str, set[str]], ...] = (
+    ("cascadelake", {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512_vnni"}),
+    ("skylake-avx512", {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
+    ("haswell", {"avx2", "fma", "bmi2", "f16c", "movbe"}),
+    ("sandybridge", {"avx"}),
+    ("x86-64", set()),
+)
+
+
+def is_pocl(device: cl.Device) -> bool:
+    """Whether this is PoCL's CPU device."""
+    portable = device.platform.name == "Portable Computing Language"
+    return portable and bool(device.type & cl.device_type.CPU)
+
+
+def prepare(device: cl.Device) -> str | None:
+    """Mend what can be mended. Returns what is still wrong, and how to fix it."""
+    if not is_pocl(device) or sys.platform != "linux":
+        return None
+    if not name_processor(device):
+        return "this PoCL is too old for the processor. Install a newer one, as from conda-forge"
+    # Later versions can carry a linker of their own, and are packaged with what they need.
+    return linker.ensure() if _major_version(device) < 4 else None
+
+
+def name_processor(device: cl.Device) -> bool:
+    """Give PoCL a target that its LLVM knows, where it found none. False if that fails.
+
+    LLVM calls an unknown processor "generic", which its own front end then rejects. PoCL 3 has no
+    setting for the target, so the name is replaced in its description of the device: the string
+    that follows the target triple. Reading through /proc/self/mem makes a wrong guess harmless.
+    """
+    unknown = device.version.endswith("-generic") and platform.machine() == "x86_64"
+    if not unknown or _major_version(device) >= 4:
+        return True
+    target = _host_target().encode()
+    try:
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+
+            def read(address: int, size: int) -> bytes:
+                try:
+                    memory.seek(address)
+                    return memory.read(size) or b""
+                except (OSError, ValueError, OverflowError):
+                    return b""
+
+            words = struct.iter_unpack("P", read(device.int_ptr, _DEVICE_STRUCT_BYTES))
+            texts = [read(word, 32).partition(b"\0")[0] for (word,) in words]
+    except (OSError, struct.error):
+        return False
+    for index in range(1, len(texts)):
+        if texts[index - 1].startswith(b"x86_64-") and texts[index] in (b"generic", target):
+            if texts[index] != target:
+                duplicate = ctypes.CDLL(None).strdup  # PoCL frees the string itself.
+                duplicate.restype = ctypes.c_void_p
+                ctypes.c_void_p.from_address(device.int_ptr + 8 * index).value = duplicate(target)
+            return True
+    return False
+
+
+def build_flags(device: cl.Device) -> list[str]:
+    """A target that PoCL did not choose is missing from its cache keys, unless a flag holds it."""
+    if is_pocl(device) and device.version.endswith("-generic") and sys.platform == "linux":
+        return [f"-DHOST_{_host_target().replace('-', '_')}"]
+    return []
+
+
+@functools.cache
+def processor_features() -> frozenset[str]:
+    """The host's instruction sets by Linux's names; none on other systems."""
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            return frozenset(next((x for x in lines if x.startswith("flags")), "").split())
+    except OSError:
+        return frozenset()
+
+
+def _host_target() -> str:
+    return next(name for name, needed in _TARGETS if needed <= processor_features())
+
+
+def _major_version(device: cl.Device) -> int:
+    major = device.driver_version.partition(".")[0]
+    return int(major) if major.isdigit() else 0

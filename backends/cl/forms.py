@@ -1,0 +1,128 @@
+"""How `cl` lays a tensor out: any strides, and possibly a narrower type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backend_core import Tensor
+
+Run = tuple[int, int]
+"""A size and a stride: one axis, or several that follow each other in memory."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """Element `index` of the tensor is at `offset + sum(index * strides)`, counted in elements.
+
+    Channels-last is an order of strides, and a transpose, slice or broadcast is another form on
+    the same memory. So a tensor keeps its logical shape, whatever the kernels around it prefer.
+    """
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int = 0
+
+    @classmethod
+    def dense(
+        cls, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] | None = None
+    ) -> Form:
+        """With no gaps. `order` lists the axes from the outermost; by default, row-major."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis] = step
+            step *= max(shape[axis], 1)
+        return cls(tuple(shape), tuple(strides), np.dtype(dtype))
+
+    @classmethod
+    def logical(cls, tensor: Tensor) -> Form:
+        return cls.dense(tensor.shape, tensor.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes from the outermost in memory. Those that take no room come first."""
+        steps = [abs(stride) if size > 1 else 0 for size, stride in self._axes()]
+        return tuple(sorted(range(len(steps)), key=lambda axis: -(steps[axis] or math.inf)))
+
+    @property
+    def is_row_major(self) -> bool:
+        """Whether it is dense in its logical order, at whatever offset."""
+        return self.size <= 1 or self.runs(range(len(self.shape))) == [(self.size, 1)]
+
+    def is_contiguous(self, axis: int) -> bool:
+        return self.shape[axis] <= 1 or self.strides[axis] == 1
+
+    def runs(self, axes: Sequence[int]) -> list[Run]:
+        """The given axes, outermost first, merged wherever one stride serves."""
+        runs: list[Run] = []
+        for axis in axes:
+            size, stride = self.shape[axis], self.strides[axis]
+            if size == 1:
+                continue
+            if runs and runs[-1][1] == size * stride:
+                size *= runs.pop()[0]
+            runs.append((size, stride))
+        return runs
+
+    def alignment(self, inner: Sequence[int]) -> int:
+        """The power of two, up to 16, that divides the start of every row along `inner` axes."""
+        outer = (s for axis, (n, s) in enumerate(self._axes()) if n > 1 and axis not in inner)
+        return math.gcd(16, self.offset, *outer)
+
+    def transposed(self, permutation: Sequence[int]) -> Form:
+        shape = tuple(self.shape[axis] for axis in permutation)
+        return replace(self, shape=shape, strides=tuple(self.strides[a] for a in permutation))
+
+    def sliced(self, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Form:
+        skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
+        strides = tuple(step * stride for step, stride in zip(steps, self.strides, strict=True))
+        return Form(tuple(shape), strides, self.dtype, self.offset + skipped)
+
+    def part(self, axis: int, start: int, size: int) -> Form:
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def broadcast(self, shape: Sequence[int]) -> Form:
+        own = [stride if size > 1 else 0 for size, stride in self._axes()]
+        return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(own)), *own))
+
+    def reshaped(self, shape: Sequence[int]) -> Form | None:
+        """None if a new axis would span a break in the strides."""
+        if not self.size:
+            return Form.dense(shape, self.dtype)
+        runs = self.runs(range(len(self.shape)))
+        strides, (left, stride) = [], (1, 1)
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+
+    def read(self, data: NDArray[np.uint8]) -> NDArray[Any]:
+        """The tensor, as a view of the bytes that it lies in."""
+        size = self.dtype.itemsize
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, data, self.offset * size, strides)
+
+    def _axes(self) -> list[Run]:
+        return list(zip(self.shape, self.strides, strict=True))
+
+
+def innermost(axis: int, rank: int) -> tuple[int, ...]:
+    """The order of axes that is logical but for having `axis` last, such as channels-last."""
+    return (*(other for other in range(rank) if other != axis), axis)

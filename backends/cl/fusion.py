@@ -1,0 +1,83 @@
+"""Groups layers that one kernel can run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from backend_core import Layer, SubgraphView
+from backend_core import layers as types
+
+from .codegen.expressions import is_pointwise
+from .device import Target
+from .implementations import Implementation, candidates
+from .views import is_view
+
+_PARAMETER_BYTES = 640
+"""A tail's share of the 1,024 bytes of arguments that every device allows a kernel."""
+
+
+@dataclass(eq=False)
+class Group:
+    """At most one anchor, and elementwise layers. Only the last layer's outputs are stored."""
+
+    layers: list[Layer[Any]] = field(default_factory=list)
+    anchor: Layer[Any] | None = None
+    implementation: Implementation | None = None
+    parameter_bytes: int = 0
+
+    @property
+    def tail(self) -> tuple[Layer[Any], ...]:
+        return tuple(layer for layer in self.layers if layer is not self.anchor)
+
+
+def fuse(subgraph: SubgraphView, target: Target) -> list[Group]:
+    """Groups in running order.
+
+    From the last layer back, a layer joins the group that all of its readers are in. Nothing
+    outside then needs its result, so no group can close a cycle.
+    """
+    groups: list[Group] = []
+    owners: dict[Layer[Any], Group] = {}
+    for layer in reversed(subgraph.layers):
+        pointwise = is_pointwise(layer) and not is_view(layer)
+        copies = is_view(layer) or type(layer.descriptor) is types.Concat
+        implementation = None if pointwise or copies else candidates(layer, target)[0]
+        cost = _parameter_bytes(layer) if pointwise else 0
+        group = _readers_group(layer, subgraph, owners)
+        if group is None or not (
+            group.parameter_bytes + cost <= _PARAMETER_BYTES
+            if pointwise
+            else implementation and implementation.fuses and group.anchor is None
+        ):
+            groups.append(group := Group())
+        if not pointwise:
+            group.anchor, group.implementation = layer, implementation
+        group.layers.append(layer)
+        group.parameter_bytes += cost
+        owners[layer] = group
+    for group in groups:
+        group.layers.reverse()
+    return groups[::-1]
+
+
+def _readers_group(
+    layer: Layer[Any], subgraph: SubgraphView, owners: dict[Layer[Any], Group]
+) -> Group | None:
+    output = layer.output
+    readers = subgraph.consumers(output)
+    if len(layer.outputs) > 1 or subgraph.is_output(output) or not readers:
+        return None
+    group = owners[readers[0]]
+    inside = all(owners[reader] is group and reader is not group.anchor for reader in readers)
+    return group if inside and output.shape == readers[0].output.shape else None
+
+
+def _parameter_bytes(layer: Layer[Any]) -> int:
+    """An upper bound: each operand but one, at worst with a run for each axis, and the numbers."""
+    tensors = (*layer.inputs, layer.output)
+    arrays = sum(tensor.info.size > 1 for tensor in layer.inputs) - 1
+    arrays += sum(2 for t in tensors if t.quantization and t.quantization.axis is not None)
+    runs = max(sum(size > 1 for size in layer.output.shape), 2)
+    numbers = 8 + 8 * sum(t.quantization is not None or t.info.size == 1 for t in tensors)
+    return max(arrays, 0) * (12 + 8 * runs) + numbers

@@ -1,0 +1,65 @@
+{# Functions for every vector width, named with the width: clip, clip4, clip16. NaN passes through. #}
+INLINE ulong integer_power(ulong base, ulong exponent) {
+    ulong product = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) product *= base;
+    return product;
+}
+
+{% for w in ("", 2, 4, 8, 16) %}
+{% set float, int, uint, long = "float" ~ w, "int" ~ w, "uint" ~ w, "long" ~ w %}
+INLINE {{ float }} clip{{ w }}({{ float }} x, float low, float high) {
+    x = x < low ? ({{ float }})low : x;
+    return x > high ? ({{ float }})high : x;
+}
+INLINE {{ float }} larger{{ w }}({{ float }} a, {{ float }} b) { return (a > b) | (a != a) ? a : b; }
+INLINE {{ float }} smaller{{ w }}({{ float }} a, {{ float }} b) { return (a < b) | (a != a) ? a : b; }
+INLINE {{ float }} modulo{{ w }}({{ float }} a, {{ float }} b) {
+    const {{ float }} rest = fmod(a, b);
+    return (rest != 0.0f) & ((rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;
+}
+
+INLINE {{ float }} quick_exp{{ w }}({{ float }} x) { return exp(x); }
+INLINE {{ float }} quick_erf{{ w }}({{ float }} x) { return erf(x); }
+INLINE {{ float }} sigmoid{{ w }}({{ float }} x) { return 1.0f / (1.0f + quick_exp{{ w }}(-x)); }
+/* Some drivers give NaN for a large argument. */
+INLINE {{ float }} safe_tanh{{ w }}({{ float }} x) { return tanh(clip{{ w }}(x, -10.0f, 10.0f)); }
+
+INLINE {{ float }} fit_half{{ w }}({{ float }} x) {
+    return fabs(x) == INFINITY ? x : clip{{ w }}(x, -65504.0f, 65504.0f);
+}
+INLINE {{ float }} round_half{{ w }}({{ float }} x) {
+    ushort{{ w }} bits;
+    vstore_half{{ w }}(x, 0, (private half *)&bits);
+    return vload_half{{ w }}(0, (private half *)&bits);
+}
+INLINE {{ float }} round_bfloat{{ w }}({{ float }} x) {
+    const {{ uint }} bits = as_{{ uint }}(x);
+    return x != x ? ({{ float }})NAN : as_{{ float }}((bits + 0x7fffu + (bits >> 16 & 1u)) & 0xffff0000u);
+}
+
+/* A sum times multiplier * 2 ** (power - 31), by the roundings of `layers.Rounding`. */
+INLINE {{ long }} shift_half_up{{ w }}({{ long }} x, {{ int }} places) {
+    const {{ long }} count = convert_{{ long }}(places);
+    return (x + (({{ long }})1 << count >> 1)) >> count;
+}
+INLINE {{ long }} scale_single{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
+    return shift_half_up{{ w }}(convert_{{ long }}(sum) * convert_{{ long }}(multiplier), 31 - power);
+}
+INLINE {{ int }} scale_double{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
+    const {{ int }} up = power > 0 ? power : ({{ int }})0, down = up - power;
+    const {{ int }} limit = ({{ int }})INT_MAX >> up;
+    sum = sum > limit ? ({{ int }})INT_MAX : sum < ~limit ? ({{ int }})INT_MIN : sum << up;
+    const {{ int }} high = convert_{{ int }}(
+        (convert_{{ long }}(sum) * convert_{{ long }}(multiplier) + (1L << 30)) >> 31);
+    const {{ int }} mask = ~(({{ int }})-1 << down);
+    const {{ int }} threshold = (mask >> 1) - (high >> 31);
+    return (high >> down) - ((threshold - (high & mask)) >> 31);
+}
+INLINE {{ long }} scale_wide{{ w }}({{ long }} sum, {{ int }} multiplier, {{ int }} power) {
+    const {{ long }} shorter = min((convert_{{ long }}(multiplier) + 0x8000L) >> 16, ({{ long }})0x7fff);
+    const {{ long }} bounded = clamp(sum, ({{ long }})(-(1L << 47)), ({{ long }})((1L << 47) - 1));
+    return shift_half_up{{ w }}(bounded * shorter, max(15 - power, ({{ int }})0));
+}
+
+{% endfor %}

@@ -1,0 +1,7 @@
+/* A copy between two forms whose axes have nothing in common: one element for each index. */
+KERNEL {
+    ARGUMENTS
+    FOR_EACH(index) {
+        {{ target.store(source.load("index", to=target.held), "index") }}
+    }
+}

@@ -1,0 +1,108 @@
+"""The hooks of `cl`.
+
+A subgraph is fused into groups (`fusion`), its tensors are given forms (`storage`), and each group
+becomes one layer (`lowering`). A group's workload comes from the table in `implementations`, which
+the modules in `workloads` fill, and is made of the templates in `kernels`.
+
+Nothing here imports pyopencl before a device is wanted: a process may still fork until then.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from backend_core import BackendUnavailableError, Layer, SubgraphView
+from backend_core.plugin import (
+    BackendInfo,
+    Instance,
+    OptimizationViews,
+    Option,
+    ProgramCache,
+    Stream,
+    Support,
+    TensorHandleFactory,
+    Workload,
+    hookimpl,
+)
+
+if TYPE_CHECKING:
+    from .device import Device, Target
+    from .job import Fused
+
+OPTIONS = (
+    Option("fp16", bool, False, "Store a float32 model's tensors in half precision."),
+    Option("fast_math", bool, False, "Trade accuracy, NaN and infinity for speed."),
+    Option(
+        "schedule",
+        str,
+        "auto",
+        "The class of device that kernels are laid out for.",
+        choices=("auto", "cpu", "gpu"),
+    ),
+    Option("max_work_group", int, 0, "A limit on work-group size; 0 for the device's own."),
+)
+
+
+@hookimpl
+def backend_info() -> BackendInfo:
+    return BackendInfo("cl", (1, 0), description="OpenCL", priority=100, options=OPTIONS)
+
+
+@hookimpl
+def list_instances() -> list[Instance]:
+    try:
+        from .drivers.discovery import describe_driver, find_devices
+    except ImportError as error:
+        raise BackendUnavailableError(f"{error}. Reinstall pyopencl") from error
+    return [Instance(d.name.strip(), d, describe_driver(d)) for d in find_devices()]
+
+
+@hookimpl
+def create_backend_context(instance: Instance) -> Device:
+    from .device import Device
+
+    return Device(instance.device)
+
+
+@hookimpl
+def create_model_context(
+    context: Device, options: Mapping[str, Any], cache: ProgramCache
+) -> Target:
+    from .device import Target
+
+    return Target.of(context, options, cache)
+
+
+@hookimpl
+def tensor_handle_factory(context: Device) -> TensorHandleFactory:
+    return context.memory
+
+
+@hookimpl
+def create_stream(context: Device) -> Stream:
+    from .stream import Queue
+
+    return Queue(context.context)
+
+
+@hookimpl
+def is_layer_supported(layer: Layer[Any], model_context: Target) -> Support:
+    from .support import refuse
+
+    reason = refuse(layer, model_context)
+    return Support.yes() if reason is None else Support.no(reason)
+
+
+@hookimpl
+def optimize_subgraph_view(subgraph: SubgraphView, model_context: Target) -> OptimizationViews:
+    from .lowering import lower
+
+    return lower(subgraph, model_context)
+
+
+@hookimpl
+def create_workload(layer: Layer[Fused]) -> Workload:
+    from .dispatch import create_workload
+
+    return create_workload(layer.descriptor.job)

@@ -1,0 +1,26 @@
+"""Which layers `cl` takes."""
+
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, layers
+
+from . import workloads  # noqa: F401  (fills the table of implementations)
+from .codegen.expressions import is_pointwise
+from .device import Target
+from .implementations import refusal
+from .views import is_view
+
+
+def refuse(layer: Layer[Any], target: Target) -> str | None:
+    """The reason not to take a layer, or None."""
+    limit = target.device.memory.max_allocation
+    for tensor in layer.inputs + layer.outputs:
+        if tensor.dtype == np.float64:
+            return "float64 is not supported, as many devices lack it"
+        if limit and tensor.info.nbytes > limit:
+            return f"{tensor.info} is larger than the {limit:,} bytes that a kernel can address"
+    if is_view(layer) or is_pointwise(layer) or type(layer.descriptor) is layers.Concat:
+        return None
+    return refusal(layer, target)

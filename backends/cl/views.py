@@ -1,0 +1,60 @@
+"""Layers that need no kernel, where their outputs can be other forms of their input's memory."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, layers
+
+from .forms import Form
+
+_VIEWS = (layers.Reshape, layers.Transpose, layers.Slice, layers.BroadcastTo, layers.Split)
+
+
+def is_view(layer: Layer[Any]) -> bool:
+    """A Cast to the same type only changes the quantization that labels the values."""
+    relabels = type(layer.descriptor) is layers.Cast and layer.inputs[0].dtype == layer.output.dtype
+    return relabels or type(layer.descriptor) in _VIEWS
+
+
+def output_forms(layer: Layer[Any], form: Form) -> Sequence[Form] | None:
+    """The outputs' forms, given the input's. None for a reshape that the strides do not allow."""
+    match descriptor := layer.descriptor:
+        case layers.Reshape():
+            reshaped = form.reshaped(descriptor.shape)
+            return None if reshaped is None else [reshaped]
+        case layers.Transpose():
+            return [form.transposed(descriptor.permutation)]
+        case layers.Slice():
+            return [form.sliced(descriptor.starts, descriptor.steps, descriptor.shape)]
+        case layers.BroadcastTo():
+            return [form.broadcast(descriptor.shape)]
+        case layers.Split():
+            starts = accumulate(descriptor.sizes, initial=0)
+            pairs = zip(starts, descriptor.sizes, strict=False)
+            return [form.part(descriptor.axis, start, size) for start, size in pairs]
+    return [form]
+
+
+def is_reversible(layer: Layer[Any]) -> bool:
+    """Whether the input and the output are the same elements, each once."""
+    return is_view(layer) and isinstance(
+        layer.descriptor, layers.Reshape | layers.Transpose | layers.Cast
+    )
+
+
+def input_form(layer: Layer[Any], form: Form) -> Form | None:
+    """The inverse of `output_forms`, for a reversible layer."""
+    if isinstance(layer.descriptor, layers.Transpose):
+        return form.transposed(np.argsort(layer.descriptor.permutation).tolist())
+    return form.reshaped(layer.inputs[0].shape)
+
+
+def concat_parts(layer: Layer[layers.Concat], form: Form) -> list[Form]:
+    """Where each input belongs in an output of that form."""
+    axis = layer.descriptor.axis
+    sizes = [tensor.shape[axis] for tensor in layer.inputs]
+    pairs = zip(accumulate(sizes, initial=0), sizes, strict=False)
+    return [form.part(axis, start, size) for start, size in pairs]
