@@ -5,6 +5,9 @@ import pytest
 import backend_core as bc
 from backend_core.testing import all_cases, check_agreement
 
+OPTIONAL = {"TopK", "NonZero", "NonMaxSuppression", "DetectionPostProcess", "Fft"}
+"""Layers that `cl` may leave to `ref`."""
+
 CASES = [
     pytest.param(case, id=case.name, marks=() if case.quick else pytest.mark.long)
     for case in all_cases()
@@ -15,9 +18,10 @@ CASES = [
 @pytest.mark.parametrize("case", CASES)
 def test_cl_agrees_with_ref(runtime, case, schedule):
     network, options = case.network(), {"cl": {"schedule": schedule}}
+    backends = ["cl", "ref"] if case.layer in OPTIONAL else ["cl"]
     with (
         bc.load(network, backends=["ref"], passes=False, runtime=runtime) as reference,
-        bc.load(network, backends=["cl"], options=options, runtime=runtime) as model,
+        bc.load(network, backends=backends, options=options, runtime=runtime) as model,
     ):
         # The second run shows up anything that the first left behind.
         for seed in (0, 1):

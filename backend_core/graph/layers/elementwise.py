@@ -63,8 +63,10 @@ class Activation(Arithmetic):
             case "hard_swish":
                 return [net.multiply(x, net.activation(x, "hard_sigmoid", 1 / 6, 0.5))]
             case "gelu":
-                gate = net.unary(net.multiply(x, 0.5**0.5), "erf")
-                return [net.multiply(net.multiply(x, 0.5), net.add(gate, 1))]
+                # Below zero, one plus erf all but cancels, which half precision cannot bear.
+                wide = net.cast(x, "float32") if x.dtype.itemsize < 4 else x
+                gate = net.unary(net.multiply(wide, 0.5**0.5), "erf")
+                return [net.cast(net.multiply(net.multiply(wide, 0.5), net.add(gate, 1)), x.dtype)]
         return None
 
 

@@ -2,7 +2,17 @@
 
 import functools
 
-from . import chains, elementwise, indexing, linear, movement, normalization, reduction, spatial
+from . import (
+    chains,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    reduction,
+    signal,
+    spatial,
+)
 from .case import Case
 
 __all__ = ["Case", "all_cases"]
@@ -15,6 +25,7 @@ _FAMILIES = (
     reduction,
     movement,
     indexing,
+    signal,
     chains,
 )
 

@@ -390,3 +390,8 @@ def _(d: layers.ScatterElements, data, indices, updates):
 
 def _reduction(d):
     return d.reduction if d.reduction == "none" else d.reduction[:3]
+
+
+@compute.register
+def _(d: layers.Fft, x):
+    return op("DFT", x, _ints(d.length), _ints(d.axis), inverse=d.inverse, onesided=d.onesided)
