@@ -5,6 +5,9 @@ import typer
 from .backends import backends
 from .cache import cache
 from .command import command
+from .compare import compare
+from .conform import conform
+from .new_backend import new_backend
 from .run import run
 
 app = typer.Typer(
@@ -18,6 +21,9 @@ app = typer.Typer(
 )
 app.command()(command(backends))
 app.command()(command(run))
+app.command()(command(compare))
+app.command()(command(conform))
+app.command()(command(new_backend))
 app.command()(command(cache))
 
 

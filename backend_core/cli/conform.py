@@ -25,7 +25,8 @@ _STYLES = {"passed": "green", "failed": "bold red", "known failure": "yellow", "
 
 def conform(
     backend: Annotated[
-        str, typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME.")
+        str,
+        typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME."),
     ],
     out: Output,
     option: Annotated[
@@ -111,6 +112,8 @@ def _by_type(types: Mapping[str, Mapping[str, int]]) -> Text:
     cells = []
     for name, counts in types.items():
         if ran := sum(counts.values()) - counts["refused"]:
-            worst = next(status for status in ("failed", "known failure", "passed") if counts[status])
+            worst = next(
+                status for status in ("failed", "known failure", "passed") if counts[status]
+            )
             cells.append(Text(f"{name} {counts['passed']}/{ran}", _STYLES[worst]))
     return Text(", ").join(cells)

@@ -14,13 +14,25 @@ if TYPE_CHECKING:
     from .agreement import model_tolerance as model_tolerance
     from .cases import Case as Case
     from .cases import all_cases as all_cases
+    from .comparison import ComparisonReport as ComparisonReport
+    from .comparison import assert_backends_agree as assert_backends_agree
+    from .comparison import compare as compare
+    from .conformance import ConformanceReport as ConformanceReport
+    from .conformance import conform as conform
+    from .conformance import conformance_test as conformance_test
 
 _MODULES = {
     "Agreement": "agreement",
     "Case": "cases",
+    "ComparisonReport": "comparison",
+    "ConformanceReport": "conformance",
     "Tolerance": "agreement",
     "all_cases": "cases",
+    "assert_backends_agree": "comparison",
     "check_agreement": "agreement",
+    "compare": "comparison",
+    "conform": "conformance",
+    "conformance_test": "conformance",
     "layer_tolerance": "agreement",
     "model_tolerance": "agreement",
 }

@@ -1,0 +1,6 @@
+"""Compares backends on a whole model, and finds the first layer at fault."""
+
+from .comparing import assert_backends_agree, compare
+from .report import Comparison, ComparisonReport, Fault
+
+__all__ = ["Comparison", "ComparisonReport", "Fault", "assert_backends_agree", "compare"]

@@ -1,0 +1,60 @@
+"""The backends of a comparison, each with its part of the options and constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...errors import OptionError
+from ...registry.backend import REFERENCE, Backend
+from ...registry.plugin import Plugin
+from ...registry.registry import BackendOptions
+from ...runtime.runtime import Runtime
+from ..locating import resolve
+
+
+class Candidate:
+    """One backend, or an order of preference, with `ref` behind it for what it refuses."""
+
+    def __init__(self, entry: object):
+        choices = list(map(resolve, entry if isinstance(entry, list | tuple) else [entry]))
+        if not choices:
+            raise OptionError("an order of preference among the backends is empty")
+        named = {_id(choice): choice for choice in choices}
+        self.suspects = [name for name in named if name != REFERENCE] or [REFERENCE]
+        """The ids of the backends that are under test."""
+        named.setdefault(REFERENCE, REFERENCE)
+        self.ids, self.order = list(named), list(named.values())
+
+    def keywords(self, given: Mapping[str, Any], everyone: Sequence[Candidate]) -> dict[str, Any]:
+        """The keywords of `load`, without what is about the others."""
+        others = {name for other in everyone for name in other.ids}.difference(self.ids)
+        own = {"late_failure": "error", **given}
+        for key in ("options", "exclude"):
+            if isinstance(given.get(key), Mapping):
+                own[key] = {name: value for name, value in given[key].items() if name not in others}
+        if isinstance(given.get("pin"), Mapping):
+            own["pin"] = {layers: to for layers, to in given["pin"].items() if to not in others}
+        return own
+
+    def is_same(self, reference: Backend, options: BackendOptions | None, runtime: Runtime) -> bool:
+        """Whether it is the reference again, with the same options."""
+        if self.suspects != [reference.id]:
+            return False
+        with runtime.select(self.order, options) as selection:
+            return next(iter(selection)).options == reference.options
+
+
+def candidates(backends: Sequence[object] | None, runtime: Runtime) -> list[Candidate]:
+    if backends is None:
+        with runtime.select() as selection:
+            backends = selection.ids
+    if isinstance(backends, str) or not isinstance(backends, Sequence) or not backends:
+        raise OptionError(f"backends must be a list such as ['cl', 'ref'], not {backends!r}")
+    return list(map(Candidate, backends))
+
+
+def _id(choice: object) -> str:
+    if isinstance(choice, str):
+        return choice.removesuffix(":0")
+    return Plugin(choice, getattr(choice, "__name__", type(choice).__name__)).info.id

@@ -1,0 +1,162 @@
+"""Runs a model as its user would, and notes each static network that it goes through.
+
+That is how a model with symbolic shapes, state, branches or loops comes down to plain layers.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from ... import layers
+from ...graph.constant import Array
+from ...graph.layer import AnyLayer
+from ...graph.network import Network
+from ...graph.tensor import Tensor
+from ...optimizer.optimize import OptimizedNetwork
+from ...registry.backend import Backend
+from ...runtime.loaded import LoadedNetwork
+from ...runtime.loading import load
+from ...runtime.runtime import Runtime
+
+Values = Mapping[Tensor, Array]
+
+_KEPT_TRIPS = 8
+"""How many runs of one loop body are kept to look for a fault in."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of one network, whose inputs include its variables."""
+
+    optimized: OptimizedNetwork
+    inputs: Values
+
+
+@dataclass
+class Run:
+    """One call of `Model.run`."""
+
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+    seconds: float = 0.0
+    stages: list[Stage] = field(default_factory=list)
+    trips: Counter[OptimizedNetwork] = field(default_factory=Counter)
+
+
+class Recorder:
+    """A loaded model. It stands in for the runtime, to see the networks that the model loads."""
+
+    def __init__(self, runtime: Runtime, source: Any, backends: Sequence[object], **keywords: Any):
+        self._runtime = runtime
+        self._current: Run | None = None
+        self._exposed: dict[tuple[object, ...], LoadedNetwork] = {}
+        self.model = load(source, backends, runtime=cast(Runtime, self), **keywords)
+        self._selection = self.model._planner.backends
+        self._settings = replace(self.model._planner.settings, passes=False)
+        self.backends: list[Backend] = list(self._selection)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runtime, name)
+
+    def load(self, optimized: OptimizedNetwork, *arguments: Any, **keywords: Any) -> LoadedNetwork:
+        loaded = self._runtime.load(optimized, *arguments, **keywords)
+        run = loaded._run
+
+        def recorded(values: Mapping[str, Array], *arguments: Any, **keywords: Any) -> Any:
+            self._note(optimized, values)
+            return run(values, *arguments, **keywords)
+
+        vars(loaded)["_run"] = recorded
+        return loaded
+
+    def run(self, inputs: Mapping[str, Any]) -> Run:
+        """State carries over from one call to the next."""
+        run = self._current = Run()
+        try:
+            started = time.perf_counter()
+            run.outputs = self.model.run(inputs)
+            run.seconds = time.perf_counter() - started
+        finally:
+            self._current = None
+        return run
+
+    def time(self, inputs: Mapping[str, Any]) -> float:
+        """The seconds that one more run takes."""
+        state, started = self.model.new_state(), time.perf_counter()
+        self.model.run(inputs, state=state)
+        return time.perf_counter() - started
+
+    def evaluate(
+        self, part: Sequence[AnyLayer], inputs: Values, outputs: Sequence[Tensor], pin: str = ""
+    ) -> dict[Tensor, Array]:
+        """Run layers as they are, placed as the model's are, or else all on the backend `pin`."""
+        with self._load_part(part, inputs, outputs, pin) as loaded:
+            return _run_part(loaded, inputs, outputs)
+
+    def expose(self, stage: Stage, outputs: Sequence[Tensor]) -> dict[Tensor, Array]:
+        """`evaluate` for a whole stage, which stays loaded for the next sample."""
+        key = (stage.optimized, *outputs)
+        if key not in self._exposed:
+            while self._exposed:
+                self._exposed.popitem()[1].close()
+            self._exposed[key] = self._load_part(
+                stage.optimized.graph.layers, stage.inputs, outputs
+            )
+        return _run_part(self._exposed[key], stage.inputs, outputs)
+
+    def close(self) -> None:
+        self.model.close()
+
+    def _load_part(
+        self, part: Sequence[AnyLayer], inputs: Values, outputs: Sequence[Tensor], pin: str = ""
+    ) -> LoadedNetwork:
+        sources = {f"x{index}": tensor for index, tensor in enumerate(inputs)}
+        results = {f"y{index}": tensor for index, tensor in enumerate(outputs)}
+        settings = replace(self._settings, pin={"*": pin}, exclude={}) if pin else self._settings
+        network = Network.of(sources, part, results)
+        return self._runtime.load(OptimizedNetwork(network, self._selection, settings))
+
+    def _note(self, optimized: OptimizedNetwork, values: Mapping[str, Array]) -> None:
+        if (run := self._current) is None:
+            return
+        run.trips[optimized] += 1
+        if run.trips[optimized] <= _KEPT_TRIPS:
+            named = optimized.inputs | {n: v.tensor for n, v in optimized._variables.items()}
+            run.stages.append(Stage(optimized, {t: values[name] for name, t in named.items()}))
+
+
+def _run_part(
+    loaded: LoadedNetwork, inputs: Values, outputs: Sequence[Tensor]
+) -> dict[Tensor, Array]:
+    arrays = loaded.run(dict(zip(loaded.inputs, inputs.values(), strict=True)))
+    return dict(zip(outputs, arrays.values(), strict=True))
+
+
+def shares(runs: Sequence[Run]) -> dict[str, float]:
+    """Each backend's part of the arithmetic: products summed, or else elements touched."""
+    work: Counter[str] = Counter()
+    for run in runs:
+        for optimized, trips in run.trips.items():
+            for partition in optimized.partitions:
+                work[partition.backend.id] += trips * sum(map(_work, partition.subgraph))
+    return {name: amount / work.total() for name, amount in work.most_common() if amount}
+
+
+def _work(layer: AnyLayer) -> int:
+    shapes, size = [tensor.shape for tensor in layer.inputs], layer.output.info.size
+    match layer.descriptor:
+        case layers.Convolution():
+            return size * math.prod(shapes[1][1:])
+        case layers.TransposeConvolution():
+            return math.prod(shapes[0]) * math.prod(shapes[1][1:])
+        case layers.MatMul(transpose_a=transposed):
+            return size * shapes[0][-2 if transposed else -1]
+        case layers.Attention():
+            return 2 * size * shapes[1][-2]
+        case layers.Movement():
+            return size
+    return max(size, *map(math.prod, shapes)) if size else 0

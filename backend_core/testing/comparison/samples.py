@@ -1,0 +1,75 @@
+"""Sets of named arrays, from the forms in which `compare` takes them."""
+
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError, OptionError, suggest
+from ...graph.constant import Array
+from ...graph.tensor import TensorInfo, TensorSpec
+from ...limits import Limits
+
+Specs = Mapping[str, TensorSpec]
+Sample = Mapping[str, Any] | str | PathLike[str]
+"""Arrays by name, or a .npz file of them. A .npy file will do where there is one name."""
+Samples = Sample | Iterable[Sample] | Callable[[Specs], Iterable[Sample]]
+
+
+def gather(given: Samples, specs: Specs, what: str) -> list[Mapping[str, Any]]:
+    """One dict for each sample. `what` is "input" or "output"."""
+    given = given(specs) if callable(given) else given
+    single = isinstance(given, Mapping | str | PathLike | np.ndarray)
+    listed: Any = [given] if single else given
+    samples = [_named(sample, specs, what) for sample in listed]
+    if not samples:
+        raise OptionError(f"the list of {what}s is empty, so there is nothing to compare")
+    return samples
+
+
+def random_samples(specs: Specs, count: int, seed: int) -> list[Mapping[str, Any]]:
+    """Sample `i` comes from `seed + i`. Each symbolic size is 1."""
+    generators = map(np.random.default_rng, range(seed, seed + count))
+    return [{name: _random(x.sample(), each) for name, x in specs.items()} for each in generators]
+
+
+def _named(sample: Sample, specs: Specs, what: str) -> Mapping[str, Any]:
+    arrays = _read(sample, specs, what) if isinstance(sample, str | PathLike) else sample
+    if not isinstance(arrays, Mapping):
+        kind = type(arrays).__name__
+        raise InputError(f"{what}s must be a dict with the names {list(specs)}, not {kind}")
+    if what == "output":  # `run` checks the inputs.
+        if unknown := [name for name in arrays if name not in specs]:
+            raise InputError(
+                f"the model has no output {unknown[0]!r}. {suggest(unknown[0], specs)}"
+            )
+        if not arrays:
+            raise InputError(f"the expected outputs name none of {list(specs)}")
+    return arrays
+
+
+def _read(path: str | PathLike[str], specs: Specs, what: str) -> Mapping[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            loaded: Any = np.load(file, allow_pickle=False)
+            if not isinstance(loaded, np.ndarray):
+                return dict(loaded)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read {what}s from {path}: {error}") from None
+    if len(specs) != 1:
+        raise InputError(f"{path} holds one array, and the {what}s are {list(specs)}; use .npz")
+    return dict.fromkeys(specs, loaded)
+
+
+def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
+    Limits().check("tensor_bytes", info.nbytes, "a random input")
+    if info.is_float:
+        return np.asarray(generator.uniform(-1, 1, info.shape), info.dtype)
+    if info.dtype != bool and (info.quantization or info.dtype.itemsize == 1):
+        bounds = np.iinfo(info.dtype)
+        values = generator.integers(bounds.min, bounds.max, info.shape, info.dtype, endpoint=True)
+        return np.asarray(values)
+    # Wider integers are indices or masks, for which only small values are sure to be valid.
+    return np.asarray(generator.integers(0, 2, info.shape), info.dtype)

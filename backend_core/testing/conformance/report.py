@@ -1,0 +1,147 @@
+"""The results of a conformance run, as text, JSON and JUnit XML."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, get_args
+from xml.etree import ElementTree
+
+from ..cases import Case
+
+Status = Literal["passed", "failed", "known failure", "refused"]
+Check = Literal[
+    "builds", "results", "inputs unchanged", "outputs written", "second run", "concurrent runs",
+    "frees memory", "crash", "hang", "known failures",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """What became of one case."""
+
+    name: str
+    layer: str
+    type: str
+    status: Status
+    check: Check | None = None
+    """The first check that failed."""
+    detail: str = ""
+    """What was wrong, or the backend's reason for refusing."""
+    seconds: float = 0.0
+
+    @classmethod
+    def of(
+        cls, case: Case, status: Status, check: Check | None = None, detail: str = ""
+    ) -> CaseResult:
+        return cls(case.name, case.layer, case.type, status, check, detail)
+
+    def taking(self, seconds: float) -> CaseResult:
+        return replace(self, seconds=seconds)
+
+    def __str__(self) -> str:
+        head = f"{self.name}: {self.status}" + (f" [{self.check}]" if self.check else "")
+        return f"{head}\n{textwrap.indent(self.detail, '    ')}" if self.detail else head
+
+
+@dataclass(frozen=True)
+class ConformanceReport:
+    """What `conform` returns. It is true if the backend passed."""
+
+    backend: str
+    results: tuple[CaseResult, ...]
+    problems: tuple[str, ...]
+    """What is wrong with the run as a whole, such as a backend that claims nothing."""
+    environment: Mapping[str, Any]
+    """The seed, the device, the driver and the versions."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems and not self.failures
+
+    @property
+    def failures(self) -> tuple[CaseResult, ...]:
+        return tuple(result for result in self.results if result.status == "failed")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of cases of each status."""
+        found = Counter(result.status for result in self.results)
+        return {status: found[status] for status in get_args(Status)}
+
+    @property
+    def table(self) -> dict[str, dict[str, dict[str, int]]]:
+        """The same numbers by layer and then by data type."""
+        table: dict[str, dict[str, dict[str, int]]] = {}
+        for result in self.results:
+            row = table.setdefault(result.layer, {})
+            row.setdefault(result.type, dict.fromkeys(get_args(Status), 0))[result.status] += 1
+        return table
+
+    @property
+    def summary(self) -> str:
+        counts = ", ".join(f"{count} {status}" for status, count in self.counts.items() if count)
+        return f"{self.backend} {'conforms' if self.passed else 'does not conform'}: {counts}"
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, for `json.dumps`."""
+        return {
+            "backend": self.backend,
+            "passed": self.passed,
+            "counts": self.counts,
+            "problems": list(self.problems),
+            "environment": dict(self.environment),
+            "layers": self.table,
+            "cases": [asdict(result) for result in self.results],
+        }
+
+    def to_junit(self) -> str:
+        """JUnit XML. Refusals and known failures are skipped tests; a problem is a failed one."""
+        counts = self.counts
+        root = ElementTree.Element("testsuites")
+        suite = _element(
+            root,
+            "testsuite",
+            name=f"conformance.{self.backend}",
+            tests=len(self.results) + len(self.problems),
+            failures=counts["failed"] + len(self.problems),
+            errors=0,
+            skipped=counts["refused"] + counts["known failure"],
+            time=f"{sum(result.seconds for result in self.results):.3f}",
+        )
+        properties = _element(suite, "properties")
+        for name, value in self.environment.items():
+            _element(properties, "property", name=name, value=value)
+        for result in self.results:
+            group, time = f"{self.backend}.{result.layer}", f"{result.seconds:.3f}"
+            test = _element(suite, "testcase", classname=group, name=result.name, time=time)
+            if result.status != "passed":
+                tag = "failure" if result.status == "failed" else "skipped"
+                kind = result.check if result.status == "failed" else result.status
+                outcome = _element(test, tag, type=kind, message=result.detail.partition("\n")[0])
+                outcome.text = _legal(result.detail)
+        for index, problem in enumerate(self.problems):
+            test = _element(suite, "testcase", classname=self.backend, name=f"whole-run-{index}")
+            _element(test, "failure", message=problem)
+        return ElementTree.tostring(root, encoding="unicode", xml_declaration=False)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.failures), *self.problems, self.summary])
+
+    def __repr__(self) -> str:
+        return f"<{self.summary}>"
+
+
+def _element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {k: _legal(str(v)) for k, v in attributes.items()})
+
+
+def _legal(text: str) -> str:
+    """XML has no way to hold most control characters, which a crash log may contain."""
+    return re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)

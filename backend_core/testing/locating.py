@@ -1,0 +1,84 @@
+"""Names for plugins that are not installed, so that commands and other processes can find them."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+from ..errors import BackendUnavailableError, suggest
+
+
+def resolve(backend: object) -> object:
+    """Load "file.py", "file.py:name" or "module:name". An id or a plugin is returned as it is.
+
+    `name` is an object in the module, or a class that takes no arguments.
+    """
+    if not isinstance(backend, str | Path):
+        return backend
+    place, _, name = str(backend).rpartition(":")
+    if not place or not name.isidentifier():
+        place, name = str(backend), ""
+    if not name and not place.endswith(".py"):
+        return place
+    try:
+        module = _file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
+        if name and not hasattr(module, name):
+            raise BackendUnavailableError(f"{place} has no {name!r}. {suggest(name, vars(module))}")
+        found = getattr(module, name) if name else module
+        return found() if inspect.isclass(found) else found
+    except BackendUnavailableError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BackendUnavailableError(
+            f"plugin {str(backend)!r} failed to import: {type(error).__name__}: {error}"
+        ) from error
+
+
+def address(plugin: object) -> str | None:
+    """Text that `resolve` turns into an equal plugin in another process, if there is any."""
+    if isinstance(plugin, ModuleType):
+        return getattr(plugin, "__file__", None)
+    kind = type(plugin)
+    module = sys.modules.get(kind.__module__)
+    if not (file := getattr(module, "__file__", None)):
+        return None
+    names = [name for name, value in vars(module).items() if value is plugin]
+    if not getattr(plugin, "__dict__", None) and getattr(module, kind.__name__, None) is kind:
+        names.append(kind.__name__)
+    return f"{file}:{names[0]}" if names else None
+
+
+def execute(name: str, path: Path) -> ModuleType:
+    """Run a file as the module `name`."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _file(path: Path) -> ModuleType:
+    """The module in a file. Inside a package it is imported as a member, for relative imports."""
+    if not path.is_file():
+        raise BackendUnavailableError(f"there is no file {str(path)!r}")
+    path = path.resolve()
+    for module in list(sys.modules.values()):
+        if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
+            return module
+    top, members = path, []
+    while (top.parent / "__init__.py").is_file():
+        members += [] if top.name == "__init__.py" else [top.stem]
+        top = top.parent
+    if top is path:
+        return execute(f"_plugin_{zlib.crc32(bytes(path)):x}", path)
+    if str(top.parent) not in sys.path:
+        sys.path.append(str(top.parent))
+    return importlib.import_module(".".join([top.name, *reversed(members)]))

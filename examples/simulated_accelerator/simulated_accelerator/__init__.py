@@ -1,0 +1,1 @@
+"""A template for accelerator backends. The device is a SIMULATION, in numpy on the host."""
