@@ -142,7 +142,11 @@ class GraphReader:
             return []
         if lower is None and (reason := refusal(operator)):
             raise UnsupportedLayerError(reason)
-        if lower is None and operator in READERS and (schema or domain):
+        if (
+            lower is None
+            and operator in READERS
+            and (schema or not schemas.exists(domain, op_type))
+        ):
             defaults, version = (schema.defaults, schema.version) if schema else ({}, 1)
             lower = READERS[operator].bind(values, defaults, version)
         if lower is None and schema and (function := schema.function()):

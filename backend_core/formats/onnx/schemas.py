@@ -86,6 +86,11 @@ class Schema:
         return function
 
 
+def exists(domain: str, operator: str) -> bool:
+    """Whether any opset of the standard has the operator."""
+    return bool(defs.has(operator, domain))
+
+
 @functools.lru_cache(maxsize=1024)
 def find(domain: str, operator: str, opset: int) -> Schema | None:
     """The operator's schema, if the standard has one."""

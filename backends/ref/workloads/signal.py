@@ -1,4 +1,4 @@
-"""Fourier transforms, computed in float64."""
+"""Fourier transforms."""
 
 import numpy as np
 
@@ -13,8 +13,8 @@ def fft(layer: Layer[layers.Fft], x: Array) -> Array:
     descriptor = layer.descriptor
     if not x.size:
         return np.zeros(layer.output.shape, x.dtype)
-    parts = np.ascontiguousarray(x, np.float64)
-    values = (parts.view(np.complex128) if x.shape[-1] == 2 else parts)[..., 0]
+    complex_type = np.result_type(x, np.complex64)
+    values = (np.ascontiguousarray(x).view(complex_type) if x.shape[-1] == 2 else x)[..., 0]
     if descriptor.onesided:
         transform = np.fft.irfft if descriptor.inverse else np.fft.rfft
     else:

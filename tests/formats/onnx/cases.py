@@ -209,6 +209,63 @@ def activations():
     yield single("ReduceLogSumExp", 1000 * x, fixed([1]))
 
 
+def fused():
+    x, scale, offset, bias = noise(2, 3, 8), *(fixed(noise(8, seed=seed)) for seed in range(3))
+    skip, both = noise(2, 3, 8, seed=1), {"outputs": ("f4", None, None, "f4")}
+    yield single(MS + "SkipLayerNormalization", x, skip, scale, offset, bias, **both)
+    yield single(MS + "SkipLayerNormalization", x, skip[0], scale, epsilon=0.1)
+    yield single(MS + "SkipSimplifiedLayerNormalization", x, skip, scale, bias, **both)
+    yield single("SimplifiedLayerNormalization", x, scale, epsilon=0.1)
+    ids, flags = np.array([[[4, 0, 2], [1, 3, 3]], [[1, 1, 0], [1, 0, 0]]], np.int32)
+    tables = [fixed(noise(rows, 8)) for rows in (5, 4, 2)]
+    inputs = ids, flags, *tables, scale, offset, flags
+    yield single(MS + "EmbedLayerNormalization", *inputs, outputs=("f4", "i4", "f4"))
+    clip = {"activation": "Clip", "activation_params": [-1.0, 2.0]}
+    yield single(MS + "FusedConv", IMAGE, fixed(noise(4, 4, 1, 1)), None, IMAGE, **clip)
+    leak = {"activation": "LeakyRelu", "activation_alpha": 0.3}
+    yield single(MS + "FusedGemm", x[0], fixed(noise(8, 8)), bias, **leak)
+
+
+def fused_attention():
+    x, weights, bias = noise(2, 3, 8), fixed(noise(8, 24) / 3), fixed(noise(24))
+    flags, ends = np.array([[1, 1, 0], [1, 0, 0]], np.int32), np.array([3, 2], np.int32)
+    for mask in (None, flags, ends, np.array([3, 2, 1, 0], np.int32)):
+        yield single(MS + "Attention", x, weights, bias, mask, None, noise(1, 2, 3, 3), num_heads=2)
+    causal = {"num_heads": 2, "unidirectional": 1}
+    past = noise(2, 2, 2, 5, 4)
+    yield single(MS + "Attention", x, weights, bias, None, past, outputs=("f4",) * 2, **causal)
+    integers = noise(2, 3, 8, dtype="u1"), fixed(noise(8, 24, dtype="i1")), bias
+    scaling = fixed(0.01), fixed(0.004), flags, fixed(128, "u1"), fixed(1, "i1")
+    yield single(MS + "QAttention", *integers, *scaling, num_heads=2)
+    key, value, three = noise(2, 3, 8, seed=1), noise(2, 3, 8, seed=2), {"outputs": ("f4",) * 3}
+    yield single(MS + "MultiHeadAttention", x, key, value, bias, flags, num_heads=2, scale=0.3)
+    yield single(MS + "MultiHeadAttention", x, *past, bias, num_heads=2)
+    cached = None, None, None, *past
+    yield single(MS + "MultiHeadAttention", x, key, value, *cached, **three, **causal)
+    places = np.array([[0, 1, 2], [5, 4, 7]])
+    for interleaved, positions in itertools.product((0, 1), (places, np.array([2]))):
+        inputs = x, positions, fixed(noise(9, 2)), fixed(noise(9, 2, seed=1))
+        yield single(MS + "RotaryEmbedding", *inputs, interleaved=interleaved)
+        partly = {"num_heads": 1, "rotary_embedding_dim": 4}
+        yield single(MS + "RotaryEmbedding", *inputs, interleaved=interleaved, **partly)
+    yield from _group_query_attention()
+
+
+def _group_query_attention():
+    name, common = MS + "GroupQueryAttention", {"num_heads": 4, "kv_num_heads": 2}
+    common["outputs"] = ("f4",) * 3
+    angles = fixed(noise(9, 8)), fixed(noise(9, 8, seed=1))
+    for steps, room, lengths in ((3, 0, [3, 2]), (1, 4, [5, 3]), (1, 8, [5, 3]), (2, 4, [6])):
+        batch = len(lengths)
+        parts = [noise(batch, steps, width, seed=n) for n, width in enumerate((64, 32, 32))]
+        sizes = np.array(lengths, np.int32) - 1, np.array(max(lengths), np.int32)
+        rest = *noise(2, batch, 2, room, 16), *sizes
+        yield single(name, *parts, *rest, softcap=2.0, local_window_size=2, **common)
+        yield single(
+            name, np.concatenate(parts, 2), None, None, *rest, *angles, do_rotary=1, **common
+        )
+
+
 def quantization():
     """Each with its scales constant, and then as inputs."""
     for wrap, dtype in itertools.product((fixed, np.asarray), ("u1", "i1")):
@@ -272,6 +329,6 @@ def _named(*families):
 
 CASES = _named(
     old_opsets, movement, windows, resizing, sampling, products, recurrences, selections, signals,
-    activations,
+    activations, fused, fused_attention,
 )  # fmt: skip
 QUANTIZED_CASES = _named(quantization)

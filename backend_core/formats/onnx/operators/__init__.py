@@ -6,6 +6,8 @@ from . import (  # noqa: F401
     control,
     convolution,
     elementwise,
+    fused,
+    fused_attention,
     generators,
     indexing,
     matrices,

@@ -51,12 +51,6 @@ def gelu(net: Network, node: Node, *, approximate: Literal["none", "tanh"]) -> T
     return net.activation(node.input(0), "gelu" if approximate == "none" else "gelu_tanh")
 
 
-@reads(f"{MICROSOFT}.Gelu", f"{MICROSOFT}.BiasGelu", f"{MICROSOFT}.FastGelu")
-def bias_gelu(net: Network, node: Node) -> Tensor:
-    x = net.add(node.input(0), bias) if (bias := node.optional(1)) else node.input(0)
-    return net.activation(x, "gelu_tanh" if node.type.endswith("FastGelu") else "gelu")
-
-
 @reads("Swish", f"{MICROSOFT}.QuickGelu")
 def swish(net: Network, node: Node, *, alpha: float = 1.702) -> Tensor:
     if alpha == 1:

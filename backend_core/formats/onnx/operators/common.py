@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ....errors import UnsupportedLayerError
 from ....graph.constant import Array, Constant
 from ....graph.layers.base import require
 from ....graph.network import Network
@@ -60,6 +61,16 @@ def widened(net: Network, x: Tensor) -> Tensor:
 
 def wants(node: Node, output: int) -> bool:
     return output < len(node.output_names) and bool(node.output_names[output])
+
+
+def refuse_inputs(node: Node, *indices: int) -> None:
+    if given := [index for index in indices if node.optional(index)]:
+        raise UnsupportedLayerError(f"its optional input {given[0]} is not supported")
+
+
+def refuse_outputs(node: Node, *indices: int) -> None:
+    if wanted := [index for index in indices if wants(node, index)]:
+        raise UnsupportedLayerError(f"its optional output {wanted[0]} is not supported")
 
 
 def present(node: Node) -> list[Tensor]:

@@ -25,7 +25,7 @@ def convolution(
 ) -> Tensor:
     x, weights = node.input(0), node.input(1)
     window = Window.of(
-        x.shape[2:], kernel(weights, kernel_shape), strides, dilations, pads, auto_pad
+        node, x.shape[2:], kernel(weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     return convolved(net, x, weights, node.optional(2), window, group)
 
@@ -77,7 +77,7 @@ def transpose_convolution(
     x, weights = node.input(0), node.input(1)
     spatial = x.shape[2:]
     pads = () if auto_pad == "VALID" else pads
-    window = Window.of(spatial, kernel(weights, kernel_shape), strides, dilations, pads)
+    window = Window.of(node, spatial, kernel(weights, kernel_shape), strides, dilations, pads)
     padding, extra = list(window.padding), list(output_padding or (0,) * len(spatial))
     require(len(extra) == len(spatial), f"output_padding {extra} does not fit {x.info}")
     if output_shape or auto_pad.startswith("SAME"):

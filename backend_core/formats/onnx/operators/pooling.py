@@ -46,7 +46,7 @@ def average_pool(
     pads: Ints = (),
 ) -> Tensor:
     x = node.input(0)
-    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.of(node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     return net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
 
 
@@ -64,7 +64,7 @@ def max_pool(
     pads: Ints = (),
 ) -> list[Tensor]:
     x = node.input(0)
-    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.of(node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     pooled = net.apply(pooling("max", window, ceil_mode), x)
     if not wants(node, 1):
         return [pooled]
@@ -117,7 +117,7 @@ def lp_pool(
     pads: Ints = (),
 ) -> Tensor:
     x = widened(net, node.input(0))
-    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.of(node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
     # With what a window overhangs as padding too, every mean is over the whole window.
     padding = tuple(
@@ -158,7 +158,7 @@ def max_unpool(
     net: Network, node: Node, *, kernel_shape: Ints, strides: Ints = (), pads: Ints = ()
 ) -> Tensor:
     x = node.input(0)
-    window = Window.of(x.shape[2:], kernel_shape, strides, pads=pads)
+    window = Window.of(node, x.shape[2:], kernel_shape, strides, pads=pads)
     shape = integers(node, 2) or x.shape[:2] + tuple(
         (count - 1) * stride + size - sum(cut)
         for count, stride, size, cut in zip(
@@ -176,7 +176,7 @@ def col2im(
 ) -> Tensor:
     """Each pixel gathers the one column element, if any, that each place in a block gives it."""
     x, image = widened(net, node.input(0)), integers(node, 1)
-    window = Window.of(image, integers(node, 2), strides, dilations, pads)
+    window = Window.of(node, image, integers(node, 2), strides, dilations, pads)
     counts = pooling("average", window).positions(image, window.sizes)
     blocks, block = math.prod(counts), math.prod(window.sizes)
     fits = x.rank == 3 and x.shape[1] % block == 0 and x.shape[2] == blocks

@@ -4,13 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from ....errors import UnsupportedLayerError
 from ....graph.layers.base import require
 from ....graph.network import Network
 from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Ints, reads
-from .common import along, reshaped, scalar
+from .common import along, refuse_inputs, reshaped, scalar
 from .convolution import convolved, kernel
 from .normalization import softmax_rows
 from .pooling import pooled_globally, pooling
@@ -31,8 +30,10 @@ def integer_convolution(
     pads: Ints = (),
 ) -> Tensor:
     x, w = node.input(0), node.input(1)
-    window = Window.of(x.shape[2:], kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
-    x, w = _centred(net, x, _zero(node, 2)), _centred(net, w, _zero(node, 3))
+    window = Window.of(
+        node, x.shape[2:], kernel(w, kernel_shape), strides, dilations, pads, auto_pad
+    )
+    x, w = _centred(net, x, zero_point(node, 2)), _centred(net, w, zero_point(node, 3))
     return convolved(net, x, w, None, window, group)
 
 
@@ -50,7 +51,9 @@ def linear_convolution(
     channels_last: int = 0,
 ) -> Tensor:
     x, w, bias = _channels_first(net, node.input(0), channels_last), node.input(3), node.optional(8)
-    window = Window.of(x.shape[2:], kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
+    window = Window.of(
+        node, x.shape[2:], kernel(w, kernel_shape), strides, dilations, pads, auto_pad
+    )
     data, weights, result = (
         Scaling.of(node, 1, 2),
         Scaling.of(node, 4, 5, 0),
@@ -61,7 +64,7 @@ def linear_convolution(
         x, w = data.labelled(net, x), weights.labelled(net, w)
         y = convolved(net, x, w, bias, window, group, quantization=result.fixed, stored_as=dtype)
     else:
-        x, w = _centred(net, x, _zero(node, 2)), _centred(net, w, _zero(node, 5))
+        x, w = _centred(net, x, zero_point(node, 2)), _centred(net, w, zero_point(node, 5))
         sums = convolved(net, x, w, bias, window, group)
         scales = scalar(net, data.scale), along(net, weights.scale, 1, sums.rank)
         y = _requantized(net, sums, *scales, result)
@@ -70,7 +73,7 @@ def linear_convolution(
 
 @reads("MatMulInteger")
 def integer_matmul(net: Network, node: Node) -> Tensor:
-    return _sums(net, node.input(0), _zero(node, 2), node.input(1), _zero(node, 3))
+    return integer_sums(net, node.input(0), zero_point(node, 2), node.input(1), zero_point(node, 3))
 
 
 @reads("QLinearMatMul")
@@ -80,7 +83,7 @@ def linear_matmul(net: Network, node: Node) -> Tensor:
     if left.fixed and left.fixed.axis is None and right.fixed and result.fixed:
         a, b = left.labelled(net, a), right.labelled(net, b)
         return net.cast(net.matmul(a, b, quantization=result.fixed, stored_as=dtype), dtype)
-    sums = _sums(net, a, _zero(node, 2), b, _zero(node, 5))
+    sums = integer_sums(net, a, zero_point(node, 2), b, zero_point(node, 5))
     return _requantized(net, sums, _per_row(net, left.scale), _per_column(net, right.scale), result)
 
 
@@ -100,24 +103,26 @@ def linear_gemm(
             a, b, c, transpose_b=bool(transB), quantization=result.fixed, stored_as=dtype
         )
         return net.cast(y, dtype)
-    sums = _sums(net, a, _zero(node, 2), net.transpose(b) if transB else b, _zero(node, 5))
+    sums = integer_sums(
+        net, a, zero_point(node, 2), net.transpose(b) if transB else b, zero_point(node, 5)
+    )
     sums, scale = net.add(sums, c) if c else sums, net.multiply(left.scale, alpha)
     if result:
         return _requantized(net, sums, scale, right.scale, result)
-    return _real(net, sums, scale, right.scale, None)
+    return scaled_sums(net, sums, scale, right.scale, None)
 
 
 @reads(f"{MICROSOFT}.MatMulIntegerToFloat")
 def integer_matmul_to_float(net: Network, node: Node) -> Tensor:
-    sums = _sums(net, node.input(0), _zero(node, 4), node.input(1), _zero(node, 5))
-    return _real(net, sums, _per_row(net, node.input(2)), node.input(3), node.optional(6))
+    sums = integer_sums(net, node.input(0), zero_point(node, 4), node.input(1), zero_point(node, 5))
+    return scaled_sums(net, sums, _per_row(net, node.input(2)), node.input(3), node.optional(6))
 
 
 @reads(f"{MICROSOFT}.DynamicQuantizeMatMul")
 def dynamic_matmul(net: Network, node: Node) -> Tensor:
     a, scale, zero = quantized_dynamically(net, node.input(0))
-    sums = _sums(net, a, zero, node.input(1), _zero(node, 3))
-    return _real(net, sums, scale, node.input(2), node.optional(4))
+    sums = integer_sums(net, a, zero, node.input(1), zero_point(node, 3))
+    return scaled_sums(net, sums, scale, node.input(2), node.optional(4))
 
 
 @reads(f"{MICROSOFT}.MatMulNBits", note="not `g_idx`; the weights are unpacked to floats")
@@ -132,8 +137,7 @@ def packed_matmul(
     accuracy_level: int = 0,
 ) -> Tensor:
     """`accuracy_level` only permits less precision than this."""
-    if node.optional(4):
-        raise UnsupportedLayerError("the input g_idx is not supported")
+    refuse_inputs(node, 4)
     a, blocks = node.input(0), -(-K // block_size)
 
     def unpacked(packed: Tensor, count: int) -> Tensor:
@@ -151,7 +155,7 @@ def packed_matmul(
     return net.fully_connected(a, weights, node.optional(5))
 
 
-def _zero(node: Node, index: int) -> Tensor | None:
+def zero_point(node: Node, index: int) -> Tensor | None:
     """A zero point, unless it is known to be zero."""
     known = node.constant(index)
     return None if known is not None and not known.any() else node.optional(index)
@@ -165,7 +169,7 @@ def _centred(net: Network, x: Tensor, zero: Tensor | None) -> Tensor:
     return net.subtract(net.cast(x, np.int16), along(net, net.cast(zero, np.int16), 0, x.rank))
 
 
-def _sums(
+def integer_sums(
     net: Network, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None
 ) -> Tensor:
     """`(a - a_zero) @ (b - b_zero)`, multiplied out so that both operands stay 8 bits wide."""
@@ -194,7 +198,9 @@ def _per_row(net: Network, values: Tensor) -> Tensor:
     return along(net, values, 0, 2) if values.rank == 1 else values
 
 
-def _real(net: Network, sums: Tensor, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+def scaled_sums(
+    net: Network, sums: Tensor, left: Tensor, right: Tensor, bias: Tensor | None
+) -> Tensor:
     scale = net.multiply(net.cast(left, np.float32), net.cast(_per_column(net, right), np.float32))
     result = net.cast(net.multiply(net.cast(sums, np.float32), scale), right.dtype)
     return net.add(result, bias) if bias else result
@@ -282,7 +288,7 @@ def linear_pool(
     channels_last: int = 0,
 ) -> Tensor:
     x = Scaling.of(node, 1, 2).dequantized(net, _channels_first(net, node.input(0), channels_last))
-    window = Window.of(x.shape[2:], kernel_shape, strides, (), pads, auto_pad)
+    window = Window.of(node, x.shape[2:], kernel_shape, strides, (), pads, auto_pad)
     y = net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
     return _channels_back(net, _result(net, node, y, 3), channels_last)
 

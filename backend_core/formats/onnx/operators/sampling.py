@@ -129,7 +129,7 @@ def deformable_convolution(
 ) -> Tensor:
     x, weights, offsets = (widened(net, node.input(index)) for index in range(3))
     (batch, channels), spatial = x.shape[:2], x.shape[2:]
-    window = Window.of(spatial, kernel(weights, kernel_shape), strides, dilations, pads)
+    window = Window.of(node, spatial, kernel(weights, kernel_shape), strides, dilations, pads)
     require(len(spatial) <= 3, f"expected 1 to 3 spatial axes, not {x.info}")
     counts = pooling("average", window).positions(spatial, window.sizes)
     samples, area, places = batch * offset_group, math.prod(window.sizes), math.prod(counts)

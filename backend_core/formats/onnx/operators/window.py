@@ -1,10 +1,12 @@
 """The attributes that convolutions and poolings share."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from ....graph.layers.base import Padding, require
 from ....graph.layers.window import same_padding
+from ....graph.template import Node
 from ....graph.tensor import Shape
 from ..table import Ints
 
@@ -23,6 +25,7 @@ class Window:
     @classmethod
     def of(
         cls,
+        node: Node,
         spatial: Shape,
         sizes: Ints,
         strides: Ints = (),
@@ -48,6 +51,8 @@ class Window:
             padding = same_padding(spatial, sizes, strides, dilations)
         elif auto_pad == "SAME_LOWER":
             padding = tuple((b, a) for a, b in same_padding(spatial, sizes, strides, dilations))
+        padded = math.prod(size + sum(pair) for size, pair in zip(spatial, padding, strict=True))
+        node.limits.check("tensor_bytes", padded, "one padded channel")
         return cls(sizes, strides, dilations, padding)
 
     @property

@@ -1,0 +1,110 @@
+"""The fused operators that ONNX Runtime's optimizer leaves in files, other than attention."""
+
+from typing import Literal
+
+import numpy as np
+
+from ....graph.layers.elementwise import ActivationFunction
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Tensor
+from ..table import MICROSOFT, Floats, Ints, reads
+from .common import iota, refuse_outputs
+from .convolution import convolved, kernel
+from .matrices import gemm
+from .normalization import rms_normalization
+from .window import AutoPad, Window
+
+Fused = Literal["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh", "Clip"]
+_FUNCTIONS: dict[Fused, ActivationFunction] = {
+    "Relu": "relu", "LeakyRelu": "leaky_relu", "Sigmoid": "sigmoid", "HardSigmoid": "hard_sigmoid",
+    "Tanh": "tanh", "Clip": "clip",
+}  # fmt: skip
+
+
+@reads(f"{MICROSOFT}.Gelu", f"{MICROSOFT}.BiasGelu", f"{MICROSOFT}.FastGelu")
+def bias_gelu(net: Network, node: Node) -> Tensor:
+    x = net.add(node.input(0), bias) if (bias := node.optional(1)) else node.input(0)
+    return net.activation(x, "gelu_tanh" if node.type.endswith("FastGelu") else "gelu")
+
+
+@reads(f"{MICROSOFT}.FusedConv")
+def fused_convolution(
+    net: Network,
+    node: Node,
+    *,
+    activation: Fused,
+    activation_params: Floats = (),
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+    kernel_shape: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+) -> Tensor:
+    x, weights = node.input(0), node.input(1)
+    sizes = kernel(weights, kernel_shape)
+    window = Window.of(node, x.shape[2:], sizes, strides, dilations, pads, auto_pad)
+    y = convolved(net, x, weights, node.optional(2), window, group)
+    y = net.add(y, residual) if (residual := node.optional(3)) else y
+    return net.activation(y, _FUNCTIONS[activation], *activation_params)
+
+
+@reads(f"{MICROSOFT}.FusedGemm")
+def fused_gemm(
+    net: Network,
+    node: Node,
+    *,
+    activation: Fused,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    y = gemm(net, node, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return net.activation(y, _FUNCTIONS[activation], activation_alpha, activation_beta)
+
+
+@reads("SimplifiedLayerNormalization", note="ONNX Runtime's; not the output `inv_std_var`")
+def simplified_layer_normalization(
+    net: Network, node: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    refuse_outputs(node, 1)
+    return rms_normalization(net, node, axis=axis, epsilon=epsilon, stash_type=stash_type)
+
+
+@reads(
+    f"{MICROSOFT}.SkipLayerNormalization",
+    f"{MICROSOFT}.SkipSimplifiedLayerNormalization",
+    note="not the outputs `mean` and `inv_std_var`",
+)
+def skip_layer_normalization(
+    net: Network, node: Node, *, epsilon: float = 1e-12
+) -> list[Tensor | None]:
+    refuse_outputs(node, 1, 2)
+    rms = "Simplified" in node.type
+    offset, bias = (None, node.optional(3)) if rms else (node.optional(3), node.optional(4))
+    total = net.add(net.add(node.input(0), bias) if bias else node.input(0), node.input(1))
+    y = net.layer_normalization(total, node.input(2), offset, -1, epsilon, rms)
+    return [y, None, None, total]
+
+
+@reads(f"{MICROSOFT}.EmbedLayerNormalization")
+def embed_layer_normalization(
+    net: Network, node: Node, *, epsilon: float = 1e-12, mask_index_type: int = 1
+) -> list[Tensor]:
+    """`mask_index_type` only says whether the mask's lengths will be used."""
+    ids = node.input(0)
+    positions = node.optional(8) or iota(node, ids.shape[1])
+    total = net.add(net.gather(node.input(2), ids), net.gather(node.input(3), positions))
+    if segments := node.optional(1):
+        total = net.add(total, net.gather(node.input(4), segments))
+    mask = node.optional(7) or net.fill(ids.shape, 0, np.int32)
+    lengths = net.reduce(net.cast(net.compare(mask, 1, "equal"), np.int32), "sum", 1)
+    return [
+        net.layer_normalization(total, node.input(5), node.input(6), -1, epsilon),
+        lengths,
+        total,
+    ]

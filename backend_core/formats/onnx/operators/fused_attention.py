@@ -1,0 +1,201 @@
+"""ONNX Runtime's own attention operators, which its optimizer and its model builder write."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from ....errors import UnsupportedLayerError
+from ....graph.layers.base import require
+from ....graph.network import Network
+from ....graph.template import Node
+from ....graph.tensor import Tensor
+from ..table import MICROSOFT, Ints, reads
+from .attention import as_bias, attend, banded, by_head, merged
+from .common import along, iota, number, refuse_inputs, refuse_outputs, scalar
+from .quantized import integer_sums, scaled_sums, zero_point
+
+
+@reads(f"{MICROSOFT}.Attention", f"{MICROSOFT}.QAttention", note="no rotation or shared buffer")
+def self_attention(
+    net: Network,
+    node: Node,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: Ints = (),
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
+) -> list[Tensor]:
+    x, weights, bias = node.input(0), node.input(1), node.optional(2)
+    if node.type.endswith("QAttention"):
+        sums = integer_sums(net, x, zero_point(node, 6), weights, zero_point(node, 7))
+        projected = scaled_sums(net, sums, scalar(net, node.input(3)), node.input(4), bias)
+        mask, past, bias = node.optional(5), node.optional(8), None
+    else:
+        refuse_inputs(node, 6)
+        projected = net.matmul(x, weights, bias)
+        mask, past, bias = node.optional(3), node.optional(4), node.optional(5)
+    parts = net.split(projected, qkv_hidden_sizes or 3, -1)
+    query, key, value = (by_head(net, part, num_heads) for part in parts)
+    if past:
+        key, value = (
+            net.concat([net.slice(past, i), new], 2) for i, new in enumerate((key, value))
+        )
+    y = _masked(node, [query, key, value], mask, bias, unidirectional, scale, mask_filter_value)
+    return [y, net.stack([key, value])] if any(node.output_names[1:]) else [y]
+
+
+@reads(f"{MICROSOFT}.MultiHeadAttention", note="no packed inputs, shared buffer or output `qk`")
+def multi_head_attention(
+    net: Network,
+    node: Node,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+) -> list[Tensor]:
+    refuse_inputs(node, 8, 9)
+    refuse_outputs(node, 3)
+    if not node.optional(2):
+        raise UnsupportedLayerError("packed queries, keys and values are not supported")
+    parts = [node.input(index) for index in range(3)]
+    if bias := node.optional(3):
+        width = parts[0].shape[-1]
+        biases = net.split(bias, (width, width, bias.info.size - 2 * width), 0)
+        # Keys and values that come by head are a cache, and have had theirs.
+        parts = [net.add(x, b) if x.rank == 3 else x for x, b in zip(parts, biases, strict=True)]
+    query, key, value = (by_head(net, part, num_heads) for part in parts)
+    if node.optional(6):
+        key, value = net.concat([node.input(6), key], 2), net.concat([node.input(7), value], 2)
+    masks = node.optional(4), node.optional(5)
+    y = _masked(node, [query, key, value], *masks, unidirectional, scale, mask_filter_value)
+    return [y, key, value]
+
+
+def _masked(
+    node: Node,
+    operands: list[Tensor],
+    mask: Tensor | None,
+    bias: Tensor | None,
+    causal: int,
+    scale: float,
+    fill: float,
+) -> Tensor:
+    """Attention under a padding mask, which holds flags, or each sample's end and maybe start."""
+    net, (batch, _, queries, _), keys = node.network, operands[0].shape, operands[1].shape[2]
+    rules = []
+    if mask and mask.rank in (2, 3):
+        flags = net.reshape(mask, (mask.shape[0], 1, math.prod(mask.shape[1:-1]), mask.shape[-1]))
+        rules.append(net.compare(flags, 0, "greater"))
+    elif mask and mask.shape in ((batch,), (2 * batch,)):
+        places = iota(node, keys, mask.dtype)
+        ends, *starts = net.split(along(net, mask, 0, 4), mask.shape[0] // batch, 0)
+        rules.append(net.compare(places, ends, "less"))
+        rules += [net.compare(places, start, "greater_equal") for start in starts]
+    elif mask:
+        raise UnsupportedLayerError(f"a mask of the shape {list(mask.shape)} is not supported")
+    dtype = operands[0].dtype
+    past = banded(net, node, queries, keys, keys - queries, -1, 0) if causal else []
+    bias = as_bias(net, as_bias(net, bias, rules, dtype, fill), past, dtype)
+    return merged(net, attend(net, operands, bias, scale or None)[0])
+
+
+@reads(f"{MICROSOFT}.RotaryEmbedding")
+def rotary_embedding(
+    net: Network,
+    node: Node,
+    *,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    interleaved: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: Literal[0] = 0,
+) -> Tensor:
+    given, positions, cos, sin = (node.input(index) for index in range(4))
+    if scale != 1:
+        raise UnsupportedLayerError(f"scale={scale} is not supported")
+    width = 2 * cos.shape[-1]
+    require(rotary_embedding_dim in (0, width), f"{cos.info} does not fit rotary_embedding_dim")
+    x = by_head(net, given, num_heads or given.shape[-1] // width) if given.rank == 3 else given
+    if positions.rank < 2:
+        positions = net.add(along(net, positions, 0, 2), iota(node, x.shape[2], positions.dtype))
+    y = _rotated(net, x, positions, cos, sin, interleaved)
+    return merged(net, y) if given.rank == 3 else y
+
+
+def _rotated(
+    net: Network, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int
+) -> Tensor:
+    """Turn the leading pairs of each head by the angles of its place, one of [batch, steps]."""
+    places = net.reshape(positions, (positions.shape[0], 1, positions.shape[1]))
+    cos, sin, half = net.gather(cos, places), net.gather(sin, places), cos.shape[-1]
+    bounds = ((0, 2 * half, 2), (1, 2 * half, 2)) if interleaved else ((0, half), (half, 2 * half))
+    real, imaginary = (net.slice(x, (..., slice(*bound))) for bound in bounds)
+    parts = [
+        net.subtract(net.multiply(real, cos), net.multiply(imaginary, sin)),
+        net.add(net.multiply(real, sin), net.multiply(imaginary, cos)),
+    ]
+    if interleaved:
+        parts = [net.reshape(net.stack(parts, -1), (*x.shape[:-1], 2 * half))]
+    rest = [net.slice_axis(x, -1, 2 * half, None)] if x.shape[-1] > 2 * half else []
+    return net.concat(parts + rest, -1)
+
+
+@reads(f"{MICROSOFT}.GroupQueryAttention", note="inputs up to `attention_bias`; not `output_qk`")
+def group_query_attention(
+    net: Network,
+    node: Node,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: Literal[-1, 0] = -1,
+    qk_output: Literal[0] = 0,
+) -> list[Tensor]:
+    """The cache may be longer than what it holds: each sample's new steps follow its old ones."""
+    refuse_inputs(node, *range(11, len(node.inputs)))
+    refuse_outputs(node, 3)
+    heads = num_heads, kv_num_heads, kv_num_heads
+    if node.optional(1):
+        query, key, value = (by_head(net, node.input(i), count) for i, count in enumerate(heads))
+    else:
+        query, key, value = net.split(by_head(net, node.input(0), sum(heads)), heads, 1)
+    batch, _, steps, _ = query.shape
+    total = int(number(node, 6))
+    lengths = net.add(along(net, net.cast(node.input(5), np.int64), 0, 4), 1)
+    before = (
+        net.fill(lengths.shape, 0, np.int64) if steps == total else net.subtract(lengths, steps)
+    )
+    places = net.add(before, along(net, iota(node, steps), 0, 2))
+    if do_rotary:
+        positions = node.optional(9) or net.reshape(places, (batch, steps))
+        angles = positions, node.input(7), node.input(8), rotary_interleaved
+        query, key = _rotated(net, query, *angles), _rotated(net, key, *angles)
+
+    def cached(past: Tensor | None, new: Tensor) -> Tensor:
+        past = past or net.slice_axis(new, 2, 0, 0)
+        held = net.compare(along(net, iota(node, past.shape[2]), 0, 2), before, "less")
+        room = [(0, 0), (0, 0), (0, max(total - past.shape[2], 0)), (0, 0)]
+        kept = net.pad(net.select(held, past, 0), room)
+        return net.scatter_elements(kept, net.broadcast_to(places, new.shape), new, 2)
+
+    key, value = cached(node.optional(3), key), cached(node.optional(4), value)
+    keys = key.shape[2]
+    # A query in a prompt's padding sees what the last real one does.
+    distances = net.subtract(net.minimum(places, net.subtract(lengths, 1)), iota(node, keys))
+    rules = [net.compare(distances, 0, "greater_equal")]
+    if local_window_size > 0:
+        rules.append(net.compare(distances, local_window_size, "less"))
+    if bias := node.optional(10):
+        bias = net.pad(bias, [(0, 0)] * 3 + [(0, keys - bias.shape[-1])])
+    bias = as_bias(net, bias, rules, query.dtype)
+    y = attend(net, [query, key, value], bias, scale or None, softcap)[0]
+    return [merged(net, y), key, value]
