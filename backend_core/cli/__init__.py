@@ -7,6 +7,7 @@ from .cache import cache
 from .command import command
 from .compare import compare
 from .conform import conform
+from .fuzz import fuzz
 from .new_backend import new_backend
 from .run import run
 
@@ -23,6 +24,7 @@ app.command()(command(backends))
 app.command()(command(run))
 app.command()(command(compare))
 app.command()(command(conform))
+app.command()(command(fuzz))
 app.command()(command(new_backend))
 app.command()(command(cache))
 

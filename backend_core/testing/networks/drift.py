@@ -1,0 +1,145 @@
+"""How far from `ref` a right backend's tensors may be.
+
+Each tensor is exact, or has some doubles: the values that it takes if every layer before it errs
+about ten times as much as real kernels do. Where the doubles would break the rules of agreement,
+or reach a layer whose result jumps, the layer's inputs become checkpoints. Those are outputs of
+the network, from which the comparison starts afresh.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ... import layers
+from ...graph.constant import Array
+from ...graph.layer import AnyLayer
+from ...graph.tensor import Tensor
+from ..agreement import IDENTICAL, Tolerance, check_agreement, layer_tolerance
+
+Evaluate = Callable[[AnyLayer, Sequence[Array]], Sequence[Array]]
+
+_DOUBLES = 2
+_NOISE = {"float32": 1e-6, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+# Each is well inside the rule that it stands for, as a few doubles are only a sample.
+_ONE_LAYER, _MODEL, _HALF_MODEL = (
+    Tolerance(relative=1e-5),
+    Tolerance(relative=2.5e-5),
+    Tolerance(cosine=0.9999),
+)
+_JUMPING = {"floor", "ceil", "round", "sign", "floor_divide", "modulo", "remainder", "atan2"}
+
+
+class Unfit(Exception):
+    """On these values, right backends could disagree about the layer."""
+
+
+@dataclass(frozen=True)
+class _Rough:
+    doubles: Sequence[Array]
+    """None are needed for a quantized tensor, which is at most one step off."""
+    half: bool
+    """Whether its errors are those of half precision."""
+
+
+class Drift:
+    """The errors of a growing network."""
+
+    def __init__(self, evaluate: Evaluate, random: np.random.Generator):
+        self._evaluate, self._random = evaluate, random
+        self.rough: dict[Tensor, _Rough] = {}
+        self.checkpoints: list[Tensor] = []
+
+    def follow(self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Take note of a new layer, given its values, or raise Unfit."""
+        exact = all(layer_tolerance(layer, index) == IDENTICAL for index in range(len(outputs)))
+        if not exact and not _jumps(layer):
+            self._require_well_conditioned(layer, inputs, outputs)
+        if not (self._may_inherit(layer) and self._carry(layer, inputs, outputs, exact)):
+            self.checkpoints += [x for x in layer.inputs if self.rough.pop(x, None)]
+            if not self._carry(layer, inputs, outputs, exact):
+                raise Unfit
+
+    def _require_well_conditioned(
+        self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> None:
+        """A sum that all but cancels depends on its order, even on exact inputs."""
+        if layer.output.dtype != np.float32:
+            return
+        for _ in range(_DOUBLES):
+            nudged = [
+                x if tensor.constant or x.dtype != np.float32 else self._nudged(x, np.abs(x))
+                for tensor, x in zip(layer.inputs, inputs, strict=True)
+            ]
+            pairs = zip(self._evaluate(layer, nudged), outputs, strict=True)
+            if not all(check_agreement(*pair, _ONE_LAYER) for pair in pairs):
+                raise Unfit
+
+    def _may_inherit(self, layer: AnyLayer) -> bool:
+        inherited = {x: self.rough[x] for x in layer.inputs if x in self.rough}
+        if any(x.quantization for x in inherited):
+            return _keeps_steps(layer)
+        coarse = layer.output.quantization and any(rough.half for rough in inherited.values())
+        return not (inherited and (coarse or _jumps(layer)))
+
+    def _carry(
+        self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array], exact: bool
+    ) -> bool:
+        """Work out the outputs' errors, unless they are too large."""
+        inherited = [self.rough.get(x) for x in layer.inputs]
+        if exact and not any(inherited):
+            return True
+        runs = [outputs] * _DOUBLES
+        if any(rough and rough.doubles for rough in inherited):
+            operands = [
+                rough.doubles if rough and rough.doubles else [x] * _DOUBLES
+                for rough, x in zip(inherited, inputs, strict=True)
+            ]
+            runs = [self._evaluate(layer, arrays) for arrays in zip(*operands, strict=True)]
+        found = {}
+        for tensor, value, *doubles in zip(layer.outputs, outputs, *runs, strict=True):
+            half = tensor.dtype.itemsize == 2 or any(rough and rough.half for rough in inherited)
+            if tensor.quantization:
+                if not all(check_agreement(y, value, Tolerance(absolute=1)) for y in doubles):
+                    return False
+                found[tensor] = _Rough((), False)
+            elif tensor.info.is_float:
+                if not isinstance(layer.descriptor, layers.Movement):
+                    doubles = [self._erring(y) for y in doubles]
+                if not all(
+                    check_agreement(y, value, _HALF_MODEL if half else _MODEL) for y in doubles
+                ):
+                    return False
+                found[tensor] = _Rough(doubles, half)
+        self.rough.update(found)
+        return True
+
+    def _erring(self, y: Array) -> Array:
+        """Half precision errs in rounding its result; float32 errs in its sums."""
+        sizes = np.abs(y.astype(np.float32))
+        return self._nudged(y, sizes.max(initial=0) if y.dtype == np.float32 else sizes)
+
+    def _nudged(self, x: Array, size: Array) -> Array:
+        with np.errstate(all="ignore"):
+            noise = _NOISE[x.dtype.name] * size * self._random.uniform(-1, 1, x.shape)
+            return np.asarray(x.astype(np.float64) + noise).astype(x.dtype)
+
+
+def _jumps(layer: AnyLayer) -> bool:
+    """Whether the least change in an input can make a large one in an output."""
+    return (
+        getattr(layer.descriptor, "function", None) in _JUMPING
+        or isinstance(layer.descriptor, layers.DetectionPostProcess)
+        or not all(y.info.is_float or y.quantization for y in layer.outputs)
+    )
+
+
+def _keeps_steps(layer: AnyLayer) -> bool:
+    """Whether quantized inputs that are a step off give outputs that are no more than that."""
+    data = [t for t in layer.inputs + layer.outputs if t.quantization]
+    if len({t.info.with_shape(()) for t in data}) > 1 or not layer.output.quantization:
+        return False
+    match layer.descriptor:
+        case layers.Activation(function="relu" | "clip") | layers.Pooling(function="max"):
+            return True
+    return isinstance(layer.descriptor, layers.Movement | layers.Concat | layers.Select)

@@ -1,0 +1,154 @@
+"""A network builder that knows its tensors' values, and draws its choices from a source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar, Unpack, get_args
+
+import numpy as np
+
+from ... import layers
+from ...errors import ModelError
+from ...graph.assembly import Folder, LayerOptions
+from ...graph.constant import Array, Constant
+from ...graph.layer import AnyLayer
+from ...graph.layers.recurrent import Recurrent
+from ...graph.network import Network
+from ...graph.tensor import Quantization, Tensor, TensorInfo
+from ..cases.builder import CaseBuilder, Sampler, info_of
+from .drift import Drift, Unfit
+
+T = TypeVar("T")
+Below = Callable[[int], int]
+"""Chooses a number from 0 up to its argument. Lower ones must make simpler networks."""
+
+MAX_ELEMENTS = 30_000
+_MAGNITUDES = (0.02, 200)
+"""Results that are all tiny are mostly rounding error, and large ones overflow float16."""
+
+
+class Growth(CaseBuilder):
+    """A layer that could not be judged soundly raises Unfit as it is added."""
+
+    def __init__(self, below: Below, fold: Folder):
+        super().__init__("float32", np.random.default_rng(below(2**32)))
+        self.below = below
+        self.values: dict[Tensor, Array] = {}
+        self.drift = Drift(self._evaluate, self.random)
+        self._compute = fold
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[self.below(len(choices))]
+
+    def one_in(self, count: int) -> bool:
+        return self.below(count) == count - 1
+
+    def order(self, count: int) -> list[int]:
+        """A permutation."""
+        rest = list(range(count))
+        return [rest.pop(self.below(len(rest))) for _ in range(count)]
+
+    def attempt(self, step: Callable[[], object]) -> bool:
+        """Call `step`, and undo what it added if a layer turns out impossible or unfit."""
+        count, checkpoints = len(self.layers), len(self.drift.checkpoints)
+        values, rough, names = dict(self.values), dict(self.drift.rough), dict(self._names)
+        try:
+            step()
+        except (ModelError, Unfit):
+            del self.layers[count:], self.drift.checkpoints[checkpoints:]
+            self.values, self.drift.rough, self._names = values, rough, names
+            return False
+        return True
+
+    def drawn(self, info: TensorInfo, sampler: Sampler, constant: bool = False) -> Tensor:
+        if info.size > 4 * MAX_ELEMENTS:
+            raise Unfit
+        tensor = super().drawn(info, sampler, constant)
+        if not constant:
+            self.values[tensor] = (
+                np.array(sampler(self.random)).astype(info.dtype).reshape(info.shape)
+            )
+        return tensor
+
+    def within(self, low: float, high: float) -> LayerOptions:
+        """Ranges are taken from the values here."""
+        return {"quantization": None}
+
+    def layer(
+        self, descriptor: layers.Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
+    ) -> tuple[Tensor, ...]:
+        """Add a layer, or now and then the pieces that the passes should recognise it in."""
+        draft = Network()
+        draft.layer(descriptor, *inputs, **options)
+        (layer,) = draft.layers
+        if any(y.info.size > MAX_ELEMENTS or y.rank > 8 for y in layer.outputs):
+            raise Unfit
+        if _has_pieces(layer) and self.one_in(4):
+            return tuple(layer.descriptor.decompose(self, inputs) or ())
+        arrays = [self.value(x) for x in inputs]
+        if layer.output.quantization and isinstance(descriptor, layers.Arithmetic):
+            options["rounding"] = self.pick(get_args(layers.Rounding))
+            if not isinstance(descriptor, layers.Quantize) and not options.get("quantization"):
+                options["quantization"] = self._scale_for(layer, arrays)
+        outputs = super().layer(descriptor, *inputs, **options)
+        results = self._evaluate(self.layers[-1], arrays)
+        for tensor, result in zip(outputs, results, strict=True):
+            if tensor.info.is_float and not isinstance(descriptor, layers.Movement):
+                _require_moderate(result)
+        self.drift.follow(self.layers[-1], arrays, results)
+        self.values.update(zip(outputs, results, strict=True))
+        return outputs
+
+    def value(self, x: Tensor) -> Array:
+        return x.value if x.constant else self.values[x]
+
+    def covering(self, x: Tensor, type: str) -> Quantization:
+        """A quantization for the values of `x`, a few of which may saturate."""
+        return self._covering(_real(self.value(x), x.info), type, least=_MAGNITUDES[0])
+
+    def _scale_for(self, layer: AnyLayer, arrays: Sequence[Array]) -> Quantization | None:
+        selects = isinstance(layer.descriptor, layers.Concat | layers.Pooling | layers.Resize)
+        clamps = getattr(layer.descriptor, "function", None) in ("relu", "clip")
+        if (selects or clamps) and not self.one_in(4):
+            return None
+        wide = Tensor("wide", TensorInfo(layer.output.shape, np.int32, Quantization(2**-10)))
+        (stored,) = self._evaluate(replace(layer, outputs=(wide,)), arrays)
+        reals = _real(stored, wide.info)
+        _require_moderate(reals)
+        # Steps much finer than the inputs' would show float32's own rounding.
+        least = float(np.abs(_real(arrays[0], layer.inputs[0].info)).max(initial=1)) / 20
+        return self._covering(reals, f"q{layer.output.dtype}", least)
+
+    def _covering(self, reals: Array, type: str, least: float) -> Quantization:
+        share = self.pick((1.0, 0.9, 1.3))
+        span = share * float(reals.min(initial=0)), share * float(reals.max(initial=least))
+        quantization = info_of((), type, span).quantization
+        assert quantization
+        return quantization
+
+    def _evaluate(self, layer: AnyLayer, arrays: Sequence[Array]) -> Sequence[Array]:
+        pairs = zip(layer.inputs, arrays, strict=True)
+        inputs = tuple(Tensor(x.name, x.info, Constant.of(array)) for x, array in pairs)
+        results = self._compute(replace(layer, inputs=inputs))
+        assert results, f"ref cannot compute {layer}"
+        return [
+            np.array(constant.value, layer.outputs[i].dtype) for i, constant in enumerate(results)
+        ]
+
+
+def _has_pieces(layer: AnyLayer) -> bool:
+    if isinstance(layer.descriptor, Recurrent) or any(x.quantization for x in layer.inputs):
+        return False
+    return layer.descriptor.decompose(Network(), layer.inputs) is not None
+
+
+def _real(x: Array, info: TensorInfo) -> Array:
+    scales, zero_points = info.quantization.arrays(info.rank) if info.quantization else (1, 0)
+    return np.asarray((x.astype(np.float64) - zero_points) * scales)
+
+
+def _require_moderate(x: Array) -> None:
+    least, most = _MAGNITUDES
+    if x.size and not least <= np.abs(x.astype(np.float64)).max() <= most:
+        raise Unfit

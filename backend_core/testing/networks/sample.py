@@ -1,0 +1,67 @@
+"""A network together with the values that it was made for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ...graph.constant import Array
+from ...graph.layer import AnyLayer
+from ...graph.network import Network
+from ...graph.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RandomNetwork:
+    """A network and its inputs. On other inputs, right backends may well differ.
+
+    Some outputs are read by later layers. Rounding errors would not stay small beyond those, so
+    `check_network` has the reference go on from the backend's own values there.
+    """
+
+    network: Network
+    values: Mapping[Tensor, Array]
+    """Every tensor that is not constant, as `ref` computes it."""
+
+    @classmethod
+    def of(
+        cls, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], values: Mapping[Tensor, Array]
+    ) -> RandomNetwork:
+        """What `layers` read from outside is an input; what none of them reads is an output too."""
+        made = dict.fromkeys(tensor for layer in layers for tensor in layer.outputs)
+        read = dict.fromkeys(tensor for layer in layers for tensor in layer.inputs)
+        inputs = {x.name: x for x in read if x not in made and not x.constant}
+        results = [y for y in outputs if y in made or y in read]
+        results += [y for y in made if y not in read]
+        return cls(Network.of(inputs, layers, {y.name: y for y in results}), values)
+
+    @property
+    def inputs(self) -> dict[str, Array]:
+        return {name: self.values[tensor].copy() for name, tensor in self.network.inputs.items()}
+
+    def shrunk(self, fails: Callable[[RandomNetwork], bool]) -> RandomNetwork:
+        """A part that still `fails`, and from which no one layer can be taken."""
+        smallest, count = self, max(len(self.network.layers) // 2, 1)
+        while True:
+            layers = smallest.network.layers
+            rests = (layers[:at] + layers[at + count :] for at in range(0, len(layers), count))
+            parts = (smallest._part(rest) for rest in rests if rest)
+            if smaller := next(filter(fails, parts), None):
+                smallest = smaller
+            elif count == 1:
+                return smallest
+            else:
+                count //= 2
+
+    def _part(self, layers: Sequence[AnyLayer]) -> RandomNetwork:
+        return self.of(layers, self.network.outputs.values(), self.values)
+
+    def __repr__(self) -> str:
+        lines = [f"input {name}: {tensor.info}" for name, tensor in self.network.inputs.items()]
+        for layer in self.network:
+            operands = ", ".join(
+                f"constant {x.info}" if x.constant else x.name for x in layer.inputs
+            )
+            results = ", ".join(f"{y.name}: {y.info}" for y in layer.outputs)
+            lines += [f"{results} = {layer.type}({operands})", f"    {layer.descriptor}"]
+        return "\n".join([*lines, f"outputs: {', '.join(self.network.outputs)}"])
