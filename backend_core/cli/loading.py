@@ -1,11 +1,8 @@
 """The flags that choose backends, and that say how to load a model."""
 
 import dataclasses
-import importlib
-import importlib.util
 import json
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +17,7 @@ from ..plugin.declarations import Option
 from ..runtime.loading import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
+from ..testing.locating import load_plugin
 from .output import Output
 
 ModelArgument = Annotated[
@@ -43,7 +41,7 @@ class PluginFlags:
 
     def runtime(self) -> Runtime:
         """A runtime that knows the plugins. Close it."""
-        return Runtime([_imported(name) for name in self.plugin or ()])
+        return Runtime([load_plugin(name) for name in self.plugin or ()])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,23 +123,6 @@ class LoadFlags(BackendFlags):
             with out.working(f"Loading {Path(source).name}"):
                 model = load(source, **self.keywords(runtime) | overrides)
             yield model
-
-
-def _imported(name: str) -> object:
-    try:
-        if not name.endswith(".py"):
-            return importlib.import_module(name)
-        module_name = "_backend_core_plugin_" + re.sub(r"\W", "_", str(Path(name).resolve()))
-        spec = importlib.util.spec_from_file_location(module_name, name)
-        assert spec
-        assert spec.loader
-        module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
-    except (Exception, SystemExit) as error:
-        raise BackendUnavailableError(
-            f"plugin {name!r} failed to import: {type(error).__name__}: {error}"
-        ) from error
 
 
 def _declared(runtime: Runtime, backend: str) -> Sequence[Option]:

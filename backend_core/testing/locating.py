@@ -12,17 +12,16 @@ from ..errors import BackendUnavailableError, suggest
 
 
 def resolve(backend: object) -> object:
-    """Load "file.py", "file.py:name" or "module:name". An id or a plugin is returned as it is.
-
-    `name` is an object in the module, or a class that takes no arguments.
-    """
+    """Load "file.py", "file.py:name" or "module:name". An id or a plugin is returned as it is."""
     if not isinstance(backend, str | Path):
         return backend
-    place, _, name = str(backend).rpartition(":")
-    if not place or not name.isidentifier():
-        place, name = str(backend), ""
-    if not name and not place.endswith(".py"):
-        return place
+    place, name = _split(str(backend))
+    return load_plugin(str(backend)) if name or place.endswith(".py") else place
+
+
+def load_plugin(text: str) -> object:
+    """Import a file or a module. A ":name" picks an object in it, or a class without arguments."""
+    place, name = _split(text)
     try:
         module = _file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
         if name and not hasattr(module, name):
@@ -33,7 +32,7 @@ def resolve(backend: object) -> object:
         raise
     except (Exception, SystemExit) as error:
         raise BackendUnavailableError(
-            f"plugin {str(backend)!r} failed to import: {type(error).__name__}: {error}"
+            f"plugin {text!r} failed to import: {type(error).__name__}: {error}"
         ) from error
 
 
@@ -65,10 +64,16 @@ def execute(name: str, path: Path) -> ModuleType:
     return module
 
 
+def _split(text: str) -> tuple[str, str]:
+    """The colon of an instance's number, or of a drive, comes before no name."""
+    place, _, name = text.rpartition(":")
+    return (place, name) if place and name.isidentifier() else (text, "")
+
+
 def _file(path: Path) -> ModuleType:
     """The module in a file. Inside a package it is imported as a member, for relative imports."""
     if not path.is_file():
-        raise BackendUnavailableError(f"there is no file {str(path)!r}")
+        raise BackendUnavailableError(f"plugin {str(path)!r} failed to import: there is no file")
     path = path.resolve()
     for module in list(sys.modules.values()):
         if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
