@@ -112,7 +112,8 @@ class IBackendInternal:
     def preferred_layout(self, context: Any, model_context: Any, options: _Options) -> Layout:
         """Return the layout in which to be offered spatial layers. By default, the file's.
 
-        The engine adds the transposes, and cancels those that meet.
+        The engine adds transposes at the borders only: elementwise layers, concats and the like
+        follow their input's layout. Where a layer is turned, `graph` holds that layer alone.
         """
 
     @_hookspec
@@ -155,6 +156,16 @@ class ILayerSupport:
         The layer's tensors give types, shapes, quantization and constant values, and `graph` its
         neighbours. A composite layer that is refused is offered again in pieces. A layer whose
         outputs are all empty is offered too, but never reaches `create_workload`.
+        """
+
+    @_hookspec
+    def estimate_cost(
+        self, layer: AnyLayer, context: Any, model_context: Any, options: _Options
+    ) -> float | None:
+        """Return the seconds that an accepted layer would take, or None to have it measured.
+
+        Called only under `placement="fastest"`. If every layer has an estimate on every backend
+        that accepts it, the model is placed without being run.
         """
 
 

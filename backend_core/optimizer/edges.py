@@ -9,6 +9,8 @@ from ..memory.handles import TensorHandleFactory
 from ..registry.backend import Backend
 from .substitution import Partition
 
+EdgeKind = Literal["direct", "import", "copy"]
+
 
 @dataclass(frozen=True)
 class Edge:
@@ -17,7 +19,7 @@ class Edge:
     tensor: Tensor
     source: Backend
     destination: Backend
-    kind: Literal["direct", "import", "copy"]
+    kind: EdgeKind
     """Arm NN's direct compatibility, MemImport and MemCopy."""
     partition: int
     """The index of the first partition that reads it there."""
@@ -26,6 +28,13 @@ class Edge:
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
     """The memory source through which one factory can use the other's blocks."""
     return min(exporter.export_flags & importer.import_flags, default=None)
+
+
+def edge_kind(source: TensorHandleFactory, destination: TensorHandleFactory) -> EdgeKind:
+    """The cheapest way from one memory to another."""
+    if source is destination:
+        return "direct"
+    return "import" if common_source(source, destination) else "copy"
 
 
 def connect(partitions: Sequence[Partition]) -> list[Edge]:
@@ -42,11 +51,9 @@ def connect(partitions: Sequence[Partition]) -> list[Edge]:
             if home is backend or (tensor, backend) in reached:
                 continue
             aligned = tensor not in aliases or home.memory.alignment >= memory.alignment
-            kind: Literal["direct", "import", "copy"] = "copy"
-            if home.memory is memory or (tensor, memory) in present:
-                kind = "direct"
-            elif aligned and common_source(home.memory, memory):
-                kind = "import"
+            kind = "direct" if (tensor, memory) in present else edge_kind(home.memory, memory)
+            if kind == "import" and not aligned:
+                kind = "copy"
             reached.add((tensor, backend))
             present.add((tensor, memory))
             edges.append(Edge(tensor, home, backend, kind, index))

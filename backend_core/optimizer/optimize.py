@@ -2,75 +2,96 @@
 
 from __future__ import annotations
 
+import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
-from ..errors import ModelError, OptionError
+from ..errors import ModelError, OptionError, UnsupportedLayerError, suggest
 from ..graph.graph import Graph, live_layers
 from ..graph.layer import AnyLayer
 from ..graph.network import Network
 from ..graph.tensor import Tensor
 from ..limits import Limits
-from ..registry.backend import Backend, Selection
-from .edges import Edge, connect
+from ..registry.backend import Selection
+from .distribution import Distribution, Distributor, unique_names
+from .edges import Edge
 from .folding import Folding
-from .partitioning import partition
-from .passes import EARLY, LATE
-from .placement import LateFailure, PlacementRow, Placer
+from .offers import LateFailure
+from .passes import EARLY, LATE, NAMES
+from .placement import PlacementRow, Placer
 from .rewriting import run_passes
 from .settings import OptimizerOptions, Settings
-from .substitution import Partition, optimize_subgraph
+from .substitution import Partition
+
+log = logging.getLogger("backend_core")
 
 
 class OptimizedNetwork:
     """A network whose layers are placed and partitioned, ready for `Runtime.load`."""
-
-    placement: tuple[PlacementRow, ...]
-    graph: Graph
-    """The placed layers, after the passes and before the backends' substitutions."""
-    partitions: Sequence[Partition]
-    """In running order."""
-    edges: Sequence[Edge]
 
     def __init__(self, network: Network, backends: Selection, settings: Settings):
         self.backends = backends
         self.inputs = dict(network.inputs)
         self._settings = settings
         self._variables = dict(network.variables)
+        try:
+            self._build(network, settings)
+        except UnsupportedLayerError as error:
+            if not settings.passes:
+                raise
+            # The passes may have made a layer that the backends lack out of some that they have.
+            try:
+                self._build(network, replace(settings, passes=False))
+            except UnsupportedLayerError:
+                raise error from None
+            log.warning("Leaving out the optimizer's passes, since after them %s", error)
+        if settings.placement == "fastest" and len(backends.ids) > 1 and len(self.graph):
+            self._distribution = self._distributor.distribute(backends._fastest(self))
+
+    @property
+    def placement(self) -> tuple[PlacementRow, ...]:
+        """A row for each layer of `graph`, in order."""
+        return self._distribution.rows
+
+    @property
+    def graph(self) -> Graph:
+        """The placed layers, after the passes and before the backends' substitutions."""
+        return self._distribution.graph
+
+    @property
+    def partitions(self) -> Sequence[Partition]:
+        """In running order."""
+        return self._distribution.partitions
+
+    @property
+    def edges(self) -> Sequence[Edge]:
+        """The tensors that cross between backends, in running order."""
+        return self._distribution.edges
+
+    def _build(self, network: Network, settings: Settings) -> None:
         updates = [variable.update for variable in self._variables.values()]
-        folding = Folding(backends, settings.limits)
+        folding = Folding(self.backends, settings.limits)
         layers, results = _rewrite(
-            network, [*network.outputs.values(), *updates], folding, backends, settings
+            network, [*network.outputs.values(), *updates], folding, self.backends, settings
         )
         self.outputs = dict(zip(network.outputs, results, strict=False))
         self._updates = dict(zip(self._variables, results[len(self.outputs) :], strict=True))
-        self._results = results
-        self._placer = Placer(Graph(layers, results), backends, settings, folding.fold)
-        self._optimized: dict[tuple[Backend, tuple[AnyLayer, ...], tuple[Tensor, ...]], Partition]
-        self._optimized = {}
-        self._distribute([])
+        placer = Placer(Graph(layers, results), self.backends, settings, folding.fold)
+        self._distributor = Distributor(placer)
+        self._distribution = self._distributor.distribute({})
 
     def _distribute(self, failures: Sequence[LateFailure]) -> None:
-        """Place, partition and substitute, until no backend gives a layer back."""
-        while True:
-            self._placer.withdraw(failures)
-            placed = self._placer.place()
-            graph = Graph(live_layers([p.layer for p in placed], self._results), self._results)
-            self._settings.limits.check("layers", len(graph), "the model")
-            partitions, failures = [], []
-            for backend, layers in partition(graph, {p.layer: p.backend for p in placed}):
-                view = graph.view(layers)
-                key = (backend, view.layers, view.outputs)
-                answer = self._optimized.get(key) or optimize_subgraph(backend, view)
-                if isinstance(answer, Partition):
-                    partitions.append(self._optimized.setdefault(key, answer))
-                else:
-                    failures += answer
-            if not failures:
-                break
-        self.placement = tuple(entry.row for entry in placed if entry.layer in graph)
-        self.graph, self.partitions, self.edges = graph, partitions, connect(partitions)
+        """Place again, after workloads could not be created."""
+        self._distributor.placer.offers.withdraw(failures)
+        self._distribution.redo()
+
+    def _variant(self, distribution: Distribution) -> OptimizedNetwork:
+        """The same network, placed otherwise."""
+        variant = copy.copy(self)
+        variant._distribution = distribution
+        return variant
 
 
 def optimize(
@@ -100,14 +121,25 @@ def _rewrite(
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     layers: Sequence[AnyLayer] = live_layers(network.layers, outputs)
     _validate(network, layers, outputs, settings.limits)
-    skipped = {name for backend in backends for name in backend.capabilities.skipped_passes}
+    skipped = _skipped_passes(backends)
     for passes, keep_quantized in ((EARLY, True), (LATE, False)):
         layers, outputs = folding.fold_all(layers, outputs, keep_quantized=keep_quantized)
         if settings.passes:
             chosen = [rewrite for rewrite in passes if rewrite.name not in skipped]
             fold = folding.fold_keeping_quantized if keep_quantized else folding.fold
             layers, outputs = run_passes(chosen, layers, outputs, fold, settings.constraint)
-    return _uniquely_named(live_layers(layers, outputs)), outputs
+    layers = live_layers(layers, outputs)
+    # A rewrite can leave both a layer and something that was made from it.
+    named = zip(layers, unique_names(layers), strict=True)
+    return [x if x.name == name else replace(x, name=name) for x, name in named], outputs
+
+
+def _skipped_passes(backends: Selection) -> set[str]:
+    for backend in backends:
+        for name in sorted(set(backend.capabilities.skipped_passes) - NAMES):
+            hint = suggest(name, sorted(NAMES))
+            log.warning("Backend %r skips %r, which is not a pass. %s", backend.id, name, hint)
+    return {name for backend in backends for name in backend.capabilities.skipped_passes}
 
 
 def _validate(
@@ -125,17 +157,3 @@ def _validate(
             raise ModelError(f"the output {tensor} belongs to another network")
     if largest := max(known, key=lambda tensor: tensor.info.nbytes, default=None):
         limits.check("tensor_bytes", largest.info.nbytes, repr(largest))
-
-
-def _uniquely_named(layers: Sequence[AnyLayer]) -> list[AnyLayer]:
-    """A rewrite can leave both a layer and something that was made from it."""
-    taken = {layer.name: 0 for layer in layers}
-    result = []
-    for layer in layers:
-        name = layer.name
-        taken[name] += 1
-        while taken[layer.name] > 1 and name in taken:
-            name = f"{layer.name}#{taken[layer.name]}"
-            taken[layer.name] += name in taken
-        result.append(layer if name == layer.name else replace(layer, name=name))
-    return result

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..errors import BackendError, UnsupportedLayerError
 from ..graph.assembly import Folder
 from ..graph.graph import Graph
 from ..graph.layer import AnyLayer
-from ..plugin.declarations import Support
+from ..graph.layers.base import Layout
+from ..graph.tensor import Tensor
 from ..registry.backend import Backend
-from .pieces import decompose
+from .layouts import Layouts
+from .offers import Offers
 from .settings import Constraint, Settings
 
-log = logging.getLogger("backend_core")
+SLOWER = "accepted, but the model is faster with it elsewhere"
+
+Choices = Mapping[AnyLayer, Sequence[Backend]]
+"""For some layers, the order in which to ask the backends in place of the user's."""
 
 
 class Refusal(NamedTuple):
@@ -44,107 +48,155 @@ class Placed:
     layer: AnyLayer
     backend: Backend
     refusals: tuple[Refusal, ...]
-
-    @property
-    def row(self) -> PlacementRow:
-        layer = self.layer
-        return PlacementRow(layer.name, self.backend.id, self.refusals, layer.type, layer.origins)
-
-
-@dataclass(frozen=True)
-class LateFailure:
-    """A backend's failure on layers that it had accepted."""
-
-    backend: Backend
-    layers: Sequence[AnyLayer]
-    error: BackendError
+    source: AnyLayer
+    """The layer of the graph that this is, or is a piece of, or changes the layout for."""
 
 
 class Placer:
     """Places one graph, again after each round of late failures."""
 
     def __init__(self, graph: Graph, backends: Iterable[Backend], settings: Settings, fold: Folder):
-        self._graph, self._backends = graph, list(backends)
-        self._settings, self._fold = settings, fold
-        self._answers: dict[tuple[Backend, AnyLayer], Support] = {}
-        self._pieces: dict[AnyLayer, Graph | None] = {}
-        self._last_error: BackendError | None = None
+        self.graph, self.backends, self.settings = graph, list(backends), settings
+        self.offers = Offers(settings, fold)
+        self.layouts = Layouts(graph, self.backends, fold)
 
-    def place(self) -> list[Placed]:
+    def place(self, choices: Choices) -> list[Placed]:
         """Every layer, whole or in pieces, in an order that they can run in."""
-        placed: list[Placed] = []
-        unplaced: list[str] = []
-        for layer in self._graph:
-            if not self._place(layer, self._graph, self._settings.constraint(layer), placed, 0):
-                unplaced.append(self._explain(layer))
-        if not unplaced:
-            return placed
+        attempt = _Attempt(self)
+        for layer in self.graph:
+            attempt.add(layer, choices.get(layer, self.backends))
+        attempt.require(self.graph.outputs)
+        if not (unplaced := attempt.unplaced):
+            return attempt.placed
         message = f"no backend can run {len(unplaced)} of the layers:\n" + "\n".join(unplaced)
-        if self._last_error:
-            raise BackendError(message) from self._last_error.__cause__
+        if error := self.offers.last_error:
+            raise BackendError(message) from error.__cause__
         raise UnsupportedLayerError(message)
 
-    def withdraw(self, failures: Sequence[LateFailure]) -> None:
-        """Count these failures as refusals from now on."""
-        for failure in failures:
-            if self._settings.late_failure == "error":
-                raise failure.error
-            log.warning("%s. Placing it elsewhere.", str(failure.error).rstrip("."))
-            self._last_error = failure.error
-            for layer in failure.layers:
-                self._answers[failure.backend, layer] = Support.no(str(failure.error))
 
-    def _place(
-        self, layer: AnyLayer, graph: Graph, rule: Constraint, placed: list[Placed], depth: int
-    ) -> bool:
-        refusals: list[Refusal] = []
-        for backend in self._candidates(rule):
-            taken = self._offer(backend, layer, graph, rule, depth)
-            if not isinstance(taken, str):
-                placed += [Placed(part, backend, tuple(refusals)) for part in taken]
-                return True
-            refusals.append(Refusal(backend.id, taken))
+@dataclass(frozen=True)
+class _Request:
+    """A layer to place, with what it inherits from the one that it was made from."""
+
+    layer: AnyLayer
+    graph: Graph
+    source: AnyLayer
+    rule: Constraint
+    order: Sequence[Backend]
+    depth: int = 0
+
+
+class _Attempt:
+    """One walk over the graph. A change of layout is placed only when something reads it."""
+
+    def __init__(self, placer: Placer):
+        self._placer, self._offers, self._layouts = placer, placer.offers, placer.layouts
+        self.placed: list[Placed] = []
+        self.unplaced: list[str] = []
+        self._made: set[Tensor] = set(placer.graph.inputs)
+        self._on_demand: dict[Tensor, _Request] = {}
+        self._turned: dict[Tensor, Layout] = {}
+
+    def add(self, layer: AnyLayer, order: Sequence[Backend]) -> None:
+        rule = self._placer.settings.constraint(layer)
+        request = _Request(layer, self._placer.graph, layer, rule, order)
+        if layer in self._layouts.borders:
+            self._on_demand[layer.output] = request
+        else:
+            self._place_or_explain(request)
+
+    def require(self, tensors: Iterable[Tensor]) -> None:
+        """Place the transposes that these are still waiting for."""
+        for tensor in tensors if self._on_demand else ():
+            chain = []
+            while tensor not in self._made and (request := self._on_demand.pop(tensor, None)):
+                chain.append(request)
+                tensor = request.layer.inputs[0]
+            for request in reversed(chain):
+                self._place_or_explain(request)
+
+    def _place_or_explain(self, request: _Request) -> None:
+        if (refusals := self._place(request)) is not None:
+            layer, pin = request.layer, request.rule.pin
+            reasons = " | ".join(f"{backend}: {reason}" for backend, reason in refusals)
+            pinned = f", pinned to {pin!r}" if pin else ""
+            self.unplaced.append(f"  {layer.name!r} ({layer.type}{pinned}): {reasons}")
+
+    def _place(self, request: _Request) -> Sequence[Refusal] | None:
+        """Returns the refusals if it finds no place."""
+        reasons: dict[Backend, str] = {}
+        for backend in self._allowed(request.order, request.rule):
+            if isinstance(answer := self._offer(backend, request), str):
+                reasons[backend] = answer
+            else:
+                self._accept(request, backend, *answer, self._refusals(request, backend, reasons))
+                return None
         # No one backend takes all of it, but several may between them.
-        pieces = self._decomposed(layer, depth)
-        return pieces is not None and all(
-            self._place(piece, pieces, rule, placed, depth + 1) for piece in pieces
-        )
+        pieces, depth = self._offers.pieces(request.layer, request.depth), request.depth + 1
+        if pieces is not None and all(
+            self._place(replace(request, layer=piece, graph=pieces, depth=depth)) is None
+            for piece in pieces
+        ):
+            return None
+        return [Refusal(backend.id, reason) for backend, reason in reasons.items()]
 
-    def _candidates(self, rule: Constraint) -> list[Backend]:
-        return [backend for backend in self._backends if rule.pin in (None, backend.id)]
+    def _allowed(self, backends: Sequence[Backend], rule: Constraint) -> Sequence[Backend]:
+        return [backend for backend in backends if backend.id == rule.pin] if rule.pin else backends
 
     def _offer(
-        self, backend: Backend, layer: AnyLayer, graph: Graph, rule: Constraint, depth: int
-    ) -> list[AnyLayer] | str:
-        """The layers that `backend` would run for `layer`, or its reason for not doing so."""
-        if backend.id in rule.excluded or backend.id in self._settings.constraint(layer).excluded:
-            return "kept off this backend by `exclude`"
-        if (answer := self._answers.get((backend, layer))) is None:
-            answer = self._answers[backend, layer] = backend.call(
-                "is_layer_supported", Support, required=True, layer=layer, graph=graph
-            )
-        if answer:
-            return [layer]
-        if (pieces := self._decomposed(layer, depth)) is None:
-            return answer.reason
-        taken: list[AnyLayer] = []
-        for piece in pieces:
-            if isinstance(part := self._offer(backend, piece, pieces, rule, depth + 1), str):
-                return f"{answer.reason}; in pieces: {part}"
-            taken += part
-        return taken
+        self, backend: Backend, request: _Request
+    ) -> tuple[list[AnyLayer], AnyLayer, Layout | None] | str:
+        """The layers that `backend` would run and the form that they stand for, or its reason."""
+        layer = request.layer
+        arriving = next((self._turned[x] for x in layer.inputs if x in self._turned), None)
+        reason = ""
+        for form, layout in self._layouts.choices(layer, backend, arriving):
+            graph = request.graph if form is layer else Graph([form], form.outputs)
+            taken = self._offers.offer(backend, form, graph, request.rule, request.depth)
+            if not isinstance(taken, str):
+                return taken, form, layout
+            reason = taken
+        return reason
 
-    def _decomposed(self, layer: AnyLayer, depth: int) -> Graph | None:
-        if layer not in self._pieces:
-            self._settings.limits.check("nesting", depth, f"decomposing layer {layer.name!r}")
-            self._pieces[layer] = decompose(layer, self._fold)
-        return self._pieces[layer]
+    def _refusals(
+        self, request: _Request, taker: Backend, reasons: Mapping[Backend, str]
+    ) -> tuple[Refusal, ...]:
+        """One for each backend that the user prefers to `taker`."""
+        refusals = []
+        for backend in self._allowed(self._placer.backends, request.rule):
+            if backend is taker:
+                break
+            answer = reasons[backend] if backend in reasons else self._offer(backend, request)
+            refusals.append(Refusal(backend.id, answer if isinstance(answer, str) else SLOWER))
+        return tuple(refusals)
 
-    def _explain(self, layer: AnyLayer) -> str:
-        rule = self._settings.constraint(layer)
-        reasons = (
-            f"{backend.id}: {self._offer(backend, layer, self._graph, rule, 0)}"
-            for backend in self._candidates(rule)
+    def _accept(
+        self,
+        request: _Request,
+        backend: Backend,
+        taken: Sequence[AnyLayer],
+        form: AnyLayer,
+        layout: Layout | None,
+        refusals: tuple[Refusal, ...],
+    ) -> None:
+        layer = request.layer
+        if layout:
+            for x, twin in zip(layer.inputs, form.inputs, strict=True):
+                if twin is not x and not x.constant and twin not in self._on_demand:
+                    self._defer(request, self._layouts.transpose(layer, x, twin, layout))
+            for y, twin in zip(layer.outputs, form.outputs, strict=True):
+                if twin is not y:
+                    self._defer(request, self._layouts.transpose(layer, twin, y, layout, back=True))
+                    self._turned[y] = layout
+        if self._layouts:
+            self.require(form.inputs)
+            self._made.update(form.outputs)
+        self.placed += [Placed(part, backend, refusals, request.source) for part in taken]
+
+    def _defer(self, request: _Request, transpose: AnyLayer) -> None:
+        # A backend that wants a layout need not be able to transpose, so the pin does not pass on.
+        rule = Constraint(excluded=request.rule.excluded)
+        graph = Graph([transpose], transpose.outputs)
+        self._on_demand[transpose.output] = _Request(
+            transpose, graph, request.source, rule, request.order
         )
-        pinned = f", pinned to {rule.pin!r}" if rule.pin else ""
-        return f"  {layer.name!r} ({layer.type}{pinned}): {' | '.join(reasons)}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Literal, TypedDict
 
 from ..errors import OptionError, suggest
@@ -23,11 +24,20 @@ class OptimizerOptions(TypedDict, total=False):
     """Layers that must run on a given backend. The first selector that matches a layer counts."""
     exclude: Mapping[str, Collection[Selector]]
     """For a backend, the layers to keep off it."""
+    placement: Literal["preference", "fastest"]
+    """Give each layer to the first backend that accepts it, or place by time."""
     passes: bool
     """False leaves out the backend-neutral rewrites."""
     late_failure: Literal["replace", "error"]
     """What to do when a backend fails on a layer that it accepted."""
     limits: Limits
+
+
+_CHOICES = {
+    "placement": ("preference", "fastest"),
+    "passes": (True, False),
+    "late_failure": ("replace", "error"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Settings:
 
     pin: Mapping[Selector, str] = field(default_factory=dict)
     exclude: Mapping[str, Collection[Selector]] = field(default_factory=dict)
+    placement: Literal["preference", "fastest"] = "preference"
     passes: bool = True
     late_failure: Literal["replace", "error"] = "replace"
     limits: Limits = field(default_factory=Limits)
@@ -54,57 +65,80 @@ class Settings:
             if name not in (known := OptimizerOptions.__annotations__):
                 raise OptionError(f"unknown keyword {name!r}. {suggest(name, known)}")
         settings = cls(**options)
-        if settings.late_failure not in ("replace", "error"):
-            raise OptionError(
-                f"late_failure is 'replace' or 'error', not {settings.late_failure!r}"
-            )
+        for name, (first, second) in _CHOICES.items():
+            if (value := getattr(settings, name)) not in (first, second):
+                raise OptionError(f"{name} is {first!r} or {second!r}, not {value!r}")
         if not isinstance(settings.pin, Mapping) or not isinstance(settings.exclude, Mapping):
             raise OptionError("pin maps layers to a backend, and exclude a backend to layers")
         for backend in (*settings.pin.values(), *settings.exclude):
             if backend not in backends:
                 raise OptionError(f"{backend!r} is not among the chosen backends {list(backends)}")
-        if any(isinstance(chosen, str | type) for chosen in settings.exclude.values()):
-            raise OptionError("exclude takes a list of layers for each backend")
+        for chosen in settings.exclude.values():
+            if isinstance(chosen, str) or not isinstance(chosen, Collection):
+                raise OptionError(f"exclude takes a list of layers for a backend, not {chosen!r}")
+        for selector in settings._selectors():
+            is_type = isinstance(selector, type) and issubclass(selector, Descriptor)
+            if not is_type and not isinstance(selector, str):
+                raise OptionError(f"a layer is chosen by name, pattern or type, not {selector!r}")
         return settings
 
     def constraint(self, layer: AnyLayer) -> Constraint:
         if not self.pin and not self.exclude:
             return _FREE
-        pin = next((to for selector, to in self.pin.items() if _matches(selector, layer)), None)
-        excluded = (
-            backend
-            for backend, selectors in self.exclude.items()
-            if any(_matches(selector, layer) for selector in selectors)
-        )
-        return Constraint(pin, frozenset(excluded))
+        first = self._pins.first_match(layer)
+        excluded = (name for name, kept in self._excluded.items() if kept.first_match(layer))
+        return Constraint(self.pin[first] if first else None, frozenset(excluded))
 
     def check_selectors(self, layers: Iterable[AnyLayer], other_names: Iterable[str] = ()) -> None:
         """A name or pattern that matches nothing is a typing mistake."""
-        selectors = [*self.pin, *(s for chosen in self.exclude.values() for s in chosen)]
-        if not selectors:
+        if not (texts := [text for text in self._selectors() if isinstance(text, str)]):
             return
         names = dict.fromkeys([*other_names, *_type_names()])
         names.update((name, None) for layer in layers for name in (layer.name, *layer.origins))
-        for selector in selectors:
-            if isinstance(selector, type):
-                continue
-            if not isinstance(selector, str):
-                raise OptionError(f"a layer is chosen by name, pattern or type, not {selector!r}")
-            if selector not in names and not any(fnmatchcase(name, selector) for name in names):
-                raise OptionError(f"no layer matches {selector!r}. {suggest(selector, names)}")
+        for text in texts:
+            if text not in names and not (_is_pattern(text) and _any_fits(names, text)):
+                raise OptionError(f"no layer matches {text!r}. {suggest(text, names)}")
+
+    def _selectors(self) -> list[Selector]:
+        return [*self.pin, *(selector for chosen in self.exclude.values() for selector in chosen)]
+
+    @cached_property
+    def _pins(self) -> _Selectors:
+        return _Selectors(self.pin)
+
+    @cached_property
+    def _excluded(self) -> dict[str, _Selectors]:
+        return {backend: _Selectors(chosen) for backend, chosen in self.exclude.items()}
 
 
 _FREE = Constraint()
 
 
-def _matches(selector: Selector, layer: AnyLayer) -> bool:
-    if isinstance(selector, type):
-        return isinstance(layer.descriptor, selector)
-    names = (layer.name, *layer.origins)
-    if selector in names or selector == layer.type:
-        return True
-    is_pattern = isinstance(selector, str) and ("*" in selector or "?" in selector)
-    return is_pattern and any(fnmatchcase(name, selector) for name in names)
+class _Selectors:
+    """Names and types are looked up, so that a list of every layer is as quick as a short one."""
+
+    def __init__(self, selectors: Iterable[Selector]):
+        self._ranks = {selector: rank for rank, selector in enumerate(selectors)}
+        self._patterns = [
+            text for text in self._ranks if isinstance(text, str) and _is_pattern(text)
+        ]
+
+    def first_match(self, layer: AnyLayer) -> Selector | None:
+        names = (layer.name, *layer.origins)
+        keys: list[Selector] = [*names, layer.type, *type(layer.descriptor).__mro__]
+        keys += [pattern for pattern in self._patterns if _any_fits(names, pattern)]
+        matches = (key for key in keys if key in self._ranks)
+        return min(matches, key=self._ranks.__getitem__, default=None)
+
+
+def _is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def _any_fits(names: Iterable[str], pattern: str) -> bool:
+    """Brackets stand for themselves, as they are common in names."""
+    literal = pattern.replace("[", "[[]")
+    return any(fnmatchcase(name, literal) for name in names)
 
 
 def _type_names() -> list[str]:

@@ -14,7 +14,7 @@ from ..graph.tensor import Tensor
 from ..memory.storage import Storage
 from ..plugin.views import OptimizationViews
 from ..registry.backend import Backend
-from .placement import LateFailure
+from .offers import LateFailure
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,6 +70,9 @@ class Selection:
     Networks that are optimized for one selection share its weights and working memory.
     """
 
+    _fastest: Callable[[Any], Any]
+    """Places an optimized network by time. The runtime sets it, as only that can run one."""
+
     def __init__(self, open_reference: Callable[[], Backend], programs: Programs):
         self._programs = programs
         self._backends: list[Backend] = []

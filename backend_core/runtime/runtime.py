@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -11,6 +12,7 @@ from ..errors import Error, OptionError
 from ..optimizer.optimize import OptimizedNetwork
 from ..registry.backend import Selection
 from ..registry.registry import BackendOptions, BackendStatus, Registry
+from .costs import fastest_choices
 from .loaded import LoadedNetwork, Resources
 
 
@@ -48,6 +50,7 @@ class Runtime:
         with self._lock:
             self._resources[selection] = Resources()
         selection._on_close(lambda: self._resources.pop(selection).close())
+        selection._fastest = functools.partial(fastest_choices, self.load)
         return selection
 
     def load(self, optimized: OptimizedNetwork) -> LoadedNetwork:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ..errors import BackendError, LimitError, ModelError
 from ..graph.constant import Constant
 from ..graph.tensor import Tensor
+from ..optimizer.offers import LateFailure
 from ..optimizer.optimize import OptimizedNetwork
-from ..optimizer.placement import LateFailure
 from ..optimizer.substitution import Task
 from ..plugin.workload import Workload
 from ..registry.backend import Backend
