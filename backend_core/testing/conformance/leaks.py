@@ -49,6 +49,7 @@ def leak(cycle: Callable[[Ledger], object]) -> str | None:
     started = not tracemalloc.is_tracing()
     if started:
         tracemalloc.start()
+    gc.freeze()  # Collecting is slow over all that the process already holds.
     try:
         host, device = [], []
         for _ in range(_CYCLES):
@@ -64,6 +65,7 @@ def leak(cycle: Callable[[Ledger], object]) -> str | None:
         largest = tracemalloc.take_snapshot().statistics("lineno")[0].traceback[0]
         return f"each load leaves {min(host):,} bytes behind, most of them allocated at {largest}"
     finally:
+        gc.unfreeze()
         if started:
             tracemalloc.stop()
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import gc
 import io
 import os
 import pickle
@@ -154,7 +153,6 @@ def serve() -> None:
         return
     _write(answers, (examiner.id, examiner.environment))
     cases = {case.name: case for case in all_cases()}
-    gc.freeze()  # The check for leaks collects garbage, which is slow over all that is imported.
     with contextlib.suppress(EOFError), contextlib.closing(examiner):
         while True:
             name, claim_only, timeout = pickle.load(requests)

@@ -1,0 +1,5 @@
+from simulated_accelerator import plugin
+
+from backend_core.testing import conformance_test
+
+test_conformance = conformance_test(plugin)

@@ -1,0 +1,213 @@
+import json
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import backend_core as bc
+from backend_core.testing import all_cases, conform
+from tests.testing import faulty
+
+DENSE = "MatMul-fully_connected-float32"
+THREE = ["MatMul-fully_connected-*float*"]
+"""float32, float16 and bfloat16, in that order."""
+
+
+@pytest.mark.parametrize(
+    ("backend", "cases", "check"),
+    [
+        (faulty.OffByOnePadding, "Convolution-same-*", "results"),
+        (faulty.SwappedOperands, "Binary-*-float32", "results"),
+        (faulty.IgnoredDilation, "Convolution-dilated-float32", "results"),
+        (faulty.WrongRounding, "MatMul-ties*", "results"),
+        (faulty.IgnoredBias, DENSE, "results"),
+        (faulty.LostNan, "MatMul-nan-float32", "results"),
+        (faulty.BadFusion, "chain-convolution_relu-*", "results"),
+        (faulty.StaleOutput, DENSE, "second run"),
+        (faulty.ModifiedInput, DENSE, "inputs unchanged"),
+        (faulty.ModifiedWeights, DENSE, "inputs unchanged"),
+        (faulty.UnwrittenTail, DENSE, "outputs written"),
+        (faulty.UnclearedScratch, DENSE, "outputs written"),
+        (faulty.ForgottenStream, DENSE, "outputs written"),
+        (faulty.SharedScratch, DENSE, "concurrent runs"),
+        (faulty.KeptBuffers, DENSE, "frees memory"),
+        (faulty.DeviceLeak, DENSE, "frees memory"),
+        (faulty.FailsToBuild, DENSE, "builds"),
+    ],
+)
+def test_each_fault_fails_the_check_that_names_it(backend, cases, check):
+    report = conform(backend(), cases=cases, isolate=False)
+    assert not report
+    assert {failure.check for failure in report.failures} == {check}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "backend",
+    [
+        faulty.OffByOnePadding,
+        faulty.SwappedOperands,
+        faulty.IgnoredDilation,
+        faulty.WrongRounding,
+        faulty.IgnoredBias,
+        faulty.BadFusion,
+    ],
+)
+def test_the_quick_share_finds_wrong_arithmetic_unprompted(backend):
+    assert "results" in {failure.check for failure in conform(backend(), quick=True).failures}
+
+
+@pytest.mark.parametrize("backend", [faulty.Correct, faulty.OnDevice, faulty.Precompiling])
+def test_the_same_backends_pass_without_their_faults(backend):
+    cases = [DENSE, "MatMul-ties*", "Convolution-dilated-float32", "chain-convolution_relu-*"]
+    report = conform(backend(), cases=cases, isolate=False)
+    assert report.passed, str(report)
+    assert report.counts["refused"] == 0
+
+
+@pytest.mark.long
+def test_ref_keeps_the_contract_on_every_case():
+    report = conform("ref")
+    assert report.counts["passed"] == len(all_cases()), str(report)
+
+
+def test_a_failure_to_build_shows_the_backends_own_line():
+    (failure,) = conform(faulty.FailsToBuild(), cases=DENSE, isolate=False).failures
+    assert "failed in create_workload for layer 'matmul'" in failure.detail
+    assert 'raise RuntimeError("no kernel for this size")' in failure.detail
+
+
+def test_a_backend_that_claims_nothing_does_not_pass():
+    report = conform(faulty.ClaimsNothing(), quick=True, isolate=False)
+    assert not report.passed
+    assert not report.failures
+    assert "claims none of the cases" in str(report)
+    assert ElementTree.fromstring(report.to_junit())[0].get("failures") == "1"
+
+
+@pytest.mark.parametrize(
+    ("backend", "check", "words"),
+    [
+        (faulty.Crashes, "crash", ["Segmentation fault", "faulty.py", "in compute"]),
+        (faulty.Exits, "crash", ["exit status 3", "the driver gives up"]),
+        (faulty.Hangs, "hang", ["no answer in 3 s", "faulty.py", "in compute"]),
+    ],
+)
+def test_a_crash_or_a_hang_fails_one_case_and_the_run_goes_on(backend, check, words):
+    report = conform(backend(), cases=THREE, timeout=3)
+    assert [result.status for result in report.results] == ["passed", "failed", "passed"]
+    (failure,) = report.failures
+    assert failure.check == check
+    for word in ["during the check 'results'", *words]:
+        assert word in failure.detail
+    assert ElementTree.fromstring(report.to_junit()).find(".//failure").get("type") == check
+
+
+class DefinedInATest(faulty.Correct):
+    def __init__(self, log):
+        self.log = log
+
+    def workload(self, layer, options):
+        with self.log.open("a") as file:
+            print(os.getpid(), options["node"], file=file)
+        return super().workload(layer, options)
+
+
+def test_one_worker_serves_all_cases_with_the_plugins_state_and_options(tmp_path):
+    assert conform(DefinedInATest(tmp_path / "log"), cases=THREE, options={"node": "given"})
+    ((pid, option),) = {tuple(line.split()) for line in (tmp_path / "log").read_text().splitlines()}
+    assert int(pid) != os.getpid()
+    assert option == "given"
+
+
+def test_a_plugin_that_cannot_travel_says_what_to_do():
+    class Local(faulty.Correct):
+        pass
+
+    with pytest.raises(bc.OptionError, match="isolate=False"):
+        conform(Local())
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_plugin_in_the_main_script(tmp_path, guarded):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from backend_core.testing import conform\n"
+        "from tests.testing.faulty import Correct\n"
+        "class Mine(Correct): pass\n"
+        f"if __name__ == '__main__' or {not guarded}: print(conform(Mine(), cases={DENSE!r}))\n"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert ("mine conforms: 1 passed" in done.stdout) == guarded
+    assert ("call conform under" in done.stderr) != guarded
+
+
+def test_known_failures_are_strict(tmp_path):
+    def run(listing):
+        cases = [DENSE, "MatMul-no_bias-float32", "Convolution-same-float32"]
+        return conform(faulty.IgnoredBias(), cases=cases, known_failures=listing, isolate=False)
+
+    (tmp_path / "known.txt").write_text("# A comment.\n\nMatMul-fully_connected-*  # no bias yet\n")
+    report = run(tmp_path / "known.txt")
+    assert report.passed
+    assert report.counts == {"passed": 1, "failed": 0, "known failure": 1, "refused": 1}
+    assert "no bias yet" in report.results[1].detail
+    (fixed,) = run([DENSE, "MatMul-no_bias-float32"]).failures
+    assert (fixed.name, fixed.check) == ("MatMul-no_bias-float32", "known failures")
+    report = run({DENSE: "", "Convolution-same-float32": "refused by now"})
+    assert not report.passed
+    assert "refuses every case of the known failure" in report.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"known_failures": ["MatMul-fuly_connected-float32"]}, f"Did you mean '{DENSE}'"),
+        ({"known_failures": "no/such/file"}, "cannot read the list of known failures"),
+        ({"cases": "Convolusion"}, "matches no case"),
+        ({"timeout": 0}, "positive number of seconds"),
+        ({"seed": -1}, "seed must be"),
+        ({"options": {"fast": True}}, "has no option 'fast'"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(bc.OptionError, match=message):
+        conform("ref", isolate=False, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("backend", "message"),
+    [
+        ("reff", "Did you mean 'ref'"),
+        ("missing.py", "there is no file"),
+        (f"{faulty.__file__}:Corect", "Did you mean 'Correct'"),
+    ],
+)
+def test_a_backend_that_is_not_there(backend, message):
+    with pytest.raises(bc.BackendUnavailableError, match=message):
+        conform(backend, isolate=backend == "reff")
+
+
+def test_reports_by_layer_and_type():
+    cases = [DENSE, "MatMul-no_bias-*", "Softmax-*-float32"]
+    report = conform(faulty.IgnoredBias(), cases=cases, seed=7, isolate=False)
+    document = json.loads(json.dumps(report.to_json()))
+    one_each = {"passed": 1, "failed": 1, "known failure": 0, "refused": 0}
+    assert document["layers"]["MatMul"]["float32"] == one_each
+    assert document["layers"]["MatMul"]["qint8"]["passed"] == 1
+    assert document["cases"][-1]["detail"].startswith("not mine")
+    assert document["environment"]["seed"] == 7
+    assert document["environment"]["versions"]["numpy"] == np.__version__
+    assert document["environment"]["backends"]["ignoredbias"].keys() == {
+        "device",
+        "driver",
+        "options",
+    }
+    suite = ElementTree.fromstring(report.to_junit())[0]
+    assert int(suite.get("tests")) == len(suite.findall("testcase")) == len(report.results)
+    assert int(suite.get("skipped")) == len(suite.findall("*/skipped")) == len(report.results) - 3
+    assert [case.get("name") for case in suite.findall("testcase[failure]")] == [DENSE]
