@@ -8,7 +8,7 @@ from backend_core import Constant, Tensor
 from backend_core.plugin import Buffers, Step, Workload
 
 from .codegen.kernel import Launch, Operand, Scratch
-from .implementations import DoesNotFit, Implementation, Variant, candidates
+from .implementations import DoesNotFit, Implementation, Variant, absorbers, candidates
 from .job import Job
 from .stream import queue_of
 from .workloads.pointwise import pointwise
@@ -17,9 +17,16 @@ from .workloads.pointwise import pointwise
 def create_workload(job: Job | None) -> Workload:
     launches = _launches(job) if job else []
     outputs = job.outputs if job else ()
-    operands = dict.fromkeys(operand for launch in launches for operand in launch.operands)
-    scratch = [operand for operand in operands if isinstance(operand, Scratch)]
-    inputs = [x for x in operands if isinstance(x, Tensor | Constant) and x not in outputs]
+    inner = {stage.output: stage.form(stage.output) for stage in job.chain[:-1]} if job else {}
+    scratch: dict[Operand, int] = {}
+    inputs: list[Tensor | Constant] = []
+    for operand in dict.fromkeys(operand for launch in launches for operand in launch.operands):
+        if isinstance(operand, Scratch):
+            scratch[operand] = operand.nbytes
+        elif isinstance(operand, Tensor) and operand in inner:
+            scratch[operand] = inner[operand].size * inner[operand].dtype.itemsize
+        elif operand not in outputs:
+            inputs.append(operand)
 
     def bind(buffers: Buffers) -> list[Step]:
         keys: list[Operand] = [*inputs, *scratch, *outputs]
@@ -27,14 +34,22 @@ def create_workload(job: Job | None) -> Workload:
         handles = dict(zip(keys, places, strict=False))
         return [launch.bind(handles, queue_of(buffers.stream)) for launch in launches]
 
-    return Workload(bind, inputs, [entry.nbytes for entry in scratch])
+    return Workload(bind, inputs, list(scratch.values()))
 
 
 def choices(job: Job) -> Iterator[tuple[Implementation, Variant]]:
     """Every way to run a job that has an anchor, the default first."""
-    for implementation in candidates(job.layer, job.target):
+    stages = [(stage.anchor, stage.tail) for stage in job.chain]
+    together = absorbers(stages, job.target) if job.before else []
+    for implementation in together + candidates(job.layer, job.target):
         for variant in implementation.variants(job):
             yield implementation, variant
+
+
+def launches_for(job: Job, implementation: Implementation, variant: Variant) -> Sequence[Launch]:
+    """One of the `choices`, after what must run before it. It may raise DoesNotFit."""
+    own = implementation.create(job, **variant)
+    return [*_launches(job.before), *own] if job.before and not implementation.absorbs else own
 
 
 def _launches(job: Job) -> Sequence[Launch]:
@@ -43,7 +58,7 @@ def _launches(job: Job) -> Sequence[Launch]:
     reasons = []
     for implementation, variant in choices(job):
         try:
-            return implementation.create(job, **variant)
+            return launches_for(job, implementation, variant)
         except DoesNotFit as error:
             reasons.append(f"{implementation.name}: {error}")
     raise DoesNotFit("; ".join(reasons))

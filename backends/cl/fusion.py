@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +11,10 @@ from backend_core import layers as types
 
 from .codegen.expressions import is_pointwise
 from .device import Target
-from .implementations import Implementation, candidates
+from .implementations import Implementation, absorbers, candidates
 from .views import is_view
 
+_LONGEST_ROW = 3
 _PARAMETER_BYTES = 640
 """A tail's share of the 1,024 bytes of arguments that every device allows a kernel."""
 
@@ -25,6 +27,12 @@ class Group:
     anchor: Layer[Any] | None = None
     implementation: Implementation | None = None
     parameter_bytes: int = 0
+    before: Group | None = None
+    """The group that makes the anchor's first input, if an implementation runs both as one."""
+
+    @property
+    def chain(self) -> list[Group]:
+        return [*(self.before.chain if self.before else ()), self]
 
     @property
     def tail(self) -> tuple[Layer[Any], ...]:
@@ -58,7 +66,39 @@ def fuse(subgraph: SubgraphView, target: Target) -> list[Group]:
         owners[layer] = group
     for group in groups:
         group.layers.reverse()
-    return groups[::-1]
+    return _absorb(groups, owners, subgraph, target)[::-1]
+
+
+def _absorb(
+    groups: list[Group], owners: dict[Layer[Any], Group], subgraph: SubgraphView, target: Target
+) -> list[Group]:
+    """From the last group back, link the longest rows that one implementation takes."""
+    absorbed: set[Group] = set()
+    for group in groups:
+        row = [] if group in absorbed else [group]
+        while 0 < len(row) < _LONGEST_ROW and (feeder := _feeder(row[0], owners, subgraph)):
+            row.insert(0, feeder)
+        while len(row) > 1 and not (
+            sum(member.parameter_bytes for member in row) <= _PARAMETER_BYTES // 2
+            and absorbers([(member.anchor, member.tail) for member in row], target)
+        ):
+            del row[0]
+        for earlier, later in itertools.pairwise(row):
+            later.before = earlier
+            absorbed.add(earlier)
+    return [group for group in groups if group not in absorbed]
+
+
+def _feeder(group: Group, owners: dict[Layer[Any], Group], subgraph: SubgraphView) -> Group | None:
+    if not (group.anchor and group.implementation):
+        return None
+    tensor, *others = group.anchor.inputs
+    producer = subgraph.producer(tensor)
+    if producer is None or tensor in others or subgraph.sole_consumer(tensor) is not group.anchor:
+        return None
+    feeder = owners[producer]
+    fuses = feeder.anchor is None or (feeder.implementation and feeder.implementation.fuses)
+    return feeder if fuses else None
 
 
 def _readers_group(

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Variant = Mapping[str, int]
 """Tile sizes and the like: keywords for an implementation, and what the tuner chooses between."""
 Create = TypeVar("Create", bound=Callable[..., "Sequence[Launch]"])
+Stage = tuple[Layer[Any] | None, Sequence[Layer[Any]]]
+"""The anchor, if any, and the tail of a group."""
+Absorbs = Callable[[Sequence[Stage], "Target"], bool]
 
 
 class DoesNotFit(Exception):
@@ -45,6 +48,7 @@ class Implementation:
     needs: Callable[[Layer[Any], Target], Needs]
     variants: Callable[[Job], Iterable[Variant]]
     fuses: bool
+    absorbs: Absorbs | None
 
 
 _TABLE: dict[type[layers.Descriptor], list[Implementation]] = {}
@@ -57,6 +61,7 @@ def implements(
     needs: Callable[[Layer[Any], Target], Needs] = lambda layer, target: Needs(),
     variants: Callable[[Job], Iterable[Variant]] = lambda job: [{}],
     fuses: bool = True,
+    absorbs: Absorbs | None = None,
 ) -> Callable[[Create], Create]:
     """Decorate a function that takes a Job and a variant's keywords, and returns its launches.
 
@@ -64,10 +69,17 @@ def implements(
     `needs`, and its `variants` are tried from the first. If none fits, the next rank is, on the
     same forms. Rank 0 should therefore take any form. With `fuses`, it has one output and writes
     every element of it through `Kernel.result`, which runs the elementwise layers that follow.
+
+    With `absorbs`, it is only for groups in a row, each feeding the next one's anchor as its first
+    input and nothing else. It is shown up to three, the last being its own, and says whether it
+    runs them as one; `Job.before` then leads to the others. Each group's `needs` are those of the
+    implementation that would run it alone.
     """
 
     def register(create: Create) -> Create:
-        entry = Implementation(create.__name__, create, rank, check, needs, variants, fuses)
+        entry = Implementation(
+            create.__name__, create, rank, check, needs, variants, fuses, absorbs
+        )
         for kind in types:
             _TABLE[kind] = sorted([*_TABLE.get(kind, ()), entry], key=lambda other: -other.rank)
         return create
@@ -78,13 +90,29 @@ def implements(
 def candidates(layer: Layer[Any], target: Target) -> list[Implementation]:
     """The implementations that take a layer, best first."""
     entries = _TABLE.get(type(layer.descriptor), ())
-    return [entry for entry in entries if entry.check(layer, target) is None]
+    return [entry for entry in entries if not entry.absorbs and entry.check(layer, target) is None]
+
+
+def absorbers(stages: Sequence[Stage], target: Target) -> list[Implementation]:
+    """The implementations that run these groups as one, best first."""
+    layer = stages[-1][0]
+    entries = _TABLE.get(type(layer.descriptor), ()) if layer else ()
+    return [
+        entry
+        for entry in entries
+        if layer
+        and entry.absorbs
+        and entry.check(layer, target) is None
+        and entry.absorbs(stages, target)
+    ]
 
 
 def refusal(layer: Layer[Any], target: Target) -> str | None:
     """Why no implementation takes a layer: the reason of the most general one."""
     reasons = []
     for entry in reversed(_TABLE.get(type(layer.descriptor), ())):
+        if entry.absorbs:
+            continue
         if (reason := entry.check(layer, target)) is None:
             return None
         reasons.append(reason)

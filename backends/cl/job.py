@@ -21,6 +21,12 @@ class Job:
     """Elementwise layers of the output's shape, which run as the anchor's values are stored."""
     outputs: tuple[Tensor, ...]
     forms: Mapping[Tensor, Form]
+    before: Job | None = None
+    """The job that makes the anchor's first input, which nothing else needs.
+
+    An implementation that `absorbs` it computes it on the way. For any other it runs first, into
+    scratch memory.
+    """
 
     @property
     def layer(self) -> Layer[Any]:
@@ -30,6 +36,11 @@ class Job:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def chain(self) -> list[Job]:
+        """The jobs before this one, and this one, in running order."""
+        return [*(self.before.chain if self.before else ()), self]
 
     def form(self, tensor: Tensor) -> Form:
         """The form of an input, a constant or an output."""

@@ -30,7 +30,8 @@ class _Lowering:
         self.groups = fuse(subgraph, target)
         self.needs = {
             group: group.implementation.needs(group.anchor, target)
-            for group in self.groups
+            for last in self.groups
+            for group in last.chain
             if group.anchor and group.implementation
         }
         self.wanted: dict[Tensor, tuple[int, ...]] = {}
@@ -51,27 +52,38 @@ class _Lowering:
                 self._concat(group.anchor)
             else:
                 self._kernel(group)
-            answer.substitute(group.layers, self.emitted)
+            answer.substitute((x for member in group.chain for x in member.layers), self.emitted)
         answer.storage = self.forms.storage()
         return answer
 
-    def _kernel(self, group: Group) -> None:
-        anchor, needs = group.anchor, self.needs.get(group, Needs())
-        if anchor:
-            anchor = replace(anchor, inputs=self._prepared(group, needs))
-        members = [*([anchor] if anchor else []), *group.tail]
-        made = {tensor for layer in members for tensor in layer.outputs}
-        inputs = [tensor for layer in members for tensor in layer.inputs if tensor not in made]
-        outputs = group.layers[-1].outputs
-        for tensor in outputs:
-            if needs.output_axis is not None and tensor is outputs[0]:
-                order: Sequence[int] | None = innermost(needs.output_axis, tensor.rank)
-            else:
-                like = anchor.inputs[:1] if anchor else inputs
-                order = (not anchor and self.wanted.get(tensor)) or self._order_like(like, tensor)
-            self.forms.allocate(tensor, order)
-        job = Job(self.target, anchor, group.tail, outputs, self.forms.forms)
-        self._emit(members[0].name, group.layers, job, inputs, outputs)
+    def _kernel(self, last: Group) -> None:
+        job, members = None, []
+        for group in last.chain:
+            anchor = group.anchor
+            if anchor:
+                anchor = replace(anchor, inputs=self._prepared(group, self.needs[group]))
+            own = [*([anchor] if anchor else []), *group.tail]
+            outputs = group.layers[-1].outputs
+            for tensor in outputs:
+                if group is last:
+                    self.forms.allocate(tensor, self._order(group, own, tensor))
+                else:
+                    order = self.wanted.get(tensor) or self._order(group, own, tensor)
+                    self.forms.describe(tensor, order)
+            job = Job(self.target, anchor, group.tail, outputs, self.forms.forms, job)
+            members += own
+        self._emit(members[0].name, members, job, _read_by(members), outputs)
+
+    def _order(
+        self, group: Group, members: Sequence[Layer[Any]], output: Tensor
+    ) -> Sequence[int] | None:
+        """The order of axes in which a group would like to write an output."""
+        if group.anchor is None:
+            return self.wanted.get(output) or self._order_like(_read_by(members), output)
+        axis = self.needs[group].output_axis
+        if axis is not None and output is group.layers[-1].output:
+            return innermost(axis, output.rank)
+        return self._order_like(members[0].inputs[:1], output)
 
     def _prepared(self, group: Group, needs: Needs) -> tuple[Tensor, ...]:
         """The anchor's inputs, each copied to a form that it takes where it has none."""
@@ -156,6 +168,11 @@ class _Lowering:
             last = form.order[-1]
             return innermost(last, output.rank) if form.shape[last] > 1 else None
         return form.order
+
+
+def _read_by(members: Sequence[Layer[Any]]) -> list[Tensor]:
+    made = {tensor for layer in members for tensor in layer.outputs}
+    return [tensor for layer in members for tensor in layer.inputs if tensor not in made]
 
 
 def _demands(group: Group, needs: Needs) -> dict[int, tuple[Tensor, tuple[int, ...]]]:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pyopencl as cl
 
@@ -62,7 +62,8 @@ class Programs:
         self._context, self._device = context, device
         self._lock = threading.Lock()
         self._built: dict[Recipe, Program] = {}
-        self._flags = ["-cl-std=CL1.2", *pocl.build_flags(device)]
+        # Without -w, PoCL prints a count of warnings on the process's standard error.
+        self._flags = ["-cl-std=CL1.2", "-w", *pocl.build_flags(device)]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
         platform = device.platform
@@ -88,7 +89,7 @@ class Programs:
                 log.warning("Rebuilding %s, as its cached form failed: %s", recipe.template, error)
         log.info("Compiling %s", recipe.template)
         handle = self._compile(recipe, flags)
-        (binary,) = handle.get_info(cl.program_info.BINARIES)  # type: ignore[misc]
+        (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
         cache.put(key, binary)
         if pocl.is_pocl(self._device):
             # The binary holds machine code for any work-group size. From source, PoCL would

@@ -47,6 +47,10 @@ class Forms:
         if tensor not in self.forms and not self._write_ahead(tensor, order):
             self.forms[tensor], self._roots[tensor] = self._own_form(tensor, order), tensor
 
+    def describe(self, tensor: Tensor, order: Sequence[int] | None) -> None:
+        """Give a form, but no memory, to a tensor that stays inside one workload."""
+        self.forms[tensor] = self._own_form(tensor, order)
+
     def alias(self, tensor: Tensor, source: Tensor, form: Form) -> bool:
         """Make `tensor` a form of `source`'s memory, if it may be."""
         if source.constant or not tensor.info.size:
@@ -61,8 +65,8 @@ class Forms:
     def storage(self) -> dict[Tensor, Storage]:
         """The engine's description of the same. Call it last: offsets move from the forms."""
         storage = {}
-        for tensor, form in self.forms.items():
-            root = self._roots[tensor]
+        for tensor, root in self._roots.items():
+            form = self.forms[tensor]
             alias = None if root is tensor else root
             if self._subgraph.is_output(tensor) and alias:
                 offset = form.offset * form.dtype.itemsize
@@ -115,14 +119,22 @@ class Forms:
 
 
 def _routes(subgraph: SubgraphView) -> dict[Tensor, tuple[Layer[Any], int]]:
-    """For each tensor that is headed for a concatenation or the border, the next layer there."""
+    """For each tensor that is headed for a place that would take a copy, the next layer there."""
     routes: dict[Tensor, tuple[Layer[Any], int]] = {}
     for layer in reversed(subgraph.layers):
         output = layer.output
-        headed = views.is_reversible(layer) and (output in routes or subgraph.is_output(output))
+        headed = views.is_reversible(layer) and (
+            output in routes or subgraph.is_output(output) or _flattens_transpose(layer, subgraph)
+        )
         if headed or type(layer.descriptor) is layers.Concat:
             for index, tensor in enumerate(layer.inputs):
                 same = (tensor.dtype, tensor.quantization) == (output.dtype, output.quantization)
                 if (same or headed) and tensor.info.size and not subgraph.is_output(tensor):
                     routes.setdefault(tensor, (layer, index))
     return routes
+
+
+def _flattens_transpose(layer: Layer[Any], subgraph: SubgraphView) -> bool:
+    source = subgraph.producer(layer.inputs[0])
+    transposed = source is not None and isinstance(source.descriptor, layers.Transpose)
+    return transposed and isinstance(layer.descriptor, layers.Reshape)

@@ -124,7 +124,7 @@ class Epilogue:
         if held_type(tensor.info) == "float":
             self._values[tensor] = self._clip(self._values[tensor], -math.inf, math.inf)
 
-    def finish(self, tensor: Tensor, output: Access) -> Result:
+    def finish(self, tensor: Tensor, output: Access | None) -> Result:
         value = self._values.get(tensor) or self._stored(tensor)
         return Result(self._source, tuple(self._statements), value, output, self._vectorizes)
 
@@ -237,7 +237,7 @@ class Epilogue:
         return self._kernel.scalar(value, "float")
 
     def _load(self, operand: Tensor | Constant, form: Form) -> str:
-        name = f"operand{len(self._statements)}"
+        name = self._kernel.fresh_name("operand")
         access = self._kernel.read(name, operand, self._frame, form.broadcast(self._shape))
         self._statements.append(Statement(access.held, f"{name}_", access))
         return f"{name}_"

@@ -38,6 +38,7 @@ class Scratch:
     nbytes: int
 
 
+Gives = Literal["real", "stored", "sums", "nothing"]
 Operand = Tensor | Constant | Scratch
 Frame = Sequence[Sequence[int]]
 """For each of a kernel's coordinates, the tensor axes that it counts through, outermost first."""
@@ -119,19 +120,31 @@ class Kernel:
         """Like `read`, for an output or scratch that is written with no epilogue."""
         return self._access(name, operand, frame, form, writes=True)
 
-    def result(
-        self,
-        frame: Frame,
-        gives: Literal["real", "stored", "sums", "nothing"] = "real",
-        channel_axis: int = -1,
-    ) -> Result:
+    def result(self, frame: Frame, gives: Gives = "real", channel_axis: int = -1) -> Result:
         """Give the template `result`, whose `store` runs the job's tail and writes its output.
 
         The kernel `gives` the anchor's output as real numbers (the result quantizes them), as
         stored values, or as the bare sums of a convolution or matmul (the result adds the bias
         along `channel_axis`, and rescales).
         """
-        job = self.job
+        epilogue = self._epilogue(self.job, frame, gives, channel_axis)
+        result = epilogue.finish(self.job.output, self.write("output", self.job.output, frame))
+        self.define(result=result)
+        return result
+
+    def inner_result(
+        self, name: str, job: Job, frame: Frame, gives: Gives = "real", channel_axis: int = -1
+    ) -> Result:
+        """Like `result`, for an absorbed job. Its `assign` leaves the values in a variable."""
+        result = self._epilogue(job, frame, gives, channel_axis).finish(job.output, None)
+        self.define(**{name: result})
+        return result
+
+    def fresh_name(self, stem: str) -> str:
+        """A name for the next pointer."""
+        return f"{stem}{len(self._pointers)}"
+
+    def _epilogue(self, job: Job, frame: Frame, gives: Gives, channel_axis: int) -> Epilogue:
         epilogue = Epilogue(self, job.output.shape, frame)
         if gives == "sums":
             epilogue.give_sums(job.layer, channel_axis % job.output.rank)
@@ -144,9 +157,7 @@ class Kernel:
         clipped = isinstance(last, layers.Activation) and last.function in ("relu", "clip")
         if gives == "sums" and not clipped and self.target.schedule == "cpu":
             epilogue.clip(job.output)
-        result = epilogue.finish(job.output, self.write("output", job.output, frame))
-        self.define(result=result)
-        return result
+        return epilogue
 
     def complain(self, message: str) -> None:
         """Let the template's `COMPLAIN;` fail the run with an InputError."""

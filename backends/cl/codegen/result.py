@@ -24,19 +24,13 @@ class Result:
     """The C type of the value that the kernel gives, or "" if it gives none."""
     statements: tuple[Statement, ...]
     value: str
-    output: Access
+    output: Access | None
     vectorizes: bool
     """False if some step is written for scalars. A vector is then stored lane by lane."""
 
-    @property
-    def accesses(self) -> list[Access]:
-        operands = [entry.value for entry in self.statements if isinstance(entry.value, Access)]
-        return [*operands, self.output]
-
     def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
         """A statement that finishes and stores `width` values along the last coordinate."""
-        names = [f"at{position}_" for position in range(len(at))]
-        lines = [f"const int {name} = {place};" for name, place in zip(names, at, strict=True)]
+        names, lines = _named(at)
         if width > 1 and not self.vectorizes:
             if self.source:
                 lines.append(f"{self.source} given_[{width}]; vstore{width}({value}, 0, given_);")
@@ -46,10 +40,33 @@ class Result:
             lines += self._finish(value, names, width)
         return "{\n" + "\n".join(lines) + "\n}"
 
+    def assign(self, variable: str, value: str, *at: Coordinate, width: int = 1) -> str:
+        """Like `store`, but the finished values, of the held type, go to a variable."""
+        names, lines = _named(at)
+        if width > 1 and not self.vectorizes:
+            lines.append(f"{self.source} given_[{width}]; vstore{width}({value}, 0, given_);")
+            for lane in range(width):
+                body = self._compute(f"given_[{lane}]", [*names[:-1], f"{names[-1]} + {lane}"], 1)
+                lines += ["{", *body, f"({variable}).s{lane:x} = {self.value};", "}"]
+        else:
+            lines += [*self._compute(value, names, width), f"{variable} = {self.value};"]
+        return "{\n" + "\n".join(lines) + "\n}"
+
     def _finish(self, value: str, at: list[str], width: int) -> list[str]:
+        assert self.output
+        stored = widen(self.output.store(self.value, *at, width=width), width)
+        return [*self._compute(value, at, width), stored]
+
+    def _compute(self, value: str, at: list[str], width: int) -> list[str]:
         lines = [widen(f"const {self.source}$ source_ = {value};", width)] if self.source else []
         for entry in self.statements:
             text = entry.value
             text = text.load(*at, width=width) if isinstance(text, Access) else text
             lines.append(widen(f"const {entry.type}$ {entry.name} = {text};", width))
-        return [*lines, widen(self.output.store(self.value, *at, width=width), width)]
+        return lines
+
+
+def _named(at: tuple[Coordinate, ...]) -> tuple[list[str], list[str]]:
+    """Names for the coordinates, and their declarations."""
+    names = [f"at{position}_" for position in range(len(at))]
+    return names, [f"const int {name} = {place};" for name, place in zip(names, at, strict=True)]

@@ -1,5 +1,5 @@
 """The implementations of each layer type. Importing a module here enters them in the table."""
 
-from . import copies, direct
+from . import copies, cpu, direct
 
-__all__ = ["copies", "direct"]
+__all__ = ["copies", "cpu", "direct"]

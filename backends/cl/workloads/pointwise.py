@@ -40,7 +40,7 @@ def launch_pointwise(kernel: Kernel, result: Result, output: Form, frame: Frame)
     else:
         # Sixteen bytes at a time, where there is enough work to fill the device that way.
         width = math.gcd(columns, 4 if output.dtype.itemsize >= 4 else 8)
-        whole = width >= 4 and output.size >= 2**15 and result.output.aligned >= width
+        whole = width >= 4 and output.size >= 2**15 and output.alignment(frame[-1]) >= width
         width = span = width if whole else 1
     spans = -(-columns // span)
     kernel.define(width=width)

@@ -1,0 +1,45 @@
+"""What the CPU's kernels for sums of products share."""
+
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, Tensor
+
+from ...codegen.kernel import Kernel
+from ...device import Target
+from ...forms import Form
+from ...implementations import Needs
+from ..products import Window, channel_axis, weight_zero_points
+
+
+def refuse_other_schedules(layer: Layer[Any], target: Target) -> str | None:
+    if target.schedule != "cpu":
+        return "it is for the CPU schedule"
+    return None if all(tensor.info.size for tensor in layer.inputs) else "an operand is empty"
+
+
+def channels_last(layer: Layer[Any], target: Target) -> Needs:
+    return Needs(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
+
+
+def vector_width(target: Target, columns: int, sums: str = "float") -> int:
+    """The device's, or less where there are too few columns to fill one vector."""
+    widest = target.device.vector_width // (2 if sums == "long" else 1)
+    return min(widest, 1 << (columns.bit_length() - 1))
+
+
+def pass_pixels(kernel: Kernel, data: Tensor, window: Window) -> None:
+    """Pass data whose channels are contiguous, and `step_batch`, `step_z`, `step_y`, `step_x`."""
+    form = kernel.job.form(data)
+    kernel.read("data", data, [[window.channel_axis]])
+    steps = [0] * (3 - len(window.spatial_axes)) + [form.strides[a] for a in window.spatial_axes]
+    kernel.integers(step_batch=form.strides[0], step_z=steps[0], step_y=steps[1], step_x=steps[2])
+    window.declare(kernel)
+
+
+def pass_weight_zeros(kernel: Kernel, weights: Tensor, channels: int) -> None:
+    """Pass `weight_zeros`, unless they are all 0."""
+    if weights.quantization and any(weights.quantization.zero_points):
+        form = Form.dense([channels], np.dtype(np.int32))
+        kernel.read("weight_zeros", weight_zero_points(weights, channels), [[0]], form)

@@ -1,0 +1,23 @@
+"""The type in which packed weights are kept."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from backend_core import Constant, Tensor
+
+from ..device import Target
+
+_HALF_MAX = 65504.0
+_fits_half: weakref.WeakKeyDictionary[Constant, bool] = weakref.WeakKeyDictionary()
+"""Remembered because reading a folded constant computes it again, for every plan."""
+
+
+def packed_type(weights: Tensor, target: Target) -> np.dtype[Any]:
+    """Their own, or float16 under the `fp16` option for constants that fit it."""
+    if not (target.fp16 and weights.constant and weights.dtype == np.float32):
+        return weights.dtype
+    if weights.constant not in _fits_half:
+        _fits_half[weights.constant] = bool(np.abs(weights.value).max(initial=0) <= _HALF_MAX)
+    return np.dtype(np.float16) if _fits_half[weights.constant] else weights.dtype
