@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from typing import Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -413,9 +413,5 @@ def _window(
     if isinstance(padding, str):
         require(padding == "same", f"padding must be 'same' or sizes, not {padding!r}")
         return steps, gaps, same_padding(spatial, window, steps, gaps)
-    amounts = padding if isinstance(padding, Sequence | np.ndarray) else [padding] * len(spatial)
-    return (
-        steps,
-        gaps,
-        tuple(a if isinstance(a, Sequence | np.ndarray) else (a, a) for a in amounts),
-    )
+    amounts = _each(cast(Sizes, padding), len(spatial))
+    return steps, gaps, cast(Padding, tuple(_each(amount, 2) for amount in amounts))

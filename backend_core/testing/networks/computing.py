@@ -48,7 +48,7 @@ def transpose_convolution(net: Growth, x: Tensor) -> Tensor:
         x, shape, 2 * channels // groups, net.pick((None, 1)), None, not net.one_in(6)
     )
     bias = None if net.one_in(3) else net.bias(x, weights, groups * each)
-    attributes = _sliding(net, len(sizes)) | {
+    attributes: dict[str, Any] = _sliding(net, len(sizes)) | {
         "padding": net.below(2),
         "output_padding": net.below(2),
     }
@@ -117,9 +117,9 @@ def unary(net: Growth, x: Tensor) -> Tensor:
 
 def arithmetic(net: Growth, x: Tensor) -> Tensor:
     x = among(net, x, NUMBERS)
-    function = net.pick(("add", "multiply", "add", "subtract"))
+    combine = net.pick((net.add, net.multiply, net.add, net.subtract))
     a, b = [x, partner(net, x)][:: net.pick((1, -1))]
-    return net.binary(a, b, function)
+    return combine(a, b)
 
 
 def binary(net: Growth, x: Tensor) -> Tensor:

@@ -18,10 +18,11 @@ from ...optimizer.folding import Folding
 from ...registry.backend import REFERENCE
 from ...runtime.runtime import Runtime
 from ..cases import Case, all_cases
+from ..cases.linear import multiply
 from . import computing, moving
 from .drift import Unfit
 from .growth import Below, Growth
-from .operands import TYPES, fitted, new_shape, recent
+from .operands import REALS, TYPES, among, fitted, new_shape, recent, reshaped, size
 from .sample import RandomNetwork
 
 if TYPE_CHECKING:
@@ -97,6 +98,19 @@ def _block(net: Growth, x: Tensor) -> Tensor:
     return y
 
 
+def _pair(net: Growth, x: Tensor) -> Tensor:
+    """Two steps that a pass may merge."""
+    first, second = net.pick(_PAIRS)
+    return second(net, first(net, x))
+
+
+def _siblings(net: Growth, x: Tensor) -> Tensor:
+    """Several products of one tensor, as for a query, a key and a value."""
+    x = among(net, x, REALS)
+    x = x if x.rank > 1 else reshaped(net, x, 2)
+    return [multiply(net, x, (x.shape[-1], size(net))) for _ in range(2 + net.below(2))][-1]
+
+
 def _again(net: Growth, x: Tensor) -> Tensor:
     """An earlier layer once more: its twin, or a sibling on the same weights."""
     if not net.layers:
@@ -129,6 +143,16 @@ def _cases_of(layer: str) -> Sequence[Case]:
     return [case for case in all_cases() if case.layer == layer and not case.network().variables]
 
 
+_PAIRS: Sequence[tuple[Step, Step]] = (
+    (moving.transpose, moving.transpose),
+    (moving.transpose, computing.matmul),
+    (moving.take_slice, moving.take_slice),
+    (moving.pad, moving.pad),
+    (moving.pad, computing.pooling),
+    (moving.concat, moving.concat),
+    (computing.conversion, computing.conversion),
+    (computing.normalization, computing.arithmetic),
+)
 _WEIGHTS: dict[Step, int] = {
     computing.clamp: 3,
     computing.arithmetic: 6,
@@ -141,7 +165,7 @@ _WEIGHTS: dict[Step, int] = {
     computing.binary: 3,
     computing.choice: 2,
     computing.conversion: 2,
-    computing.simulated_quantization: 1,
+    computing.simulated_quantization: 2,
     computing.reduce: 2,
     computing.scan: 2,
     computing.softmax: 2,
@@ -161,6 +185,8 @@ _WEIGHTS: dict[Step, int] = {
     moving.batch_blocks: 1,
     moving.gather: 2,
     moving.scatter: 1,
+    _pair: 5,
+    _siblings: 1,
     _again: 2,
     _borrow: 2,
 }

@@ -71,6 +71,24 @@ class Growth(CaseBuilder):
             )
         return tensor
 
+    def weights(
+        self,
+        x: Tensor,
+        shape: Sequence[int],
+        depth: int,
+        axis: int | None = None,
+        type: str | None = None,
+        constant: bool = True,
+    ) -> Tensor:
+        """Float data that was dequantized mostly gets weights that were too, as in a file."""
+        last = self.layers[-1] if self.layers else None
+        dequantized = last and last.output is x and isinstance(last.descriptor, layers.Dequantize)
+        if (dequantized and not self.one_in(4)) or (type and self.one_in(2)):
+            return self.dequantize(
+                super().weights(x, shape, depth, axis, "qint8", constant), x.dtype
+            )
+        return super().weights(x, shape, depth, axis, type, constant)
+
     def within(self, low: float, high: float) -> LayerOptions:
         """Ranges are taken from the values here."""
         return {"quantization": None}
