@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+import numpy as np
 
 from .types import STORED, widen
 
@@ -38,6 +40,15 @@ class Access:
     @property
     def stored(self) -> str:
         return STORED[self.dtype]
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def unaligned(self) -> Access:
+        """The same, for vectors that may start at any element."""
+        return replace(self, aligned=1)
 
     def index(self, *at: Coordinate) -> str:
         """The element's distance from the pointer `name`."""

@@ -13,7 +13,7 @@ from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bflo
 from ..forms import Form
 from . import fixed_point
 from .access import Access
-from .expressions import ACTIVATIONS, FLOAT_FUNCTIONS, INTEGER_FUNCTIONS, POWERS, RELATIONS
+from .expressions import ACTIVATIONS, FLOAT_FUNCTIONS, POWERS, RELATIONS, integer_function
 from .result import Result, Statement
 from .types import held_type, stored_type
 
@@ -163,10 +163,7 @@ class Epilogue:
     def _integer(self, layer: Layer[Any]) -> str:
         dtype, function = layer.output.dtype, getattr(layer.descriptor, "function", "prelu")
         operands = dict(zip("ab", map(self._stored, layer.inputs), strict=False))
-        text = "!{a}" if function == "not" and dtype.kind == "b" else INTEGER_FUNCTIONS[function]
-        unsigned = "ulong" if dtype.itemsize == 8 else "uint"
-        signed = int(dtype.kind == "i")
-        return text.format(**operands, T=stored_type(dtype), U=unsigned, signed=signed)
+        return integer_function(function, dtype, **operands)
 
     def _cast(self, source: Tensor, output: Tensor) -> str:
         x, to = self._stored(source), stored_type(output.dtype)

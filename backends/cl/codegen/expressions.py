@@ -1,4 +1,4 @@
-"""Each elementwise layer as an OpenCL C expression. The functions named are in `prelude.cl`.
+"""Each elementwise layer as an OpenCL C expression. The functions named are in `maths.cl`.
 
 Float expressions work at any vector width. Integer and bool ones are for scalars, since C gives
 their vectors other rules.
@@ -6,7 +6,11 @@ their vectors other rules.
 
 from typing import Any
 
+import numpy as np
+
 from backend_core import Layer, layers
+
+from .types import stored_type
 
 POINTWISE = (
     layers.Activation, layers.Unary, layers.Binary, layers.Prelu, layers.Comparison, layers.Select,
@@ -91,6 +95,12 @@ RELATIONS = {
     "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">",
     "greater_equal": ">=",
 }  # fmt: skip
+
+
+def integer_function(name: str, dtype: np.dtype[Any], **operands: str) -> str:
+    text = "!{a}" if name == "not" and dtype.kind == "b" else INTEGER_FUNCTIONS[name]
+    unsigned = "ulong" if dtype.itemsize == 8 else "uint"
+    return text.format(**operands, T=stored_type(dtype), U=unsigned, signed=int(dtype.kind == "i"))
 
 
 def is_pointwise(layer: Layer[Any]) -> bool:

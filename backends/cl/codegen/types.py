@@ -5,6 +5,7 @@ exactly, as the stored integer. Other integers keep their own type, and bool is 
 In generated text, `$` stands for the vector width: nothing, or 2 to 16.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,20 @@ def held_type(info: TensorInfo) -> str:
     if info.is_float or (info.quantization and info.dtype.itemsize <= 2):
         return "float"
     return stored_type(info.dtype)
+
+
+def real_type(info: TensorInfo) -> str:
+    """The type of the numbers that a tensor stands for, which `Access.real` gives."""
+    return "float" if info.quantization else held_type(info)
+
+
+def extreme(dtype: np.dtype[Any], kind: str, highest: bool) -> float:
+    """The lowest or the highest value of a tensor's type, when it is held as `kind`."""
+    if kind == "float":
+        return math.inf if highest else -math.inf
+    if dtype.kind == "b":
+        return int(highest)
+    return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
 
 
 def widen(text: str, width: int) -> str:

@@ -14,6 +14,10 @@ INLINE {{ float }} clip{{ w }}({{ float }} x, float low, float high) {
 }
 INLINE {{ float }} larger{{ w }}({{ float }} a, {{ float }} b) { return (a > b) | (a != a) ? a : b; }
 INLINE {{ float }} smaller{{ w }}({{ float }} a, {{ float }} b) { return (a < b) | (a != a) ? a : b; }
+INLINE {{ float }} rounded_product{{ w }}({{ float }} a, float b) {
+    #pragma OPENCL FP_CONTRACT OFF
+    return a * b;
+}
 INLINE {{ float }} modulo{{ w }}({{ float }} a, {{ float }} b) {
     const {{ float }} rest = fmod(a, b);
     return (rest != 0.0f) & ((rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;

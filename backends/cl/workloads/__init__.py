@@ -1,5 +1,15 @@
 """The implementations of each layer type. Importing a module here enters them in the table."""
 
-from . import copies, cpu, direct
+from . import copies, cpu, cumulative, direct, indexing, normalization, pooling, reduction, sampling
 
-__all__ = ["copies", "cpu", "direct"]
+__all__ = [
+    "copies",
+    "cpu",
+    "cumulative",
+    "direct",
+    "indexing",
+    "normalization",
+    "pooling",
+    "reduction",
+    "sampling",
+]

@@ -1,0 +1,185 @@
+/* Reductions, softmax and normalizations: folds over the `count` positions of each row, and then
+ * either one result for the row or one for each position.
+ *
+ * Vectors lie along the row, or `across` the rows of neighbouring columns: whichever is contiguous.
+ * A unit is one row, or one vector of columns. On a CPU a work-item has whole units. On a GPU a
+ * `team` takes the unit's positions in turns, and shares its partial results in local memory.
+ * Up to `held` steps of a row stay in private memory between folds.
+ */
+{% set w = width if width > 1 else "" %}
+{% set s = w if across else "" %}
+{% set at = ("row", "position", "column") if across else ("row", "position") %}
+{% set advance = 1 if across else width %}
+{% set steps_back = cpu and advance > 1 %}
+{% set lanes = "(int%s)(%s)" % (w, range(width) | join(", ")) %}
+{% set neighbour = group // team if across else 1 %}
+{% set loaded = data.load(*at, width=width) if function[:3] == "arg" else data.real(*at, width=width) %}
+
+{% macro combined(how, type, a, b, w) -%}
+  {% if how in ("sum", "product") %}{{ a }} {{ "+" if how == "sum" else "*" }} {{ b }}
+  {%- elif type == "float" %}{{ "larger" if how == "max" else "smaller" }}{{ w }}({{ a }}, {{ b }})
+  {%- else %}{{ how }}({{ a }}, {{ b }})
+  {%- endif %}
+{%- endmacro %}
+
+{# Gives its body `x` at each `position` of this work-item. #}
+{% macro each(source="kept[step]" if held else loaded) %}
+  {% if not cpu %}
+    #pragma unroll {{ held or 4 }}
+  {% endif %}
+    for (int step = 0; step < {{ held if held and not cpu else "steps" }}; step++) {
+        const int start = (step * {{ team }} + member) * {{ advance }};
+        if ({{ "true" if cpu else "start < count" }}) {
+            const int position = {{ "min(start, count - %d)" % width if steps_back else "start" }};
+            const {{ kind }}{{ w }} x = {{ source }};
+{{ caller() }}
+        }
+    }
+{% endmacro %}
+
+{# Declares `name` as the whole row's terms combined. With `keep`, they take the place of x. #}
+{% macro fold(name, how, term, identity="0.0f", type="float", keep=false) %}
+  {% set blocks = how == "sum" and type == "float" and team == 1 and not held %}
+    {{ type }}{{ w }} {{ name }}{{ width }} = ({{ type }}){{ identity }};
+  {% if blocks %}
+    float{{ w }} {{ name }}_blocks = 0.0f;  /* One long sum would lose its later terms. */
+  {% endif %}
+  {% call each() %}
+            {{ type }}{{ w }} term = {{ term }};
+    {% if keep and held %}
+            kept[step] = term;
+    {% endif %}
+    {% if steps_back and how in ("sum", "product") %}
+            if (position < start) term = {{ lanes }} < start - position ? (float{{ w }}){{ identity }} : term;
+    {% endif %}
+            {{ name }}{{ width }} = {{ combined(how, type, name ~ width, "term", w) }};
+    {% if blocks %}
+            if ((step & 255) == 255) {{ name }}_blocks += {{ name }}{{ width }}, {{ name }}{{ width }} = 0.0f;
+    {% endif %}
+  {% endcall %}
+  {% if blocks %}
+    {{ name }}{{ width }} += {{ name }}_blocks;
+  {% endif %}
+  {% for n in (8, 4, 2, 1) if n < advance %}
+    {% set narrow, whole = n if n > 1 else "", name ~ 2 * n %}
+    const {{ type }}{{ narrow }} {{ name }}{{ n }} = {{ combined(how, type, whole ~ ".lo", whole ~ ".hi", narrow) }};
+  {% endfor %}
+    {{ type }}{{ s }} {{ name }} = {{ name }}{{ width if across else 1 }};
+  {% if team > 1 %}
+    local {{ type }}{{ s }} {{ name }}_shared[{{ group }}];
+  {% endif %}
+  {# Each round combines eight members that lie `gap` apart, and leaves the result with all. #}
+  {% for gap in (1, 8, 64, 512) if gap < team %}
+    {% set radix = [team // gap, 8] | min %}
+    {% if gap > 1 %}
+    barrier(CLK_LOCAL_MEM_FENCE);
+    {% endif %}
+    {{ name }}_shared[item] = {{ name }};
+    barrier(CLK_LOCAL_MEM_FENCE);
+    {
+        local const {{ type }}{{ s }} *peers = {{ name }}_shared + (item & ~{{ (radix - 1) * gap * neighbour }});
+        {{ name }} = peers[0];
+    {% for peer in range(1, radix) %}
+        {{ name }} = {{ combined(how, type, name, "peers[%d]" % (peer * gap * neighbour), s) }};
+    {% endfor %}
+    }
+  {% endfor %}
+{% endmacro %}
+
+{% set unit_at, unit_width = (("row", "column"), width) if across else (("row",), 1) %}
+{% macro store_for_row(value) %}
+    if (live && member == 0) {{ result.store(value, *unit_at, width=unit_width) }}
+{% endmacro %}
+
+{% macro store_for_each(value) %}
+    if (live)
+  {% call each() %}
+            {{ result.store(value, *at, width=width) }}
+  {% endcall %}
+{% endmacro %}
+
+{% if cpu %}
+KERNEL {
+    ARGUMENTS
+    FOR_EACH(unit) {
+    const int member = 0, live = true;
+{% else %}
+KERNEL_OF({{ group }}, 1, 1) {
+    ARGUMENTS
+    const int item = get_local_id(0), member = item / {{ neighbour }} % {{ team }};
+    const int wanted = get_group_id(0) * {{ group // team }} + {{ "item %% %d" % neighbour if across else "item / %d" % team }};
+    /* Work-items past the end repeat the last unit, as they too must reach the barriers. */
+    const int live = wanted < units, unit = min(wanted, units - 1);
+{% endif %}
+{% if across %}
+    const int row = (uint)unit / (uint)vectors;
+    const int column = min((unit - row * vectors) * {{ width }}, columns - {{ width }});
+{% else %}
+    const int row = unit;
+{% endif %}
+{% if held %}
+    {{ kind }}{{ w }} kept[{{ held }}];
+  {% call each(loaded) %}
+            kept[step] = x;
+  {% endcall %}
+{% endif %}
+
+{% if function in ("max", "min") %}
+    {{ fold("extreme", function, "x", identity, kind) }}
+    {{ store_for_row("extreme") }}
+{% elif function in ("argmax", "argmin") %}
+    {{ fold("extreme", function[3:], "x", identity, kind) }}
+  {% set index = "(int%s)position" % w ~ (" + " ~ lanes if advance > 1 else "") %}
+    {{ fold("first", "min", "(x == extreme) | (x != x) ? %s : (int%s)INT_MAX" % (index, w), "INT_MAX", "int") }}
+    {{ store_for_row("convert_%s%s(first)" % (result.source, s)) }}
+{% elif kind != "float" %}
+    {{ fold("total", "product" if function == "product" else "sum", "x", 1 if function == "product" else 0, "ulong") }}
+  {% set mean = "(%s)total / max(count, 1)" % ("ulong" if kind[0] == "u" else "long") %}
+    {{ store_for_row("(%s)(%s)" % (kind, mean if function == "mean" else "total")) }}
+{% elif function == "product" %}
+    {{ fold("total", "product", "x", "1.0f") }}
+    {{ store_for_row("total") }}
+{% elif function in ("sum", "mean", "l2") %}
+    {{ fold("total", "sum", "x * x" if function == "l2" else "x") }}
+    {{ store_for_row("sqrt(total / divisor)" if function == "l2" else "total / divisor") }}
+{% elif function in ("softmax", "log_softmax") %}
+    {{ fold("top", "max", "beta * x", "-INFINITY") }}
+  {# Fused into one operation, the product would be exact here and rounded in `top`. #}
+  {% set shifted = "(rounded_product%s(x, beta) - top)" % w %}
+  {% set power = "quick_exp%s(%s)" % (w, shifted) %}
+    {{ fold("total", "sum", power, keep=function == "softmax") }}
+  {% if function == "softmax" %}
+    const float{{ s }} factor = 1.0f / total;
+    {{ store_for_each(("x" if held else power) ~ " * factor") }}
+  {% else %}
+    const float{{ s }} logarithm = log(total);
+    {{ store_for_each(shifted ~ " - logarithm") }}
+  {% endif %}
+{% elif function == "unit_length" %}
+    {{ fold("squares", "sum", "x * x") }}
+    const float{{ s }} factor = 1.0f / sqrt(clip{{ s }}(squares, epsilon, INFINITY));
+    {{ store_for_each("x * factor") }}
+{% else %}
+  {% if function == "rms" %}
+    const float mean = 0.0f;
+  {% else %}
+    {{ fold("total", "sum", "x") }}
+    const float{{ s }} mean = total / divisor;
+  {% endif %}
+    {{ fold("squares", "sum", "(x - mean) * (x - mean)") }}
+    const float{{ s }} factor = rsqrt(squares / divisor + epsilon);
+  {% if function == "moments" %}
+    if (live && member == 0) {
+        {{ means.store("mean", *unit_at, width=unit_width) }}
+        {{ factors.store("factor", *unit_at, width=unit_width) }}
+    }
+  {% else %}
+    {{ store_for_each("(x - mean) * factor"
+        ~ (" * " ~ scale.load(*at, width=width) if scale is defined else "")
+        ~ (" + " ~ offset.load(*at, width=width) if offset is defined else "")) }}
+  {% endif %}
+{% endif %}
+{% if cpu %}
+    }
+{% endif %}
+}

@@ -1,0 +1,55 @@
+"""Layers that give one value for each row: Reduce, global pooling and ArgMinMax."""
+
+from typing import Any
+
+from backend_core import Layer, layers
+
+from ..codegen.kernel import Launch
+from ..codegen.types import extreme, held_type, real_type
+from ..device import Target
+from ..implementations import implements
+from ..job import Job
+from .products import Window
+from .rows import Rows, variants_of
+
+
+def _axes(layer: Layer[Any]) -> tuple[int, ...]:
+    match descriptor := layer.descriptor:
+        case layers.Pooling():
+            return Window.of(layer).spatial_axes
+        case layers.Reduce():
+            return descriptor.axes
+    return (descriptor.axis,)
+
+
+def _rows(job: Job) -> Rows:
+    return Rows.of(job, _axes(job.layer))
+
+
+def _check_global(layer: Layer[layers.Pooling], target: Target) -> str | None:
+    window = Window.of(layer)
+    whole = window.window == window.input and window.dilation == (1, 1, 1)
+    unpadded = not any(map(any, layer.descriptor.padding))
+    return None if whole and unpadded else "the window is not the whole input"
+
+
+@implements(layers.Pooling, rank=1, check=_check_global, variants=variants_of(_rows))
+@implements(layers.Reduce, layers.ArgMinMax, variants=variants_of(_rows))
+def reduction(job: Job, **variant: int) -> list[Launch]:
+    layer, rows = job.layer, _rows(job)
+    function, info = layer.descriptor.function, rows.tensor.info
+    finds = isinstance(layer.descriptor, layers.ArgMinMax)
+    # Quantization keeps the order of values, so an index is found among the stored ones.
+    kind = held_type(info) if finds else real_type(info)
+    # A float sum is a mean with a divisor of one, which saves a program.
+    adds = kind == "float" and function in ("sum", "mean", "average")
+    kernel = rows.kernel("arg" + function if finds else "mean" if adds else function)
+    kernel.define(kind=kind)
+    kernel.floats(divisor=1 if function == "sum" else rows.count)
+    if function in ("max", "min"):
+        kernel.define(identity=kernel.scalar(extreme(info.dtype, kind, function == "min"), kind))
+    frame, folded = rows.unit_frame, _axes(layer)
+    if layer.output.rank < info.rank:
+        frame = [[axis - sum(other < axis for other in folded) for axis in axes] for axes in frame]
+    kernel.result(frame)
+    return [rows.launch(kernel, revisits=finds and job.target.schedule != "cpu", **variant)]

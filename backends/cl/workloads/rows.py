@@ -1,0 +1,126 @@
+"""How `kernels/rows.cl` sees a tensor, and how its rows are shared out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from backend_core import Tensor
+
+from ..codegen.kernel import Frame, Kernel, Launch
+from ..codegen.types import real_type
+from ..forms import Form
+from ..implementations import Variant
+from ..job import Job
+from .sweep import merged_axes, sizes, vector_width
+
+_CPU_HELD = 256
+"""The steps of a softmax whose powers a CPU keeps, to compute them just once."""
+_GPU_HELD = 64
+"""The floats of a row that one work-item keeps in registers."""
+_ITEMS_PER_UNIT = 512
+"""The work-items that keep a GPU's compute unit busy."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A job's first input, as rows along the axes that are folded."""
+
+    job: Job
+    form: Form
+    frame: Frame
+    """Row and position; and column, where the contiguous axis is not a folded one."""
+
+    @classmethod
+    def of(cls, job: Job, axes: Sequence[int], form: Form | None = None) -> Rows:
+        form = form or job.form(job.layer.inputs[0])
+        order = [axis for axis in form.order if form.shape[axis] != 1]
+        folded = [axis for axis in order if axis in axes]
+        kept = [axis for axis in order if axis not in axes]
+        if not order or order[-1] in axes:
+            return cls(job, form, [kept, folded])
+        columns = merged_axes([form], kept)
+        return cls(job, form, [kept[: -len(columns)], folded, columns])
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.job.layer.inputs[0]
+
+    @property
+    def across(self) -> bool:
+        return len(self.frame) == 3
+
+    @property
+    def count(self) -> int:
+        return sizes(self.form.shape, self.frame)[1]
+
+    @property
+    def unit_frame(self) -> Frame:
+        """The frame of a result that has one value for each row."""
+        return [self.frame[0], *self.frame[2:]]
+
+    def kernel(self, function: str) -> Kernel:
+        kernel = Kernel(self.job, "rows")
+        kernel.define(function=function, across=self.across, kind=real_type(self.tensor.info))
+        return kernel
+
+    def launch(
+        self, kernel: Kernel, team: int = 1, group: int = 1, *, revisits: bool = False
+    ) -> Launch:
+        """`revisits` says that the function is better off with the row in private memory."""
+        target, counts = kernel.target, sizes(self.form.shape, self.frame)
+        data = kernel.read("data", self.tensor, self.frame, self.form)
+        vectors = data.held == "float" and data.last == "unit"
+        width = vector_width(target, data, counts[-1]) if vectors else 1
+        units, turns = self._work(width)
+        steps = -(-turns // team)
+        kernel.define(width=width, team=team, group=group)
+        kernel.integers(count=self.count, steps=steps, units=units)
+        if self.across:
+            kernel.integers(columns=counts[2], vectors=-(-counts[2] // width))
+        if target.schedule == "cpu":
+            kernel.define(held=_CPU_HELD if revisits and steps <= _CPU_HELD else 0)
+            return kernel.launch_over(units, turns * width * (4 if revisits else 1))
+        kernel.define(held=steps if revisits and steps * width <= _GPU_HELD else 0)
+        return kernel.launch([-(-units * team // group)], [group])
+
+    def variants(self) -> Iterator[Variant]:
+        """The sizes of a team and of a work-group, down to one work-item for any device."""
+        target = self.job.target
+        if target.schedule == "cpu":
+            yield {}
+            return
+        width = 4 if self.form.dtype.itemsize >= 4 else 8
+        units, turns = self._work(1 if sizes(self.form.shape, self.frame)[-1] % 4 else width)
+        team = self._team(units, turns)
+        usual = max(team, 256 if self.across else 128)
+        pairs = [(team, usual)]
+        teams = [t for t in (team, team // 2, team * 2, team // 4, team * 4) if 0 < t < 2 * turns]
+        pairs += [(t, size) for t in teams for size in (256, 128, 512, 64) if t <= size]
+        pairs += [(min(team, size), size) for size in (256, 128, 64, 32, 16, 8, 4, 2, 1)]
+        if usual > target.max_work_group:
+            pairs.sort(key=lambda pair: -pair[0] if pair[0] <= team else 0)
+        for members, size in dict.fromkeys(pairs):
+            if size <= target.max_work_group:
+                yield {"team": members, "group": size}
+
+    def _work(self, width: int) -> tuple[int, int]:
+        """The units, and the loads that each takes."""
+        rows, count, *columns = sizes(self.form.shape, self.frame)
+        return (rows * -(-columns[0] // width), count) if columns else (rows, -(-count // width))
+
+    def _team(self, units: int, turns: int) -> int:
+        busy = _ITEMS_PER_UNIT * self.job.target.device.compute_units
+        team = 1
+        if self.across:
+            # Neighbouring columns must stay in one work-group, for their loads to coalesce.
+            while team < 128 and units * team < busy and turns >= team * (4 if team < 32 else 16):
+                team *= 2
+            return team
+        while team < min(turns, 256) and (team < 8 or turns > 4 * team or units * team < busy):
+            team *= 2
+        return team
+
+
+def variants_of(rows: Callable[[Job], Rows]) -> Callable[[Job], Iterator[Variant]]:
+    return lambda job: rows(job).variants()

@@ -1,0 +1,62 @@
+"""Kernels that sweep their output as rows of columns, with vectors along the columns."""
+
+import math
+from collections.abc import Sequence
+
+from ..codegen.access import Access
+from ..codegen.kernel import Frame, Kernel, Launch
+from ..device import Target
+from ..forms import Form
+
+_CPU_SPAN = 2048
+"""About the operations that one index covers on a CPU, so that long rows spread over the cores."""
+_GPU_ITEMS = 2**12
+"""With fewer vectors than this, a GPU is better filled with scalars."""
+
+
+def vector_width(target: Target, data: Access, count: int) -> int:
+    """How many of `count` neighbours to load at once: a register, or 16 bytes on a GPU."""
+    if target.schedule == "cpu":
+        return next(width for width in (target.device.vector_width, 4, 1) if width <= max(count, 1))
+    width = math.gcd(count, data.aligned, 4 if data.itemsize >= 4 else 8)
+    return width if width >= 4 else 1
+
+
+def merged_axes(forms: Sequence[Form], axes: Sequence[int]) -> tuple[int, ...]:
+    """The last of `axes`, and as many before it as take one stride in every form."""
+    start = max(len(axes) - 1, 0)
+    while start and all(len(form.runs(axes[start - 1 :])) <= 1 for form in forms):
+        start -= 1
+    return tuple(axes[start:])
+
+
+def frame_around(forms: Sequence[Form], axes: Sequence[int], columns: bool = True) -> Frame:
+    """The outer axes, each of `axes` alone, and the columns: all in the first form's order."""
+    order = forms[0].order
+    free = [axis for axis in order if axis not in axes]
+    inner = merged_axes(forms, free) if columns else ()
+    outer = [axis for axis in free if axis not in inner]
+    return [outer, *([axis] for axis in order if axis in axes), inner]
+
+
+def sizes(shape: Sequence[int], frame: Frame) -> list[int]:
+    """How far each coordinate counts."""
+    return [math.prod(shape[axis] for axis in axes) for axes in frame]
+
+
+def launch_sweep(kernel: Kernel, counts: Sequence[int], width: int, cost: int = 1) -> Launch:
+    """Launch a template that uses `kernels/sweep.cl`, over coordinates that count so far.
+
+    `width` must not be above the columns, and on a GPU must divide them. An element takes about
+    `cost` operations.
+    """
+    rows, columns = math.prod(counts[:-1]), counts[-1]
+    if kernel.target.schedule == "cpu":
+        span = max(_CPU_SPAN // cost // width, 1) * width
+    else:
+        span = width = width if rows * columns >= _GPU_ITEMS * width else 1
+    spans = max(columns // span, 1)
+    kernel.define(width=width)
+    kernel.integers(columns=columns, span=span, spans=spans)
+    kernel.integers(**{f"size{axis}": size for axis, size in enumerate(counts[1:-1])})
+    return kernel.launch_over(rows * spans, min(columns, span) * cost)
