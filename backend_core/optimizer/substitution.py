@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import BackendError
 from ..graph.graph import SubgraphView
-from ..graph.layer import AnyLayer
+from ..graph.layer import AnyLayer, Layer
 from ..graph.tensor import Tensor
 from ..memory.storage import Storage
 from ..plugin.views import OptimizationViews
@@ -74,13 +74,19 @@ def _check_mentions(views: OptimizationViews, subgraph: SubgraphView) -> None:
         raise ValueError("the views are of another subgraph")
     if not all(entry.originals for entry in views.substitutions):
         raise ValueError("a substitution replaces no layer")
-    mentions = Counter(layer for entry in views.substitutions for layer in entry.originals)
-    mentions.update([*views.deleted, *(layer for layer, _ in views.failed)])
-    for layer, count in mentions.items():
-        if layer not in subgraph:
+    mentions = [layer for entry in views.substitutions for layer in entry.originals]
+    mentions += [*views.deleted, *(layer for layer, _ in views.failed)]
+    for layer in mentions:
+        if not isinstance(layer, Layer) or layer not in subgraph:
             raise ValueError(f"{layer} is not in the subgraph")
+    for layer, count in Counter(mentions).items():
         if count > 1:
             raise ValueError(f"{layer} is mentioned {count} times")
+    for layer in (layer for entry in views.substitutions for layer in entry.replacements):
+        if not isinstance(layer, Layer) or not all(
+            isinstance(tensor, Tensor) for tensor in (*layer.inputs, *layer.outputs)
+        ):
+            raise ValueError(f"the replacement {layer} is not a layer on tensors")
 
 
 def _tasks(views: OptimizationViews) -> list[Task]:
@@ -103,8 +109,9 @@ def _ordered(tasks: Sequence[Task], subgraph: SubgraphView) -> list[Task]:
     producers: dict[Tensor, int] = {}
     for index, task in enumerate(tasks):
         for tensor in task.layer.outputs:
-            if tensor.constant or tensor in given or producers.setdefault(tensor, index) != index:
+            if tensor.constant or tensor in given or tensor in producers:
                 raise ValueError(f"{task.layer} writes {tensor}, which already has a source")
+            producers[tensor] = index
     for tensor in subgraph.outputs:
         if tensor not in producers:
             raise ValueError(f"{tensor} is needed outside the subgraph, but nothing makes it")
@@ -136,6 +143,11 @@ def _storage(
     views: OptimizationViews, tasks: Sequence[Task], alignment: int
 ) -> dict[Tensor, Storage]:
     storage = dict(views.storage)
+    for tensor, entry in storage.items():
+        if not isinstance(entry, Storage):
+            raise ValueError(f"{entry!r}, given for {tensor}, is not a Storage")
+        if entry.nbytes < 0 or entry.alignment < 1 or entry.alignment.bit_count() != 1:
+            raise ValueError(f"the storage of {tensor} has an impossible size or alignment")
     for layer in views.deleted:
         source, result = layer.inputs[0], layer.output
         same = (source.info.nbytes, source.dtype) == (result.info.nbytes, result.dtype)
