@@ -1,14 +1,17 @@
 """A neural-network inference engine whose backends are plugins."""
 
 from . import layers
+from .cache.programs import CacheReport
 from .errors import (
     BackendError,
     BackendUnavailableError,
+    DeviceLostError,
     Error,
     InputError,
     LimitError,
     ModelError,
     OptionError,
+    RunTimeoutError,
     UnsupportedLayerError,
 )
 from .graph.constant import Constant
@@ -22,9 +25,16 @@ from .optimizer.optimize import OptimizedNetwork, optimize
 from .optimizer.placement import PlacementRow, Refusal
 from .registry.backend import Selection
 from .registry.registry import BackendStatus
+from .runtime.binding import Binding
+from .runtime.debugging import Intermediate
+from .runtime.device_tensor import DeviceTensor
 from .runtime.loaded import LoadedNetwork
 from .runtime.loading import load, read
 from .runtime.model import Model
+from .runtime.plan import Copy
+from .runtime.profile import Profile, ProfileEvent, ProfileRow
+from .runtime.resources import MemoryReport
+from .runtime.runner import WorkingMemory
 from .runtime.runtime import Runtime
 from .runtime.state import State
 
@@ -32,22 +42,33 @@ __all__ = [
     "BackendError",
     "BackendStatus",
     "BackendUnavailableError",
+    "Binding",
+    "CacheReport",
     "Constant",
+    "Copy",
+    "DeviceLostError",
+    "DeviceTensor",
     "Error",
     "Graph",
     "InputError",
+    "Intermediate",
     "Layer",
     "LimitError",
     "Limits",
     "LoadedNetwork",
+    "MemoryReport",
     "Model",
     "ModelError",
     "Network",
     "OptimizedNetwork",
     "OptionError",
     "PlacementRow",
+    "Profile",
+    "ProfileEvent",
+    "ProfileRow",
     "Quantization",
     "Refusal",
+    "RunTimeoutError",
     "Runtime",
     "Selection",
     "State",
@@ -57,6 +78,7 @@ __all__ = [
     "TensorSpec",
     "UnsupportedLayerError",
     "Visitor",
+    "WorkingMemory",
     "bfloat16",
     "layers",
     "load",

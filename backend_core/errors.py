@@ -32,6 +32,14 @@ class BackendError(Error):
     """A backend failed, or broke its contract."""
 
 
+class DeviceLostError(BackendError):
+    """A device is gone or hangs. The models on it are unusable, and can be loaded afresh."""
+
+
+class RunTimeoutError(BackendError, TimeoutError):
+    """A run, or the wait for one, took longer than its `timeout`."""
+
+
 class LimitError(Error):
     """The model asks for more than a stated limit allows."""
 

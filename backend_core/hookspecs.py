@@ -11,6 +11,9 @@ A backend is a module or an object with functions of these names, each decorated
 
 Keep state in the contexts, not in the module. Hooks may be called from any thread. An exception
 from one reaches the user as a BackendError that names the backend, the hook and the layer.
+
+A hook, step or stream that finds its device gone raises DeviceLostError. The engine then fails the
+runs of every model on that context, and creates a new context for the next load.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,6 +28,7 @@ from .graph.layers.base import Layout
 from .memory.handles import TensorHandleFactory
 from .memory.stream import Stream
 from .plugin.declarations import BackendInfo, Instance, Support
+from .plugin.instruments import Instrument
 from .plugin.marker import PROJECT
 from .plugin.operators import FileOperator
 from .plugin.views import OptimizationViews
@@ -84,7 +88,10 @@ class IBackendInternal:
 
     @_hookspec
     def close_model_context(self, context: Any, model_context: Any) -> None:
-        """Called when the model closes, after its plans are unloaded and its memory is freed."""
+        """Called when the model closes, after its plans are unloaded and its memory is freed.
+
+        For a model that was dropped without being closed, the garbage collector calls it.
+        """
 
     @_hookspec
     def before_load(self, context: Any, model_context: Any) -> None:
@@ -133,15 +140,33 @@ class IBackendInternal:
     def tensor_handle_factory(self, context: Any, model_context: Any) -> TensorHandleFactory:
         """Return the memory that workloads compute in. By default, numpy arrays on the host.
 
-        Called once for each model.
+        Called once for each model. Tensors pass between two models with no copy if it returns the
+        same object for both.
         """
 
     @_hookspec
-    def create_stream(self, context: Any, model_context: Any) -> Stream:
+    def edge_handle_factories(
+        self, context: Any, model_context: Any
+    ) -> Sequence[TensorHandleFactory]:
+        """Return other memories that its workloads can read and write, best first.
+
+        Called once for each model. A tensor that enters or leaves the backend is put in one of
+        them where that saves a copy. Its view then comes from that factory.
+        """
+
+    @_hookspec
+    def create_stream(self, context: Any, model_context: Any, profiling: bool) -> Stream:
         """Return a new queue, if steps are asynchronous. By default a step is done on return.
 
-        Called for each working memory, and to upload constants.
+        Called for each working memory, and to upload constants. `profiling` is true only for the
+        profiler's own, on which it calls `Stream.time`.
         """
+
+    # Profiling
+
+    @_hookspec
+    def profiling_instruments(self, context: Any, model_context: Any) -> Sequence[Instrument]:
+        """Return what to measure around this backend's layers. Called for each profile."""
 
 
 class ILayerSupport:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import typer
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..errors import InputError, OptionError
 from ..graph.constant import Array
@@ -112,7 +112,7 @@ def _open(path: Path, mode: str) -> Image.Image:
             if picture.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
             return picture.convert(mode)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"the input {path} is not a .npy file, a .npz file or an image") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {path}: {error}") from None

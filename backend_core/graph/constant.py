@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from ..errors import BackendError
 
 Array = NDArray[Any]
 
@@ -69,6 +71,25 @@ class Constant:
                 values[top] = top._evaluate(values)
         return values[self]
 
+    def _sources(self) -> Iterator[Constant]:
+        """The arrays that it is, or is made from."""
+        seen, pending = {self}, [self]
+        while pending:
+            top = pending.pop()
+            if top._array is not None:
+                yield top
+            new = {a for a in top._arguments if isinstance(a, Constant)} - seen
+            seen |= new
+            pending += new
+
+    def _forget(self) -> None:
+        """Let go of an array that every reader has its own copy of."""
+        self._array, self._function = None, _forgotten
+
+    def _detach(self) -> None:
+        """Copy an array out of the larger buffer that it keeps alive."""
+        self._array = _read_only(self.value.copy())
+
     def _evaluate(self, known: dict[Constant, Array]) -> Array:
         if self._function is None:
             return self.value
@@ -78,6 +99,13 @@ class Constant:
     def _shared(self, key: Hashable) -> Constant:
         with _lock:
             return _alive.setdefault(key, self)
+
+
+def _forgotten() -> Array:
+    raise BackendError(
+        "a constant was read after the model was loaded, though every backend that uses it "
+        "declares `reads_constants_once`"
+    )
 
 
 def _read_only(array: Array) -> Array:

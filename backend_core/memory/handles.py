@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..graph.constant import Array
-from ..graph.tensor import TensorInfo
+from ..graph.tensor import Quantization, TensorInfo
 from .storage import Storage
 from .stream import Stream
 
@@ -50,6 +52,35 @@ class TensorHandle:
             return np.array(self.storage.to_logical(data), self.info.dtype, order="C")
         return typed(data, self.info)
 
+    def subtensor(self, start: int, stop: int) -> TensorHandle:
+        """Part of the first axis, on the same memory. The tensor must have its logical form."""
+        info = self.info
+        if not info.rank or not 0 <= start <= stop <= info.shape[0]:
+            raise ValueError(f"{start}:{stop} is not a range of the first axis of {info}")
+        if self.storage and self.storage.form is not None:
+            raise ValueError("a tensor in a private form has no sub-tensors")
+        quantization = info.quantization
+        if quantization and quantization.axis == 0:
+            scales, zeros = quantization.scales[start:stop], quantization.zero_points[start:stop]
+            quantization = Quantization(scales, zeros, 0) if scales else None
+        part = TensorInfo((stop - start, *info.shape[1:]), info.dtype, quantization)
+        offset = self.offset + start * info.nbytes // max(info.shape[0], 1)
+        return TensorHandle(self.factory, self.block, offset, part)
+
+    @contextmanager
+    def mapped(self, stream: Stream, *, write: bool) -> Iterator[Array]:
+        """Its bytes on the host until the block ends, when what was written reaches the device."""
+        if not self.nbytes:
+            yield np.empty(0, np.uint8)
+            return
+        data = self.factory.map(self, stream)
+        try:
+            view = data.view()
+            view.flags.writeable = write
+            yield view
+        finally:
+            self.factory.unmap(self, data, write, stream)
+
 
 class TensorHandleFactory(ABC):
     """One kind of memory. The engine allocates a few large blocks, and lays tensors out in them.
@@ -85,6 +116,40 @@ class TensorHandleFactory(ABC):
         """What workloads are given for a handle. By default, the handle itself."""
         return handle
 
+    def copy(self, source: TensorHandle, destination: TensorHandle, stream: Stream) -> None:
+        """Copy inside this memory, in order on `stream`. By default, through the host."""
+        with source.mapped(stream, write=False) as data:
+            self.upload(destination, data, stream)
+            stream.finish()
+
+    def map(self, handle: TensorHandle, stream: Stream) -> Array:
+        """Wait for `stream`, and return the bytes on the host. By default a copy, if need be."""
+        if (data := handle.host_bytes()) is None:
+            self.download(handle, data := np.empty(handle.nbytes, np.uint8), stream)
+        stream.finish()
+        return data
+
+    def unmap(self, handle: TensorHandle, data: Array, written: bool, stream: Stream) -> None:
+        """End a mapping, with `data` from `map`. What was `written` is on the device on return."""
+        if written and HOST not in self.export_flags:
+            self.upload(handle, data, stream)
+            stream.finish()
+
+    def wrap(self, value: object, declared: TensorInfo | None) -> TensorHandle | None:
+        """A handle on a caller's object of this backend's own kind, or None for any other.
+
+        `declared` is the model's tensor, where that is static, for an object that has no shape.
+        Raise ValueError for an object of the right kind that cannot be used.
+        """
+        return None
+
+    def unwrap(self, handle: TensorHandle) -> Any:
+        """The caller's object for a handle: the reverse of `wrap`. By default, its view."""
+        return self.view(handle)
+
+    def synchronize(self, value: object) -> None:  # noqa: B027
+        """Wait for the caller's pending work on an object that was wrapped, before each run."""
+
     def export_block(self, block: Any, source: str) -> Any:
         """The same memory as an object of `source`, which is one of `export_flags`."""
         raise NotImplementedError
@@ -92,7 +157,8 @@ class TensorHandleFactory(ABC):
     def import_block(self, memory: Any, source: str) -> Any | None:
         """A block on the same memory as an object of `source`, or None if that needs a copy.
 
-        It must succeed for a whole block that another factory exported.
+        It must succeed for a whole block that another factory allocated and exported. The
+        caller's own memory comes here too, and may have any alignment.
         """
         raise NotImplementedError
 
@@ -114,6 +180,11 @@ class HostMemory(TensorHandleFactory):
         stream.finish()
         data[:] = handle.block[handle.offset : handle.offset + handle.nbytes]
 
+    def copy(self, source: TensorHandle, destination: TensorHandle, stream: Stream) -> None:
+        self.upload(
+            destination, source.block[source.offset : source.offset + source.nbytes], stream
+        )
+
     def view(self, handle: TensorHandle) -> Array:
         data: Array = handle.block[handle.offset : handle.offset + handle.nbytes]
         private = handle.storage is not None and handle.storage.form is not None
@@ -123,7 +194,9 @@ class HostMemory(TensorHandleFactory):
         return block
 
     def import_block(self, memory: Array, source: str) -> Array:
-        return memory
+        if memory.dtype == np.uint8 and memory.ndim == 1 and memory.flags.c_contiguous:
+            return memory
+        raise TypeError("host memory is a contiguous, one-dimensional array of uint8")
 
 
 HOST_MEMORY = HostMemory()
@@ -143,4 +216,4 @@ def typed(data: Array, info: TensorInfo) -> Array:
 
 def as_bytes(array: Array) -> Array:
     """The bytes of an array in row-major order: a view if it is contiguous, else a copy."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return array.ravel().view(np.uint8)

@@ -1,45 +1,95 @@
-"""Lays out buffers so that those which are never alive together share memory."""
+"""Strategies that lay out buffers, so that those which are never alive together share memory."""
 
 import bisect
 import heapq
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Request:
+class MemoryRequest:
     """A buffer that is alive from step `first` to step `last`, both included."""
 
     nbytes: int
+    """Never 0, and a multiple of the alignment: any sum of sizes is an aligned offset."""
     first: int
     last: int
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    """A strategy's answer."""
+
     blocks: Sequence[int]
     """The size of each block."""
     places: Sequence[tuple[int, int]]
     """The block and the offset of each request."""
 
 
-def pack_offsets(requests: Sequence[Request], max_block: int | None) -> MemoryPlan:
-    """Give each buffer, in order of birth, the smallest gap that holds it."""
+MemoryStrategy = Callable[[Sequence[MemoryRequest], int | None], MemoryPlan]
+"""Takes the requests, and the size of the largest block that can be allocated, if there is one."""
+
+
+def separate(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
+    """A block for each buffer. Nothing is reused, which helps to find a workload's stray writes."""
+    return MemoryPlan([r.nbytes for r in requests], [(i, 0) for i in range(len(requests))])
+
+
+def single_axis(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
+    """Blocks that hold one buffer at a time. Each takes the free block nearest to its size."""
     blocks: list[int] = []
     places = [(0, 0)] * len(requests)
-    gaps: list[tuple[int, int, int]] = []
-    alive: list[tuple[int, tuple[int, int, int]]] = []
+    free: list[tuple[int, int]] = []
+    alive: list[tuple[int, int]] = []
     for index in sorted(range(len(requests)), key=lambda i: requests[i].first):
         request = requests[index]
         while alive and alive[0][0] < request.first:
-            bisect.insort(gaps, heapq.heappop(alive)[1])
-        if (at := bisect.bisect_left(gaps, (request.nbytes,))) < len(gaps):
-            slot = gaps.pop(at)
+            block = heapq.heappop(alive)[1]
+            bisect.insort(free, (blocks[block], block))
+        if free:
+            block = free.pop(min(bisect.bisect_left(free, (request.nbytes,)), len(free) - 1))[1]
+            blocks[block] = max(blocks[block], request.nbytes)
         else:
-            if not blocks or (max_block and blocks[-1] + request.nbytes > max_block):
-                blocks.append(0)
-            slot = (request.nbytes, len(blocks) - 1, blocks[-1])
-            blocks[-1] += request.nbytes
-        places[index] = slot[1:]
-        heapq.heappush(alive, (request.last, slot))
+            block = len(blocks)
+            blocks.append(request.nbytes)
+        places[index] = (block, 0)
+        heapq.heappush(alive, (request.last, block))
     return MemoryPlan(blocks, places)
+
+
+def live_peak(requests: Sequence[MemoryRequest]) -> int:
+    """The largest sum of buffers that are alive at once. No plan can be smaller."""
+    changes = [(r.first, r.nbytes) for r in requests] + [(r.last + 1, -r.nbytes) for r in requests]
+    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+
+
+def validate(
+    plan: MemoryPlan, requests: Sequence[MemoryRequest], max_block: int | None, alignment: int
+) -> None:
+    """Raise ValueError unless each buffer is aligned, in its block, and alone while it is alive."""
+    if len(plan.places) != len(requests):
+        raise ValueError(f"it has {len(plan.places)} places for {len(requests)} requests")
+    for size in plan.blocks:
+        if not 0 < size <= (max_block or size):
+            raise ValueError(f"a block cannot have {size:,} bytes")
+    occupied: list[tuple[int, int, int, int]] = []
+    alive: list[tuple[int, tuple[int, int, int, int]]] = []
+    for index in sorted(range(len(requests)), key=lambda i: requests[i].first):
+        request, (block, offset) = requests[index], plan.places[index]
+        end = offset + request.nbytes
+        if not 0 <= block < len(plan.blocks) or offset < 0 or end > plan.blocks[block]:
+            raise ValueError(f"request {index} lies outside block {block}")
+        if offset % alignment:
+            raise ValueError(
+                f"the offset {offset} of request {index} is not aligned to {alignment}"
+            )
+        while alive and alive[0][0] < request.first:
+            del occupied[bisect.bisect_left(occupied, heapq.heappop(alive)[1])]
+        extent = (block, offset, end, index)
+        at = bisect.bisect_left(occupied, extent)
+        for other in occupied[max(at - 1, 0) : at + 1]:
+            if other[0] == block and other[1] < end and offset < other[2]:
+                raise ValueError(f"requests {other[3]} and {index} overlap at step {request.first}")
+        occupied.insert(at, extent)
+        heapq.heappush(alive, (request.last, extent))

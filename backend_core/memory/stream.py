@@ -1,5 +1,16 @@
 """The point at which asynchronous work is complete."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+
+class DeviceTime(NamedTuple):
+    """When a kernel or a transfer ran, in nanoseconds on the device's own clock."""
+
+    name: str
+    start: int
+    end: int
+
 
 class Stream:
     """One backend's queue of work in one working memory. This base class is synchronous.
@@ -11,6 +22,15 @@ class Stream:
 
     def finish(self) -> None:
         """Wait for all queued work, and raise any error that it met."""
+
+    def time(self, step: Callable[[], object]) -> Sequence[DeviceTime]:
+        """Call a step, finish, and return what the device measured of it, if anything.
+
+        Only the profiler calls it, on a stream that was created with `profiling`.
+        """
+        step()
+        self.finish()
+        return ()
 
     def close(self) -> None:
         """Release the queue. No work is pending."""

@@ -1,5 +1,6 @@
 """How each tensor gets from the memory of one backend to that of another."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -23,6 +24,9 @@ class Edge:
     """Arm NN's direct compatibility, MemImport and MemCopy."""
     partition: int
     """The index of the first partition that reads it there."""
+    source_memory: TensorHandleFactory
+    destination_memory: TensorHandleFactory
+    """Each backend's usual memory, or one of its edge memories where that saves the copy."""
 
 
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
@@ -39,24 +43,38 @@ def edge_kind(source: TensorHandleFactory, destination: TensorHandleFactory) -> 
 
 def connect(partitions: Sequence[Partition]) -> list[Edge]:
     """The edges, in running order. A network's input starts out with its first reader."""
+    stored = [item for partition in partitions for item in partition.storage.items()]
+    aliases = {tensor for tensor, entry in stored if entry.alias}
+    # A tensor with a storage, or that another lies in, stays in its backend's usual memory.
+    fixed = {tensor for own, entry in stored for tensor in (own, entry.alias)}
     homes: dict[Tensor, Backend] = {}
-    aliases: set[Tensor] = set()
+    origins: dict[Tensor, TensorHandleFactory] = {}
     reached: set[tuple[Tensor, Backend]] = set()
     present: set[tuple[Tensor, TensorHandleFactory]] = set()
+
+    def kind_of(
+        tensor: Tensor, source: TensorHandleFactory, target: TensorHandleFactory
+    ) -> EdgeKind:
+        kind = "direct" if (tensor, target) in present else edge_kind(source, target)
+        aligned = tensor not in aliases or source.alignment >= target.alignment
+        return "copy" if kind == "import" and not aligned else kind
+
+    def memories(tensor: Tensor, backend: Backend) -> list[TensorHandleFactory]:
+        return [backend.memory, *(() if tensor in fixed else backend.edge_memories)]
+
     edges = []
     for index, partition in enumerate(partitions):
-        backend, memory = partition.backend, partition.backend.memory
+        backend = partition.backend
         for tensor in partition.subgraph.inputs:
             home = homes.setdefault(tensor, backend)
             if home is backend or (tensor, backend) in reached:
                 continue
-            aligned = tensor not in aliases or home.memory.alignment >= memory.alignment
-            kind = "direct" if (tensor, memory) in present else edge_kind(home.memory, memory)
-            if kind == "import" and not aligned:
-                kind = "copy"
+            sources = [origins[tensor]] if tensor in origins else memories(tensor, home)
+            pairs = list(itertools.product(sources, memories(tensor, backend)))
+            pair = next((p for p in pairs if kind_of(tensor, *p) != "copy"), pairs[0])
+            edges.append(Edge(tensor, home, backend, kind_of(tensor, *pair), index, *pair))
+            origins[tensor] = pair[0]
             reached.add((tensor, backend))
-            present.add((tensor, memory))
-            edges.append(Edge(tensor, home, backend, kind, index))
+            present.add((tensor, pair[1]))
         homes.update(dict.fromkeys(partition.subgraph.outputs, backend))
-        aliases.update(tensor for tensor, entry in partition.storage.items() if entry.alias)
     return edges

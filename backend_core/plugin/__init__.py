@@ -5,9 +5,12 @@ from ..cache.files import cache_folder, write_atomically
 from ..cache.programs import ProgramCache
 from ..graph.template import Node
 from ..memory.handles import HOST, TensorHandle, TensorHandleFactory
+from ..memory.manager import Allocator
+from ..memory.planning import MemoryPlan, MemoryRequest
 from ..memory.storage import Storage
-from ..memory.stream import Stream
+from ..memory.stream import DeviceTime, Stream
 from .declarations import API_VERSION, BackendInfo, Capabilities, Instance, Option, Support
+from .instruments import Instrument
 from .marker import hookimpl
 from .operators import FileOperator
 from .table import WorkloadTable
@@ -17,11 +20,16 @@ from .workload import Buffers, Step, Workload
 __all__ = [
     "API_VERSION",
     "HOST",
+    "Allocator",
     "BackendInfo",
     "Buffers",
     "Capabilities",
+    "DeviceTime",
     "FileOperator",
     "Instance",
+    "Instrument",
+    "MemoryPlan",
+    "MemoryRequest",
     "Node",
     "OptimizationViews",
     "Option",

@@ -46,6 +46,9 @@ class Capabilities:
     """The most layers that one subgraph may hold."""
     skipped_passes: frozenset[str] = frozenset()
     """Names of optimizer passes that must not run on a model that may use this backend."""
+    reads_constants_once: bool = False
+    """It reads no constant's value after `create_workload`, other than through its buffers. A
+    static model can then let go of the file's weights. Constants of up to 256 bytes stay."""
 
 
 @dataclass(frozen=True)

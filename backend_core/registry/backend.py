@@ -40,9 +40,16 @@ class Backend:
             passing=(OptionError, BackendUnavailableError),
             cache=programs.cache(plugin.info.id, device),
         )
-        self.memory: TensorHandleFactory = (
-            self.call("tensor_handle_factory", TensorHandleFactory) or HOST_MEMORY
-        )
+        try:
+            self.memory: TensorHandleFactory = (
+                self.call("tensor_handle_factory", TensorHandleFactory) or HOST_MEMORY
+            )
+            self.edge_memories: Sequence[TensorHandleFactory] = (
+                self.call("edge_handle_factories", Sequence) or ()
+            )
+        except BaseException:
+            self.call("close_model_context")
+            raise
 
     def call(self, hook: str, returns: Any = object, **arguments: Any) -> Any:
         """Call a hook with this model's contexts and options. See `Plugin.call`."""
@@ -56,9 +63,13 @@ class Backend:
             **arguments,
         )
 
-    def create_stream(self) -> Stream:
-        stream: Stream = self.call("create_stream", Stream) or Stream()
+    def create_stream(self, profiling: bool = False) -> Stream:
+        stream: Stream = self.call("create_stream", Stream, profiling=profiling) or Stream()
         return stream
+
+    def shares_device(self, other: Backend) -> bool:
+        same = (self.plugin, self.id) == (other.plugin, other.id)
+        return same and self.instance is other.instance and self.context is other.context
 
     def __repr__(self) -> str:
         return f"<backend {self.id!r}>"
@@ -81,6 +92,7 @@ class Selection:
         self._closed = False
         self._cleanup = ExitStack()
         self._on_close(programs.close)
+        self._when_idle: Callable[[Callable[[], None], float | None], None] = lambda act, _: act()
 
     @property
     def ids(self) -> Sequence[str]:
@@ -92,10 +104,9 @@ class Selection:
             raise Error("the model is closed")
         self._programs.save(path)
 
-    def close(self) -> None:
-        """Unload its networks, and close the backends' model contexts."""
-        self._closed = True
-        self._cleanup.close()
+    def close(self, timeout: float | None = None) -> None:
+        """Wait for the runs in flight, unload its networks and close the model contexts."""
+        self._when_idle(self._release, timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -105,6 +116,10 @@ class Selection:
 
     def __iter__(self) -> Iterator[Backend]:
         return iter(self._backends)
+
+    def _release(self) -> None:
+        self._closed = True
+        self._cleanup.close()
 
     def _add(self, backend: Backend) -> None:
         self._backends.append(backend)

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pluggy
 
-from ..errors import BackendError, BackendUnavailableError, Error, OptionError, suggest
+from ..errors import (
+    BackendError,
+    BackendUnavailableError,
+    DeviceLostError,
+    Error,
+    OptionError,
+    suggest,
+)
 from ..graph.layer import AnyLayer
 from ..hookspecs import IBackendInternal, ILayerSupport, IWorkloadFactory
-from ..plugin.declarations import API_VERSION, BackendInfo
+from ..plugin.declarations import API_VERSION, BackendInfo, Option
 from ..plugin.marker import PROJECT
 
 _SPECS = (IBackendInternal, ILayerSupport, IWorkloadFactory)
@@ -86,7 +93,12 @@ class Plugin:
     def _register(self) -> None:
         if inspect.isclass(self.source):
             raise BackendError("it is a class; pass an instance of it")
-        self._manager.register(self.source)
+        try:
+            self._manager.register(self.source)
+        except pluggy.PluginValidationError:
+            raise
+        except Exception as error:  # pluggy reads every attribute, and one may be a property.
+            raise BackendError(f"{type(error).__name__}: {error}") from error
         self._implemented = {
             caller.name for caller in self._manager.get_hookcallers(self.source) or ()
         }
@@ -104,15 +116,31 @@ class Plugin:
         if not isinstance(self.info.id, str) or not re.fullmatch(r"[\w.-]+", self.info.id):
             raise BackendError(f"its id {self.info.id!r} must be letters, digits, '_', '.' or '-'")
         wanted = self.info.api_version
-        if not (isinstance(wanted, tuple) and (API_VERSION[0], 0) <= wanted <= API_VERSION):
+        if not (isinstance(wanted, tuple) and list(map(type, wanted)) == [int, int]):
+            raise BackendError(f"its API version must be a pair such as (1, 0), not {wanted!r}")
+        if not (API_VERSION[0], 0) <= wanted <= API_VERSION:
             raise BackendError(
                 f"it was written for API version {wanted}, and this engine offers {API_VERSION}. "
                 "Upgrade the one that is older."
             )
+        if not isinstance(self.info.priority, int):
+            raise BackendError(f"its priority must be an integer, not {self.info.priority!r}")
+        options = self.info.options
+        if not isinstance(options, Sequence) or not all(isinstance(o, Option) for o in options):
+            raise BackendError(f"its options must be a list of Option, not {options!r}")
+
+
+def lost_backend(error: DeviceLostError) -> str | None:
+    """The id of the backend that raised it, if it came through `failure`."""
+    return vars(error).get("_backend")
 
 
 def failure(backend: str, during: str, layer: AnyLayer | None, error: Exception) -> BackendError:
     """The error to raise, `from error`, for an exception in a plugin."""
     where = f" for layer {layer.name!r} ({layer.type})" if layer else ""
     cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    return BackendError(f"backend {backend!r} failed in {during}{where}: {cause}")
+    message = f"backend {backend!r} failed in {during}{where}: {cause}"
+    if not isinstance(error, DeviceLostError):
+        return BackendError(message)
+    vars(lost := DeviceLostError(message))["_backend"] = backend
+    return lost

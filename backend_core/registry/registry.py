@@ -91,6 +91,16 @@ class Registry:
             on_error.pop_all()
         return selection
 
+    def retire(self, backend: Backend) -> None:
+        """Have the next model open a new context, and look for the devices again."""
+        with self._lock:
+            self._instances.pop(backend.plugin, None)
+            self._contexts = [
+                entry
+                for entry in self._contexts
+                if entry[0] is not backend.plugin or entry[-1] is not backend.context
+            ]
+
     def close(self) -> None:
         with self._lock:
             self._contexts.clear()
@@ -107,7 +117,9 @@ class Registry:
         for status in self.statuses():
             try:
                 selection._add(self._open(status.id, options, selection._programs))
-            except BackendUnavailableError as error:
+            except (BackendUnavailableError, BackendError) as error:
+                if len(self._entry_points.get(status.id, ())) > 1:
+                    raise
                 if status.id not in self._warned:
                     self._warned.add(status.id)
                     log.warning("Going on without it: %s", error)
@@ -162,6 +174,8 @@ class Registry:
                 found = plugin.call("list_instances", Sequence, passing=(BackendUnavailableError,))
                 if found is not None and not found:
                     raise BackendUnavailableError("it found no device")
+                if not all(isinstance(instance, Instance) for instance in found or ()):
+                    raise BackendError(f"list_instances returned {found!r}, not Instance objects")
                 self._instances[plugin] = found or [Instance(plugin.info.description)]
             except (BackendUnavailableError, BackendError) as error:
                 problem = BackendUnavailableError(

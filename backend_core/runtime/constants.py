@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import threading
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..graph.constant import Constant
-from ..graph.tensor import TensorInfo
+from ..graph.tensor import Tensor, TensorInfo
 from ..memory.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory, as_bytes
+from ..memory.manager import MemoryManager
 from ..memory.stream import Stream
 from ..registry.backend import Backend
 
@@ -21,15 +23,16 @@ class Resident:
     def __init__(self, constant: Constant, handle: TensorHandle):
         self.constant, self.handle = constant, handle
 
-    def view(self, info: TensorInfo | None) -> Any:
-        handle = self.handle
-        return handle.factory.view(
-            TensorHandle(handle.factory, handle.block, handle.offset, info or handle.info)
+    def handle_of(self, operand: Tensor | Constant) -> TensorHandle:
+        """Tensors that share a constant may differ in their quantization."""
+        return (
+            replace(self.handle, info=operand.info) if isinstance(operand, Tensor) else self.handle
         )
 
 
 class ConstantStore:
-    def __init__(self) -> None:
+    def __init__(self, manager: MemoryManager):
+        self._manager = manager
         self._lock = threading.Lock()
         self._streams: dict[Backend, Stream] = {}
         self._residents: weakref.WeakValueDictionary[
@@ -39,7 +42,8 @@ class ConstantStore:
 
     @property
     def nbytes(self) -> int:
-        return sum(resident.handle.nbytes for resident in list(self._residents.values()))
+        with self._lock:
+            return sum(resident.handle.nbytes for resident in self._residents.values())
 
     def get(self, backend: Backend, constant: Constant) -> Resident:
         with self._lock:
@@ -49,29 +53,30 @@ class ConstantStore:
             return resident
 
     def close(self) -> None:
-        for release in self._releases:
-            release()
-        for stream in self._streams.values():
-            stream.close()
-        self._releases, self._streams = [], {}
+        self._residents.clear()
+        while self._releases:
+            self._releases.pop()()
+        while self._streams:
+            self._streams.popitem()[1].close()
 
     def _upload(self, backend: Backend, constant: Constant) -> Resident:
         value, memory = constant.value, backend.memory
         data = as_bytes(np.require(value, requirements=["C", "A"]))
-        info = TensorInfo(value.shape, value.dtype)
         if memory is HOST_MEMORY:
             data.flags.writeable = False
-            return Resident(constant, TensorHandle(memory, data, 0, info))
-        if backend not in self._streams:
-            self._streams[backend] = backend.create_stream()
-        block = memory.allocate(max(data.size, 1))
-        resident = Resident(constant, TensorHandle(memory, block, 0, info))
-        release = weakref.finalize(resident, memory.free, block)
+            allocation = self._manager.adopt(data, data.size)
+        else:
+            allocation = self._manager.acquire(memory, max(data.size, 1))
+        handle = TensorHandle(memory, allocation.block, 0, TensorInfo(value.shape, value.dtype))
+        resident = Resident(constant, handle)
+        release = weakref.finalize(resident, self._manager.release, allocation)
         release.atexit = False
         if len(self._releases) > 2 * len(self._residents):
             self._releases = [entry for entry in self._releases if entry.alive]
         self._releases.append(release)
-        if data.size:
-            memory.upload(resident.handle, data, self._streams[backend])
+        if memory is not HOST_MEMORY and data.size:
+            if backend not in self._streams:
+                self._streams[backend] = backend.create_stream()
+            memory.upload(handle, data, self._streams[backend])
             self._streams[backend].finish()
         return resident

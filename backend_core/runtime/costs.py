@@ -26,8 +26,11 @@ from ..optimizer.costs import Timing, Transfer, fastest
 from ..optimizer.distribution import Distribution
 from ..optimizer.optimize import OptimizedNetwork
 from ..optimizer.placement import Choices, Placer
+from ..optimizer.substitution import Task
 from ..registry.backend import Backend
 from ..registry.plugin import failure
+from .bound import Work
+from .gate import Run
 from .loaded import LoadedNetwork
 
 log = logging.getLogger("backend_core")
@@ -74,9 +77,8 @@ class _Bench:
         with ExitStack() as cleanup:
             variants = map(self._optimized._variant, rivals)
             networks = [cleanup.enter_context(self._load(variant)) for variant in variants]
-            assert networks[0]._plan
             inputs = {name: _sample(x) for name, x in networks[0]._plan.inputs.items()}
-            runs = [functools.partial(network._run, inputs) for network in networks]
+            runs = [functools.partial(each._compute, inputs, Run(each)) for each in networks]
             totals = [_seconds(run) for run in runs]
             deadline = time.perf_counter() + _SECONDS * len(runs)
             for done in range(_MOST_ROUNDS):
@@ -134,30 +136,20 @@ def _layer_times(
     network: LoadedNetwork, inputs: Mapping[str, Array], total: float
 ) -> dict[AnyLayer, float]:
     """Waiting for each step slows a queue, so the steps are scaled to fit the whole run."""
-    assert network._plan
-    plan, pool = network._plan, network._resources.pool
-    memory = pool.acquire()
-    try:
-        bound = memory.bind(plan)
-        times = [math.inf] * len(bound.steps)
+    times: dict[Task | Tensor, float] = {}
 
-        def timed(index: int, step: Callable[[], object], backend: Backend) -> None:
-            stream = memory.stream(backend)
-            stream.finish()
-            times[index] = min(times[index], _seconds(lambda: (step(), stream.finish())))
+    def observe(work: Work) -> None:
+        if work.steps:
+            with work.blamed():
+                seconds = _seconds(lambda: ([step() for step in work.steps], work.stream.finish()))
+            times[work.subject] = min(times.get(work.subject, math.inf), seconds)
 
-        for index, (backend, _) in enumerate(bound.owners):
-            bound.steps[index] = functools.partial(timed, index, bound.steps[index], backend)
-        for _ in range(_LEAST_ROUNDS if total < _SECONDS else 1):
-            memory.run(plan, inputs)
-    finally:
-        memory.forget(plan)
-        pool.release(memory)
-    scale = min(total / (sum(times) or 1), 1)
-    tasks = {task.layer: task for task in plan.workloads}
+    for _ in range(_LEAST_ROUNDS if total < _SECONDS else 1):
+        network._compute(inputs, Run(network, observer=observe))
+    scale = min(total / (sum(times.values()) or 1), 1)
     result: dict[AnyLayer, float] = {}
-    for (_, layer), seconds in zip(bound.owners, times, strict=True):
-        members = tasks[layer].originals if layer in tasks else ()
+    for subject, seconds in times.items():
+        members = subject.originals if isinstance(subject, Task) else ()
         for member in members:
             result[member] = result.get(member, 0) + scale * seconds / len(members)
     return result

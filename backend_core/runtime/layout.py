@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..errors import LimitError
+from ..errors import LimitError, OptionError
 from ..graph.tensor import Tensor
 from ..memory.handles import TensorHandleFactory
-from ..memory.planning import Request, pack_offsets
+from ..memory.planning import MemoryPlan, MemoryRequest, MemoryStrategy, live_peak, validate
 from ..memory.storage import Storage
 from ..optimizer.optimize import OptimizedNetwork
 from ..optimizer.substitution import Task
@@ -36,27 +37,51 @@ class Layout:
         workloads: Mapping[Task, Created],
         inputs: Iterable[Tensor],
         outputs: Iterable[Tensor],
+        strategy: MemoryStrategy,
     ):
         self.homes: dict[Tensor, Backend] = {}
         """The backend that makes each tensor, or that first reads an input."""
         self.storage: dict[Tensor, Storage] = {}
         self.blocks: dict[TensorHandleFactory, list[int]] = {}
+        self.live_bytes = 0
+        """The largest sum of buffers that are alive at once, added up over the memories."""
+        self._memories: dict[tuple[Hashable, Backend], TensorHandleFactory] = {}
+        for edge in optimized.edges:
+            self._memories[edge.tensor, edge.source] = edge.source_memory
+            self._memories[edge.tensor, edge.destination] = edge.destination_memory
         self._aliases: dict[Key, tuple[Key, int]] = {}
         self._sizes: dict[Key, int] = {}
         self._uses: list[tuple[Key, int]] = []
         self._places: dict[Key, Place] = {}
         end = self._walk(optimized, workloads)
         for tensors, time in ((inputs, -1), (outputs, end)):
-            self._uses += [((t, self.homes[t].memory), time) for t in tensors if t in self.homes]
-        alignments = [partition.backend.memory.alignment for partition in optimized.partitions]
-        self._pack(max([1, *alignments, *(entry.alignment for entry in self.storage.values())]))
+            self._uses += [((t, self.home(t)), time) for t in tensors if t in self.homes]
+        memories = {memory for (_, memory), _ in self._uses} | {*self._memories.values()}
+        alignments = {entry.alignment for entry in self.storage.values()}
+        self.alignment = math.lcm(*alignments, *(memory.alignment for memory in memories))
+        self._pack(strategy)
+        del self._uses
 
     @property
     def nbytes(self) -> int:
         return sum(map(sum, self.blocks.values()))
 
+    def memory(self, what: Hashable, backend: Backend) -> TensorHandleFactory:
+        """The memory in which a backend sees a tensor or a scratch buffer."""
+        return self._memories.get((what, backend), backend.memory)
+
+    def home(self, tensor: Tensor) -> TensorHandleFactory:
+        return self.memory(tensor, self.homes[tensor])
+
+    def size(self, key: Key) -> int:
+        return self._sizes[key]
+
+    def aliases(self, root: Key) -> list[Key]:
+        """What lies in a buffer, other than its own tensor."""
+        return [key for key in list(self._aliases) if self.root(key)[0] == root]
+
     def place(self, key: Key) -> Place:
-        root, offset = self._root(key)
+        root, offset = self.root(key)
         place = self._places[root]
         return Place(place.memory, place.block, place.offset + offset)
 
@@ -68,10 +93,11 @@ class Layout:
             self.storage.update(partition.storage)
             for tensor in partition.subgraph.inputs:
                 if self.homes.setdefault(tensor, backend) is backend:
-                    self._sizes.setdefault((tensor, memory), tensor.info.nbytes)
+                    self._sizes.setdefault((tensor, self.home(tensor)), tensor.info.nbytes)
             while edges and edges[-1].partition == index:
                 edge = edges.pop()
-                source, destination = (edge.tensor, edge.source.memory), (edge.tensor, memory)
+                source = (edge.tensor, edge.source_memory)
+                destination = (edge.tensor, edge.destination_memory)
                 if edge.kind == "import":
                     self._aliases[destination] = (source, 0)
                 elif edge.kind == "copy":
@@ -82,7 +108,7 @@ class Layout:
                 for tensor in task.layer.outputs:
                     self.homes[tensor] = backend
                     entry = partition.storage.get(tensor)
-                    self._sizes[tensor, memory] = entry.nbytes if entry else tensor.info.nbytes
+                    self._sizes[tensor, self.home(tensor)] = (entry or tensor.info).nbytes
                     if entry and entry.alias:
                         self._aliases[tensor, memory] = ((entry.alias, memory), entry.offset)
                 used: list[Hashable] = [t for t in task.layer.inputs if not t.constant]
@@ -91,11 +117,11 @@ class Layout:
                     for number, size in enumerate(created.workload.scratch):
                         self._sizes[(task, number), memory] = size
                         used.append((task, number))
-                self._uses += [((what, memory), time) for what in used]
+                self._uses += [((what, self.memory(what, backend)), time) for what in used]
                 time += 1
         return time
 
-    def _root(self, key: Key) -> tuple[Key, int]:
+    def root(self, key: Key) -> tuple[Key, int]:
         """The buffer that `key` lies in, and how far in. Chains are shortened on the way."""
         chain = []
         while key in self._aliases:
@@ -107,24 +133,44 @@ class Layout:
             self._aliases[link] = (key, offset)
         return key, offset
 
-    def _pack(self, alignment: int) -> None:
+    def _pack(self, strategy: MemoryStrategy) -> None:
+        alignment = self.alignment
         spans: dict[TensorHandleFactory, dict[Key, tuple[int, int]]] = {}
         for key, time in self._uses:
-            root = self._root(key)[0]
+            root = self.root(key)[0]
             first, last = spans.setdefault(root[1], {}).get(root, (time, time))
             spans[root[1]][root] = (min(first, time), max(last, time))
         for memory, roots in spans.items():
             requests = [
-                Request(max(-(-self._sizes[root] // alignment), 1) * alignment, *span)
+                MemoryRequest(max(-(-self._sizes[root] // alignment), 1) * alignment, *span)
                 for root, span in roots.items()
             ]
             largest = max(request.nbytes for request in requests)
-            if memory.max_allocation and largest > memory.max_allocation:
+            max_block = memory.max_allocation and memory.max_allocation // alignment * alignment
+            if max_block is not None and largest > max_block:
                 raise LimitError(
                     f"a buffer of {largest:,} bytes is larger than {memory.name} memory allows "
                     f"({memory.max_allocation:,})"
                 )
-            plan = pack_offsets(requests, memory.max_allocation)
+            plan = _planned(strategy, requests, max_block, alignment)
+            self.live_bytes += live_peak(
+                [MemoryRequest(self._sizes[root], *span) for root, span in roots.items()]
+            )
             self.blocks[memory] = list(plan.blocks)
             for root, place in zip(roots, plan.places, strict=True):
                 self._places[root] = Place(memory, *place)
+
+
+def _planned(
+    strategy: MemoryStrategy,
+    requests: Sequence[MemoryRequest],
+    max_block: int | None,
+    alignment: int,
+) -> MemoryPlan:
+    try:
+        plan = strategy(requests, max_block)
+        validate(plan, requests, max_block, alignment)
+    except Exception as error:
+        name = getattr(strategy, "__name__", type(strategy).__name__)
+        raise OptionError(f"the memory strategy {name!r} gave no valid plan: {error}") from error
+    return plan

@@ -2,105 +2,59 @@
 
 from __future__ import annotations
 
-import threading
+import weakref
 from collections.abc import Mapping
-from typing import Any, Self
 
-from ..errors import Error
+from ..errors import RunTimeoutError
 from ..graph.constant import Array
 from ..graph.tensor import TensorSpec
 from ..optimizer.optimize import OptimizedNetwork
-from .constants import ConstantStore
-from .inputs import checked_inputs
+from .gate import Run
 from .plan import Plan
-from .state import State
-from .working_memory import Pool
+from .plans import Lease
+from .resources import Resources
+from .runner import Runner
+from .settings import require_seconds
 
 
-class Resources:
-    """What the loaded networks of one selection of backends share."""
-
-    def __init__(self) -> None:
-        self.constants = ConstantStore()
-        self.pool = Pool()
-        self.networks: set[LoadedNetwork] = set()
-
-    def close(self) -> None:
-        for network in list(self.networks):
-            network.close()
-        self.pool.close()
-        self.constants.close()
-
-
-class LoadedNetwork:
-    """One static plan, from `Runtime.load`. `run` may be called from many threads at once."""
+class LoadedNetwork(Runner):
+    """One static plan, from `Runtime.load`. It is unloaded when it is closed or dropped."""
 
     def __init__(self, optimized: OptimizedNetwork, resources: Resources):
-        self._resources = resources
-        self._backends = list(optimized.backends)
-        self._notify("before_load")
-        self._plan: Plan | None = Plan(optimized, resources.constants)
-        self._notify("after_workloads_created")
+        super().__init__(resources, {n: entry.initial for n, entry in optimized._variables.items()})
+        with resources.admitted(Run(None)) as run:
+            self._plan = resources.load(optimized)
+            self._unload = weakref.finalize(self, resources.unload, self._plan)
+            self._unload.atexit = False
+            resources.warm(self._plan, run)
         self.placement = optimized.placement
+        self.copies = tuple(self._plan.summary.copies)
+        """What each run copies: its inputs and outputs, and tensors between backends."""
         self.inputs = {name: TensorSpec.of(t.info) for name, t in optimized.inputs.items()}
         self.outputs = {name: TensorSpec.of(t.info) for name, t in optimized.outputs.items()}
-        self._initial = {name: entry.initial for name, entry in optimized._variables.items()}
-        self.state = self.new_state()
-        """The state that `run` uses by default."""
-        self._listeners = [b for b in self._plan.backends if b.plugin.implements("after_run")]
-        self._idle = threading.Condition()
-        self._running = 0
-        memory = resources.pool.acquire()
-        try:
-            memory.bind(self._plan)
-        finally:
-            resources.pool.release(memory)
-        resources.networks.add(self)
-        self._notify("after_load")
 
-    def run(self, inputs: Mapping[str, Any], *, state: State | None = None) -> dict[str, Array]:
-        """Return new arrays, by output name."""
-        return (state or self.state)._advance(self._run, checked_inputs(self.inputs, inputs))
+    def close(self, timeout: float | None = None) -> None:
+        def mine(run: Run) -> bool:
+            return run.owner is self
 
-    def new_state(self) -> State:
-        """Fresh variables, for a further stream of inputs."""
-        return State(self._initial)
+        require_seconds("timeout", timeout)
+        gate = self._resources.gate
+        if gate.forked:
+            return
+        gate.require_outside(mine)
+        self._closed = True
+        if not gate.wait(lambda run: mine(run) and not run.failed, timeout):
+            for run in filter(mine, list(gate.runs)):
+                self._resources.dispatcher.fail(run, RunTimeoutError("the network was closed"))
+            raise RunTimeoutError(f"runs were still in flight after {timeout:g} s, and were failed")
+        if gate.wait(mine, 0):  # Or else a failed run still holds this, and unloads it by ending.
+            self._unload()
 
-    def close(self) -> None:
-        """Wait for the runs in flight, and unload."""
-        with self._idle:
-            plan, self._plan = self._plan, None
-            self._idle.wait_for(lambda: not self._running)
-        if plan is not None:
-            self._notify("before_unload")
-            self._resources.pool.forget(plan)
-            self._resources.networks.discard(self)
-            plan.workloads.clear()
-            self._notify("after_unload")
+    def _compute(self, values: Mapping[str, Array], run: Run) -> dict[str, Array]:
+        return self._resources.execute(self._plan, values, run)
 
-    def __enter__(self) -> Self:
-        return self
+    def _only_plan(self) -> Plan:
+        return self._plan
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with self._idle:
-            if (plan := self._plan) is None:
-                raise Error("the model is closed")
-            self._running += 1
-        memory = self._resources.pool.acquire()
-        try:
-            outputs = memory.run(plan, inputs)
-            for backend in self._listeners:
-                backend.call("after_run")
-            return outputs
-        finally:
-            self._resources.pool.release(memory)
-            with self._idle:
-                self._running -= 1
-                self._idle.notify_all()
-
-    def _notify(self, hook: str) -> None:
-        for backend in self._backends:
-            backend.call(hook)
+    def _lease(self, values: Mapping[str, Array]) -> Lease:
+        return Lease(self._plan)

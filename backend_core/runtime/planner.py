@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,10 +12,9 @@ from ..graph.tensor import TensorInfo
 from ..graph.tracing import Stage, trace
 from ..optimizer.folding import Folding
 from ..optimizer.optimize import OptimizedNetwork
-from ..optimizer.placement import PlacementRow
 from ..optimizer.settings import Settings
 from ..registry.backend import Selection
-from .loaded import LoadedNetwork
+from .gate import Run
 from .plans import Entry, PlanCache
 from .runtime import Runtime
 
@@ -24,9 +22,9 @@ from .runtime import Runtime
 class Planner:
     def __init__(self, runtime: Runtime, backends: Selection, settings: Settings, max_plans: int):
         self.runtime, self.backends, self.settings = runtime, backends, settings
-        self.cache = PlanCache(max_plans, self._make)
+        self.resources = runtime._resources_of(backends)
+        self.cache = PlanCache(max_plans, self.resources.unload)
         self._folding = Folding(backends, settings.limits)
-        self._thread = threading.local()
 
     def trace(
         self,
@@ -40,30 +38,20 @@ class Planner:
     def optimize(self, stage: Stage) -> OptimizedNetwork:
         return OptimizedNetwork(stage.network, self.backends, self.settings)
 
-    def run(self, template: NetworkTemplate, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        used: dict[LoadedNetwork, None] = {}
-        self._thread.used = used
-        return self._run(template, inputs, used)
+    def acquire(self, template: NetworkTemplate, values: Mapping[str, Array]) -> Entry:
+        """The first stage's plan for these inputs. Release it to the cache afterwards."""
+        return self.cache.acquire(template, values, self._make)
 
-    def last_placement(self) -> tuple[PlacementRow, ...] | None:
-        """The rows of every stage and loop body of this thread's last run."""
-        used = getattr(self._thread, "used", None)
-        return tuple(row for network in used for row in network.placement) if used else None
-
-    def _run(
-        self,
-        template: NetworkTemplate,
-        values: Mapping[str, Array],
-        used: dict[LoadedNetwork, None],
+    def run(
+        self, template: NetworkTemplate, values: Mapping[str, Array], run: Run
     ) -> dict[str, Array]:
         def run_body(body: NetworkTemplate, inputs: Mapping[str, Array]) -> dict[str, Array]:
-            return self._run(body, {k: np.asarray(v, order="C") for k, v in inputs.items()}, used)
+            return self.run(body, {k: np.asarray(v, order="C") for k, v in inputs.items()}, run)
 
         while True:
-            entry = self.cache.acquire(template, values)
+            entry = self.acquire(template, values)
             try:
-                used[entry.network] = None
-                outputs = entry.network._run(values)
+                outputs = self.resources.execute(entry.plan, values, run)
             finally:
                 self.cache.release(entry)
             stage = entry.stage
@@ -87,4 +75,4 @@ class Planner:
             for name, spec in template.inputs.items()
         }
         stage = self.trace(template, infos, values)
-        return Entry(stage, self.runtime.load(self.optimize(stage)))
+        return Entry(stage, self.resources.load(self.optimize(stage)))

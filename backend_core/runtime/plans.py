@@ -10,37 +10,50 @@ from dataclasses import dataclass
 from ..graph.constant import Array
 from ..graph.template import NetworkTemplate
 from ..graph.tracing import Stage
-from .loaded import LoadedNetwork
+from .plan import Plan
 
 
 @dataclass(eq=False)
 class Entry:
     stage: Stage
-    network: LoadedNetwork
+    plan: Plan
     users: int = 0
     pinned: bool = False
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A plan that one caller goes on using."""
+
+    plan: Plan
+    deciding: tuple[str, ...] = ()
+    """The inputs whose values it was made for."""
+    give_back: Callable[[], object] = lambda: None
 
 
 class PlanCache:
     """Drops the plan that was used longest ago, but never one that is pinned or running."""
 
-    def __init__(
-        self, capacity: int, make: Callable[[NetworkTemplate, Mapping[str, Array]], Entry]
-    ):
-        self._capacity, self._make = capacity, make
-        self._lock = threading.Lock()
+    def __init__(self, capacity: int, unload: Callable[[Plan], None]):
+        self._capacity, self._unload = capacity, unload
+        self._lock = threading.RLock()  # The garbage collector may give a lease back.
         self._planning = threading.Lock()
         self._entries: OrderedDict[tuple[Hashable, ...], Entry] = OrderedDict()
         self._deciding: dict[NetworkTemplate, list[tuple[str, ...]]] = {}
 
-    def acquire(self, template: NetworkTemplate, values: Mapping[str, Array]) -> Entry:
+    def acquire(
+        self,
+        template: NetworkTemplate,
+        values: Mapping[str, Array],
+        make: Callable[[NetworkTemplate, Mapping[str, Array]], Entry],
+    ) -> Entry:
         """The plan for these inputs. While a new one is made, runs on the others go on."""
         if entry := self._find(template, values):
             return entry
         with self._planning:
             if entry := self._find(template, values):
                 return entry
-            entry = self._make(template, values)
+            entry = make(template, values)
             entry.users = 1
             with self._lock:
                 known = self._deciding.setdefault(template, [])
@@ -49,7 +62,7 @@ class PlanCache:
                 self._entries[_key(template, values, entry.stage.deciding)] = entry
                 evicted = self._evict()
             for old in evicted:
-                old.network.close()
+                self._unload(old.plan)
             return entry
 
     def release(self, entry: Entry) -> None:

@@ -6,6 +6,10 @@ import threading
 from collections.abc import Callable, Mapping
 
 from ..graph.constant import Array, Constant
+from .gate import Run
+
+_PATIENCE = 0.05
+"""How often a run that waits its turn looks whether it has been failed, in seconds."""
 
 
 def next_name(variable: str) -> str:
@@ -17,8 +21,8 @@ class State:
     """One stream's variables. Runs that share a state take turns."""
 
     def __init__(self, initial: Mapping[str, Constant]):
-        self._initial = dict(initial)
-        self._lock = threading.Lock()
+        self._initial = initial
+        self._lock = threading.RLock()
         self.reset()
 
     def reset(self) -> None:
@@ -28,17 +32,32 @@ class State:
 
     @property
     def values(self) -> dict[str, Array]:
-        """A copy of each variable."""
-        with self._lock:
-            return {name: value.copy() for name, value in self._values.items()}
+        """A copy of each variable, as the last run that ended left it."""
+        return {name: value.copy() for name, value in self._values.items()}
+
+    def _fits(self, other: State) -> bool:
+        """Whether it can stand in for `other`, as that of another load of the same model can."""
+
+        def kinds(state: State) -> dict[str, object]:
+            return {name: (value.shape, value.dtype) for name, value in state._values.items()}
+
+        return self._initial is other._initial or kinds(self) == kinds(other)
 
     def _advance(
-        self, run: Callable[[Mapping[str, Array]], dict[str, Array]], inputs: Mapping[str, Array]
+        self,
+        compute: Callable[[Mapping[str, Array], Run], dict[str, Array]],
+        inputs: Mapping[str, Array],
+        run: Run,
     ) -> dict[str, Array]:
         """Run with the variables as further inputs. A failed run leaves them as they were."""
         if not self._initial:
-            return run(inputs)
-        with self._lock:
-            outputs = run({**inputs, **self._values})
-            self._values = {name: outputs.pop(next_name(name)) for name in self._initial}
-        return outputs
+            return compute(inputs, run)
+        while not self._lock.acquire(timeout=_PATIENCE):
+            run.check()
+        try:
+            outputs = compute({**inputs, **self._values}, run)
+            if run.claim():
+                self._values = {name: outputs.pop(next_name(name)) for name in self._initial}
+            return outputs
+        finally:
+            self._lock.release()

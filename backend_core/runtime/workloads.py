@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..errors import BackendError, LimitError, ModelError
+from ..errors import BackendError, DeviceLostError, LimitError, ModelError
 from ..graph.constant import Constant
 from ..graph.tensor import Tensor
 from ..optimizer.offers import LateFailure
@@ -38,6 +39,8 @@ def create_workloads(optimized: OptimizedNetwork, store: ConstantStore) -> dict[
                     continue
                 try:
                     created[task] = _create(partition.backend, task, store)
+                except DeviceLostError:
+                    raise
                 except BackendError as error:
                     failures.append(LateFailure(partition.backend, task.originals, error))
         if not failures:
@@ -57,7 +60,7 @@ def _create(backend: Backend, task: Task, store: ConstantStore) -> Created:
                 residents[operand] = store.get(backend, constant)
             elif operand not in layer.inputs:
                 raise ValueError(f"its workload reads {operand}, which is not an input")
-        if not all(size >= 0 for size in workload.scratch):
+        if not all(operator.index(size) >= 0 for size in workload.scratch):
             raise ValueError(f"its scratch sizes are {workload.scratch}")
     except (ModelError, LimitError):
         raise

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 from ... import layers
 from ...graph.constant import Array
@@ -48,30 +48,17 @@ class Run:
 
 
 class Recorder:
-    """A loaded model. It stands in for the runtime, to see the networks that the model loads."""
+    """A loaded model, and the networks that its runs go through."""
 
     def __init__(self, runtime: Runtime, source: Any, backends: Sequence[object], **keywords: Any):
         self._runtime = runtime
         self._current: Run | None = None
         self._exposed: dict[tuple[object, ...], LoadedNetwork] = {}
-        self.model = load(source, backends, runtime=cast(Runtime, self), **keywords)
+        self.model = load(source, backends, runtime=runtime, **keywords)
+        self.model._resources.on_execute = self._note
         self._selection = self.model._planner.backends
         self._settings = replace(self.model._planner.settings, passes=False)
         self.backends: list[Backend] = list(self._selection)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._runtime, name)
-
-    def load(self, optimized: OptimizedNetwork, *arguments: Any, **keywords: Any) -> LoadedNetwork:
-        loaded = self._runtime.load(optimized, *arguments, **keywords)
-        run = loaded._run
-
-        def recorded(values: Mapping[str, Array], *arguments: Any, **keywords: Any) -> Any:
-            self._note(optimized, values)
-            return run(values, *arguments, **keywords)
-
-        vars(loaded)["_run"] = recorded
-        return loaded
 
     def run(self, inputs: Mapping[str, Any]) -> Run:
         """State carries over from one call to the next."""

@@ -1,0 +1,16 @@
+"""What the profiler measures, beyond time."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+
+class Instrument(Protocol):
+    """Measures each layer and copy of a profiled run, such as by reading an energy counter.
+
+    Both calls are made in the running thread, while no work of that run is pending.
+    """
+
+    def start(self) -> None: ...
+
+    def stop(self) -> Mapping[str, float]:
+        """Return the measurements since `start`, by name."""
