@@ -9,7 +9,9 @@ from . import (  # noqa: F401
     recurrent,
     reduction,
     selection,
+    signal,
     spatial,
+    warping,
 )
 from .table import OPERATORS, Operator
 

@@ -33,6 +33,13 @@ def option(node: Node, name: str) -> Any:
     return node.attributes.get(name, 0)
 
 
+def number(node: Node, name: str, default: float | None = None) -> Any:
+    """A custom operator's option."""
+    value = node.attributes.get(name, default)
+    require(isinstance(value, int | float), f"the option {name} must be a number, not {value!r}")
+    return value
+
+
 def declared(node: Node, index: int = 0) -> TensorSpec:
     """What the file says of an output."""
     specs: tuple[TensorSpec, ...] = node.attributes["outputs"]
@@ -56,8 +63,15 @@ def integers(node: Node, index: int) -> list[int]:
     return values
 
 
+def integer(node: Node, index: int) -> int:
+    """The one element of an input that is a size or an axis."""
+    values = integers(node, index)
+    require(len(values) == 1, f"input {index} must hold one integer, not {len(values)}")
+    return values[0]
+
+
 def scalar(node: Node, index: int) -> Any:
-    """The one element of an input that decides a shape or an attribute."""
+    """The one element of an input that decides an attribute or a branch."""
     info = node.input(index).info
     require(info.size == 1, f"input {index} must hold one number, not {info}")
     return node.value(index).item()

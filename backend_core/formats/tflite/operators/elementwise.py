@@ -10,6 +10,7 @@ from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation, BinaryFunction, Relation, UnaryFunction
 from ....graph.template import Node
 from ....graph.tensor import Tensor
+from . import fixed_point, lookup
 from .common import FUSES, declared, every_input, fused, labelled, option, reshaped, scaled
 from .table import operator
 
@@ -73,29 +74,48 @@ _RELATIONS: dict[str, Relation] = {
 
 @operator(*_ACTIVATIONS)
 def activation(node: Node) -> Tensor:
-    return node.network.apply(_ACTIVATIONS[node.type], node.input(0), **scaled(node))
+    x = node.input(0)
+    if fixed_point.applies(node, x):
+        if node.type == "HARD_SWISH" and x.dtype.itemsize == 1:
+            return lookup.hard_swish(node, x)
+        if node.type in ("LOGISTIC", "TANH") and lookup.is_int16_fraction(node, x):
+            return lookup.sigmoid(node, x, tanh=node.type == "TANH")
+        if node.type.startswith("RELU") and x.quantization != declared(node).quantization:
+            x = fixed_point.requantize(node, x)
+    return node.network.apply(_ACTIVATIONS[node.type], x, **scaled(node))
 
 
 @operator("LEAKY_RELU")
 def leaky_relu(node: Node) -> Tensor:
-    slope = option(node, "alpha")
-    return node.network.activation(node.input(0), "leaky_relu", slope, **scaled(node))
+    x, slope = node.input(0), option(node, "alpha")
+    if fixed_point.applies(node, x):
+        return fixed_point.leaky(node, x, slope)
+    return node.network.activation(x, "leaky_relu", slope, **scaled(node))
 
 
 @operator("GELU")
 def gelu(node: Node) -> Tensor:
+    x = node.input(0)
     descriptor = Activation("gelu_tanh" if option(node, "approximate") else "gelu")
-    return node.network.apply(descriptor, node.input(0), **scaled(node))
+    if lookup.is_int16(node, x):
+        return lookup.curve(node, x, descriptor.function)
+    return node.network.apply(descriptor, x, **scaled(node))
 
 
 @operator("PRELU")
 def prelu(node: Node) -> Tensor:
-    return node.network.prelu(node.input(0), node.input(1), **scaled(node))
+    x, slope = node.input(0), node.input(1)
+    if fixed_point.applies(node, x, slope):
+        return fixed_point.leaky(node, x, slope)
+    return node.network.prelu(x, slope)
 
 
 @operator(*_UNARY)
 def unary(node: Node) -> Tensor:
-    return node.network.unary(node.input(0), _UNARY[node.type], **scaled(node))
+    x, function = node.input(0), _UNARY[node.type]
+    if function in ("exp", "log") and lookup.is_int16(node, x):
+        return lookup.curve(node, x, function)
+    return node.network.unary(x, function, **scaled(node))
 
 
 @operator("SQUARE")
@@ -106,6 +126,10 @@ def square(node: Node) -> Tensor:
 @operator(*_BINARY, options=FUSES)
 def binary(node: Node) -> Tensor:
     a, b = node.input(0), node.input(1)
+    if node.type in ("ADD", "SUB") and fixed_point.applies(node, a, b):
+        return fused(node, fixed_point.add(node, a, b, subtract=node.type == "SUB"))
+    if node.type == "MUL" and fixed_point.applies(node, a, b):
+        return fused(node, fixed_point.multiply(node, a, b))
     return fused(node, node.network.binary(a, b, _BINARY[node.type], **scaled(node)))
 
 
@@ -147,10 +171,12 @@ def bitcast(node: Node) -> Tensor:
 
 @operator("QUANTIZE")
 def quantize(node: Node) -> Tensor:
-    spec = declared(node)
+    x, spec = node.input(0), declared(node)
     if spec.quantization is None:
         raise UnsupportedLayerError(f"QUANTIZE needs an 8 or 16-bit output with a scale: {spec}")
-    return node.network.quantize(node.input(0), spec.dtype, spec.quantization, rounding="double")
+    if fixed_point.applies(node, x) and fixed_point.scale_of(x) != spec.quantization.scale:
+        return fixed_point.requantize(node, x)
+    return node.network.quantize(x, spec.dtype, spec.quantization, rounding="double")
 
 
 @operator("DEQUANTIZE")

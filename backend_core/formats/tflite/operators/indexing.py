@@ -11,13 +11,13 @@ from .common import (
     declared,
     derived,
     float_weights,
+    integer,
     integers,
     labelled,
     option,
     positions,
     ranked,
     reshaped,
-    scalar,
     zero,
 )
 from .table import operator
@@ -89,7 +89,7 @@ def segment_sum(node: Node) -> Tensor:
 
 @operator(*_SEGMENTS)
 def unsorted_segment(node: Node) -> Tensor:
-    return _segments(node, scalar(node, 2), _SEGMENTS[node.type])
+    return _segments(node, integer(node, 2), _SEGMENTS[node.type])
 
 
 def _segments(node: Node, count: int, reduction: ScatterReduction) -> Tensor:
@@ -107,7 +107,7 @@ def one_hot(node: Node) -> Tensor:
     net, indices = node.network, _indices(node, 0)
     axis = checked_axis(option(node, "axis"), indices.rank + 1)
     spaced = net.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    classes = _along(net, positions(node, scalar(node, 1), indices.dtype), axis, spaced.rank)
+    classes = _along(net, positions(node, integer(node, 1), indices.dtype), axis, spaced.rank)
     on, off = (reshaped(net, labelled(net, node.input(index), None)) for index in (2, 3))
     return net.select(net.compare(spaced, classes, "equal"), on, off)
 

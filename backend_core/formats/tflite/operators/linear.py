@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from tflite import FullyConnectedOptionsWeightsFormat, Padding
 
-from ....graph.layers.base import Rounding, require
+from ....graph.layers.base import require
 from ....graph.layers.linear import TransposeConvolution
 from ....graph.layers.window import same_padding
 from ....graph.network import Network
@@ -62,7 +62,7 @@ def _convolve(node: Node, order: Sequence[int]) -> Tensor:
         padding="same" if option(node, "padding") == Padding.SAME else 0,
         groups=x.shape[-1] // weights.shape[1],
         layout="channels_last",
-        **scaled(node, _rounding(node, x, 2)),
+        **scaled(node),
     )
     return fused(node, y)
 
@@ -78,13 +78,14 @@ def transpose_conv(node: Node) -> Tensor:
     sizes, before = shape[1:-1], [0] * len(strides)
     if option(node, "padding") == Padding.SAME:
         before = [pad for pad, _ in same_padding(sizes, weights.shape[2:], strides, dilations)]
-    descriptor = cropped_transpose(x, weights, strides, dilations, before, sizes)
+    descriptor = cropped_transpose(node, x, weights, strides, dilations, before, sizes)
     bias = _bias(node, 3)
     operands = (x, weights, bias) if bias else (x, weights)
-    return fused(node, net.apply(descriptor, *operands, **scaled(node, _rounding(node, x, 3))))
+    return fused(node, net.apply(descriptor, *operands, **scaled(node)))
 
 
 def cropped_transpose(
+    node: Node,
     x: Tensor,
     weights: Tensor,
     strides: Sequence[int],
@@ -97,7 +98,9 @@ def cropped_transpose(
     whole = TransposeConvolution(
         strides=tuple(strides), dilations=tuple(dilations), layout="channels_last"
     ).resolve(infos)
-    full = whole.infer(infos)[0].shape[1:-1]
+    (uncropped,) = whole.infer(infos)
+    node.limits.check("tensor_bytes", uncropped.nbytes, f"node {node.name!r}, before its cropping,")
+    full = uncropped.shape[1:-1]
     after = [have - cut - want for have, cut, want in zip(full, before, sizes, strict=True)]
     return whole.changed(
         padding=tuple((a, max(b, 0)) for a, b in zip(before, after, strict=True)),
@@ -116,7 +119,9 @@ def fully_connected(node: Node) -> Tensor:
         depth = weights.shape[1]
         require(depth and x.info.size % depth == 0, f"{x.info} does not make rows of {depth}")
         x = reshaped(net, x, x.info.size // depth, depth)
-    return fused(node, net.fully_connected(x, weights, _bias(node, 2), **scaled(node, "single")))
+    # LiteRT keeps the whole multiplier here, where "single" would cut it to 15 bits for int16.
+    result = scaled(node, "half_even" if x.dtype == np.int16 else "single")
+    return fused(node, net.fully_connected(x, weights, _bias(node, 2), **result))
 
 
 @operator("BATCH_MATMUL")
@@ -142,9 +147,3 @@ def _weights(node: Node, x: Tensor, weights: Tensor) -> Tensor:
 def _bias(node: Node, index: int) -> Tensor | None:
     bias = node.optional(index)
     return reshaped(node.network, bias, bias.info.size) if bias else None
-
-
-def _rounding(node: Node, x: Tensor, bias_index: int) -> Rounding:
-    """LiteRT sums in 64 bits for int16 data, unless the bias has 32, and then shifts only once."""
-    bias = node.optional(bias_index)
-    return "single" if x.dtype == np.int16 and (not bias or bias.dtype == np.int64) else "double"

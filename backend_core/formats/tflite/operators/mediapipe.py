@@ -31,7 +31,7 @@ def convolution_2d_transpose_bias(node: Node) -> Tensor:
         cut = max(window - (size - 1) % stride - 1, 0) if padding == _SAME else 0
         before.append(cut // 2)
         sizes.append(stride * (size - 1) + window - cut)
-    descriptor = cropped_transpose(x, weights, strides, (1, 1), before, sizes)
+    descriptor = cropped_transpose(node, x, weights, strides, (1, 1), before, sizes)
     return net.apply(descriptor, x, weights, node.input(2))
 
 

@@ -15,6 +15,7 @@ from .common import (
     derived,
     every_input,
     fused,
+    integer,
     integers,
     labelled,
     option,
@@ -65,7 +66,7 @@ def squeeze(node: Node) -> Tensor:
 @operator("EXPAND_DIMS", complex="by_parts")
 def expand_dims(node: Node) -> Tensor:
     x = node.input(0)
-    axis = checked_axis(scalar(node, 1), x.rank + 1)
+    axis = checked_axis(integer(node, 1), x.rank + 1)
     return node.network.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
@@ -143,13 +144,13 @@ def unpack(node: Node) -> list[Tensor]:
 
 @operator("SPLIT", complex="by_parts")
 def split(node: Node) -> tuple[Tensor, ...]:
-    return node.network.split(node.input(1), len(node.output_names), scalar(node, 0))
+    return node.network.split(node.input(1), len(node.output_names), integer(node, 0))
 
 
 @operator("SPLIT_V", complex="by_parts")
 def split_v(node: Node) -> tuple[Tensor, ...]:
     x, sizes = node.input(0), integers(node, 1)
-    axis = checked_axis(scalar(node, 2), x.rank)
+    axis = checked_axis(integer(node, 2), x.rank)
     if sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = x.shape[axis] - (sum(sizes) + 1)
     return node.network.split(x, sizes, axis)

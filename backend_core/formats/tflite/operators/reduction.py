@@ -9,7 +9,8 @@ from ....graph.layers.normalization import LocalResponseNormalization
 from ....graph.layers.reduction import ReduceFunction
 from ....graph.template import Node
 from ....graph.tensor import Tensor
-from .common import declared, integers, option, ranked, scalar, scaled
+from . import fixed_point, lookup
+from .common import declared, integer, integers, option, ranked, scaled
 from .table import operator
 
 _REDUCTIONS: dict[str, ReduceFunction] = {
@@ -29,6 +30,8 @@ def reduce(node: Node) -> Tensor:
     # An axis may be named twice, and a scalar takes any.
     axes = {checked_axis(axis, x.rank) for axis in integers(node, 1)} if x.rank else set()
     keep = bool(option(node, "keep_dims"))
+    if node.type in ("MEAN", "SUM") and fixed_point.applies(node, x):
+        return fixed_point.total(node, x, sorted(axes), keep, mean=node.type == "MEAN")
     return node.network.reduce(x, _REDUCTIONS[node.type], sorted(axes), keep, **scaled(node))
 
 
@@ -36,18 +39,21 @@ def reduce(node: Node) -> Tensor:
 def arg_min_max(node: Node) -> Tensor:
     function: Literal["min", "max"] = "max" if node.type == "ARG_MAX" else "min"
     dtype = declared(node).dtype
-    return node.network.arg_min_max(node.input(0), function, scalar(node, 1), dtype=dtype)
+    return node.network.arg_min_max(node.input(0), function, integer(node, 1), dtype=dtype)
 
 
 @operator("CUMSUM")
 def cumsum(node: Node) -> Tensor:
     exclusive, reverse = bool(option(node, "exclusive")), bool(option(node, "reverse"))
-    return node.network.cumulative_sum(node.input(0), scalar(node, 1), exclusive, reverse)
+    return node.network.cumulative_sum(node.input(0), integer(node, 1), exclusive, reverse)
 
 
 @operator("SOFTMAX")
 def softmax(node: Node) -> Tensor:
-    return node.network.softmax(node.input(0), beta=float(option(node, "beta")), **scaled(node))
+    x, beta = node.input(0), float(option(node, "beta"))
+    if lookup.is_int16_fraction(node, x) and beta > 0:
+        return lookup.softmax(node, x, beta)
+    return node.network.softmax(x, beta=beta, **scaled(node))
 
 
 @operator("LOG_SOFTMAX")

@@ -1,21 +1,19 @@
 """Operators that pick elements by their values."""
 
-from typing import Any
 
 import numpy as np
 
-from ....graph.layers.base import require
 from ....graph.layers.selection import DetectionPostProcess, NonMaxSuppression, NonZero, TopK
 from ....graph.template import Node
 from ....graph.tensor import Tensor
-from .common import declared, labelled, positions, ranked, real, scalar
+from .common import declared, integer, labelled, number, positions, ranked, real, scalar
 from .table import operator
 
 
 @operator("TOPK_V2")
 def topk_v2(node: Node) -> list[Tensor]:
     net = node.network
-    values, indices = net.layer(TopK(scalar(node, 1), dtype=np.dtype(np.int32)), node.input(0))
+    values, indices = net.layer(TopK(integer(node, 1), dtype=np.dtype(np.int32)), node.input(0))
     return [values, net.cast(indices, declared(node, 1).dtype)]
 
 
@@ -42,7 +40,7 @@ def unique(node: Node) -> list[Tensor]:
 @operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(node: Node) -> list[Tensor]:
     net, boxes, scores = node.network, ranked(node, 0, 2), ranked(node, 1, 1)
-    soft, room = node.type.endswith("5"), scalar(node, 2)
+    soft, room = node.type.endswith("5"), integer(node, 2)
     # LiteRT also drops a box whose overlap equals the threshold.
     overlap = float(np.nextafter(np.float32(scalar(node, 3)), np.float32(-np.inf)))
     rule = NonMaxSuppression(room, overlap, scalar(node, 4), sigma=scalar(node, 5) if soft else 0.0)
@@ -56,20 +54,15 @@ def non_max_suppression(node: Node) -> list[Tensor]:
 
 @operator("TFLite_Detection_PostProcess", custom=True)
 def detection_post_process(node: Node) -> tuple[Tensor, ...]:
-    def number(name: str, default: int | None = None) -> Any:
-        value = node.attributes.get(name, default)
-        require(isinstance(value, int | float), f"the option {name} must be a number: {value!r}")
-        return value
-
     descriptor = DetectionPostProcess(
-        classes=int(number("num_classes")),
-        max_detections=int(number("max_detections")),
-        scales=tuple(float(np.float32(number(f"{letter}_scale"))) for letter in "yxhw"),
-        score_threshold=float(number("nms_score_threshold")),
-        iou_threshold=float(number("nms_iou_threshold")),
-        per_class=bool(number("use_regular_nms", False)),
-        detections_per_class=int(number("detections_per_class", 100)),
-        classes_per_detection=int(number("max_classes_per_detection")),
+        classes=int(number(node, "num_classes")),
+        max_detections=int(number(node, "max_detections")),
+        scales=tuple(float(np.float32(number(node, f"{letter}_scale"))) for letter in "yxhw"),
+        score_threshold=float(number(node, "nms_score_threshold")),
+        iou_threshold=float(number(node, "nms_iou_threshold")),
+        per_class=bool(number(node, "use_regular_nms", False)),
+        detections_per_class=int(number(node, "detections_per_class", 100)),
+        classes_per_detection=int(number(node, "max_classes_per_detection")),
     )
     net = node.network
     return net.layer(descriptor, *(real(net, node.input(index)) for index in range(3)))

@@ -6,8 +6,9 @@ from tflite import Padding
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.layers.spatial import Coordinates, PoolingFunction, Resize
+from ....graph.network import Network
 from ....graph.template import Node
-from ....graph.tensor import Tensor, TensorInfo
+from ....graph.tensor import Quantization, Tensor, TensorInfo
 from .common import declared, derived, fused, integers, labelled, option, pairs, ranked
 from .linear import WINDOWED, per_axis
 from .table import operator
@@ -21,13 +22,16 @@ _POOLS: dict[str, PoolingFunction] = {
 
 @operator(*_POOLS, options=WINDOWED)
 def pool_2d(node: Node) -> Tensor:
-    net = node.network
+    net, x, function = node.network, ranked(node, 0, 4), _POOLS[node.type]
+    height, width = option(node, "filter_height"), option(node, "filter_width")
+    padded = option(node, "padding") == Padding.SAME
+    can_tie = function == "average" and (padded or height * width % 2 == 0)
     y = net.pooling(
-        ranked(node, 0, 4),
-        _POOLS[node.type],
-        (option(node, "filter_height"), option(node, "filter_width")),
+        _as_stored(net, x) if can_tie else x,
+        function,
+        (height, width),
         strides=per_axis(node, "stride_{}", 4),
-        padding="same" if option(node, "padding") == Padding.SAME else 0,
+        padding="same" if padded else 0,
         layout="channels_last",
         rounding="double",
     )
@@ -38,8 +42,54 @@ def pool_2d(node: Node) -> Tensor:
 def resize_bilinear(node: Node) -> Tensor:
     both = option(node, "align_corners") and option(node, "half_pixel_centers")
     require(not both, "align_corners and half_pixel_centers exclude each other")
-    x, shape = _resized(node)
-    return node.network.resize(x, shape, "linear", _coordinates(node), rounding="double")
+    net, (x, shape), coordinates = node.network, _resized(node), _coordinates(node)
+    if x.quantization and x.dtype != np.uint8:
+        rule = Resize(shape, "linear", coordinates)
+        rule.infer([x.info])
+        # Floats give the same where the places are the same, and short enough to compute exactly.
+        if x.dtype != np.int8 or not all(_is_exact(rule, axis, x.shape[axis]) for axis in (1, 2)):
+            return _integer_bilinear(net, x, shape, coordinates)
+    return net.resize(_as_stored(net, x), shape, "linear", coordinates, rounding="double")
+
+
+def _places(size: int, count: int, coordinates: Coordinates) -> Array:
+    """Where LiteRT samples signed integers, in 1024ths. Its step is rounded, so they drift."""
+    ends = int(coordinates == "align_corners" and count > 1)
+    step = (1024 * (size - ends) + (count - ends) // 2) // (count - ends)
+    start = step // 2 - 512 if coordinates == "half_pixel" else 0
+    return (start + step * np.arange(count)).clip(0, 1024 * (size - 1))
+
+
+def _is_exact(rule: Resize, axis: int, size: int) -> bool:
+    places = _places(size, rule.shape[axis], rule.coordinates)
+    return not (places % 8).any() and np.array_equal(
+        places / 1024, rule.source_positions(axis, size)
+    )
+
+
+def _taps(size: int, count: int, coordinates: Coordinates) -> Array:
+    """The index below each place, the one above, and the share of that one."""
+    places = _places(size, count, coordinates)
+    return np.array([places // 1024, -(-places // 1024), places % 1024], np.int64)
+
+
+def _integer_bilinear(
+    net: Network, x: Tensor, shape: tuple[int, ...], coordinates: Coordinates
+) -> Tensor:
+    y = net.cast(x, np.int32 if x.dtype == np.int8 else np.int64)
+    for axis in (1, 2):
+        info = TensorInfo((3, shape[axis]), np.int64)
+        taps = derived(info, _taps, x.shape[axis], shape[axis], coordinates)
+        below, above = (net.gather(y, net.slice(taps, row), axis) for row in (0, 1))
+        share = net.cast(net.reshape(net.slice(taps, 2), (-1, *[1] * (3 - axis))), y.dtype)
+        y = net.add(net.multiply(below, net.subtract(1024, share)), net.multiply(above, share))
+    half = net.multiply(net.unary(y, "sign"), 2**19)
+    return net.cast(net.divide(net.add(y, half), 2**20), x.dtype)
+
+
+def _as_stored(net: Network, x: Tensor) -> Tensor:
+    """LiteRT averages the stored values: a half goes away from a stored 0, not from a real one."""
+    return labelled(net, x, Quantization(1)) if x.quantization else x
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
