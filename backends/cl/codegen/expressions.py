@@ -23,7 +23,7 @@ ACTIVATIONS = {
     "elu": "{x} < 0.0f ? {alpha} * expm1({x}) : {x}",
     "sigmoid": "sigmoid$({x})",
     "tanh": "safe_tanh$({x})",
-    "softplus": "clip$({x}, 0.0f, INFINITY) + log1p(exp(-fabs({x})))",
+    "softplus": "clip$({x}, 0.0f, INFINITY) + log1p(quick_exp$(-fabs({x})))",
     "hard_sigmoid": "clip$({alpha} * {x} + {beta}, 0.0f, 1.0f)",
     "hard_swish": "{x} * clip$({x} * (1.0f / 6) + 0.5f, 0.0f, 1.0f)",
     "silu": "{x} * sigmoid$({x})",

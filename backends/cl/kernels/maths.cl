@@ -1,4 +1,6 @@
 {# Functions for every vector width, named with the width: clip, clip4, clip16. NaN passes through. #}
+{% include "pocl.cl" %}
+
 INLINE ulong integer_power(ulong base, ulong exponent) {
     ulong product = 1;
     for (; exponent; exponent >>= 1, base *= base)
@@ -23,11 +25,7 @@ INLINE {{ float }} modulo{{ w }}({{ float }} a, {{ float }} b) {
     return (rest != 0.0f) & ((rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;
 }
 
-INLINE {{ float }} quick_exp{{ w }}({{ float }} x) { return exp(x); }
-INLINE {{ float }} quick_erf{{ w }}({{ float }} x) { return erf(x); }
-INLINE {{ float }} sigmoid{{ w }}({{ float }} x) { return 1.0f / (1.0f + quick_exp{{ w }}(-x)); }
-/* Some drivers give NaN for a large argument. */
-INLINE {{ float }} safe_tanh{{ w }}({{ float }} x) { return tanh(clip{{ w }}(x, -10.0f, 10.0f)); }
+{% include "transcendental.cl" %}
 
 INLINE {{ float }} fit_half{{ w }}({{ float }} x) {
     return fabs(x) == INFINITY ? x : clip{{ w }}(x, -65504.0f, 65504.0f);

@@ -1,0 +1,23 @@
+{# PoCL's library moves a vector in small pieces, and rounds one in a dozen instructions. Its
+   built-ins are macros for names that start with _cl_, so these can take their place. #}
+#if defined(__clang__) && defined(POCL_DEVICE_ADDRESS_BITS) && defined(vload16) && defined(vstore16)
+/* LLVM splits a 512-bit vector in two, unless the function or one inlined into it asks not to. */
+static inline __attribute__((always_inline, min_vector_width(512))) void use_whole_registers(void) {}
+{% for w in (4, 8, 16) %}
+#undef vload{{ w }}
+#define vload{{ w }}(index, pointer) ({ \
+    use_whole_registers(); \
+    __typeof__(_cl_vload{{ w }}(0, pointer)) loaded_; \
+    __builtin_memcpy(&loaded_, (pointer) + {{ w }} * (index), sizeof loaded_); \
+    loaded_; })
+#undef vstore{{ w }}
+#define vstore{{ w }}(value, index, pointer) ({ \
+    use_whole_registers(); \
+    const __typeof__(_cl_vload{{ w }}(0, pointer)) stored_ = (value); \
+    __builtin_memcpy((pointer) + {{ w }} * (index), &stored_, sizeof stored_); })
+{% endfor %}
+#if __has_builtin(__builtin_elementwise_roundeven) && defined(__SSE4_1__)
+#undef rint
+#define rint __builtin_elementwise_roundeven
+#endif
+#endif
