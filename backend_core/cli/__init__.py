@@ -7,6 +7,7 @@ from .cache import cache
 from .command import command
 from .compare import compare
 from .conform import conform
+from .explain import explain
 from .fuzz import fuzz
 from .new_backend import new_backend
 from .run import run
@@ -22,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(command(backends))
 app.command()(command(run))
+app.command()(command(explain))
 app.command()(command(compare))
 app.command()(command(conform))
 app.command()(command(fuzz))

@@ -1,0 +1,180 @@
+"""Why a model is divided as it is, and what would divide it less."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import OptionError
+from ..graph.layer import AnyLayer
+from ..graph.tensor import Tensor
+from ..optimizer.edges import EdgeKind, edge_kind
+from ..optimizer.offers import EXCLUDED
+from ..optimizer.optimize import OptimizedNetwork
+from ..optimizer.placement import SLOWER
+from ..registry.backend import Backend
+from ..runtime.model import Model
+
+Networks = Model | OptimizedNetwork | Iterable[OptimizedNetwork]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A partition."""
+
+    backend: str
+    layers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """Nodes of the file that a pass made one layer, or layers that a backend runs as one."""
+
+    layer: str
+    type: str
+    by: str
+    """The backend's id, or "passes"."""
+    members: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """A tensor that goes from one backend to another."""
+
+    tensor: str
+    source: str
+    destination: str
+    kind: EdgeKind
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The layers that one backend did not get, for one reason."""
+
+    backend: str
+    reason: str
+    layers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """What would be saved if a backend took the layers of one type that it refuses."""
+
+    backend: str
+    type: str
+    layers: int
+    crossings: int
+    copies: int
+    copied_bytes: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    partitions: tuple[Part, ...]
+    fusions: tuple[Fusion, ...]
+    crossings: tuple[Crossing, ...]
+    refusals: tuple[Refused, ...]
+    """The most common reason first."""
+    gaps: tuple[Gap, ...]
+    """Those that would save something, the one that removes the most copies first."""
+
+
+def explain(networks: Networks) -> Explanation:
+    """The partitions, fusions, crossings and refusals, and the layers that are missed most."""
+    stages = listed(networks)
+    refusals: dict[tuple[str, str], list[str]] = {}
+    for row in (row for stage in stages for row in stage.placement):
+        for refusal in row.refusals:
+            # A late failure quotes its layer, which would make each a group of its own.
+            reason = refusal.reason.replace(f" for layer {row.layer!r}", "")
+            refusals.setdefault((refusal.backend, reason), []).append(row.layer)
+    groups = (Refused(*key, tuple(names)) for key, names in refusals.items())
+    return Explanation(
+        partitions=tuple(
+            Part(partition.backend.id, tuple(layer.name for layer in partition.subgraph))
+            for stage in stages
+            for partition in stage.partitions
+        ),
+        fusions=tuple(fusion for stage in stages for fusion in _fusions(stage)),
+        crossings=tuple(
+            Crossing(e.tensor.name, e.source.id, e.destination.id, e.kind, e.tensor.info.nbytes)
+            for stage in stages
+            for e in stage.edges
+        ),
+        refusals=tuple(sorted(groups, key=lambda group: -len(group.layers))),
+        gaps=_gaps(stages),
+    )
+
+
+def listed(networks: Networks) -> Sequence[OptimizedNetwork]:
+    if isinstance(networks, Model):
+        return _plans_of(networks)
+    stages = list(networks) if isinstance(networks, Iterable) else [networks]
+    if not all(isinstance(stage, OptimizedNetwork) for stage in stages):
+        raise OptionError(f"expected a Model or an OptimizedNetwork, not {type(networks).__name__}")
+    return stages
+
+
+def _plans_of(model: Model) -> list[OptimizedNetwork]:
+    loaded = {plan.summary: plan for plan in list(model._resources._plans)}
+    plans = [loaded.get(summary) for summary in getattr(model._thread, "plans", ())]
+    stages = [plan.optimized for plan in plans or [model._static] if plan]
+    if not stages:
+        raise OptionError("the model has no plan to show: run it first, and keep it open")
+    return stages
+
+
+def fused_groups(stage: OptimizedNetwork) -> Iterator[tuple[Backend, Sequence[AnyLayer]]]:
+    """The sets of layers that a backend replaced together."""
+    for partition in stage.partitions:
+        groups = {id(task.originals): task.originals for task in partition.tasks}
+        yield from ((partition.backend, group) for group in groups.values() if len(group) > 1)
+
+
+def _fusions(stage: OptimizedNetwork) -> Iterator[Fusion]:
+    seen = set()
+    for row in stage.placement:
+        if len(row.origins) > 1 and row.origins not in seen:
+            seen.add(row.origins)
+            yield Fusion(row.layer, row.type, "passes", row.origins)
+    for backend, group in fused_groups(stage):
+        kinds = " + ".join(dict.fromkeys(layer.type for layer in group))
+        yield Fusion(group[0].name, kinds, backend.id, tuple(layer.name for layer in group))
+
+
+def _gaps(stages: Sequence[OptimizedNetwork]) -> tuple[Gap, ...]:
+    totals: dict[tuple[str, str], list[int]] = {}
+    for stage in stages:
+        backends = {backend.id: backend for backend in stage.backends}
+        homes = {layer: part.backend for part in stage.partitions for layer in part.subgraph}
+        refused: dict[tuple[str, str], dict[AnyLayer, Backend]] = {}
+        for layer, row in zip(stage.graph, stage.placement, strict=True):
+            for backend, reason in row.refusals:
+                if reason not in (EXCLUDED, SLOWER):
+                    refused.setdefault((backend, layer.type), {})[layer] = backends[backend]
+        for key, moves in refused.items():
+            tensors = {x for layer in moves for x in layer.inputs + layer.outputs if not x.constant}
+            before, after = (_traffic(stage, tensors, homes, made) for made in ({}, moves))
+            saved = [len(moves), *(a - b for a, b in zip(before, after, strict=True))]
+            totals[key] = [a + b for a, b in zip(totals.get(key, [0] * 4), saved, strict=True)]
+    gaps = [Gap(*key, *saved) for key, saved in totals.items() if max(saved[1:]) > 0]
+    return tuple(sorted(gaps, key=lambda gap: (-gap.copies, -gap.copied_bytes, -gap.crossings)))
+
+
+def _traffic(
+    stage: OptimizedNetwork,
+    tensors: Iterable[Tensor],
+    homes: Mapping[AnyLayer, Backend],
+    moves: Mapping[AnyLayer, Backend],
+) -> tuple[int, int, int]:
+    """The crossings, copies and copied bytes of these tensors, after `moves`."""
+    crossings = copies = nbytes = 0
+    for tensor in tensors:
+        users = [stage.graph.producer(tensor), *stage.graph.consumers(tensor)]
+        home, *readers = dict.fromkeys(moves.get(user, homes[user]) for user in users if user)
+        copied = {b.memory for b in readers if edge_kind(home.memory, b.memory) == "copy"}
+        crossings += len(readers)
+        copies += len(copied)
+        nbytes += len(copied) * tensor.info.nbytes
+    return crossings, copies, nbytes

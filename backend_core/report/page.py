@@ -1,0 +1,86 @@
+"""The HTML report: one file that needs nothing else."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jinja2
+
+from .diagram import Diagram, printable, size
+from .explanation import Networks, explain, listed
+from .layout import HEIGHT, WIDTH, lay_out
+from .usage import live_bytes
+
+
+def html(
+    networks: Networks,
+    *,
+    title: str = "Model",
+    times: Mapping[str, float] | None = None,
+    errors: Mapping[str, float] | None = None,
+    faults: Collection[str] = (),
+    facts: Mapping[str, object] | None = None,
+) -> str:
+    """The page: the graph coloured by backend, each layer's details, and memory over time.
+
+    `times` (in seconds), `errors` and `faults` go by the names in the placement; a fused group
+    goes by its first layer's. `facts`, such as the device and the seed, are listed as given.
+    """
+    stages = listed(networks)
+    diagram = Diagram(stages)
+    seconds, deviations = (
+        {printable(name): float(value) for name, value in (figures or {}).items()}
+        for figures in (times, errors)
+    )
+    at_fault = set(map(printable, faults))
+    boxes: list[dict[str, Any]] = [
+        vars(box)
+        | {
+            "time": _finite(seconds.get(box.name)) if box.backend else None,
+            "error": _finite(deviations.get(box.name)) if box.backend else None,
+            "fault": bool(box.backend) and box.name in at_fault,
+        }
+        for box in diagram.boxes
+    ]
+    steps = [
+        {"box": diagram.positions[layer], "bytes": [held.get(b, 0) for b in diagram.colours]}
+        for stage in stages
+        for layer, held in live_bytes(stage)
+    ]
+    layout = lay_out(len(boxes), diagram.arrows)
+    arrows = [
+        [arrow.source, arrow.target, arrow.crossing, path, routed]
+        for arrow, path, routed in zip(diagram.arrows, layout.paths, layout.routed, strict=True)
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__ or ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters["size"] = size
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template("page.html").render(
+        title=title,
+        facts={str(name): str(value) for name, value in (facts or {}).items()},
+        colours=diagram.colours,
+        counts=Counter(box.backend for box in diagram.boxes if box.backend),
+        explanation=explain(stages),
+        data={
+            "backends": list(diagram.colours.items()),
+            "boxes": boxes,
+            "arrows": arrows,
+            "steps": steps,
+            "centres": layout.centres,
+            "canvas": [layout.width, layout.height],
+            "box": [WIDTH, HEIGHT],
+        },
+    )
+
+
+def _finite(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity."""
+    return value if value is None or math.isfinite(value) else str(value)
