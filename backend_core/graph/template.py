@@ -123,3 +123,5 @@ class NetworkTemplate:
     """Constants that a run may override by giving an input of their name."""
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
     """For each value that is state: its initial constant, and the value that it holds next."""
+    repeated: bool = False
+    """Whether it is a loop's body, whose inputs are too changeable to key plans needlessly."""

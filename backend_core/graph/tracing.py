@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..errors import Error, LimitError, ModelError, UnsupportedLayerError
 from ..limits import Limits
 from .assembly import Folder
-from .constant import Array, Constant
-from .graph import live_layers, rewired
-from .layer import AnyLayer
+from .constant import Array
+from .foresight import Foresight
+from .graph import live_layers
 from .network import Network
 from .template import Control, Expansion, NetworkTemplate, Node, Operation
 from .tensor import Tensor, TensorInfo, TensorSpec
 
-_DECIDING_ELEMENTS = 64
-"""An integer input up to this size may key plans; a decision from more is computed in a stage."""
+MAX_RANK = 32
+"""Far above what models use, and low enough for numpy to take twice as many axes."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,11 @@ class _Tracer:
         evaluate: Folder,
         limits: Limits,
     ):
-        self.template, self.values, self.evaluate, self.limits = template, values, evaluate, limits
+        self.template, self.limits = template, limits
         self.network = Network.folding(fold)
         self.network.inputs = {name: Tensor(name, info) for name, info in inputs.items()}
-        self.input_names = {tensor: name for name, tensor in self.network.inputs.items()}
         self.tensors = ChainMap(dict(self.network.inputs), dict(template.constants))
-        self.producers: dict[Tensor, tuple[int, AnyLayer]] = {}
-        self.deciding: dict[str, None] = {}
+        self.foresight = Foresight(self.network.inputs, values, evaluate, template.repeated)
         self.deferred: list[Operation] = []
         self.waiting: set[str] = set()
         self.controls: list[tuple[Operation, Control]] = []
@@ -94,7 +92,7 @@ class _Tracer:
         if self.waiting.isdisjoint(results.values()):
             for name, result in results.items():
                 self.network.output(name, self._tensor(result, f"output {name!r}"))
-            return Stage(self._pruned(), tuple(self.deciding))
+            return Stage(self._pruned(), self.foresight.deciding)
         return self._cut(results)
 
     def _cut(self, results: Mapping[str, str]) -> Stage:
@@ -116,7 +114,8 @@ class _Tracer:
             specs.update(zip(operation.outputs, control.outputs, strict=False))
         inputs = {name: specs[name] for name in later if name and name in specs}
         rest = NetworkTemplate(inputs, self.template.outputs, self.deferred, constants, results)
-        return Stage(self._pruned(), tuple(self.deciding), self.controls, constants, rest)
+        rest = replace(rest, repeated=self.template.repeated)
+        return Stage(self._pruned(), self.foresight.deciding, self.controls, constants, rest)
 
     def _pruned(self) -> Network:
         self.network.layers = live_layers(self.network.layers, self.network.outputs.values())
@@ -153,7 +152,7 @@ class _Tracer:
         except Exception as error:
             # Attributes come straight from the file, and a lowering can trip on any of them.
             raise ModelError(f"{where} is malformed: {type(error).__name__}: {error}") from error
-        made = self._record(first)
+        made = self._record(first, where)
         if isinstance(result, Expansion):
             return result
         if isinstance(result, Control):
@@ -163,61 +162,37 @@ class _Tracer:
         outputs = [result] if isinstance(result, Tensor) else result
         for name, tensor in zip(operation.outputs, outputs, strict=False):
             if name and tensor:
-                self.limits.check("tensor_bytes", tensor.info.nbytes, f"{where}: {tensor.info}")
+                self._admit(tensor.info, where)
                 self.tensors[name] = tensor
                 if tensor in made:
                     object.__setattr__(tensor, "name", name)  # Nothing has seen it yet.
         return None
 
-    def _record(self, first: int) -> set[Tensor]:
-        """Note who makes the tensors of the layers from position `first` on."""
+    def _record(self, first: int, where: str) -> set[Tensor]:
+        """Check and note the layers from position `first` on, and return what they make."""
         layers = self.network.layers
         self.limits.check("layers", len(layers), "the model")
-        made = {t: (at, layers[at]) for at in range(first, len(layers)) for t in layers[at].outputs}
-        self.producers.update(made)
-        return set(made)
+        made: set[Tensor] = set()
+        for layer in layers[first:]:
+            self.foresight.add(layer)
+            made.update(layer.outputs)
+        for tensor in made:
+            self._admit(tensor.info, where)
+        return made
+
+    def _admit(self, info: TensorInfo, where: str) -> None:
+        if info.rank > MAX_RANK:
+            raise ModelError(f"{where}: a tensor cannot have {info.rank} axes")
+        if (extent := info.nbytes or _extent(info)) > self.limits.tensor_bytes:
+            self.limits.check("tensor_bytes", extent, f"{where}: {info}")
 
     def _value(self, tensor: Tensor, needed: bool) -> Array | None:
-        """Compute a tensor now, if it follows from constants and, where `needed`, small inputs."""
-        if tensor.constant:
-            return tensor.value
-        cone = self._cone(tensor, needed)
-        if cone is None:
-            if needed:
-                raise _NotYetKnown
-            return None
-        roots, layers = cone
-        known: dict[Tensor, Tensor] = {}
-        for root in roots:
-            value = Constant.of(self.values[self.input_names[root]])
-            known[root] = Tensor(root.name, root.info, value)
-        for layer in layers:
-            if (folded := self.evaluate(rewired(layer, known))) is None:
-                if needed:
-                    raise _NotYetKnown
-                return None
-            for output, constant in zip(layer.outputs, folded, strict=True):
-                known[output] = Tensor(output.name, output.info, constant)
-        self.deciding.update(dict.fromkeys(self.input_names[root] for root in roots))
-        return known[tensor].value
+        value = self.foresight.value(tensor, needed)
+        if value is None and needed:
+            raise _NotYetKnown
+        return value
 
-    def _cone(self, target: Tensor, inputs: bool) -> tuple[list[Tensor], list[AnyLayer]] | None:
-        """The inputs and layers that `target` follows from, or None if a run should compute it."""
-        roots, layers, seen, pending = [], {}, {target}, [target]
-        while pending:
-            tensor = pending.pop()
-            if tensor in self.input_names:
-                small = tensor.info.size <= _DECIDING_ELEMENTS and not tensor.info.is_float
-                if not (inputs and self.values and (small or tensor is target)):
-                    return None
-                roots.append(tensor)
-                continue
-            position, layer = self.producers[tensor]
-            layers[position] = layer
-            sources = [t for t in layer.inputs if not t.constant and t not in seen]
-            # Stopping at the first large tensor keeps each question from walking the whole model.
-            if any(t.info.size > max(_DECIDING_ELEMENTS, target.info.size) for t in sources):
-                return None
-            seen.update(sources)
-            pending += dict.fromkeys(sources)
-        return roots, [layers[position] for position in sorted(layers)]
+
+def _extent(info: TensorInfo) -> int:
+    """What an empty tensor would take if it were not: its other axes must still be indexed."""
+    return info.with_shape(size or 1 for size in info.shape).nbytes

@@ -205,7 +205,7 @@ class GraphReader:
             call.attribute.append(attribute)
             call.attribute[-1].name = name
         place = Scope(scope.opsets, origin=scope.origin, depth=scope.depth)
-        prefix = self._fresh(schema.definition.name) + "\0"  # No name in a file has this character.
+        prefix = self._fresh(schema.definition.name) + "→"
         return functools.partial(
             _expand, schema, call.SerializeToString(), prefix, place, self._operators
         )
@@ -227,7 +227,7 @@ class GraphReader:
 
     def _define(self, name: str | bytes, scope: Scope) -> str:
         name = text(name)
-        require(name and "\0" not in name, f"{name!r} cannot be the name of a value")
+        require(name, "a value has no name")
         require(name not in scope.names.maps[0], f"the value {name!r} is defined twice")
         scope.names[name] = unique = self._fresh(name)
         return unique

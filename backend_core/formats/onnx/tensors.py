@@ -9,11 +9,10 @@ from ...errors import UnsupportedLayerError
 from ...graph.constant import Array, Constant
 from ...graph.layers.base import require
 from ...graph.tensor import DTYPES, DType, Tensor, TensorInfo, TensorSpec
+from ...graph.tracing import MAX_RANK
 from ...limits import Limits
 from . import external
 from .wire import text
-
-MAX_RANK = 32
 
 TYPE_CODES: dict[DType, int] = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
 _DTYPES = {code: dtype for dtype, code in TYPE_CODES.items()}

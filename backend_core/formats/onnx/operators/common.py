@@ -78,9 +78,14 @@ def present(node: Node) -> list[Tensor]:
     return [node.input(index) for index in range(len(node.inputs))]
 
 
+def private_name(node: Node, label: str) -> str:
+    """A name for a value that exists only between the operations that one node expands to."""
+    return f"{next(filter(None, node.output_names), node.name)}→{label}"
+
+
 def continued(node: Node, inputs: Sequence[Tensor], lower: Lowering) -> Expansion:
     """Finish the node in a second operation on these inputs, which may ask for their values."""
-    names = tuple(f"{node.output_names}\0{index}" for index in range(len(inputs)))
+    names = tuple(private_name(node, str(index)) for index in range(len(inputs)))
     rest = Operation(node.name, node.type, names, node.output_names, lower)
     return Expansion([rest], dict(zip(names, inputs, strict=True)))
 

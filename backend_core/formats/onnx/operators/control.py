@@ -52,6 +52,7 @@ class _Repeated:
             body.operations,
             body.constants,
             results,
+            repeated=True,
         )
         return cls(node.name, body.templates.setdefault(tuple(dtypes), template), node.limits)
 

@@ -71,6 +71,7 @@ def determinant(net: Network, node: Node) -> Tensor:
     """Gaussian elimination with partial pivoting. Each step leaves a smaller matrix."""
     x = widened(net, node.input(0))
     require(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"expected square matrices, not {x.info}")
+    node.limits.check("layers", 20 * x.shape[-1], f"node {node.name!r}")
     result = net.fill((*x.shape[:-2], 1, 1), 1, x.dtype)
     for size in range(x.shape[-1], 0, -1):
         magnitudes = net.unary(net.slice_axis(x, -1, 0, 1), "abs")

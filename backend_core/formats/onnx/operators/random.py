@@ -12,7 +12,7 @@ from ....graph.template import Control, Expansion, Lowering, Node, Operation, Ru
 from ....graph.tensor import DType, Shape, Tensor, TensorInfo, TensorSpec
 from ..table import Ints, reads
 from ..tensors import data_type
-from .common import continued, widened
+from .common import continued, private_name, widened
 
 _NOTE = "drawn on the host; a `seed` does not give another runtime's numbers"
 _Draw = Callable[["np.random.Generator", Shape], Array]  # Quoted, as numpy loads it on first use.
@@ -52,7 +52,7 @@ def bernoulli(net: Network, node: Node, *, dtype: int = 0, seed: float | None = 
     chances = widened(net, node.input(0))
     kind = data_type(dtype) if dtype else node.input(0).dtype
     draw = _source(node, chances.info, seed, lambda rng, size: rng.random(size, chances.dtype))
-    names = f"{node.output_names}\0drawn", f"{node.output_names}\0chances"
+    names = private_name(node, "drawn"), private_name(node, "chances")
     operations = [
         Operation(node.name, node.type, (), names[:1], draw),
         Operation(node.name, node.type, names, node.output_names, functools.partial(_below, kind)),

@@ -15,6 +15,7 @@ from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Floats, reads
 from .common import reshaped
+from .quantization import quantized_dynamically
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 
@@ -69,6 +70,7 @@ _Cell = Callable[[_Pass, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru
 def _recurrent(
     net: Network,
     node: Node,
+    x: Tensor,
     cell: _Cell,
     units: int,
     activations: Sequence[Activation],
@@ -76,7 +78,7 @@ def _recurrent(
     layout: int,
     clip: float,
 ) -> list[Tensor]:
-    x, lengths = node.input(0), [length for length in node.inputs[4:5] if length]
+    lengths = [length for length in node.inputs[4:5] if length]
     require(x.rank == 3, f"expected steps, a batch and features, not {x.info}")
     directions = _count(direction)
     results = []
@@ -133,13 +135,16 @@ def lstm(
     activation_alpha: Floats = (),
     activation_beta: Floats = (),
 ) -> list[Tensor]:
-    matrices = [node.input(1), node.input(2)]
+    x, matrices = node.input(0), [node.input(1), node.input(2)]
     if node.type != "LSTM":
+        # The data is rounded to 8 bits as in ONNX Runtime. The state, unlike there, is not.
+        steps, scale, zero = (net.cast(part, x.dtype) for part in quantized_dynamically(net, x))
+        x = net.multiply(net.subtract(steps, zero), scale)
         matrices = [_dequantized(net, node, 1, 8), _dequantized(net, node, 2, 10)]
 
-    def gates(x: Tensor, order: str) -> Tensor:
+    def gates(stacked: Tensor, order: str) -> Tensor:
         """From the file's order, in which peepholes have no cell gate, to the layer's."""
-        parts = dict(zip(order, net.split(x, len(order), 0), strict=True))
+        parts = dict(zip(order, net.split(stacked, len(order), 0), strict=True))
         kept = [gate for gate in ("ico" if input_forget else "ifco") if gate in parts]
         return net.concat([parts[gate] for gate in kept], 0)
 
@@ -155,13 +160,13 @@ def lstm(
             output_activation=functions[2],
             **shared,
         )
-        weights = [gates(x, "iofc") for x in (*map(one.part, matrices), net.add(*one.biases(4)))]
+        weights = [gates(w, "iofc") for w in (*map(one.part, matrices), net.add(*one.biases(4)))]
         return layer, [*weights, one.state(5), one.state(6), *peepholes]
 
     usual = ("sigmoid", "tanh", "tanh") * _count(direction)
     functions = _activations(activations, usual, activation_alpha, activation_beta)
     units = _units(matrices[1], hidden_size)
-    return _recurrent(net, node, cell, units, functions, direction, layout, clip)
+    return _recurrent(net, node, x, cell, units, functions, direction, layout, clip)
 
 
 def _dequantized(net: Network, node: Node, index: int, scale: int) -> Tensor:
@@ -203,7 +208,7 @@ def gru(
     usual = ("sigmoid", "tanh") * _count(direction)
     functions = _activations(activations, usual, activation_alpha, activation_beta)
     units = _units(node.input(2), hidden_size)
-    return _recurrent(net, node, cell, units, functions, direction, layout, clip)
+    return _recurrent(net, node, node.input(0), cell, units, functions, direction, layout, clip)
 
 
 @reads("RNN", note=_NOTE)
@@ -238,4 +243,4 @@ def rnn(
 
     usual = ("tanh",) * _count(direction)
     functions = _activations(activations[: len(usual)], usual, activation_alpha, activation_beta)
-    return _recurrent(net, node, cell, units, functions, direction, layout, clip)
+    return _recurrent(net, node, node.input(0), cell, units, functions, direction, layout, clip)
