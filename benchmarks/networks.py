@@ -55,7 +55,8 @@ def export(name: str, folder: Path | str) -> Path:
     inputs = example_inputs(name, 2)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}.part")
-    with warnings.catch_warnings(), torch.no_grad():
+    # Without gradients, torch would take a path through attention that it cannot export.
+    with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
             build(name),

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyopencl as cl
 
+from backend_core import OptionError
 from backend_core.plugin import ProgramCache
 
-from .drivers import pocl
+from .drivers import nvidia, pocl
 from .drivers.discovery import is_cpu
 from .memory import DeviceMemory
 from .programs import Programs
 
+log = logging.getLogger("backend_core.cl")
 Schedule = Literal["cpu", "gpu"]
+TensorCores = Literal["native", "emulated"] | None
 
 
 class Device:
@@ -46,18 +50,37 @@ class Target:
     fp16: bool
     fast_math: bool
     max_work_group: int
+    tensor_cores: TensorCores = None
+    """Where there are some, the "gpu" schedule runs what they cannot."""
+    tf32: bool = False
 
     @classmethod
     def of(cls, device: Device, options: Mapping[str, Any], cache: ProgramCache) -> Target:
         schedule = options["schedule"]
-        if schedule == "auto":
-            schedule = "cpu" if device.is_cpu else "gpu"
         limit = device.handle.max_work_group_size
         return cls(
             device=device,
             cache=cache,
-            schedule=schedule,
+            schedule="cpu"
+            if schedule == "cpu" or (schedule == "auto" and device.is_cpu)
+            else "gpu",
             fp16=options["fp16"],
             fast_math=options["fast_math"],
             max_work_group=max(min(limit, options["max_work_group"] or limit), 1),
+            tensor_cores=_tensor_cores(device, schedule, cache),
+            tf32=options["tf32"],
         )
+
+
+def _tensor_cores(device: Device, schedule: str, cache: ProgramCache) -> TensorCores:
+    if schedule == "emulated_tensor_cores":
+        return "emulated"
+    if schedule != "tensor_cores" and not (schedule == "auto" and device.is_nvidia):
+        return None
+    if (problem := nvidia.probe_tensor_cores(device.context, device.programs, cache)) is None:
+        return "native"
+    message = f"{device.handle.name.strip()} has no usable tensor cores: {problem}"
+    if schedule != "auto":
+        raise OptionError(f"{message}. Set the schedule to 'auto' or 'gpu'")
+    log.info(message)
+    return None

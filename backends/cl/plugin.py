@@ -32,13 +32,14 @@ if TYPE_CHECKING:
 
 OPTIONS = (
     Option("fp16", bool, False, "Store a float32 model's tensors in half precision."),
+    Option("tf32", bool, False, "Let tensor cores multiply float32 with 10 bits of mantissa."),
     Option("fast_math", bool, False, "Trade accuracy, NaN and infinity for speed."),
     Option(
         "schedule",
         str,
         "auto",
         "The class of device that kernels are laid out for.",
-        choices=("auto", "cpu", "gpu"),
+        choices=("auto", "cpu", "gpu", "tensor_cores", "emulated_tensor_cores"),
     ),
     Option("max_work_group", int, 0, "A limit on work-group size; 0 for the device's own."),
 )

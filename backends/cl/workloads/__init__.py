@@ -1,12 +1,24 @@
 """The implementations of each layer type. Importing a module here enters them in the table."""
 
-from . import copies, cpu, cumulative, direct, indexing, normalization, pooling, reduction, sampling
+from . import (
+    copies,
+    cpu,
+    cumulative,
+    direct,
+    gpu,
+    indexing,
+    normalization,
+    pooling,
+    reduction,
+    sampling,
+)
 
 __all__ = [
     "copies",
     "cpu",
     "cumulative",
     "direct",
+    "gpu",
     "indexing",
     "normalization",
     "pooling",

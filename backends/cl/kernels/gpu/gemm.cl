@@ -1,0 +1,148 @@
+/* Convolution and matmul as an implicit matrix product, for any GPU.
+ *
+ * A work-group is `slices` teams of `down` x `across` items, and each item sums `item_rows` rows of
+ * `item_vectors` vectors of four columns. The teams share one tile of the output and split its k:
+ * in each round, a team takes `steps` steps of four.
+ *
+ * With `stages`, both operands pass through two buffers in local memory, the next round loading
+ * while this one is multiplied. Without, items read for themselves, which suits a few rows.
+ */
+{% import "gpu/product.cl" as product with context %}
+{% set team = down * across %}
+{% set items = team * slices %}
+{% set tile_rows, tile_columns = down * item_rows, across * item_vectors * 4 %}
+{% set quads = slices * steps %}
+{% set beside = [across, 8] | min %}
+{% set vector = sum ~ 4 %}
+{{ product.definitions() }}
+
+{# Elements k to k + 3 of the rows at `places`, less the zero point. #}
+{% macro load_data(target, count, k) %}
+  {% for lane in range(4 if gathers else 1) %}
+    {
+        const int k_ = {{ k }} + {{ lane }};
+        {{ product.locate_k("along", "k_") }}
+        UNROLL for (int i = 0; i < {{ count }}; i++) {
+            const int4 place = places[i] + along;
+            {{ target }}[i]{{ ".s%d" % lane if gathers }} = INSIDE(place) & (k_ < depth)
+                ? {{ data.load_at("data + place.w", 1 if gathers else 4, sum) }}{{ " - zero" if sum != "float" }}
+                : ({{ sum if gathers else vector }})0;
+        }
+    }
+  {% endfor %}
+{% endmacro %}
+
+{% macro load_weights(target, k, column) %}
+    {
+        const int k_ = {{ k }}, column_ = min({{ column }}, (columns - 1) & ~3);
+        {{ target }} = k_ >= depth ? ({{ vector }})0 :
+  {% if padded %}
+            {{ weights.load("part", "k_", "column_", width=4, to=sum) }}
+  {% else %}
+            ({{ vector }})({% for lane in range(4) %}{{ weights.load("part", "k_", "min(column_ + %d, columns - 1)" % lane, to=sum) }}{{ ", " if not loop.last }}{% endfor %})
+  {% endif %}
+            {{ "- " ~ weight_zeros.load("part", "column_", width=4, to=sum) if weight_zeros is defined }};
+    }
+{% endmacro %}
+
+{% macro multiply(left, right) %}
+    UNROLL for (int j = 0; j < {{ item_vectors }}; j++)
+        UNROLL for (int i = 0; i < {{ item_rows }}; i++)
+            sums[j * {{ item_rows }} + i] += {{ left }} * {{ right }};
+{% endmacro %}
+
+{% if transposed %}
+#define OWN_ROW(i) (item_y * 4 + (i) / 4 * {{ down * 4 }} + (i) % 4)
+{% else %}
+#define OWN_ROW(i) (item_y + (i) * {{ down }})
+{% endif %}
+#define FRAGMENT(n) sums[n]
+#define ROW_OF(n) (first_row + OWN_ROW((n) % {{ item_rows }}))
+#define COLUMN_OF(n) (first_column + (item_x + (n) / {{ item_rows }} * {{ across }}) * 4)
+
+KERNEL_OF({{ items }}, 1, 1) {
+    ARGUMENTS
+    local {{ vector }} memory[{{ local_vectors }}];
+    const int item = get_local_id(0), slice = {{ "item / %d" % team if slices > 1 else 0 }};
+    /* Neighbours form a block, as they then read the fewest distinct values. */
+    const int item_y = item / {{ beside }} % {{ down }};
+    const int item_x = item % {{ beside }} + item % {{ team }} / {{ beside * down }} * {{ beside }};
+    {{ product.locate_tile(tile_rows, tile_columns) }}
+    {{ vector }} sums[{{ item_vectors * item_rows }}];
+    UNROLL for (int n = 0; n < {{ item_vectors * item_rows }}; n++) sums[n] = 0;
+
+{% if stages %}
+  {% set data_loads, data_gap = tile_rows * quads // items, items // quads %}
+  {% set line = tile_columns // 4 %}
+  {% set weight_loads, weight_gap = quads * 4 * line // items, items // line %}
+  {# The odd length of a row spreads a column over the banks. #}
+  {% set pitch = tile_rows // 4 + 1 if transposed else quads + 1 %}
+  {% set data_size = pitch * (quads * 4 if transposed else tile_rows) %}
+    int4 places[{{ data_loads }}];
+    UNROLL for (int i = 0; i < {{ data_loads }}; i++)
+        {{ product.locate_row("places[i]", "first_row + item / %d + i * %d" % (quads, data_gap)) }}
+    {{ vector }} next_data[{{ data_loads }}], next_weights[{{ weight_loads }}];
+  {% macro fetch(start) %}
+    {{ load_data("next_data", data_loads, "%s + item %% %d * 4" % (start, quads)) }}
+    UNROLL for (int i = 0; i < {{ weight_loads }}; i++)
+        {{ load_weights("next_weights[i]", "%s + item / %d + i * %d" % (start, line, weight_gap), "first_column + item %% %d * 4" % line) }}
+  {% endmacro %}
+    {{ fetch("0") }}
+    for (int start = 0, stage = 0; start < depth; start += {{ quads * 4 }}, stage ^= 1) {
+        local {{ vector }} *left = memory + stage * {{ data_size + quads * 4 * line }};
+        local {{ vector }} *right = left + {{ data_size }};
+        UNROLL for (int i = 0; i < {{ data_loads }}; i++)
+  {% if transposed %}
+        {
+    {% for lane in range(4) %}
+            ((local {{ sum }} *)left)[(item % {{ quads }} * 4 + {{ lane }}) * {{ pitch * 4 }} + item / {{ quads }} + i * {{ data_gap }}] = next_data[i].s{{ lane }};
+    {% endfor %}
+        }
+  {% else %}
+            left[(item / {{ quads }} + i * {{ data_gap }}) * {{ pitch }} + item % {{ quads }}] = next_data[i];
+  {% endif %}
+        UNROLL for (int i = 0; i < {{ weight_loads }}; i++) right[item + i * {{ items }}] = next_weights[i];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        {{ fetch("start + %d" % (quads * 4)) }}
+        UNROLL for (int step = 0; step < {{ steps }}; step++) {
+            const int quad = slice * {{ steps }} + step;
+  {% if transposed %}
+    {% for lane in range(4) %}
+            {
+            {{ sum }} own[{{ item_rows }}];
+            UNROLL for (int i = 0; i < {{ item_rows // 4 }}; i++)
+                vstore4(left[(quad * 4 + {{ lane }}) * {{ pitch }} + item_y + i * {{ down }}], i, own);
+            {{ multiply("own[i]", "right[(quad * 4 + %d) * %d + item_x + j * %d]" % (lane, line, across)) }}
+            }
+    {% endfor %}
+  {% else %}
+            {{ vector }} own[{{ item_rows }}];
+            UNROLL for (int i = 0; i < {{ item_rows }}; i++) own[i] = left[OWN_ROW(i) * {{ pitch }} + quad];
+    {% for lane in range(4) %}
+            {{ multiply("own[i].s%d" % lane, "right[(quad * 4 + %d) * %d + item_x + j * %d]" % (lane, line, across)) }}
+    {% endfor %}
+  {% endif %}
+        }
+    }
+{% else %}
+    int4 places[{{ item_rows }}];
+    UNROLL for (int i = 0; i < {{ item_rows }}; i++)
+        {{ product.locate_row("places[i]", "first_row + OWN_ROW(i)") }}
+    for (int start = 0; start < depth; start += {{ quads * 4 }}) {
+        {{ vector }} left[{{ steps }}][{{ item_rows }}], right[{{ steps }}][4][{{ item_vectors }}];
+        UNROLL for (int step = 0; step < {{ steps }}; step++) {
+            const int k = start + (step * {{ slices }} + slice) * 4;
+            {{ load_data("left[step]", item_rows, "k") }}
+            UNROLL for (int lane = 0; lane < 4; lane++)
+                UNROLL for (int j = 0; j < {{ item_vectors }}; j++)
+                    {{ load_weights("right[step][lane][j]", "k + lane", "COLUMN_OF(j * %d)" % item_rows) }}
+        }
+        UNROLL for (int step = 0; step < {{ steps }}; step++) {
+  {% for lane in range(4) %}
+            {{ multiply("left[step][i].s%d" % lane, "right[step][%d][j]" % lane) }}
+  {% endfor %}
+        }
+    }
+{% endif %}
+    {{ product.finish(item_vectors, item_rows, 4, team) }}
+}

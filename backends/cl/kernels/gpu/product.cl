@@ -1,0 +1,93 @@
+{# What the kernels for sums of products share: finding the data, and storing the sums.
+
+   The data is a matrix that is never written out. Its row is an output pixel, and its k counts
+   through the window's taps and, fastest, the channels. Each has a place: x, y, z and an offset.
+   An element's place is the sum of the two. Rows past the last repeat it, in the data and in the
+   output alike, so that no branch keeps the loads of one row from overlapping the next. #}
+
+{% macro definitions() %}
+#define UNROLL {{ '_Pragma("unroll")' if unrolled }}
+#define DIVIDE(n, by) (int)((mul_hi((uint)(n), (uint)by##_multiplier) + (n)) >> by##_shift)
+#define INSIDE(place) (1{% for a in axes %} & ((uint)(place).{{ a }} < (uint)input_{{ a }}){% endfor %})
+{% endmacro %}
+
+{# Neighbouring work-groups go along a row of tiles, and so find its data in the cache. #}
+{% macro locate_tile(rows, columns) %}
+    const int band = DIVIDE((int)get_group_id(0), tiles_across), part = DIVIDE(band, tiles_down);
+    const int first_column = ((int)get_group_id(0) - band * tiles_across) * {{ columns }};
+    const int first_row = (band - part * tiles_down) * {{ rows }};
+{% endmacro %}
+
+{% macro locate_row(place, row) %}
+{
+    const int row_ = min({{ row }}, rows - 1);
+  {% if axes %}
+    const int line_ = DIVIDE(row_, output_x), plane_ = DIVIDE(line_, output_y);
+    const int image_ = {{ "DIVIDE(plane_, output_z)" if "z" in axes else "plane_" }};
+    const int x_ = (row_ - line_ * output_x) * stride_x - padding_x;
+    const int y_ = (line_ - plane_ * output_y) * stride_y - padding_y;
+    const int z_ = {{ "(plane_ - image_ * output_z) * stride_z - padding_z" if "z" in axes else 0 }};
+    {{ place }} = (int4)(x_, y_, z_, {{ data.index("image_", "z_", "y_", "x_", "part * channels") }});
+  {% else %}
+    {{ place }} = (int4)(0, 0, 0, {{ data.index("part * part_rows + row_", "part * part_channels") }});
+  {% endif %}
+}
+{% endmacro %}
+
+{% macro locate_k(place, k) %}
+    int4 {{ place }};
+{
+  {% if axes %}
+    const int tap_ = DIVIDE({{ k }}, channels), line_ = DIVIDE(tap_, window_x);
+    const int plane_ = {{ "DIVIDE(line_, window_y)" if "z" in axes else 0 }};
+    const int x_ = (tap_ - line_ * window_x) * dilation_x;
+    const int y_ = (line_ - plane_ * window_y) * dilation_y, z_ = plane_ * dilation_z;
+    {{ place }} = (int4)(x_, y_, z_, {{ data.index(0, "z_", "y_", "x_", k ~ " - tap_ * channels") }});
+  {% else %}
+    {{ place }} = (int4)(0, 0, 0, {{ data.index(0, k) }});
+  {% endif %}
+}
+{% endmacro %}
+
+{% macro store(sums, width) %}
+    const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
+    const int own = COLUMN_OF(fragment), column = part * part_columns + own;
+    const {{ sum }}{{ width }} total = {{ sums }}
+        {{- " - " ~ excess.load("part", "own", width=width) if excess is defined }};
+  {% if ragged %}
+    {{ sum }} lanes[{{ width }}];
+    vstore{{ width }}(total, 0, lanes);
+    for (int i = 0; i < min({{ width }}, columns - own); i++)
+        {{ result.store("lanes[i]", "row", "column + i") }}
+  {% else %}
+    {{ result.store("total", "row", "column", width=width) }}
+  {% endif %}
+{% endmacro %}
+
+{# Each item has `across` times `down` vectors of sums, FRAGMENT(n), which belong at ROW_OF(n) and
+   COLUMN_OF(n). The `team` items of each slice hold one share of the same sums. They add those up
+   in a fixed order, in the local array `memory`. #}
+{% macro finish(across, down, width, team) %}
+  {% if slices == 1 %}
+    UNROLL for (int first = 0; first < {{ across * down }}; first += {{ down }})
+        if (COLUMN_OF(first) < columns)
+            UNROLL for (int fragment = first; fragment < first + {{ down }}; fragment++) {
+                {{ store("FRAGMENT(fragment)", width) }}
+            }
+  {% else %}
+    local {{ sum }}{{ width }} *shares = (local {{ sum }}{{ width }} *)memory + item % {{ team }};
+    {{ "barrier(CLK_LOCAL_MEM_FENCE);" if stages }}
+    UNROLL for (int fragment = 0; fragment < {{ across * down }}; fragment++)
+        shares[(fragment * {{ slices }} + slice) * {{ team }}] = FRAGMENT(fragment);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL for (int first = 0; first < {{ across * down }}; first += {{ slices }}) {
+        const int fragment = first + slice;
+        if (fragment < {{ across * down }} && COLUMN_OF(fragment) < columns) {
+            {{ sum }}{{ width }} whole = 0;
+            UNROLL for (int other = 0; other < {{ slices }}; other++)
+                whole += shares[(fragment * {{ slices }} + other) * {{ team }}];
+            {{ store("whole", width) }}
+        }
+    }
+  {% endif %}
+{% endmacro %}

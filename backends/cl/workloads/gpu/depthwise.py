@@ -1,0 +1,79 @@
+"""Depthwise convolution through `kernels/gpu/depthwise.cl`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, layers
+
+from ...codegen.epilogue import sum_type
+from ...codegen.kernel import Kernel, Launch
+from ...device import Target
+from ...implementations import Variant, implements
+from ...job import Job
+from ..cpu.common import channels_last, pass_weight_zeros
+from ..cpu.depthwise import pass_tap_weights, shared_inputs
+from ..products import Window, zero_point
+
+_MOST_TAPS = 128
+"""A plane of the window is unrolled."""
+_REGISTER_TAPS = 9
+"""Up to this many weights stay in registers, which makes a tile of several lines worthwhile."""
+_ITEMS_PER_UNIT = 384
+"""The work-items that keep a compute unit busy. A tile shrinks until there are that many."""
+_TILES = ((2, 4), (1, 7), (1, 4), (2, 2), (1, 2), (1, 1), (4, 2), (2, 7), (4, 4), (1, 8))
+"""Lines and span. Those after the single output are only for the tuner."""
+
+
+def _refuse(layer: Layer[Any], target: Target) -> str | None:
+    data, weights = layer.inputs[:2]
+    if target.schedule == "cpu":
+        return "it is for the GPU schedule"
+    if weights.shape[1] != 1 or layer.descriptor.groups == 1:
+        return "it is not depthwise"
+    if not (data.info.size and weights.info.size) or data.constant:
+        return "its data is empty or constant"
+    return "its window is too large" if np.prod(weights.shape[-2:]) > _MOST_TAPS else None
+
+
+def _variants(job: Job) -> Iterator[Variant]:
+    window = Window.of(job.layer)
+    _, height, length = window.output
+    widths = [w for w in (4, 8, 2) if window.outputs == window.inputs and window.outputs % w == 0]
+    width = widths[0] if widths else 1
+    busy = _ITEMS_PER_UNIT * job.target.device.compute_units
+    small = window.window[1] * window.window[2] <= _REGISTER_TAPS
+
+    def suits(lines: int, span: int) -> bool:
+        tiles = -(-height // lines) * -(-length // span)
+        items = window.pixels // (height * length) * tiles * window.outputs // width
+        wasteful = tiles * lines * span > 1.1 * height * length
+        return items >= busy and not wasteful and (lines == 1 or (small and window.stride[1] == 1))
+
+    first = next(tile for tile in _TILES if tile == (1, 1) or suits(*tile))
+    tiles = [first, *(t for t in _TILES if t != first and t[0] <= height and t[1] <= length)]
+    for each in widths or [1]:
+        for lines, span in tiles:
+            if lines * span * each <= 64:
+                yield {"lines": lines, "span": span, "width": each}
+
+
+@implements(layers.Convolution, rank=11, check=_refuse, needs=channels_last, variants=_variants)
+def gpu_depthwise(job: Job, lines: int, span: int, width: int) -> list[Launch]:
+    layer, window = job.layer, Window.of(job.layer)
+    (depth, height, length), (taps_z, taps_y, taps_x) = window.output, window.window
+    kernel = Kernel(job, "gpu/depthwise")
+    kernel.define(sum=sum_type(layer), width=width, lines=lines, span=span)
+    kernel.define(taps_y=taps_y, taps_x=taps_x, multiplies=window.outputs != window.inputs)
+    kernel.define(down=shared_inputs(window, 1, lines), along=shared_inputs(window, 2, span))
+    kernel.define(deep=len(window.spatial_axes) == 3)
+    window.declare(kernel)
+    kernel.read("data", layer.inputs[0], window.input_frame)
+    pass_tap_weights(kernel, "weights", job)
+    pass_weight_zeros(kernel, layer.inputs[1], window.outputs)
+    vectors, tiles_y, tiles_x = window.outputs // width, -(-height // lines), -(-length // span)
+    kernel.integers(vectors=vectors, tiles_y=tiles_y, tiles_x=tiles_x)
+    kernel.integers(multiplier=window.outputs // window.inputs, zero=zero_point(layer.inputs[0]))
+    kernel.result(window.output_frame, "sums", window.channel_axis)
+    return [kernel.launch_over(window.batch * depth * tiles_y * tiles_x * vectors)]
