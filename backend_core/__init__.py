@@ -21,6 +21,7 @@ from .graph.network import Network
 from .graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec, bfloat16
 from .graph.visitor import Visitor
 from .limits import Limits
+from .memory.handles import aligned_empty
 from .optimizer.optimize import OptimizedNetwork, optimize
 from .optimizer.placement import PlacementRow, Refusal
 from .registry.backend import Selection
@@ -79,6 +80,7 @@ __all__ = [
     "UnsupportedLayerError",
     "Visitor",
     "WorkingMemory",
+    "aligned_empty",
     "bfloat16",
     "layers",
     "load",

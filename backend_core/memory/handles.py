@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..graph.constant import Array
-from ..graph.tensor import Quantization, TensorInfo
+from ..graph.tensor import Quantization, Shape, TensorInfo
 from .storage import Storage
 from .stream import Stream
 
@@ -39,8 +40,8 @@ class TensorHandle:
         """Its bytes with no copy, if the host can address them."""
         if HOST not in self.factory.export_flags:
             return None
-        memory: Array = self.factory.export_block(self.block, HOST)
-        return memory[self.offset : self.offset + self.nbytes]
+        memory: Array | None = self.factory.export_block(self.block, HOST)
+        return None if memory is None else memory[self.offset : self.offset + self.nbytes]
 
     def read(self, stream: Stream) -> Array:
         """Wait for `stream`, and return a copy of the tensor in its logical form."""
@@ -131,7 +132,7 @@ class TensorHandleFactory(ABC):
 
     def unmap(self, handle: TensorHandle, data: Array, written: bool, stream: Stream) -> None:
         """End a mapping, with `data` from `map`. What was `written` is on the device on return."""
-        if written and HOST not in self.export_flags:
+        if written and handle.host_bytes() is None:
             self.upload(handle, data, stream)
             stream.finish()
 
@@ -151,7 +152,10 @@ class TensorHandleFactory(ABC):
         """Wait for the caller's pending work on an object that was wrapped, before each run."""
 
     def export_block(self, block: Any, source: str) -> Any:
-        """The same memory as an object of `source`, which is one of `export_flags`."""
+        """The same memory as an object of `source`, which is one of `export_flags`.
+
+        It may return None for a block that it did not allocate.
+        """
         raise NotImplementedError
 
     def import_block(self, memory: Any, source: str) -> Any | None:
@@ -207,6 +211,12 @@ def aligned_bytes(nbytes: int, alignment: int = 4096) -> Array:
     padded = np.empty(nbytes + alignment, np.uint8)
     start = -padded.ctypes.data % alignment
     return padded[start : start + nbytes]
+
+
+def aligned_empty(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+    """Like `numpy.empty`, but aligned for a device that shares the host's memory."""
+    info = TensorInfo(shape, dtype)
+    return typed(aligned_bytes(info.nbytes), info)
 
 
 def typed(data: Array, info: TensorInfo) -> Array:

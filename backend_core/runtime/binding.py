@@ -167,12 +167,20 @@ class Binding:
                 gate.leave(run)
             return _Operand(value, tensor=value)
         declared = spec.sample() if spec.is_static else None
+        refusals = []
         for backend in self._resources.backends:
-            if (handle := backend.memory.wrap(value, declared)) is not None:
+            try:
+                handle = backend.memory.wrap(value, declared)
+            except ValueError as error:  # Another device of the same kind may take it.
+                refusals.append(error)
+                continue
+            if handle is not None:
                 tensor = DeviceTensor(handle, backend, self._holdings)
                 return _Operand(
                     value, None, tensor, functools.partial(handle.factory.synchronize, value)
                 )
+        if refusals:
+            raise refusals[0]
         if (array := host_array(value)) is None:
             raise TypeError(f"no backend of the model knows the memory of a {type(value).__name__}")
         return _Operand(value, array)

@@ -23,7 +23,7 @@ from ..optimizer.placement import PlacementRow
 from ..registry.backend import Selection
 from .gate import Run
 from .inputs import checked_inputs, placeholders
-from .plan import Copy, Plan
+from .plan import Copy, Plan, Summary
 from .planner import Planner
 from .plans import Entry, Lease
 from .runner import Runner
@@ -73,16 +73,14 @@ class Model(Runner):
 
         For symbolic shapes, that plan is for a size of 1, and is empty if the model needs more.
         """
-        plans = list(getattr(self._thread, "plans", ()))
-        return tuple(row for plan in plans for row in plan.placement) or self._placement
+        return (
+            tuple(row for plan in self._last_plans() for row in plan.placement) or self._placement
+        )
 
     @property
     def copies(self) -> tuple[Copy, ...]:
         """What this thread's last run copied, or else what the static plan will."""
-        plans = getattr(self._thread, "plans", ()) or (
-            [self._static.summary] if self._static else ()
-        )
-        return tuple(copy for plan in list(plans) for copy in plan.copies)
+        return tuple(copy for plan in self._last_plans() for copy in plan.copies)
 
     @property
     def cache_report(self) -> CacheReport:
@@ -121,6 +119,11 @@ class Model(Runner):
         if self._resources.released.is_set():
             self._planner.cache.clear()
             self._static, self._template, self._overridden = None, _NO_TEMPLATE, {}
+
+    def _last_plans(self) -> list[Summary]:
+        """Those of this thread's last run, or else the static one."""
+        used = list(getattr(self._thread, "plans", ()))
+        return used or ([self._static.summary] if self._static else [])
 
     def _specs(self, given: object) -> Mapping[str, TensorSpec]:
         defaults = self._template.defaults

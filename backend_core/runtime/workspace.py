@@ -11,7 +11,6 @@ from ..graph.constant import Array
 from ..memory.handles import TensorHandleFactory
 from ..memory.manager import Allocation, MemoryManager
 from ..memory.stream import Stream
-from ..optimizer.edges import common_source
 from ..registry.backend import Backend
 from ..registry.plugin import failure
 from .binder import Outside, bind
@@ -69,7 +68,10 @@ class Workspace:
         key = (place.memory, place.block, user)
         if key not in self._imports:
             if (imported := import_block(place.memory, block, user)) is None:
-                raise BackendError(f"{user.name} memory did not import {place.memory.name} memory")
+                raise BackendError(
+                    f"{user.name} memory did not import {place.memory.name} memory. If that is "
+                    "from a custom allocator, it must be of a source that both backends can use"
+                )
             self._imports[key] = imported
         return self._imports[key]
 
@@ -101,9 +103,13 @@ class Workspace:
     def _drain(self) -> None:
         """Wait out what a failed run left queued. Its first error is the one to report."""
         self._undrained = True  # The wait can be interrupted too.
-        for stream in self._streams.values():
-            with contextlib.suppress(Exception):
+        for backend, stream in self._streams.items():
+            try:
                 stream.finish()
+            except DeviceLostError as error:
+                raise failure(backend.id, "a run", None, error) from error
+            except Exception:
+                continue
         self._undrained = False
 
 
@@ -111,9 +117,10 @@ def import_block(owner: TensorHandleFactory, block: Any, user: TensorHandleFacto
     """One factory's block as another's, or None if that needs a copy."""
     if owner is user:
         return block
-    if (source := common_source(owner, user)) is None:
-        return None
     try:
-        return user.import_block(owner.export_block(block, source), source)
+        for source in sorted(owner.export_flags & user.import_flags):
+            if (exported := owner.export_block(block, source)) is not None:
+                return user.import_block(exported, source)
     except Exception as error:
         raise failure(user.name, f"importing {owner.name} memory", None, error) from error
+    return None
