@@ -261,12 +261,6 @@ def linear_where(net: Network, node: Node) -> Tensor:
     return _result(net, node, y, 7, like=1)
 
 
-@reads(f"{MICROSOFT}.QLinearReduceMean")
-def linear_mean(net: Network, node: Node, *, axes: Ints, keepdims: int) -> Tensor:
-    y = net.reduce(_operand(net, node, 0), "mean", axes or None, bool(keepdims))
-    return _result(net, node, y, 3)
-
-
 @reads(f"{MICROSOFT}.QLinearGlobalAveragePool")
 def linear_global_pool(net: Network, node: Node, *, channels_last: int = 0) -> Tensor:
     x = Scaling.of(node, 1, 2).dequantized(net, _channels_first(net, node.input(0), channels_last))
