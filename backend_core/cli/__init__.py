@@ -3,6 +3,7 @@
 import typer
 
 from .backends import backends
+from .bench import bench
 from .cache import cache
 from .command import command
 from .compare import compare
@@ -10,6 +11,7 @@ from .conform import conform
 from .explain import explain
 from .fuzz import fuzz
 from .new_backend import new_backend
+from .profile import profile
 from .run import run
 
 app = typer.Typer(
@@ -24,6 +26,8 @@ app = typer.Typer(
 app.command()(command(backends))
 app.command()(command(run))
 app.command()(command(explain))
+app.command()(command(profile))
+app.command()(command(bench))
 app.command()(command(compare))
 app.command()(command(conform))
 app.command()(command(fuzz))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import threading
@@ -24,6 +23,8 @@ class RunFuture(Future[Outputs]):
     """A `concurrent.futures.Future` that a coroutine can also await."""
 
     def __await__(self) -> Generator[Any, None, Outputs]:
+        import asyncio  # Whoever awaits has paid for this import, and nobody else should.
+
         return asyncio.wrap_future(self).__await__()
 
 
