@@ -91,10 +91,6 @@ class Programs:
         handle = self._compile(recipe, flags)
         (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
         cache.put(key, binary)
-        if pocl.is_pocl(self._device):
-            # The binary holds machine code for any work-group size. From source, PoCL would
-            # generate it again at the first launch.
-            return self._from_binary(recipe, flags, key, binary)
         return self._describe(handle, recipe, key, binary)
 
     def _compile(self, recipe: Recipe, flags: list[str]) -> cl.Program:

@@ -184,7 +184,7 @@ class Kernel:
         program = self._build(())
         if self.target.schedule == "cpu":
             most = _CHUNKS_PER_CORE * self.target.device.compute_units
-            return self._launch(program, [min(count, count * cost // _CHUNK_COST, most)], (1,))
+            return self._launch(program, [min(count * cost // _CHUNK_COST, most)], (1,))
         size = min(256, program.max_work_group, self.target.max_work_group)
         while size > 32 and count < size * self.target.device.compute_units:
             size //= 2

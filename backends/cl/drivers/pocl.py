@@ -6,6 +6,7 @@ for a processor newer than its LLVM, and it aborts the process if it cannot link
 
 import ctypes
 import functools
+import os
 import platform
 import struct
 import sys
@@ -40,6 +41,9 @@ def prepare(device: cl.Device) -> str | None:
         return None
     if not name_processor(device):
         return "this PoCL is too old for the processor. Install a newer one, as from conda-forge"
+    # PoCL's binaries hold code for any work-group size, but it would generate code again for each
+    # size that is launched. That doubles the time to start, and gains our kernels nothing.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     # Later versions can carry a linker of their own, and are packaged with what they need.
     return linker.ensure() if _major_version(device) < 4 else None
 

@@ -17,9 +17,6 @@ KERNEL {
         const int block = (uint)index / (uint)tiles, first_row = (index - block * tiles) * {{ height }};
         const int batch = (uint)block / (uint)blocks;
         const int first_panel = (block - batch * blocks) * panels_each;
-{% for m in rows_of_tile %}
-        const int row{{ m }} = min(first_row + {{ m }}, rows - 1);
-{% endfor %}
 {% if windowed %}
         int start[{{ height }}], from_z[{{ height }}], from_y[{{ height }}], from_x[{{ height }}];
         int x = first_row % output_x, y = first_row / output_x % output_y;
@@ -77,15 +74,13 @@ KERNEL {
             }
 {% else %}
   {% for m in rows_of_tile %}
-            global const {{ data.stored }} *const source{{ m }} = data + {{ data.index("batch", "row" ~ m, 0) }};
+            global const {{ data.stored }} *const source{{ m }} = data + {{ data.index("batch", "min(first_row + %d, rows - 1)" % m, 0) }};
   {% endfor %}
             {{ tile.accumulate("run") }}
 {% endif %}
-{% for m in rows_of_tile %}
-  {% for v in range(vectors) %}
-            {{ result.store(tile.total(m, v), "batch", "row" ~ m, "column" ~ v, width=width) }}
-  {% endfor %}
-{% endfor %}
+            {% call(v, total) tile.each_sum(result) %}
+                {{ result.store(total, "batch", "min(first_row + m, rows - 1)", "column" ~ v, width=width) }}
+            {% endcall %}
         }
     }
 }

@@ -52,6 +52,19 @@ for (long k = 0; k < {{ length }}; k += {{ step }}, line += {{ step * vectors * 
 }
 {% endmacro %}
 
-{% macro total(m, v) -%}
-sum{{ m }}_{{ v }}{{ " - row_sum%d * weight_zero%d" % (m, v) if quads and weight_zeros is defined }}
-{%- endmacro %}
+{# Runs the caller for each row `m` and vector. A long epilogue stays a loop, to compile sooner. #}
+{% macro each_sum(epilogue) %}
+{% for v in range(vectors) %}
+const {{ vector }} sums{{ v }}[] = {
+  {% for m in range(height) %}
+    sum{{ m }}_{{ v }}{{ " - row_sum%d * weight_zero%d" % (m, v) if quads and weight_zeros is defined }},
+  {% endfor %}
+};
+{% endfor %}
+{{ "#pragma unroll" if epilogue.statements | length <= 5 else "#pragma nounroll" }}
+for (int m = 0; m < {{ height }}; m++) {
+{% for v in range(vectors) %}
+    { {{ caller(v, "sums%d[m]" % v) }} }
+{% endfor %}
+}
+{% endmacro %}

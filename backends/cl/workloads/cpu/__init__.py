@@ -1,5 +1,5 @@
 """Convolution and matmul for CPUs: explicit vectors, register tiles, and no barriers."""
 
-from . import depthwise, gemm
+from . import depthwise, gemm, winograd
 
-__all__ = ["depthwise", "gemm"]
+__all__ = ["depthwise", "gemm", "winograd"]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from backend_core import Layer, Tensor
+from backend_core import Layer, Tensor, layers
 
 from ...codegen.kernel import Kernel
 from ...device import Target
@@ -16,6 +16,8 @@ from ..products import Window, channel_axis, weight_zero_points
 def refuse_other_schedules(layer: Layer[Any], target: Target) -> str | None:
     if target.schedule != "cpu":
         return "it is for the CPU schedule"
+    if layer.inputs[0].constant and not isinstance(layer.descriptor, layers.MatMul):
+        return "its data is constant"
     return None if all(tensor.info.size for tensor in layer.inputs) else "an operand is empty"
 
 
@@ -38,8 +40,8 @@ def pass_pixels(kernel: Kernel, data: Tensor, window: Window) -> None:
     window.declare(kernel)
 
 
-def pass_weight_zeros(kernel: Kernel, weights: Tensor, channels: int) -> None:
-    """Pass `weight_zeros`, unless they are all 0."""
+def pass_weight_zeros(kernel: Kernel, name: str, weights: Tensor, channels: int) -> None:
+    """Pass the zero point of each output channel, unless they are all 0."""
     if weights.quantization and any(weights.quantization.zero_points):
         form = Form.dense([channels], np.dtype(np.int32))
-        kernel.read("weight_zeros", weight_zero_points(weights, channels), [[0]], form)
+        kernel.read(name, weight_zero_points(weights, channels), [[0]], form)

@@ -1,5 +1,6 @@
-"""Depthwise convolution through `kernels/cpu/depthwise.cl`."""
+"""Depthwise convolution: alone, or with the pointwise convolution that feeds it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from ...codegen.epilogue import sum_type
 from ...codegen.kernel import Kernel, Launch
 from ...device import Target
 from ...forms import Form
-from ...implementations import Variant, implements
+from ...implementations import DoesNotFit, Stage, Variant, implements
 from ...job import Job
 from ..products import Window, zero_point
 from ..weights import packed_type
+from . import tile
 from .common import (
     channels_last,
     pass_pixels,
@@ -22,9 +24,12 @@ from .common import (
     refuse_other_schedules,
     vector_width,
 )
+from .gemm import convolution_weights, is_pointwise
 
 _WIDEST_WINDOW = 32
 """A line of the window is unrolled."""
+_HELD_BYTES = 128 << 10
+"""How much of an expansion one core keeps at a time."""
 
 
 def is_depthwise(layer: Layer[Any]) -> bool:
@@ -36,52 +41,115 @@ def is_depthwise(layer: Layer[Any]) -> bool:
 def _refuse(layer: Layer[Any], target: Target) -> str | None:
     if not is_depthwise(layer) or layer.inputs[1].shape[-1] > _WIDEST_WINDOW:
         return "it is not a small depthwise convolution"
-    return (
-        "its data is constant"
-        if layer.inputs[0].constant
-        else refuse_other_schedules(layer, target)
-    )
+    return refuse_other_schedules(layer, target)
 
 
-def _variants(job: Job) -> list[Variant]:
+def _spans(job: Job) -> list[Variant]:
     return [{"span": span} for span in ((7, 4, 8) if Window.of(job.layer).output[2] > 2 else (1,))]
 
 
-@implements(layers.Convolution, rank=11, check=_refuse, needs=channels_last, variants=_variants)
+@implements(layers.Convolution, rank=11, check=_refuse, needs=channels_last, variants=_spans)
 def cpu_depthwise(job: Job, span: int) -> list[Launch]:
     layer, window = job.layer, Window.of(job.layer)
-    data, sums = layer.inputs[0], sum_type(layer)
     kernel = Kernel(job, "cpu/depthwise")
-    width = vector_width(job.target, window.outputs, sums)
-    kernel.define(sum=sums, width=width)
-    pass_taps(kernel, "weights", job, span)
-    pass_pixels(kernel, data, window)
-    pass_weight_zeros(kernel, layer.inputs[1], window.outputs)
+    width = vector_width(job.target, window.outputs, sum_type(layer))
+    kernel.define(width=width)
+    _pass_taps(kernel, span)
+    pass_pixels(kernel, layer.inputs[0], window)
     spans = -(-window.output[2] // span)
-    kernel.integers(channels=window.outputs, spans=spans, zero=zero_point(data))
-    kernel.result(window.output_frame, "sums", window.channel_axis)
+    kernel.integers(spans=spans, zero=zero_point(layer.inputs[0]))
     cost = span * window.taps * window.outputs // width * 4
     return [kernel.launch_over(window.pixels // window.output[2] * spans, cost)]
 
 
-def pass_taps(kernel: Kernel, name: str, job: Job, span: int) -> None:
-    """Pass the weights as [tap, channel], and define how `span` outputs share a line's inputs.
+def _follows_expansion(stages: Sequence[Stage], target: Target) -> bool:
+    (first, _), (last, _) = stages[0], stages[-1]
+    if len(stages) != 2 or not (
+        first and last and isinstance(first.descriptor, layers.Convolution)
+    ):
+        return False
+    expansion = Window.of(first)
+    return (
+        is_pointwise(expansion)
+        and first.descriptor.groups == 1
+        and first.descriptor.layout == last.descriptor.layout
+        and first.inputs[1].constant is not None
+        and refuse_other_schedules(first, target) is None
+        and expansion.outputs >= 2 * target.device.vector_width
+        and len(expansion.spatial_axes) <= 2
+        and _product_type(last) == "float"
+        and (sum_type(first), bool(first.output.quantization)) in (("float", False), ("int", True))
+        and (sum_type(first), bool(first.output.quantization))
+        == (sum_type(last), bool(last.output.quantization))
+    )
 
-    `reach` pairs each input's place with the outputs that use it, and through which tap.
-    """
-    window, weights = Window.of(job.layer), job.layer.inputs[1]
-    taps, stride, dilation = window.window[2], window.stride[2], window.dilation[2]
+
+@implements(layers.Convolution, rank=12, check=_refuse, variants=_spans, absorbs=_follows_expansion)
+def cpu_expand_depthwise(job: Job, span: int) -> list[Launch]:
+    assert job.before
+    first, window, device = job.before, Window.of(job.layer), job.target.device
+    expansion, height = Window.of(first.layer), 8 if device.vector_width == 16 else 5
+    kernel = Kernel(job, "cpu/expand_depthwise")
+    panels, packed, form, _ = tile.pack(kernel, first, convolution_weights(first), vectors=2)
+    held_pixels = min(device.local_bytes, _HELD_BYTES) // (4 * panels.vectors * panels.width)
+    lines, reach = (
+        (held_pixels - height) // window.input[2],
+        (window.window[1] - 1) * window.dilation[1] + 1,
+    )
+    band = window.output[1] if lines >= window.input[1] else (lines - reach) // window.stride[1] + 1
+    if band < min(reach, window.output[1]):
+        raise DoesNotFit("its bands would mostly repeat each other")
+    bands = -(-window.output[1] // band)
+    # Each band repeats a few lines of the expansion, so add only those that the cores need.
+    while bands < window.output[1] // reach and not _balances(
+        window.batch * bands * panels.count, device.compute_units
+    ):
+        bands += 1
+    tile.pass_panels(kernel, packed, form, panels, height)
+    tile.pass_fetching(
+        kernel, form, panels, max(expansion.pixels // (window.batch * bands * height), 1)
+    )
+    kernel.read("data", first.layer.inputs[0], expansion.output_frame)
+    kernel.inner_result("expanded", first, expansion.output_frame, "sums", expansion.channel_axis)
+    kernel.define(held_pixels=held_pixels)
+    kernel.integers(run=expansion.inputs, panels=panels.count, bands=bands)
+    kernel.floats(held_zero=zero_point(first.output))
+    window.declare(kernel)
+    _pass_taps(kernel, span)
+    cost = expansion.pixels // (window.batch * bands) * (expansion.inputs + window.taps) * 2
+    return [kernel.launch_over(window.batch * bands * panels.count, cost)]
+
+
+def _balances(count: int, cores: int) -> bool:
+    return -count % cores <= count // 8
+
+
+def _product_type(layer: Layer[Any]) -> str:
+    """Floats hold the sum of up to 256 products of bytes exactly, and multiply sooner."""
+    data, weights = layer.inputs[:2]
+    small = data.dtype.itemsize == weights.dtype.itemsize == 1 and Window.of(layer).taps <= 256
+    return "float" if small else sum_type(layer)
+
+
+def _pass_taps(kernel: Kernel, span: int) -> None:
+    """Pass what `kernels/cpu/taps.cl` needs, and the result."""
+    layer, target = kernel.job.layer, kernel.target
+    window, weights = Window.of(layer), layer.inputs[1]
     reach: dict[int, tuple[tuple[int, int], ...]] = {}
-    for x, tap in np.ndindex(span, taps):
-        place = x * stride + tap * dilation
+    for x, tap in np.ndindex(span, window.window[2]):
+        place = x * window.stride[2] + tap * window.dilation[2]
         reach[place] = (*reach.get(place, ()), (x, tap))
-    kernel.define(span=span, taps=taps, stride=stride, reach=tuple(sorted(reach.items())))
+    kernel.define(span=span, line_taps=window.window[2], reach=tuple(sorted(reach.items())))
+    kernel.define(products=_product_type(layer))
     if weights.constant:
-        dtype = packed_type(weights, job.target)
+        dtype = packed_type(weights, target)
         packed = Constant.derive(_channels_last, weights.constant, dtype)
-        kernel.read(name, packed, [[0], [1]], Form.dense([window.taps, window.outputs], dtype))
+        kernel.read("taps", packed, [[0], [1]], Form.dense([window.taps, window.outputs], dtype))
     else:
-        kernel.read(name, weights, [range(1, weights.rank), [0]])
+        kernel.read("taps", weights, [range(1, weights.rank), [0]])
+    pass_weight_zeros(kernel, "tap_zeros", weights, window.outputs)
+    kernel.integers(channels=window.outputs)
+    kernel.result(window.output_frame, "sums", window.channel_axis)
 
 
 def _channels_last(weights: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,65 +10,19 @@ import numpy as np
 
 from backend_core import Constant, Layer, layers
 
-from ...codegen.epilogue import sum_type
-from ...codegen.kernel import Kernel, Launch, Operand
+from ...codegen.kernel import Kernel, Launch
 from ...device import Target
 from ...forms import Form
-from ...implementations import Needs, Variant, implements
+from ...implementations import Needs, implements
 from ...job import Job
-from ..products import Matrices, Window, weight_zero_points, zero_point
+from ..products import Matrices, Window, zero_point
+from . import tile
 from .common import (
     channels_last,
     pass_pixels,
-    pass_weight_zeros,
     refuse_other_schedules,
-    vector_width,
 )
-from .panels import Panels, Weights
-
-_RESIDENT_BYTES = 128 << 10
-"""Weights up to this size stay in a core's cache while it walks through the data."""
-
-
-def tiles(target: Target, rows: int, columns: int, width: int, spare: int = 0) -> list[Variant]:
-    """Register tiles, the best guess first.
-
-    The number of vectors depends on the columns alone, so that every batch size packs the weights
-    the same way. `spare` is how many more registers each row needs.
-    """
-    needed = -(-columns // width)
-    if target.device.vector_width == 16:  # 32 registers
-        wide = needed >= 4 and -needed % 4 <= needed // 16
-        shapes = (
-            [(6, 4), (8, 2), (5, 4), (8, 3), (10, 2)] if wide else [(8, 2), (10, 2), (8, 3), (6, 4)]
-        )
-    else:
-        shapes = [(6, 2), (4, 3), (5, 2)]
-    if needed == 1:
-        shapes.insert(0, (8, 1))
-    if spare:
-        room = 24 if target.device.vector_width == 16 else 12
-        shapes = [(min(height, room // (vectors + spare)), vectors) for height, vectors in shapes]
-    if rows <= 2:
-        shapes.insert(0, (1, shapes[0][1]))
-    return [{"height": height, "vectors": vectors} for height, vectors in dict.fromkeys(shapes)]
-
-
-def _variants(job: Job) -> Iterator[Variant]:
-    layer = job.layer
-    if isinstance(layer.descriptor, layers.MatMul):
-        columns = layer.output.shape[-1]
-        rows = layer.output.info.size // columns
-    else:
-        window = Window.of(layer)
-        rows, columns = window.pixels, window.outputs // layer.descriptor.groups
-    quantization = layer.inputs[1].quantization
-    row_sums = _in_quads(job) and (
-        layer.inputs[1].dtype == np.uint8 or any(quantization.zero_points if quantization else ())
-    )
-    yield from tiles(
-        job.target, rows, columns, vector_width(job.target, columns, sum_type(layer)), int(row_sums)
-    )
+from .panels import Weights
 
 
 def _contiguous_depth(layer: Layer[Any], target: Target) -> Needs:
@@ -78,20 +31,13 @@ def _contiguous_depth(layer: Layer[Any], target: Target) -> Needs:
 
 
 def _refuse_matmul(layer: Layer[Any], target: Target) -> str | None:
-    constant_columns = layer.descriptor.transpose_a and layer.inputs[0].constant
-    return refuse_other_schedules(layer, target) or (
-        "it is transposed" if constant_columns else None
-    )
-
-
-def _refuse_convolution(layer: Layer[Any], target: Target) -> str | None:
-    return refuse_other_schedules(layer, target) or (
-        "its data is constant" if layer.inputs[0].constant else None
-    )
+    if layer.descriptor.transpose_a and layer.inputs[0].constant:
+        return "its data is a transposed constant"
+    return refuse_other_schedules(layer, target)
 
 
 @implements(
-    layers.MatMul, rank=10, check=_refuse_matmul, needs=_contiguous_depth, variants=_variants
+    layers.MatMul, rank=10, check=_refuse_matmul, needs=_contiguous_depth, variants=tile.variants
 )
 def cpu_matmul(job: Job, height: int, vectors: int) -> list[Launch]:
     (data, tensor, *_), matrices = job.layer.inputs, Matrices.of(job)
@@ -119,9 +65,9 @@ def cpu_matmul(job: Job, height: int, vectors: int) -> list[Launch]:
     layers.Convolution,
     layers.TransposeConvolution,
     rank=10,
-    check=_refuse_convolution,
+    check=refuse_other_schedules,
     needs=channels_last,
-    variants=_variants,
+    variants=tile.variants,
 )
 def cpu_convolution(job: Job, height: int, vectors: int) -> list[Launch]:
     layer, window = job.layer, Window.of(job.layer)
@@ -164,68 +110,9 @@ def convolution_weights(job: Job, groups: int = 1, transposed: bool = False) -> 
     return Weights(tensor, grouped.transposed([0, *range(3, tensor.rank + 1), *channels]), 1)
 
 
-def launch_tiles(
-    kernel: Kernel, packed: Operand, form: Form, panels: Panels, rows: int, height: int
-) -> Launch:
-    """Launch the template on panels whose form is [*batch, panel, element]."""
-    *batch, count, size = form.shape
-    kernel.read("weights", packed, [range(len(batch)), [len(batch)], [len(batch) + 1]], form)
-    kernel.define(height=height, vectors=panels.vectors, width=panels.width, quads=panels.quads)
-    row_tiles, panel_bytes = -(-rows // height), size * form.dtype.itemsize
-    resident = count * panel_bytes <= _RESIDENT_BYTES and row_tiles >= 8
-    each = count if resident else 1
-    lines = size // (panels.vectors * panels.width * (4 if panels.quads else 1))
-    fetch_step = 0 if resident else min(-(-panel_bytes // (lines * row_tiles)), 256)
-    kernel.integers(rows=rows, tiles=row_tiles, columns=panels.columns, panel_size=size)
-    kernel.integers(blocks=count // each, panels_each=each)
-    kernel.integers(fetch_step=fetch_step, fetch_tile=fetch_step * lines)
-    cost = each * size * height // panels.width
-    return kernel.launch_over(math.prod(batch) * (count // each) * row_tiles, cost)
-
-
 def _multiply(
     kernel: Kernel, weights: Weights, batch: tuple[int, ...], rows: int, height: int, vectors: int
 ) -> list[Launch]:
-    job, columns = kernel.job, weights.form.shape[-1]
-    data, sums = job.layer.inputs[0], sum_type(job.layer)
-    channels = columns * getattr(job.layer.descriptor, "groups", 1)
-    panels = Panels(columns, vector_width(job.target, columns, sums), vectors, _in_quads(job))
-    packed, form, launches = weights.packed(job, panels)
-    kernel.define(sum=sums)
-    if panels.quads:
-        _pass_corrections(kernel, weights, channels)
-    else:
-        kernel.integers(zero=zero_point(data))
-        pass_weight_zeros(kernel, weights.tensor, channels)
+    panels, packed, form, launches = tile.pack(kernel, kernel.job, weights, vectors)
     form = form.broadcast((*batch, *form.shape[-2:]))
-    return [*launches, launch_tiles(kernel, packed, form, panels, rows, height)]
-
-
-def _in_quads(job: Job) -> bool:
-    """Whether VNNI can multiply the layer's bytes four at a time."""
-    layer, target = job.layer, job.target
-    data, weights = layer.inputs[:2]
-    if isinstance(layer.descriptor, layers.MatMul):
-        run, columns = (
-            data.shape[-2 if layer.descriptor.transpose_a else -1],
-            layer.output.shape[-1],
-        )
-        if weights.info.size != run * columns:
-            return False
-    else:
-        window, groups = Window.of(layer), layer.descriptor.groups
-        run, columns = window.inputs // groups, window.outputs // groups
-    bytes_only = data.dtype.itemsize == weights.dtype.itemsize == 1
-    fits = run % 4 == 0 and columns >= 4 and weights.constant is not None
-    return bytes_only and fits and "avx512_vnni" in target.device.features
-
-
-def _pass_corrections(kernel: Kernel, weights: Weights, channels: int) -> None:
-    data, tensor = kernel.job.layer.inputs[0], weights.tensor
-    vector = Form.dense([channels], np.dtype(np.int32))
-    unsigned_zero = zero_point(data) + (128 if data.dtype == np.int8 else 0)
-    kernel.read("corrections", weights.corrections(unsigned_zero), [[0]], vector)
-    shift = 128 if tensor.dtype == np.uint8 else 0
-    if set(tensor.quantization.zero_points if tensor.quantization else [0]) != {shift}:
-        zeros = Constant.derive(np.subtract, weight_zero_points(tensor, channels), shift)
-        kernel.read("weight_zeros", zeros, [[0]], vector)
+    return [*launches, tile.launch_gemm(kernel, packed, form, panels, rows, height)]

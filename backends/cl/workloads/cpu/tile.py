@@ -1,0 +1,136 @@
+"""The register tile of `kernels/cpu/tile.cl`: its shapes, and the arguments that it needs."""
+
+import math
+
+import numpy as np
+
+from backend_core import Constant, Tensor, layers
+
+from ...codegen.epilogue import sum_type
+from ...codegen.kernel import Kernel, Launch, Operand
+from ...device import Target
+from ...forms import Form
+from ...implementations import Variant
+from ...job import Job
+from ..products import Window, weight_zero_points, zero_point
+from .common import pass_weight_zeros, vector_width
+from .panels import Panels, Weights
+
+_RESIDENT_BYTES = 128 << 10
+"""Weights up to this size stay in a core's cache while it walks through the data."""
+_NARROW = [(8, 2), (10, 2), (8, 3), (6, 4)]
+_WIDE = [(6, 4), (5, 4), (8, 2), (8, 3), (10, 2)]
+_SIXTEEN_REGISTERS = [(6, 2), (4, 3), (5, 2)]
+
+
+def shapes(target: Target, rows: int, vectors: int, spare: int = 0) -> list[Variant]:
+    """Tiles for a product of that many rows and vectors of columns, the best guess first.
+
+    Its width depends on the columns alone, so that every batch size packs the weights the same
+    way. `spare` is how many more registers each row needs.
+    """
+    roomy = target.device.vector_width == 16
+    wide = vectors >= 8 and vectors % 4 == 0
+    tiles = list(_SIXTEEN_REGISTERS if not roomy else _WIDE if wide else _NARROW)
+    if vectors == 1:
+        tiles.insert(0, (8, 1))
+    if rows <= 2:
+        tiles.insert(0, (1, tiles[0][1]))
+    sums = 24 if roomy else 12
+    fitted = dict.fromkeys((min(height, sums // (wide + spare)), wide) for height, wide in tiles)
+    return [{"height": height, "vectors": wide} for height, wide in fitted]
+
+
+def variants(job: Job) -> list[Variant]:
+    """The tiles for a convolution or matmul."""
+    _, columns = _run_and_columns(job)
+    rows = job.layer.output.info.size // (columns * getattr(job.layer.descriptor, "groups", 1))
+    width = vector_width(job.target, columns, sum_type(job.layer))
+    row_sums = _in_quads(job) and _has_signed_zeros(job.layer.inputs[1])
+    return shapes(job.target, rows, -(-columns // width), int(row_sums))
+
+
+def pack(
+    kernel: Kernel, job: Job, weights: Weights, vectors: int
+) -> tuple[Panels, Operand, Form, list[Launch]]:
+    """Pack a layer's weights, and pass the zero points that go with them."""
+    data, sums, columns = job.layer.inputs[0], sum_type(job.layer), weights.form.shape[-1]
+    channels = columns * getattr(job.layer.descriptor, "groups", 1)
+    panels = Panels(columns, vector_width(job.target, columns, sums), vectors, _in_quads(job))
+    kernel.define(sum=sums)
+    if panels.quads:
+        vector = Form.dense([channels], np.dtype(np.int32))
+        unsigned_zero = zero_point(data) + (128 if data.dtype == np.int8 else 0)
+        kernel.read("corrections", weights.corrections(unsigned_zero), [[0]], vector)
+        if _has_signed_zeros(weights.tensor):
+            zeros = weight_zero_points(weights.tensor, channels)
+            signed = Constant.derive(np.subtract, zeros, _signed_shift(weights.tensor))
+            kernel.read("weight_zeros", signed, [[0]], vector)
+    else:
+        kernel.integers(zero=zero_point(data))
+        pass_weight_zeros(kernel, "weight_zeros", weights.tensor, channels)
+    return panels, *weights.packed(job, panels)
+
+
+def pass_panels(kernel: Kernel, packed: Operand, form: Form, panels: Panels, height: int) -> None:
+    """Pass panels whose form is [*batch, panel, element]."""
+    rank = len(form.shape)
+    kernel.read("weights", packed, [range(rank - 2), [rank - 2], [rank - 1]], form)
+    kernel.define(height=height, vectors=panels.vectors, width=panels.width, quads=panels.quads)
+    kernel.integers(panel_size=form.shape[-1])
+
+
+def pass_fetching(kernel: Kernel, form: Form, panels: Panels, tiles: int) -> None:
+    """Have `tiles` passes over one panel fetch the next between them; with none, fetch nothing."""
+    line = panels.vectors * panels.width * (4 if panels.quads else 1)
+    step = tiles and -(-line * form.dtype.itemsize // tiles)
+    kernel.integers(fetch_step=step, fetch_tile=step * (form.shape[-1] // line))
+
+
+def launch_gemm(
+    kernel: Kernel, packed: Operand, form: Form, panels: Panels, rows: int, height: int
+) -> Launch:
+    *batch, count, size = form.shape
+    tiles = -(-rows // height)
+    resident = count * size * form.dtype.itemsize <= _RESIDENT_BYTES and tiles >= 32
+    each = count if resident else 1
+    pass_panels(kernel, packed, form, panels, height)
+    pass_fetching(kernel, form, panels, 0 if resident else tiles)
+    kernel.integers(rows=rows, tiles=tiles, columns=panels.columns)
+    kernel.integers(blocks=count // each, panels_each=each)
+    cost = each * (size // panels.width + 8 * panels.vectors) * height
+    return kernel.launch_over(math.prod(batch) * (count // each) * tiles, cost)
+
+
+def _run_and_columns(job: Job) -> tuple[int, int]:
+    layer = job.layer
+    if isinstance(layer.descriptor, layers.MatMul):
+        run = layer.inputs[0].shape[-2 if layer.descriptor.transpose_a else -1]
+        return run, layer.output.shape[-1]
+    window = Window.of(layer)
+    return window.inputs // layer.descriptor.groups, window.outputs // layer.descriptor.groups
+
+
+def _in_quads(job: Job) -> bool:
+    """Whether VNNI can multiply the layer's bytes four at a time."""
+    data, weights = job.layer.inputs[:2]
+    run, columns = _run_and_columns(job)
+    batched = isinstance(job.layer.descriptor, layers.MatMul) and weights.info.size != run * columns
+    return (
+        data.dtype.itemsize == weights.dtype.itemsize == 1
+        and weights.constant is not None
+        and run % 4 == 0
+        and columns >= 4
+        and not batched
+        and "avx512_vnni" in job.target.device.features
+    )
+
+
+def _signed_shift(weights: Tensor) -> int:
+    return 128 if weights.dtype == np.uint8 else 0
+
+
+def _has_signed_zeros(weights: Tensor) -> bool:
+    """Whether the weights, once they are signed bytes, have a zero point other than 0."""
+    zeros = weights.quantization.zero_points if weights.quantization else (0,)
+    return set(zeros) != {_signed_shift(weights)}

@@ -1,0 +1,123 @@
+"""3 x 3 convolution by Winograd's minimal filtering, which takes a half to a quarter of the products.
+
+Patches of the input are transformed, multiplied by transformed weights in one GEMM for each place
+in the patch, and transformed back. A NaN or an infinity in the input spreads over its whole tile.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots
+
+from backend_core import Constant, Layer, layers
+
+from ...codegen.kernel import Kernel, Launch, Scratch
+from ...codegen.result import Result
+from ...device import Target
+from ...forms import Form
+from ...implementations import Variant, implements
+from ...job import Job
+from ..products import Window
+from . import tile
+from .common import channels_last, pass_pixels, refuse_other_schedules
+from .panels import Array, Panels
+
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+"""For each size of output tile. These lose less precision than the usual 1 and 2."""
+_SCRATCH_BYTES = 8 << 20
+"""A large image goes through in parts, so that its transforms stay in cache."""
+_FLOAT = np.dtype(np.float32)
+
+
+def _refuse(layer: Layer[Any], target: Target) -> str | None:
+    window, (data, weights, *_) = Window.of(layer), layer.inputs
+    plain = window.stride == window.dilation == (1, 1, 1) and layer.descriptor.groups == 1
+    if not (plain and weights.shape[2:] == (3, 3) and weights.constant):
+        return "it is not a plain 3 x 3 convolution with constant weights"
+    if data.dtype != _FLOAT or weights.dtype != _FLOAT or target.fp16:
+        return "it is not in float32"
+    if min(window.inputs, window.outputs) < 32 or min(window.output[1:]) < 6:
+        return "it is too small to gain"
+    return refuse_other_schedules(layer, target)
+
+
+def _variants(job: Job) -> list[Variant]:
+    """Large tiles quadruple the weights, which pays only where many tiles share them."""
+    window = Window.of(job.layer)
+    vectors = -(-window.outputs // job.target.device.vector_width)
+    sizes = (4, 2) if window.pixels // window.batch >= 400 else (2, 4)
+    shapes = tile.shapes(job.target, window.pixels, vectors)[:3]
+    return [{"size": size, **shape} for size in sizes for shape in shapes]
+
+
+@implements(layers.Convolution, rank=12, check=_refuse, needs=channels_last, variants=_variants)
+def cpu_winograd(job: Job, size: int, height: int, vectors: int) -> list[Launch]:
+    window, places = Window.of(job.layer), (size + 2) ** 2
+    down, across = (-(-extent // size) for extent in window.output[1:])
+    total = window.batch * down * across
+    parts = -(-total * places * (window.inputs + window.outputs) * 4 // _SCRATCH_BYTES)
+    most = max(-(-total // parts), min(total, 8 * height))
+    panels = Panels(window.outputs, job.target.device.vector_width, vectors)
+    weights = Constant.derive(_transformed, job.layer.inputs[1].constant, size, panels)
+    packed = Form.dense((places, panels.count, window.inputs * vectors * panels.width), _FLOAT)
+    # An odd number of vectors between places keeps them from falling into one set of the cache.
+    steps = [(-(-most * count // 16) | 1) * 16 for count in (window.inputs, window.outputs)]
+    before, after = (Scratch(4 * places * step) for step in steps)
+
+    def transform(template: str, matrix: Array, channels: int, first: int) -> Kernel:
+        kernel = Kernel(job, template)
+        kernel.define(matrix=tuple(map(tuple, matrix.tolist())), size=size, width=panels.width)
+        kernel.integers(first=first, down=down, across=across, channels=channels)
+        return kernel
+
+    launches = []
+    for first in range(0, total, most):
+        count = min(most, total - first)
+        sources, products = (
+            Form((places, count, channels), (step, channels, 1), _FLOAT)
+            for channels, step in zip((window.inputs, window.outputs), steps, strict=True)
+        )
+        frame = [[0], [1], [2]]
+
+        kernel = transform("cpu/winograd_input", _matrices(size)[0], window.inputs, first)
+        pass_pixels(kernel, job.layer.inputs[0], window)
+        kernel.write("transformed", before, frame, sources)
+        launches.append(kernel.launch_over(count, places * window.inputs))
+
+        kernel = Kernel(job, "cpu/gemm")
+        kernel.read("data", before, frame, sources)
+        output = kernel.write("output", after, frame, products)
+        kernel.define(
+            windowed=False, sum="float", result=Result("float", (), "source_", output, True)
+        )
+        kernel.integers(run=window.inputs, group_columns=0)
+        launches.append(tile.launch_gemm(kernel, weights, packed, panels, count, height))
+
+        kernel = transform("cpu/winograd_output", _matrices(size)[2], window.outputs, first)
+        kernel.read("transformed", after, frame, products)
+        kernel.integers(output_y=window.output[1], output_x=window.output[2])
+        kernel.result(window.output_frame, "sums", window.channel_axis)
+        launches.append(kernel.launch_over(count, places * window.outputs))
+    return launches
+
+
+@functools.cache
+def _matrices(size: int) -> tuple[Array, Array, Array]:
+    """The transforms of the input, the weights and the output, by Toom and Cook's construction."""
+    points = np.array(_POINTS[size], float)
+    others = [np.delete(points, index) for index in range(len(points))]
+    inputs = np.array(
+        [*(np.append(polyfromroots(rest), 0) for rest in others), polyfromroots(points)]
+    )
+    spreads = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
+    weights = np.vstack([np.vander(points, 3, True) / np.c_[spreads], np.eye(3)[-1]])
+    outputs = np.vstack([np.vander(points, size, True), np.eye(size)[-1]]).T
+    return inputs, weights, outputs
+
+
+def _transformed(weights: Array, size: int, panels: Panels) -> Array:
+    matrix = _matrices(size)[1]
+    taps = weights.reshape(len(weights), -1, 9).transpose(2, 1, 0)
+    packed = panels.pack(taps, _FLOAT)
+    return np.asarray(np.kron(matrix, matrix).astype(_FLOAT) @ packed.reshape(9, -1))
