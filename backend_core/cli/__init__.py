@@ -13,6 +13,7 @@ from .fuzz import fuzz
 from .new_backend import new_backend
 from .profile import profile
 from .run import run
+from .tune import tune
 
 app = typer.Typer(
     name="backend-core",
@@ -32,6 +33,7 @@ app.command()(command(compare))
 app.command()(command(conform))
 app.command()(command(fuzz))
 app.command()(command(new_backend))
+app.command()(command(tune))
 app.command()(command(cache))
 
 

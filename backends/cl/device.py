@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyopencl as cl
 
@@ -16,6 +16,9 @@ from .drivers import nvidia, pocl
 from .drivers.discovery import is_cpu
 from .memory import DeviceMemory
 from .programs import Programs
+
+if TYPE_CHECKING:
+    from .tuning.tuner import Tuner
 
 log = logging.getLogger("backend_core.cl")
 Schedule = Literal["cpu", "gpu"]
@@ -53,6 +56,7 @@ class Target:
     tensor_cores: TensorCores = None
     """Where there are some, the "gpu" schedule runs what they cannot."""
     tf32: bool = False
+    tuner: Tuner | None = None
 
     @classmethod
     def of(cls, device: Device, options: Mapping[str, Any], cache: ProgramCache) -> Target:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from backend_core import Constant, Tensor
 from backend_core.plugin import Buffers, Step, Workload
@@ -12,6 +13,8 @@ from .implementations import DoesNotFit, Implementation, Variant, absorbers, can
 from .job import Job
 from .stream import queue_of
 from .workloads.pointwise import pointwise
+
+Choice = tuple[Implementation, Variant]
 
 
 def create_workload(job: Job | None) -> Workload:
@@ -37,7 +40,7 @@ def create_workload(job: Job | None) -> Workload:
     return Workload(bind, inputs, list(scratch.values()))
 
 
-def choices(job: Job) -> Iterator[tuple[Implementation, Variant]]:
+def choices(job: Job) -> Iterator[Choice]:
     """Every way to run a job that has an anchor, the default first."""
     stages = [(stage.anchor, stage.tail) for stage in job.chain]
     together = absorbers(stages, job.target) if job.before else []
@@ -52,11 +55,20 @@ def launches_for(job: Job, implementation: Implementation, variant: Variant) -> 
     return [*_launches(job.before), *own] if job.before and not implementation.absorbs else own
 
 
+def fits(job: Job, choice: Choice) -> bool:
+    try:
+        launches_for(job, *choice)
+    except DoesNotFit:
+        return False
+    return True
+
+
 def _launches(job: Job) -> Sequence[Launch]:
     if job.anchor is None:
         return pointwise(job)
     reasons = []
-    for implementation, variant in choices(job):
+    tuned = job.target.tuner.choose(job) if job.target.tuner else None
+    for implementation, variant in chain([tuned] if tuned else [], choices(job)):
         try:
             return launches_for(job, implementation, variant)
         except DoesNotFit as error:

@@ -10,6 +10,7 @@ Nothing here imports pyopencl before a device is wanted: a process may still for
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from backend_core import BackendUnavailableError, Layer, SubgraphView
@@ -25,6 +26,8 @@ from backend_core.plugin import (
     Workload,
     hookimpl,
 )
+
+from .tuning import LEVELS
 
 if TYPE_CHECKING:
     from .device import Device, Target
@@ -42,6 +45,14 @@ OPTIONS = (
         choices=("auto", "cpu", "gpu", "tensor_cores", "emulated_tensor_cores"),
     ),
     Option("max_work_group", int, 0, "A limit on work-group size; 0 for the device's own."),
+    Option(
+        "tuning",
+        str,
+        "none",
+        "How widely to search for the fastest kernels. Earlier winners are used at any level.",
+        choices=LEVELS,
+    ),
+    Option("tuning_file", str, "", "Where the winners are kept; by default, in the cache folder."),
 )
 
 
@@ -71,8 +82,10 @@ def create_model_context(
     context: Device, options: Mapping[str, Any], cache: ProgramCache
 ) -> Target:
     from .device import Target
+    from .tuning.tuner import Tuner
 
-    return Target.of(context, options, cache)
+    tuner = Tuner(context.handle, options["tuning"], options["tuning_file"])
+    return replace(Target.of(context, options, cache), tuner=tuner)
 
 
 @hookimpl

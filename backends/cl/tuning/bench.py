@@ -1,0 +1,141 @@
+"""Runs the launches of one job on made-up data, apart from any model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from backend_core import Constant, Tensor, TensorInfo
+from backend_core.plugin import Step, TensorHandle
+
+from ..codegen.kernel import Launch, Operand, Scratch
+from ..forms import Form
+from ..job import Job
+from ..memory import Block
+from ..stream import Queue
+
+Array = NDArray[Any]
+_GUARD = 64
+"""Elements after each tensor, in which a stray write shows."""
+_POISON = np.uint8(0xFF)
+"""NaN in every float type. It fills the outputs and the scratch before a result is checked."""
+_EVICTED_BYTES = {True: 2**24, False: 2**26}
+"""What pushes weights out of the caches, by whether the device is a CPU."""
+_LAUNCH_MICROSECONDS = 5
+"""The host's cost for each further launch, which the device's clock does not see."""
+
+
+class _TimedQueue(Queue):
+    def __init__(self, context: cl.Context):
+        super().__init__(context)
+        timed = cl.command_queue_properties.PROFILING_ENABLE
+        self.queue = cl.CommandQueue(context, properties=timed)
+
+    def launcher(self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...]) -> Step:
+        return functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate's launches, bound to memory that lasts as long as this does."""
+
+    steps: Sequence[Step]
+    buffers: dict[Operand, cl.Buffer]
+    written: Sequence[cl.Buffer]
+
+
+class Bench:
+    """All candidates get the same inputs: the job's real constants, and seeded noise."""
+
+    def __init__(self, job: Job):
+        self._job, self._device = job, job.target.device
+        self._queue = _TimedQueue(self._device.context)
+        self._random = np.random.default_rng(0)
+        self._made = {tensor for stage in job.chain for tensor in stage.outputs}
+        self._tensors: dict[Tensor, cl.Buffer] = {}
+        self._originals: dict[Tensor, cl.Buffer] = {}
+        self._evictor = self._allocate(_EVICTED_BYTES[self._device.is_cpu])
+
+    def bind(self, launches: Sequence[Launch]) -> Trial:
+        operands = dict.fromkeys(operand for launch in launches for operand in launch.operands)
+        buffers = {operand: self._buffer(operand) for operand in operands}
+        handles = {
+            operand: TensorHandle(
+                self._device.memory, Block(buffer), 0, TensorInfo((buffer.size,), np.uint8)
+            )
+            for operand, buffer in buffers.items()
+        }
+        written = [b for x, b in buffers.items() if isinstance(x, Scratch) or x in self._made]
+        return Trial([launch.bind(handles, self._queue) for launch in launches], buffers, written)
+
+    def results(self, trial: Trial) -> tuple[list[Array], float]:
+        """All the memory of each output, and a first, rough time."""
+        queue = self._queue.queue
+        for buffer in trial.written:
+            cl.enqueue_fill_buffer(queue, buffer, _POISON, 0, buffer.size)
+        microseconds = self.time(trial)
+        forms = [self._job.form(tensor) for tensor in self._job.outputs]
+        arrays = [np.empty(_extent(form), form.dtype) for form in forms]
+        for tensor, array in zip(self._job.outputs, arrays, strict=True):
+            cl.enqueue_copy(queue, array.view(np.uint8), self._buffer(tensor))
+        return arrays, microseconds
+
+    def time(self, trial: Trial) -> float:
+        """Microseconds as in a model: the weights are far away, and the inputs newly written."""
+        queue = self._queue.queue
+        cl.enqueue_fill_buffer(queue, self._evictor, np.zeros(16, np.uint32), 0, self._evictor.size)
+        for tensor, original in self._originals.items():
+            cl.enqueue_copy(queue, self._tensors[tensor], original)
+        events: list[Any] = [step() for step in trial.steps]
+        self._queue.finish()
+        nanoseconds: int = sum(event.profile.end - event.profile.start for event in events)
+        return nanoseconds / 1e3 + _LAUNCH_MICROSECONDS * (len(events) - 1)
+
+    def _buffer(self, operand: Operand) -> cl.Buffer:
+        if isinstance(operand, Scratch):
+            return self._allocate(operand.nbytes)
+        if isinstance(operand, Constant):
+            return self._upload(operand.value)
+        if operand not in self._tensors:
+            form = self._job.form(operand)
+            if operand.constant:
+                self._tensors[operand] = self._upload(operand.value)
+            else:
+                self._tensors[operand] = self._allocate(_extent(form) * form.dtype.itemsize)
+                if operand not in self._made:
+                    self._originals[operand] = self._upload(self._noise(operand, form))
+        return self._tensors[operand]
+
+    def _noise(self, tensor: Tensor, form: Form) -> Array:
+        """Floats around 0, quantized values around their zero point, and small integers."""
+        if not (tensor.info.is_float or tensor.quantization):
+            return self._random.integers(0, 2, _extent(form)).astype(form.dtype)
+        values = self._random.standard_normal(_extent(form), np.float32)
+        if tensor.quantization:
+            limits = np.iinfo(form.dtype)
+            spread = (limits.max - limits.min) / 16
+            wide = values.astype(float) * spread + tensor.quantization.zero_points[0]
+            return np.clip(wide, limits.min, limits.max).astype(form.dtype)
+        return values.astype(form.dtype)
+
+    def _allocate(self, nbytes: int) -> cl.Buffer:
+        return cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+
+    def _upload(self, array: Array) -> cl.Buffer:
+        buffer = self._allocate(array.nbytes)
+        if array.size:
+            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            cl.enqueue_copy(self._queue.queue, buffer, data)
+        return buffer
+
+
+def _extent(form: Form) -> int:
+    """The elements from the start of a form's memory to past its last."""
+    axes = zip(form.shape, form.strides, strict=True)
+    return form.offset + sum(max(size - 1, 0) * max(step, 0) for size, step in axes) + 1 + _GUARD
