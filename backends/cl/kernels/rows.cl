@@ -147,12 +147,15 @@ KERNEL_OF({{ group }}, 1, 1) {
   {# Fused into one operation, the product would be exact here and rounded in `top`. #}
   {% set shifted = "(rounded_product%s(x, beta) - top)" % w %}
   {% set power = "quick_exp%s(%s)" % (w, shifted) %}
-    {{ fold("total", "sum", power, keep=function == "softmax") }}
   {% if function == "softmax" %}
+    {{ fold("total", "sum", power, keep=true) }}
     const float{{ s }} factor = 1.0f / total;
     {{ store_for_each(("x" if held else power) ~ " * factor") }}
   {% else %}
-    const float{{ s }} logarithm = log(total);
+    /* The greatest terms are exactly 1. Counted apart, they cannot swallow the small ones. */
+    {{ fold("ties", "sum", "%s == 0.0f ? (float%s)1.0f : (float%s)0.0f" % (shifted, w, w)) }}
+    {{ fold("rest", "sum", "%s == 0.0f ? (float%s)0.0f : %s" % (shifted, w, power)) }}
+    const float{{ s }} logarithm = log1p(rest + (ties - 1.0f));
     {{ store_for_each(shifted ~ " - logarithm") }}
   {% endif %}
 {% elif function == "unit_length" %}
