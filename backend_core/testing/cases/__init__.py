@@ -9,7 +9,9 @@ from . import (
     linear,
     movement,
     normalization,
+    recurrent,
     reduction,
+    selection,
     signal,
     spatial,
 )
@@ -22,9 +24,11 @@ _FAMILIES = (
     spatial,
     elementwise,
     normalization,
+    recurrent,
     reduction,
     movement,
     indexing,
+    selection,
     signal,
     chains,
 )

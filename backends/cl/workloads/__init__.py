@@ -9,6 +9,7 @@ from . import (
     indexing,
     normalization,
     pooling,
+    recurrent,
     reduction,
     sampling,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "indexing",
     "normalization",
     "pooling",
+    "recurrent",
     "reduction",
     "sampling",
 ]
