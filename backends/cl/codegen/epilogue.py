@@ -86,6 +86,8 @@ class Epilogue:
                 table = Constant.derive(fixed_point.multipliers, *ratio)
                 scale = ", ".join(by_channel(table, np.int32, row) for row in (0, 1))
                 rule = rounding if data.dtype.itemsize == 1 else "wide"
+                if rule == "double" and ratio[0] * max(ratio[1].scales) < 0.999 * ratio[2]:
+                    rule = "down"
                 narrowed = (
                     value if rule == "wide" or kind == "int" else f"convert_int$_sat({value})"
                 )
@@ -121,7 +123,7 @@ class Epilogue:
 
     def clip(self, tensor: Tensor) -> None:
         """Add a clip that changes nothing, to share a program with the layers that have one."""
-        if held_type(tensor.info) == "float":
+        if tensor.info.is_float:
             self._values[tensor] = self._clip(self._values[tensor], -math.inf, math.inf)
 
     def finish(self, tensor: Tensor, output: Access | None) -> Result:

@@ -204,8 +204,10 @@ class Kernel:
         last = "unit" if strides in ([], [1]) else "zero" if strides == [0] else "any"
         counts = []
         for position, runs in enumerate(coordinates if last == "any" else coordinates[:-1]):
-            counts.append(max(len(runs), 1))
-            for run, (size, stride) in enumerate(runs or [(1, 0)]):
+            # With no term for a broadcast coordinate, the compiler can take the load out of a loop.
+            moves = any(form.strides[axis] for axis in frame[position])
+            counts.append(max(len(runs), 1) if moves else 0)
+            for run, (size, stride) in enumerate((runs or [(1, 0)]) if moves else ()):
                 self._numbers[f"{name}_stride{position}{run}"] = ("int", stride)
                 if run:
                     self._numbers[f"{name}_size{position}{run}"] = ("int", max(size, 1))

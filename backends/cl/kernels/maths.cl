@@ -48,15 +48,27 @@ INLINE {{ long }} shift_half_up{{ w }}({{ long }} x, {{ int }} places) {
 INLINE {{ long }} scale_single{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
     return shift_half_up{{ w }}(convert_{{ long }}(sum) * convert_{{ long }}(multiplier), 31 - power);
 }
-INLINE {{ int }} scale_double{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
-    const {{ int }} up = power > 0 ? power : ({{ int }})0, down = up - power;
-    const {{ int }} limit = ({{ int }})INT_MAX >> up;
-    sum = sum > limit ? ({{ int }})INT_MAX : sum < ~limit ? ({{ int }})INT_MIN : sum << up;
+/* The double rounding, for a power that is not positive. */
+INLINE {{ int }} scale_down{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
+{% if cpu and w in (4, 8, 16) %}
+    /* Even and odd lanes apart, so that no lane crosses a register. */
+  {% set pairs = "long" ~ w // 2 %}
+    const {{ pairs }} sums = as_{{ pairs }}(sum), multipliers = as_{{ pairs }}(multiplier);
+    const {{ pairs }} even = (sums << 32 >> 32) * (multipliers << 32 >> 32) + (1L << 30);
+    const {{ pairs }} odd = (sums >> 32) * (multipliers >> 32) + (1L << 30);
+    const {{ int }} high = as_{{ int }}(as_u{{ pairs }}(even) >> 31 & 0xffffffffUL | as_u{{ pairs }}(odd) << 1 & ~0xffffffffUL);
+{% else %}
     const {{ int }} high = convert_{{ int }}(
         (convert_{{ long }}(sum) * convert_{{ long }}(multiplier) + (1L << 30)) >> 31);
-    const {{ int }} mask = ~(({{ int }})-1 << down);
-    const {{ int }} threshold = (mask >> 1) - (high >> 31);
-    return (high >> down) - ((threshold - (high & mask)) >> 31);
+{% endif %}
+    /* All but the last place, then a half, then the last; a negative value leans down first. */
+    const {{ int }} shifts = power >> 31;
+    return (((high + (high >> 31 & shifts)) >> (shifts - power)) - shifts) >> -shifts;
+}
+INLINE {{ int }} scale_double{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
+    const {{ int }} up = power > 0 ? power : ({{ int }})0, limit = ({{ int }})INT_MAX >> up;
+    sum = sum > limit ? ({{ int }})INT_MAX : sum < ~limit ? ({{ int }})INT_MIN : sum << up;
+    return scale_down{{ w }}(sum, multiplier, power - up);
 }
 INLINE {{ long }} scale_wide{{ w }}({{ long }} sum, {{ int }} multiplier, {{ int }} power) {
     const {{ long }} shorter = min((convert_{{ long }}(multiplier) + 0x8000L) >> 16, ({{ long }})0x7fff);

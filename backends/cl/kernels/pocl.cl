@@ -1,4 +1,4 @@
-{# PoCL's library moves a vector in small pieces, and rounds one in a dozen instructions. Its
+{# PoCL's library moves and converts a vector in pieces, and rounds one in a dozen instructions. Its
    built-ins are macros for names that start with _cl_, so these can take their place. #}
 #if defined(__clang__) && defined(POCL_DEVICE_ADDRESS_BITS) && defined(vload16) && defined(vstore16)
 /* LLVM splits a 512-bit vector in two, unless the function or one inlined into it asks not to. */
@@ -15,6 +15,10 @@ static inline __attribute__((always_inline, min_vector_width(512))) void use_who
     use_whole_registers(); \
     const __typeof__(_cl_vload{{ w }}(0, pointer)) stored_ = (value); \
     __builtin_memcpy((pointer) + {{ w }} * (index), &stored_, sizeof stored_); })
+  {% for type in ("char", "uchar", "short", "ushort", "int", "uint", "long", "float") %}
+#undef convert_{{ type }}{{ w }}
+#define convert_{{ type }}{{ w }}(value) __builtin_convertvector((value), {{ type }}{{ w }})
+  {% endfor %}
 {% endfor %}
 #if __has_builtin(__builtin_elementwise_roundeven) && defined(__SSE4_1__)
 #undef rint

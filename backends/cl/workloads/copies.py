@@ -53,7 +53,7 @@ def copies(job: Job) -> list[Launch]:
 
 def copy(job: Job, source: Tensor, seen: Form, destination: Operand, form: Form) -> Launch:
     """Copy stored values from one form to another of the same shape."""
-    frame = rows_and_columns(form, [seen])
+    frame = rows_and_columns(form, [seen], job.target.schedule == "cpu")
     kernel = Kernel(job, "pointwise")
     epilogue = Epilogue(kernel, form.shape, frame)
     epilogue.bind(source, seen)
@@ -68,7 +68,7 @@ def _requantizing_copy(job: Job, source: Tensor, part: Form, rounding: Any) -> L
     assert output.quantization
     piece = Tensor(output.name, output.info.with_shape(source.shape))
     quantize = layers.Quantize(output.dtype, output.quantization, rounding=rounding)
-    frame = rows_and_columns(part, [seen])
+    frame = rows_and_columns(part, [seen], job.target.schedule == "cpu")
     kernel = Kernel(job, "pointwise")
     epilogue = Epilogue(kernel, part.shape, frame)
     epilogue.apply(Layer(job.layer.name, quantize, (source,), (piece,)))

@@ -19,18 +19,28 @@ def pointwise(job: Job) -> list[Launch]:
     made = {layer.output for layer in job.tail}
     operands = [form for layer in job.tail for form in _operand_forms(job, layer, made)]
     output = job.form(job.output)
-    frame = rows_and_columns(output, [form.broadcast(output.shape) for form in operands])
+    seen = [form.broadcast(output.shape) for form in operands]
+    frame = rows_and_columns(output, seen, job.target.schedule == "cpu")
     kernel = Kernel(job, "pointwise")
     return [launch_pointwise(kernel, kernel.result(frame, "nothing"), output, frame)]
 
 
-def rows_and_columns(output: Form, others: Sequence[Form]) -> Frame:
-    """A frame in the output's order, whose columns are all the axes that every form can merge."""
-    order = output.order
-    split = max(len(order) - 1, 0)
-    while split and all(len(form.runs(order[split - 1 :])) <= 1 for form in (output, *others)):
-        split -= 1
-    return order[:split], order[split:]
+def rows_and_columns(output: Form, others: Sequence[Form], cpu: bool = False) -> Frame:
+    """A frame in the output's order, whose columns are all the axes that every form can merge.
+
+    A CPU spends more on starting a row of a few columns than on scattering a long one.
+    """
+
+    def cut(order: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        split = max(len(order) - 1, 0)
+        while split and all(len(form.runs(order[split - 1 :])) <= 1 for form in (output, *others)):
+            split -= 1
+        return order[:split], order[split:]
+
+    rows, columns = cut(output.order)
+    outer, longer = cut(rows)
+    short, long = (math.prod(output.shape[axis] for axis in axes) for axes in (columns, longer))
+    return (outer + columns, longer) if cpu and short < 8 and long >= 64 else (rows, columns)
 
 
 def launch_pointwise(kernel: Kernel, result: Result, output: Form, frame: Frame) -> Launch:

@@ -1,5 +1,5 @@
-"""Convolution and matmul for CPUs: explicit vectors, register tiles, and no barriers."""
+"""Convolution, matmul and attention for CPUs: explicit vectors, register tiles, and no barriers."""
 
-from . import depthwise, gemm, winograd
+from . import attention, depthwise, gemm, winograd
 
-__all__ = ["depthwise", "gemm", "winograd"]
+__all__ = ["attention", "depthwise", "gemm", "winograd"]

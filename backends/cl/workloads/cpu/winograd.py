@@ -1,4 +1,4 @@
-"""3 x 3 convolution by Winograd's minimal filtering, which takes a half to a quarter of the products.
+"""3 x 3 convolution by Winograd's minimal filtering, in half to a quarter of the products.
 
 Patches of the input are transformed, multiplied by transformed weights in one GEMM for each place
 in the patch, and transformed back. A NaN or an infinity in the input spreads over its whole tile.
