@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pyopencl as cl
 
@@ -15,10 +15,9 @@ from backend_core.plugin import ProgramCache
 from .drivers import nvidia, pocl
 from .drivers.discovery import is_cpu
 from .memory import DeviceMemory
+from .opening import open_context
 from .programs import Programs
-
-if TYPE_CHECKING:
-    from .tuning.tuner import Tuner
+from .stream import Queue
 
 log = logging.getLogger("backend_core.cl")
 Schedule = Literal["cpu", "gpu"]
@@ -28,9 +27,10 @@ TensorCores = Literal["native", "emulated"] | None
 class Device:
     """The backend's context: what all models on one device in one runtime share."""
 
-    def __init__(self, device: cl.Device):
+    def __init__(self, device: cl.Device, options: Mapping[str, Any]):
+        self.context, device = open_context(device, options)
         self.handle = device
-        self.context = cl.Context([device])
+        self._queue: cl.CommandQueue | None = options["queue"]
         self.is_cpu = is_cpu(device)
         self.is_nvidia = device.platform.name == "NVIDIA CUDA"
         self.compute_units: int = device.max_compute_units
@@ -39,8 +39,18 @@ class Device:
         """The floats in a register, for the CPU schedule."""
         self.features = pocl.processor_features() if pocl.is_pocl(device) else frozenset[str]()
         """The instruction sets that kernels may reach through Clang's extensions."""
-        self.memory = DeviceMemory(self.context, device)
+        self.memory = DeviceMemory(self._new_queue(), device, options["share_host_memory"])
         self.programs = Programs(self.context, device)
+
+    def stream(self, profiling: bool = False) -> Queue:
+        return Queue(self._new_queue(profiling), self.memory.pinned)
+
+    def _new_queue(self, profiling: bool = False) -> cl.CommandQueue:
+        """The caller's, if there is one. The profiler needs a queue that records times."""
+        if self._queue is not None and not profiling:
+            return self._queue
+        properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
+        return cl.CommandQueue(self.context, self.handle, properties)
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,6 @@ class Target:
     tensor_cores: TensorCores = None
     """Where there are some, the "gpu" schedule runs what they cannot."""
     tf32: bool = False
-    tuner: Tuner | None = None
 
     @classmethod
     def of(cls, device: Device, options: Mapping[str, Any], cache: ProgramCache) -> Target:

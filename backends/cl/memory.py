@@ -1,85 +1,162 @@
 """OpenCL buffers as the engine's tensor memory."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 
+from backend_core import TensorInfo, aligned_empty
 from backend_core.plugin import HOST, Stream, TensorHandle, TensorHandleFactory
 
 from .drivers.discovery import is_cpu
+from .staging import Bytes
 from .stream import queue_of
 
-Bytes = NDArray[np.uint8]
+OPENCL = "opencl"
+"""The memory source whose objects are pyopencl buffers."""
+
 _PAGE = 4096
 _INDEX_LIMIT = 2**31 - _PAGE
 """Kernels address a buffer with 32-bit indices."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Block:
     buffer: cl.Buffer
-    host: Bytes | None = None
+    host: Bytes | None = field(default=None, compare=False)
     """The same memory, where the device shares the host's."""
+    lent: bool = field(default=False, compare=False)
+    """The caller has a pyopencl array on it, so it lasts until that is dropped too."""
 
 
 class DeviceMemory(TensorHandleFactory):
     """Kernels take a whole buffer and an offset, as drivers disagree about sub-buffers."""
 
-    name = "opencl"
+    name = OPENCL
     alignment = 128
 
-    def __init__(self, context: cl.Context, device: cl.Device):
-        self._context = context
+    def __init__(self, queue: cl.CommandQueue, device: cl.Device, share: bool):
+        """`queue` is that of the arrays that the caller is given."""
+        self._queue, self._context = queue, queue.context
         self.max_allocation = min(device.max_mem_alloc_size, _INDEX_LIMIT)
-        self._shared = is_cpu(device) and _shares_host_memory(context)
-        if self._shared:
-            self.import_flags = self.export_flags = frozenset({HOST})
+        self._shared = share and is_cpu(device) and _shares_host_memory(self._context)
+        self.pinned = not (share and (self._shared or device.host_unified_memory))
+        """Whether transfers cross a bus, and so go through pinned memory."""
+        # Buffers are of no use in another context, so only the caller's are imported as such.
+        own = {f"{OPENCL}:{self._context.int_ptr:x}", *([HOST] if self._shared else [])}
+        self.export_flags, self.import_flags = frozenset(own), frozenset({OPENCL, *own})
 
     def allocate(self, nbytes: int) -> Block:
         if self._shared:
-            return _wrap(self._context, _aligned(nbytes))
+            return _on_host(self._context, aligned_empty((nbytes,), np.uint8))
         return Block(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes))
 
     def free(self, block: Block) -> None:
-        block.buffer.release()
+        if not block.lent:
+            block.buffer.release()
+            block.host = None
 
-    def upload(self, handle: TensorHandle, data: Any, stream: Stream) -> None:
-        queue = queue_of(stream)
-        buffer, offset = handle.block.buffer, handle.offset
-        queue.hold(cl.enqueue_copy(queue.queue, buffer, data, dst_offset=offset, is_blocking=False))
+    def upload(self, handle: TensorHandle, data: Bytes, stream: Stream) -> None:
+        queue_of(stream).write(handle.block.buffer, handle.offset, data)
 
-    def download(self, handle: TensorHandle, data: Any, stream: Stream) -> None:
-        queue = queue_of(stream)
-        buffer, offset = handle.block.buffer, handle.offset
-        queue.hold(cl.enqueue_copy(queue.queue, data, buffer, src_offset=offset, is_blocking=False))
+    def download(self, handle: TensorHandle, data: Bytes, stream: Stream) -> None:
+        queue_of(stream).read(handle.block.buffer, handle.offset, data)
 
-    def export_block(self, block: Block, source: str) -> Bytes | None:
-        return block.host
+    def copy(self, source: TensorHandle, destination: TensorHandle, stream: Stream) -> None:
+        origin, target = source.block.buffer, destination.block.buffer
+        queue_of(stream).copy(origin, source.offset, target, destination.offset, source.nbytes)
 
-    def import_block(self, memory: Bytes, source: str) -> Block | None:
-        aligned = memory.ctypes.data % self.alignment == 0
-        return _wrap(self._context, memory) if aligned else None
+    def map(self, handle: TensorHandle, stream: Stream) -> Bytes:
+        stream.finish()
+        if (shared := handle.host_bytes()) is not None:
+            return shared
+        queue, access = queue_of(stream).queue, cl.map_flags.READ | cl.map_flags.WRITE
+        buffer, shape = handle.block.buffer, (handle.nbytes,)
+        return cl.enqueue_map_buffer(queue, buffer, access, handle.offset, shape, np.uint8)[0]
+
+    def unmap(self, handle: TensorHandle, data: Any, written: bool, stream: Stream) -> None:
+        if handle.block.host is None:
+            data.base.release(queue_of(stream).queue)
+            stream.finish()
+
+    def export_block(self, block: Block, source: str) -> Any:
+        return block.host if source == HOST else block.buffer
+
+    def import_block(self, memory: Any, source: str) -> Block | None:
+        if memory.size > _INDEX_LIMIT:
+            return None
+        if source == HOST:
+            aligned = memory.ctypes.data % self.alignment == 0
+            return _on_host(self._context, memory) if aligned else None
+        return self._block(memory) if memory.context == self._context else None
+
+    def wrap(self, value: Any, declared: TensorInfo | None) -> TensorHandle | None:
+        if _is_array(value):
+            if not value.flags.c_contiguous:
+                raise ValueError("a pyopencl array must be contiguous in row-major order")
+            buffer, offset = value.base_data, value.offset
+            info = TensorInfo(value.shape, value.dtype)
+            if not info.size:
+                return TensorHandle(self, self.allocate(1), 0, info)
+        elif not isinstance(value, cl.MemoryObjectHolder):
+            return None
+        elif declared is None:
+            raise ValueError("a buffer has no shape; give a pyopencl array, or fix the shape")
+        elif value.size < declared.nbytes:
+            raise ValueError(f"the buffer has {value.size:,} bytes, too few for {declared}")
+        else:
+            buffer, offset, info = value, 0, declared
+        if (
+            not isinstance(buffer, cl.MemoryObjectHolder)
+            or buffer.type != cl.mem_object_type.BUFFER
+        ):
+            raise ValueError("only buffers can be used, and not images or shared virtual memory")
+        if buffer.context != self._context:
+            raise ValueError("it is of another OpenCL context; give that as cl's option `context`")
+        # With offsets into the whole buffer, the engine can tell when two tensors overlap.
+        if (parent := buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+            buffer, offset = parent, offset + buffer.get_info(cl.mem_info.OFFSET)
+        if offset + info.nbytes > _INDEX_LIMIT:
+            raise ValueError("it lies beyond the first 2 GiB of its buffer")
+        return TensorHandle(self, self._block(buffer), offset, info)
+
+    def unwrap(self, handle: TensorHandle) -> Any:
+        from pyopencl.array import Array
+
+        handle.block.lent, info = True, handle.info
+        buffer = handle.block.buffer
+        return Array(self._queue, info.shape, info.dtype, data=buffer, offset=handle.offset)
+
+    def synchronize(self, value: Any) -> None:
+        if _is_array(value) and value.events:
+            value.finish()
+
+    def _block(self, buffer: Any) -> Block:
+        on_host = self._shared and buffer.flags & cl.mem_flags.USE_HOST_PTR
+        host = buffer.get_host_array((buffer.size,), np.uint8) if on_host else None
+        return Block(cl.Buffer.from_int_ptr(buffer.int_ptr), host)
 
 
-def _aligned(nbytes: int) -> Bytes:
-    padded = np.empty(nbytes + _PAGE, np.uint8)
-    start = -padded.ctypes.data % _PAGE
-    return padded[start : start + nbytes]
+def _is_array(value: object) -> bool:
+    """Importing pyopencl's arrays takes long, and whoever has one has done so."""
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(value, module.Array)
 
 
-def _wrap(context: cl.Context, host: Bytes) -> Block:
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-    return Block(cl.Buffer(context, flags, hostbuf=host), host)
+def _on_host(context: cl.Context, host: Bytes) -> Block:
+    access = cl.mem_flags.READ_WRITE if host.flags.writeable else cl.mem_flags.READ_ONLY
+    return Block(cl.Buffer(context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host), host)
 
 
 def _shares_host_memory(context: cl.Context) -> bool:
     """USE_HOST_PTR may copy anyway, so see whether each side finds what the other wrote."""
-    host = _aligned(_PAGE)
+    host = aligned_empty((_PAGE,), np.uint8)
     host[:] = 0
-    buffer, queue = _wrap(context, host).buffer, cl.CommandQueue(context)
+    buffer, queue = _on_host(context, host).buffer, cl.CommandQueue(context)
     for value in (1, 2):
         host[:64] = value
         cl.enqueue_copy(queue, buffer, buffer, byte_count=64, dst_offset=64)

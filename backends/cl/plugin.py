@@ -10,12 +10,12 @@ Nothing here imports pyopencl before a device is wanted: a process may still for
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from backend_core import BackendUnavailableError, Layer, SubgraphView
 from backend_core.plugin import (
     BackendInfo,
+    Capabilities,
     Instance,
     OptimizationViews,
     Option,
@@ -26,8 +26,6 @@ from backend_core.plugin import (
     Workload,
     hookimpl,
 )
-
-from .tuning import LEVELS
 
 if TYPE_CHECKING:
     from .device import Device, Target
@@ -45,20 +43,29 @@ OPTIONS = (
         choices=("auto", "cpu", "gpu", "tensor_cores", "emulated_tensor_cores"),
     ),
     Option("max_work_group", int, 0, "A limit on work-group size; 0 for the device's own."),
+    Option("threads", int, 0, "The most cores of a CPU device to use; 0 for all.", scope="backend"),
     Option(
-        "tuning",
-        str,
-        "none",
-        "How widely to search for the fastest kernels. Earlier winners are used at any level.",
-        choices=LEVELS,
+        "share_host_memory",
+        bool,
+        True,
+        "Use the host's memory in place where the device can. False treats it as a discrete GPU.",
+        scope="backend",
     ),
-    Option("tuning_file", str, "", "Where the winners are kept; by default, in the cache folder."),
+    Option("context", object, None, "The caller's pyopencl context.", scope="backend"),
+    Option("queue", object, None, "The caller's pyopencl queue, for all work.", scope="backend"),
 )
 
 
 @hookimpl
 def backend_info() -> BackendInfo:
-    return BackendInfo("cl", (1, 0), description="OpenCL", priority=100, options=OPTIONS)
+    return BackendInfo(
+        "cl",
+        (1, 0),
+        description="OpenCL",
+        priority=100,
+        options=OPTIONS,
+        capabilities=Capabilities(reads_constants_once=True),
+    )
 
 
 @hookimpl
@@ -71,10 +78,10 @@ def list_instances() -> list[Instance]:
 
 
 @hookimpl
-def create_backend_context(instance: Instance) -> Device:
+def create_backend_context(instance: Instance, options: Mapping[str, Any]) -> Device:
     from .device import Device
 
-    return Device(instance.device)
+    return Device(instance.device, options)
 
 
 @hookimpl
@@ -82,10 +89,8 @@ def create_model_context(
     context: Device, options: Mapping[str, Any], cache: ProgramCache
 ) -> Target:
     from .device import Target
-    from .tuning.tuner import Tuner
 
-    tuner = Tuner(context.handle, options["tuning"], options["tuning_file"])
-    return replace(Target.of(context, options, cache), tuner=tuner)
+    return Target.of(context, options, cache)
 
 
 @hookimpl
@@ -94,10 +99,8 @@ def tensor_handle_factory(context: Device) -> TensorHandleFactory:
 
 
 @hookimpl
-def create_stream(context: Device) -> Stream:
-    from .stream import Queue
-
-    return Queue(context.context)
+def create_stream(context: Device, profiling: bool) -> Stream:
+    return context.stream(profiling)
 
 
 @hookimpl

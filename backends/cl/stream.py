@@ -1,48 +1,91 @@
 """An in-order command queue, and the errors that kernels report through it."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import pyopencl as cl
 
-from backend_core import InputError
-from backend_core.plugin import Step, Stream
+from backend_core import DeviceLostError, InputError
+from backend_core.plugin import DeviceTime, Step, Stream
+
+from .staging import Bytes, Staging
+
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
 class Queue(Stream):
-    def __init__(self, context: cl.Context):
-        self.queue = cl.CommandQueue(context)
-        self._context = context
-        self._held: list[cl.Event] = []
+    def __init__(self, queue: cl.CommandQueue, pinned: bool):
+        self.queue = queue
+        self._staging = Staging(queue) if pinned else None
+        # A transfer's event keeps its host array, and would wait if it were dropped.
+        self._transfers: list[cl.Event] = []
         self._complaints: dict[str, int] = {}
         self._status: cl.Buffer | None = None
+        self._code = np.zeros(4, np.uint8)
 
     def launcher(self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...]) -> Step:
         """The step that launches a kernel whose arguments are set."""
         return functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
 
-    def hold(self, event: cl.Event) -> None:
-        """Keep a transfer's event, which keeps its host array and would wait if dropped."""
-        self._held.append(event)
+    def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
+        if self._staging:
+            self._transfers += self._staging.write(buffer, offset, data)
+        else:
+            event = cl.enqueue_copy(self.queue, buffer, data, dst_offset=offset, is_blocking=False)
+            self._transfers.append(event)
+
+    def read(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
+        if self._staging:
+            self._transfers += self._staging.read(buffer, offset, data)
+        else:
+            event = cl.enqueue_copy(self.queue, data, buffer, src_offset=offset, is_blocking=False)
+            self._transfers.append(event)
+
+    def copy(self, source: cl.Buffer, start: int, target: cl.Buffer, at: int, size: int) -> None:
+        self._transfers.append(
+            cl.enqueue_copy(
+                self.queue, target, source, src_offset=start, dst_offset=at, byte_count=size
+            )
+        )
 
     def complaint(self, message: str) -> tuple[cl.Buffer, int]:
         """A buffer, and the code that a kernel writes to it to have `finish` raise InputError."""
         if self._status is None:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-            self._status = cl.Buffer(self._context, flags, hostbuf=np.zeros(1, np.int32))
+            self._status = cl.Buffer(self.queue.context, flags, hostbuf=np.zeros(1, np.int32))
         return self._status, self._complaints.setdefault(message, len(self._complaints) + 1)
 
     def finish(self) -> None:
-        if self._status is None:
+        try:
+            if self._status is not None:
+                self.read(self._status, 0, self._code)
+            if self._staging:
+                self._staging.settle()
             self.queue.finish()
-            self._held.clear()
-            return
-        code = np.zeros(1, np.int32)
-        cl.enqueue_copy(self.queue, code, self._status)
-        self._held.clear()
-        if code[0]:
+        except cl.Error as error:
+            # After any other failure of queued work, OpenCL leaves the context undefined.
+            if error.code in _OUT_OF_MEMORY:
+                raise
+            raise DeviceLostError(f"the OpenCL device failed: {error}") from error
+        finally:
+            self._transfers.clear()
+        if self._status is not None and (code := int.from_bytes(self._code.data, "little")):
             cl.enqueue_copy(self.queue, self._status, np.zeros(1, np.int32))
-            raise InputError(list(self._complaints)[code[0] - 1])
+            raise InputError(list(self._complaints)[code - 1])
+
+    def time(self, step: Callable[[], object]) -> list[DeviceTime]:
+        launch = step()
+        events = [("transfer", event) for event in self._transfers]
+        if isinstance(launch, cl.Event):
+            name = step.args[1].function_name if isinstance(step, functools.partial) else "kernel"
+            events.append((name, launch))
+        self.finish()
+        return [DeviceTime(name, e.profile.start, e.profile.end) for name, e in events]
+
+    def close(self) -> None:
+        if self._staging:
+            self._staging.close()
 
 
 def queue_of(stream: Stream) -> Queue:

@@ -1,6 +1,7 @@
 """The OpenCL devices of this machine, best first."""
 
 import logging
+import os
 
 import pyopencl as cl
 
@@ -10,6 +11,8 @@ from . import pocl
 
 log = logging.getLogger("backend_core.cl")
 
+_PROCESS = os.getpid()
+"""This module is imported when a device is first wanted."""
 _NO_DEVICE = (
     "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU: "
     "`pip install pocl-binary-distribution` on x86-64 Linux, or your system's pocl package"
@@ -18,6 +21,11 @@ _NO_DEVICE = (
 
 def find_devices() -> list[cl.Device]:
     """Discrete GPUs, then other GPUs and accelerators, then CPUs. Each is listed once."""
+    if os.getpid() != _PROCESS:
+        raise BackendUnavailableError(
+            "OpenCL was opened before this process was forked, and would hang here. Load models "
+            "only in the children, or start processes with the 'spawn' or 'forkserver' method"
+        )
     devices, problems = [], []
     for device in _distinct_devices():
         if problem := _problem(device):

@@ -1,0 +1,81 @@
+"""Transfers through pinned host memory, which a discrete GPU reads and writes by DMA."""
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+_CHUNK = 1 << 20
+"""A large transfer goes in pieces, so that the host copies one while the device moves another."""
+_SMALLEST, _LARGEST = 1 << 16, 1 << 23
+_ALIGNMENT = 256
+
+
+class Staging:
+    """One queue's pinned area: a mapped ALLOC_HOST_PTR buffer that grows to what a run moves."""
+
+    def __init__(self, queue: cl.CommandQueue):
+        self._queue = queue
+        self._area: Bytes = np.empty(0, np.uint8)
+        self._used = 0
+        self._writes: list[cl.Event] = []
+        self._reads: list[tuple[cl.Event, Bytes, Bytes]] = []
+
+    def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> list[cl.Event]:
+        if self._reads:  # One of them may be filling `data`.
+            self.settle()
+        events = []
+        for start in range(0, data.size, _CHUNK):
+            piece = data[start : start + _CHUNK]
+            (pinned := self._take(piece.size))[:] = piece
+            at = offset + start
+            event = cl.enqueue_copy(self._queue, buffer, pinned, dst_offset=at, is_blocking=False)
+            self._writes.append(event)
+            events.append(event)
+            if data.size > _CHUNK:
+                self._queue.flush()
+        return events
+
+    def read(self, buffer: cl.Buffer, offset: int, data: Bytes) -> list[cl.Event]:
+        """`data` is filled by `settle`."""
+        events = []
+        for start in range(0, data.size, _CHUNK):
+            piece = data[start : start + _CHUNK]
+            pinned, at = self._take(piece.size), offset + start
+            event = cl.enqueue_copy(self._queue, pinned, buffer, src_offset=at, is_blocking=False)
+            self._reads.append((event, pinned, piece))
+            events.append(event)
+        return events
+
+    def settle(self) -> None:
+        """Complete the transfers, and so free the whole area."""
+        reads, writes = self._reads, self._writes
+        self._reads, self._writes = [], []
+        for event, pinned, piece in reads:
+            event.wait()
+            piece[:] = pinned
+        if writes:
+            writes[-1].wait()
+        self._used = 0
+
+    def close(self) -> None:
+        area, self._area = self._area, np.empty(0, np.uint8)
+        if area.size:
+            area.base.release(self._queue).wait()  # type: ignore[union-attr]
+
+    def _take(self, nbytes: int) -> Bytes:
+        if (wanted := self._used + nbytes) > self._area.size:
+            self.settle()
+            if self._area.size < _LARGEST:
+                self._allocate(min(max(1 << (wanted - 1).bit_length(), _SMALLEST), _LARGEST))
+        start = self._used
+        self._used += -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        return self._area[start : start + nbytes]
+
+    def _allocate(self, nbytes: int) -> None:
+        self.close()
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        buffer = cl.Buffer(self._queue.context, flags, nbytes)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        self._area, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.uint8)
