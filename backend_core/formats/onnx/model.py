@@ -1,9 +1,11 @@
 """A whole file."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from onnx import TensorProto
+import numpy as np
+from onnx import ModelProto, TensorProto, shape_inference
 
 from ...errors import ModelError
 from ...graph.layers.base import require
@@ -12,7 +14,7 @@ from ...graph.tensor import TensorSpec
 from ...limits import Limits
 from . import external, functions, wire
 from .graphs import GraphReader, Scope
-from .tensors import TensorReader
+from .tensors import TensorReader, declared
 
 
 def read(
@@ -30,11 +32,12 @@ def read(
     reader.raise_refusals()
     require(body.outputs, "the model has no outputs")
     specs = body.inputs
+    inferred = [] if all(body.declared) else _inferred(model, initializers)
     return NetworkTemplate(
-        inputs={n: _typed("input", n, s) for n, s in specs.items() if n not in reader.defaults},
+        inputs={n: _input(n, s) for n, s in specs.items() if n not in reader.defaults},
         outputs={
-            name: _typed("output", name, spec)
-            for name, spec in zip(body.outputs, body.declared, strict=True)
+            name: spec or inferred[index]
+            for index, (name, spec) in enumerate(zip(body.outputs, body.declared, strict=True))
         },
         operations=body.operations,
         constants={**body.constants, **reader.defaults},
@@ -57,7 +60,19 @@ def external_files(data: bytes) -> list[str]:
     return sorted(set(map(external.location, outside)))
 
 
-def _typed(role: str, name: str, spec: TensorSpec | None) -> TensorSpec:
+def _input(name: str, spec: TensorSpec | None) -> TensorSpec:
     if spec is None:
-        raise ModelError(f"{role} {name!r} has no type; `onnx.shape_inference` can add it")
+        raise ModelError(f"input {name!r} has no type")
     return spec
+
+
+def _inferred(model: ModelProto, initializers: Sequence[wire.Initializer]) -> list[TensorSpec]:
+    """The types of the outputs, for a file that names some of them and says no more.
+
+    Where the standard's inference cannot tell, it is float32 until a plan says otherwise.
+    """
+    model.graph.initializer.extend(tensor for tensor, _ in initializers)
+    with contextlib.suppress(Exception):  # Whatever C++ throws.
+        model = shape_inference.infer_shapes(model)
+    specs = (declared(value.type) for value in model.graph.output)
+    return [TensorSpec(None, spec.dtype if spec else np.dtype(np.float32)) for spec in specs]

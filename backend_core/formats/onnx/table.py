@@ -17,11 +17,14 @@ from ...errors import UnsupportedLayerError
 from ...graph.layers.base import require
 from ...graph.template import Control, Expansion, Lowering, Node
 from ...graph.tensor import Tensor
+from .tensors import data_type
 
 NEWEST_OPSET = 29
 """An operator that changed after this may mean something that we do not know."""
 OLDEST_OPSET = 7
 MICROSOFT = "com.microsoft"
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+"""Checked as the file is read, so that a type is refused along with everything else."""
 
 Lowered = Tensor | Sequence[Tensor | None] | Expansion | Control
 Ints = tuple[int, ...]
@@ -49,6 +52,8 @@ class Reader:
             literal = typing.get_origin(parameter.annotation) is Literal
             if literal and value not in typing.get_args(parameter.annotation):
                 raise UnsupportedLayerError(f"{name}={value!r} is not supported")
+            if name in _TYPE_ATTRIBUTES and value:
+                data_type(value)
         return functools.partial(_lower, self.function, keywords)
 
 

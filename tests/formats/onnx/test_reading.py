@@ -52,6 +52,14 @@ def test_negative_and_unnamed_sizes_are_open_and_stale_ones_are_ignored(load):
     np.testing.assert_array_equal(model.run({"x": noise(2, 3, 4)})["y"], abs(noise(2, 3, 4)))
 
 
+def test_an_output_may_be_a_bare_name(load):
+    proto = parsed("g (float[N] x) => (float[N] y) <float c = {0}> { b = Less(x, c) y = Neg(x) }")
+    proto.graph.output.add(name="b")
+    model = load(proto)
+    assert model.outputs["b"].dtype == bool
+    assert model.run({"x": X})["b"].tolist() == [False, True]
+
+
 def test_inputs_and_constants_can_be_outputs(load):
     text = "g (float[2] x) => (float[2] x, float c, float[2] y) <float c = {3}> { y = Identity(x) }"
     outputs = load(parsed(text)).run({"x": X})
@@ -122,7 +130,7 @@ def test_everything_unsupported_is_listed_at_once(load):
     [
         (single("Add", X, X, opset=6), "opset 6 is too old"),
         (single("Relu", X, opset=999), "opset 999 is newer"),
-        (single("Cast", X, to=onnx.TensorProto.INT4), "int4"),
+        (single("Cast", X, to=onnx.TensorProto.INT4), r"Cast \(the type int4.*'only'"),
         (single("com.microsoft.Gelu", X, approximate="tanh"), "attribute approximate"),
         (single("com.microsoft.FusedMatMul", X, X, transBatchA=1), "transBatchA=1"),
         (single("RNN", *[noise(1, 2, 2)] * 3, activations=["Softsign"]), "Softsign"),

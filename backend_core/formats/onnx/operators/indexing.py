@@ -23,8 +23,8 @@ _REDUCTIONS: dict[str, ScatterReduction] = {
 def gather(net: Network, node: Node, *, axis: int) -> Tensor:
     data, indices = node.input(0), node.input(1)
     axis = checked_axis(axis, data.rank)
-    if not indices.rank and (index := node.constant(1)) is not None and index.dtype.kind == "i":
-        return net.slice(data, (*[slice(None)] * axis, int(index)))
+    if indices.constant and not (data.constant or indices.rank) and indices.dtype.kind == "i":
+        return net.slice(data, (*[slice(None)] * axis, int(indices.value)))
     return net.gather(data, indices, axis)
 
 

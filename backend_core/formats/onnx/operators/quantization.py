@@ -65,7 +65,7 @@ class Scaling:
         """Plain integers, of the zero point's type if there is one."""
         dtype = self.zero.dtype if self.zero else dtype
         require(dtype.kind in "iu", f"cannot quantize to {dtype}")
-        if self.fixed and x.info.is_float:
+        if self.fixed:
             return net.cast(net.quantize(x, dtype, self.fixed), dtype)
         return self.stored(
             net, net.divide(x, self._spread(net, self.scale, x.shape, x.dtype)), dtype
@@ -127,11 +127,12 @@ def quantize_linear(
 ) -> Tensor:
     x, scaling = node.input(0), Scaling.of(node, 1, 2, axis, block_size)
     dtype = data_type(output_dtype) if output_dtype else np.dtype(np.uint8)
-    if not precision:
-        x = widened(net, x) if not scaling.fixed else x
-        return scaling.quantized(net, x if x.info.is_float else net.cast(x, np.float32), dtype)
-    exact = replace(scaling, fixed=scaling.fixed if data_type(precision) == np.float32 else None)
-    return exact.quantized(net, net.cast(x, data_type(precision)), dtype)
+    if precision and data_type(precision) != np.float32:
+        # The Quantize layer divides in float32.
+        x, scaling = net.cast(x, data_type(precision)), replace(scaling, fixed=None)
+    elif not (x.info.is_float and scaling.fixed):
+        x = widened(net, x) if x.info.is_float else net.cast(x, np.float32)
+    return scaling.quantized(net, x, dtype)
 
 
 @reads("DynamicQuantizeLinear")
