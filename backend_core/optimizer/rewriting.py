@@ -145,6 +145,8 @@ class _Rewriter(Upstream):
     ):
         super().__init__(layers, outputs, self._constraint_of)
         self.outputs, self._fold, self._given = outputs, fold, constraint
+        origins = dict.fromkeys(origin for layer in layers for origin in layer.origins)
+        self._file_order = {origin: index for index, origin in enumerate(origins)}
         self._dead: set[AnyLayer] = set()
         self._moved: dict[Tensor, Tensor] = {}
         self._constraints: dict[AnyLayer, Hashable] = {}
@@ -225,14 +227,14 @@ class _Rewriter(Upstream):
         return self._constraints[layer]
 
     def _origins(self, layer: AnyLayer) -> tuple[str, ...]:
-        origins: list[str] = []
+        origins: set[str] = set()
         seen, pending = set(), [layer]
         while pending:
             if (top := pending.pop()) not in seen:
                 seen.add(top)
-                origins += top.origins
-                pending += reversed(self._ancestors.get(top, ()))
-        return tuple(dict.fromkeys(origins))
+                origins.update(top.origins)
+                pending += self._ancestors.get(top, ())
+        return tuple(sorted(origins, key=self._file_order.__getitem__))
 
 
 def adopt(

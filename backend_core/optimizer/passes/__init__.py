@@ -16,6 +16,7 @@ _TIDY = (movement.merge_transposes, chains.merge_chains, movement.merge_reshapes
 
 EARLY = (
     movement.drop_identities,
+    quantized.delay_unlabelling,
     movement.merge_casts,
     siblings.merge_twins,
     quantized.delay_dequantize,

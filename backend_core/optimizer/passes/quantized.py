@@ -5,9 +5,9 @@ import numpy as np
 from ...errors import ModelError
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import Movement
-from ...graph.layers.elementwise import Activation, Binary, Dequantize, Prelu, Quantize, Unary
+from ...graph.layers.elementwise import Activation, Binary, Cast, Dequantize, Prelu, Quantize, Unary
 from ...graph.layers.linear import MatMul, TransposeConvolution
-from ...graph.layers.movement import Concat, Pad, Reshape, Transpose
+from ...graph.layers.movement import Concat, Pad, Reshape, Slice, Split, Transpose
 from ...graph.layers.normalization import L2Normalization, Softmax
 from ...graph.layers.reduction import Reduce
 from ...graph.layers.spatial import Pooling, Resize
@@ -28,6 +28,16 @@ _ON_REALS = (
     Unary,
 )
 """The types whose quantized form is defined as dequantizing, computing and quantizing."""
+
+
+@rewrites(Reshape, Slice, Split, Transpose)
+def delay_unlabelling(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Moved integers keep their quantization, so that a cast which restores it can cancel."""
+    source = upstream.producer(layer.inputs[0], Cast)
+    if not source or not _is_narrow(x := source.inputs[0]) or source.descriptor != Cast(x.dtype):
+        return None
+    moved = net.repeat(layer, x)
+    return Rewrite([layer, source], [net.repeat(source, part)[0] for part in moved])
 
 
 @rewrites(Movement)

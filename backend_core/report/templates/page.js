@@ -71,8 +71,8 @@ function drawGraph() {
       shape("rect", { class: "face", width, height, rx: box.backend ? 5 : height / 2 }),
       shape("rect", { class: "share", width: share, height, rx: 5 }),
       shape("text", { class: "type", x: inset, y: 16 }, label(box.type, kind)),
-      shape("text", { class: "figure", x: width - 8, y: 16 }, figure),
-      shape("text", { x: inset, y: 32 }, tail(box.name, 29)),
+      shape("text", { class: "figure", x: width - 8, y: 32 }, figure),
+      shape("text", { x: inset, y: 32 }, tail(box.name, figure ? 20 : 29)),
     );
     if (box.backend) group.style.setProperty("--c", colours.get(box.backend));
     group.addEventListener("click", () => select(index, { pan: false }));
@@ -82,8 +82,8 @@ function drawGraph() {
 }
 
 function label(type, kind) {
-  if (kind === type || ["Activation", "Binary", "Unary"].includes(type)) return tail(kind, 20);
-  return tail(`${type} ${kind}`, 20);
+  if (kind === type || ["Activation", "Binary", "Unary"].includes(type)) return tail(kind, 24);
+  return tail(`${type} ${kind}`, 24);
 }
 
 function zoom(factor) {
@@ -244,7 +244,7 @@ function describe(box) {
     ["inputs", box.inputs],
     ["outputs", box.outputs],
     ["parameters", parameters.length ? [parameters.join(", ")] : []],
-    ["file nodes", box.origins],
+    ["file nodes", box.origins.length ? [box.origins.join(", ")] : []],
   ];
   const table = element("table", {});
   for (const [title, items] of facts.filter(([, items]) => items.length)) {
@@ -267,7 +267,7 @@ function select(index, { pan = true } = {}) {
 const groups = drawGraph();
 const rows = drawTable();
 drawMemory();
-zoom(Math.min(Math.max(viewport.clientWidth / data.canvas[0], 0.7), 1));
+zoom(Math.min(Math.max(viewport.clientWidth / data.canvas[0], 0.9), 1));
 byId("total").textContent = duration(totalTime);
 byId("total").parentElement.hidden = !totalTime;
 select(layers.find((index) => boxes[index].fault) ?? layers[0] ?? 0);

@@ -104,3 +104,10 @@ def test_weights_under_float_data_stay_integers_only_where_exact(case, net, axis
 def test_quantizing_and_then_dequantizing_still_rounds(case, net):
     y = net.dequantize(net.quantize(case.input(9), "uint8", OUT))
     assert case.check(y, tolerance=0) == ["Quantize", "Dequantize"]
+
+
+def test_casts_that_drop_and_restore_a_label_cancel_across_a_split(case, net):
+    x = case.input(4, 6, dtype="uint8", quantization=IN)
+    first, second = net.split(net.transpose(net.cast(x, "uint8")), 2, 0)
+    restored = net.apply(layers.Cast(x.dtype, IN), first)
+    assert case.check(restored, second, tolerance=0) == ["Transpose", "Split", "Cast"]
