@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyopencl as cl
 
@@ -18,6 +18,9 @@ from .memory import DeviceMemory
 from .opening import open_context
 from .programs import Programs
 from .stream import Queue
+
+if TYPE_CHECKING:
+    from .tuning.tuner import Tuner
 
 log = logging.getLogger("backend_core.cl")
 Schedule = Literal["cpu", "gpu"]
@@ -66,6 +69,7 @@ class Target:
     tensor_cores: TensorCores = None
     """Where there are some, the "gpu" schedule runs what they cannot."""
     tf32: bool = False
+    tuner: Tuner | None = None
 
     @classmethod
     def of(cls, device: Device, options: Mapping[str, Any], cache: ProgramCache) -> Target:

@@ -10,6 +10,7 @@ Nothing here imports pyopencl before a device is wanted: a process may still for
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from backend_core import BackendUnavailableError, Layer, SubgraphView
@@ -26,6 +27,8 @@ from backend_core.plugin import (
     Workload,
     hookimpl,
 )
+
+from .tuning import LEVELS
 
 if TYPE_CHECKING:
     from .device import Device, Target
@@ -53,6 +56,14 @@ OPTIONS = (
     ),
     Option("context", object, None, "The caller's pyopencl context.", scope="backend"),
     Option("queue", object, None, "The caller's pyopencl queue, for all work.", scope="backend"),
+    Option(
+        "tuning",
+        str,
+        "none",
+        "How widely to search for the fastest kernels. Earlier winners are used at any level.",
+        choices=LEVELS,
+    ),
+    Option("tuning_file", str, "", "Where the winners are kept; by default, in the cache folder."),
 )
 
 
@@ -89,8 +100,10 @@ def create_model_context(
     context: Device, options: Mapping[str, Any], cache: ProgramCache
 ) -> Target:
     from .device import Target
+    from .tuning.tuner import Tuner
 
-    return Target.of(context, options, cache)
+    tuner = Tuner(context.handle, options["tuning"], options["tuning_file"])
+    return replace(Target.of(context, options, cache), tuner=tuner)
 
 
 @hookimpl
