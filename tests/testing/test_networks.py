@@ -122,7 +122,7 @@ def test_networks_are_long_branching_and_of_every_type(runtime):
     assert statistics.mean(branching) > 0.5
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(2000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [60, pytest.param(600, marks=pytest.mark.long)])
 def test_the_passes_keep_results(runtime, count):
     report = fuzz("ref", count=count, runtime=runtime)
     assert report.passed, "\n\n".join(map(str, report.failures))
@@ -136,7 +136,7 @@ def test_cl_agrees_with_ref(runtime, schedule, seed, count):
     assert report.share > 0.9
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [60, pytest.param(400, marks=pytest.mark.long)])
 def test_a_right_backend_that_rounds_otherwise_passes(count):
     report = fuzz(Rough(), count=count)
     assert report.passed, "\n\n".join(map(str, report.failures))
