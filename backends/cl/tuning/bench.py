@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,6 @@ from ..codegen.kernel import Launch, Operand, Scratch
 from ..forms import Form
 from ..job import Job
 from ..memory import Block
-from ..stream import Queue
 
 Array = NDArray[Any]
 _GUARD = 64
@@ -29,16 +27,6 @@ _EVICTED_BYTES = {True: 2**24, False: 2**26}
 """What pushes weights out of the caches, by whether the device is a CPU."""
 _LAUNCH_MICROSECONDS = 5
 """The host's cost for each further launch, which the device's clock does not see."""
-
-
-class _TimedQueue(Queue):
-    def __init__(self, context: cl.Context):
-        super().__init__(context)
-        timed = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue = cl.CommandQueue(context, properties=timed)
-
-    def launcher(self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...]) -> Step:
-        return functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
 
 
 @dataclass(frozen=True)
@@ -55,7 +43,7 @@ class Bench:
 
     def __init__(self, job: Job):
         self._job, self._device = job, job.target.device
-        self._queue = _TimedQueue(self._device.context)
+        self._queue = self._device.stream(profiling=True)
         self._random = np.random.default_rng(0)
         self._made = {tensor for stage in job.chain for tensor in stage.outputs}
         self._tensors: dict[Tensor, cl.Buffer] = {}
