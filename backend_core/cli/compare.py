@@ -78,8 +78,13 @@ def compare(
     reproducers: Annotated[
         Path, typer.Option(metavar="FOLDER", help="Where to write a test for each fault.")
     ] = Path("faults"),
+    html: Annotated[
+        Path | None, flag(metavar="FILE", help="Write the report as a page. Examines every layer.")
+    ] = None,
 ) -> None:
     """Compare backends with the reference on a model, and name the first layer at fault."""
+    if html and not html.parent.is_dir():
+        raise OptionError(f"there is no folder {html.parent} to write {html.name} in")
     with loading.runtime() as runtime, out.working(f"Comparing {Path(source).name}"):
         keywords = loading.keywords(runtime)
         if together:
@@ -92,11 +97,13 @@ def compare(
             expected=_files(expected) or None,
             tolerance=allowed.rule(),
             min_share=min_share,
-            every_layer=every_layer,
+            every_layer=every_layer or bool(html),
             seed=given.seed,
             reproducers=reproducers,
             **keywords,
         )
+    if html:
+        html.write_text(report.to_html(Path(source).name), encoding="utf-8")
     out.result({"model": source, **report.to_json()})
     _show(report, out)
     if not report.passed:

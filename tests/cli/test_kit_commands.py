@@ -126,6 +126,15 @@ def test_compare_names_the_node_as_text_and_writes_a_test(cli, model):
     assert [Path(fault["reproducer"])] == list(Path("faults").glob("*.py"))
 
 
+def test_compare_draws_the_fault(cli, model):
+    planted = ["--plugin", f"{FAULTY}:Planted", "-b", "planted", "-o", f"planted.node={NODE}"]
+    assert cli("compare", model, *planted, "--html", "report.html").exit_code == 1
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.count('"fault":true') == 1
+    assert "planted against ref" in page
+    assert "[2J<b>" not in page
+
+
 def test_compare_takes_folders_of_inputs_and_expected_outputs(cli, model):
     for folder, factor in (("in", -1), ("out", 2)):
         Path(folder).mkdir()

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from backend_core import layers
+from backend_core.memory.handles import HostMemory
 from backend_core.plugin import (
     BackendInfo,
     Buffers,
@@ -210,6 +211,12 @@ class OnDevice(Correct):
     @hookimpl
     def tensor_handle_factory(self, context):
         return context
+
+
+class HostAtTheEdges(OnDevice):
+    @hookimpl
+    def edge_handle_factories(self):
+        return [HostMemory()]
 
 
 class DeviceLeak(OnDevice):

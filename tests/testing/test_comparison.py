@@ -9,7 +9,7 @@ import pytest
 
 import backend_core as bc
 from backend_core import layers
-from backend_core.plugin import Workload
+from backend_core.plugin import BackendInfo, Capabilities, Workload, hookimpl
 from backend_core.testing import Tolerance, all_cases, assert_backends_agree, compare
 from tests.testing import faulty
 
@@ -79,6 +79,26 @@ def test_a_fault_planted_in_quantized_mobilenet_v2(models, backend, index):
     (node,) = [layer for layer in bc.read(path) if layer.type == "Convolution"][index].origins
     report = compare(path, repeats=0, every_layer=True, **planting(backend, node))
     assert report.fault.nodes == (node,)
+
+
+class Forgetful(faulty.IgnoredBias):
+    @hookimpl
+    def backend_info(self):
+        return BackendInfo(
+            "forgetful", (1, 0), capabilities=Capabilities(reads_constants_once=True)
+        )
+
+    def workload(self, layer, options):
+        return Workload.of_function(lambda a, b: -faulty.reference(layer, a, b))
+
+
+def test_a_backend_that_lets_the_files_weights_go_is_still_examined():
+    ones = ", ".join(["1"] * 100)
+    model = onnx_model(
+        f"g (float[1, 10] x) => (float[1, 10] y) <float[10, 10] w = {{{ones}}}>"
+        "{ [product] y = MatMul(x, w) }"
+    )
+    assert compare(model, backends=[Forgetful()]).fault.nodes == ("product",)
 
 
 def test_a_precompiled_subgraph_is_bisected_to_the_layers_that_fail_together():

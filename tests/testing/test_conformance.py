@@ -60,7 +60,9 @@ def test_the_quick_share_finds_wrong_arithmetic_unprompted(backend):
     assert "results" in {failure.check for failure in conform(backend(), quick=True).failures}
 
 
-@pytest.mark.parametrize("backend", [faulty.Correct, faulty.OnDevice, faulty.Precompiling])
+@pytest.mark.parametrize(
+    "backend", [faulty.Correct, faulty.OnDevice, faulty.HostAtTheEdges, faulty.Precompiling]
+)
 def test_the_same_backends_pass_without_their_faults(backend):
     cases = [DENSE, "MatMul-ties*", "Convolution-dilated-float32", "chain-convolution_relu-*"]
     report = conform(backend(), cases=cases, isolate=False)

@@ -41,7 +41,7 @@ class Judge:
         self._outputs: dict[str, Agreement] = {}
         self._findings: list[Finding] = []
         self._notes: dict[str, None] = {}
-        self._shown: Stage | None = None
+        self._shown: Sequence[Stage] = ()
 
     def judge(self) -> Comparison:
         terms, fault, runs = self._terms, None, []
@@ -50,7 +50,7 @@ class Judge:
             agrees = self._check(run, expected)
             if fault is None and (terms.every_layer or not agrees):
                 fault = self._localize(run, sample)
-            self._shown = self._shown or max(run.stages, key=lambda s: len(s.optimized.graph))
+            self._shown = self._shown or run.stages
             runs.append(Run(seconds=run.seconds, trips=run.trips))
         if fault is None and not all(self._outputs.values()):
             self._explain_no_fault()
@@ -65,7 +65,8 @@ class Judge:
             by_layer(self._findings),
             tuple(self._share_problems(ran)),
             tuple(self._notes),
-            self._shown.optimized if self._shown else None,
+            list(dict.fromkeys(stage.optimized for stage in self._shown)),
+            self._candidate.layer_times(terms.inputs[0]) if times and terms.every_layer else {},
         )
 
     def _check(self, run: Run, expected: Mapping[str, Any]) -> bool:
@@ -132,7 +133,7 @@ class Judge:
             finding = localizer.first_fault()
             self._findings += [replace(found, inputs={}) for found in localizer.findings]
             if finding:
-                self._shown = stage
+                self._shown = run.stages
                 return self._fault(finding, sample)
         return None
 

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from ... import layers
 from ...graph.constant import Array
@@ -18,7 +18,7 @@ from ...graph.layer import AnyLayer
 from ...graph.network import Network
 from ...graph.tensor import Tensor
 from ...optimizer.optimize import OptimizedNetwork
-from ...registry.backend import Backend
+from ...registry.backend import Backend, Selection
 from ...runtime.loaded import LoadedNetwork
 from ...runtime.loading import load
 from ...runtime.runtime import Runtime
@@ -47,6 +47,22 @@ class Run:
     trips: Counter[OptimizedNetwork] = field(default_factory=Counter)
 
 
+class _KeepingWeights:
+    """Stands in for a runtime. A model would drop the weights that its parts are loaded from."""
+
+    def __init__(self, runtime: Runtime):
+        self._runtime = runtime
+
+    def select(self, *arguments: Any, **keywords: Any) -> Selection:
+        selection = self._runtime.select(*arguments, **keywords)
+        for backend in selection:
+            backend.capabilities = replace(backend.capabilities, reads_constants_once=False)
+        return selection
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runtime, name)
+
+
 class Recorder:
     """A loaded model, and the networks that its runs go through."""
 
@@ -54,7 +70,8 @@ class Recorder:
         self._runtime = runtime
         self._current: Run | None = None
         self._exposed: dict[tuple[object, ...], LoadedNetwork] = {}
-        self.model = load(source, backends, runtime=runtime, **keywords)
+        keeping = cast(Runtime, _KeepingWeights(runtime))
+        self.model = load(source, backends, runtime=keeping, **keywords)
         self.model._resources.on_execute = self._note
         self._selection = self.model._planner.backends
         self._settings = replace(self.model._planner.settings, passes=False)
@@ -76,6 +93,14 @@ class Recorder:
         state, started = self.model.new_state(), time.perf_counter()
         self.model.run(inputs, state=state)
         return time.perf_counter() - started
+
+    def layer_times(self, inputs: Mapping[str, Any]) -> dict[str, float]:
+        """The seconds that each layer or fused group takes."""
+        times: dict[str, float] = {}
+        for row in self.model.profile(inputs, runs=1).rows:
+            if row.type != "Copy":
+                times[row.layer] = times.get(row.layer, 0) + row.seconds
+        return times
 
     def evaluate(
         self, part: Sequence[AnyLayer], inputs: Values, outputs: Sequence[Tensor], pin: str = ""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...optimizer.optimize import OptimizedNetwork
+from ...report import html
 from ..agreement import Agreement
 
 
@@ -56,7 +57,8 @@ class Comparison:
     problems: tuple[str, ...]
     """Other reasons for not passing, such as too small a share."""
     notes: tuple[str, ...]
-    _optimized: OptimizedNetwork | None = field(default=None, repr=False, compare=False)
+    _networks: Sequence[OptimizedNetwork] = field(repr=False, compare=False)
+    _layer_seconds: Mapping[str, float] = field(repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -102,6 +104,26 @@ class ComparisonReport:
             "environment": dict(self.environment),
             "comparisons": [_comparison(entry) for entry in self.comparisons],
         }
+
+    def to_html(self, title: str = "Comparison") -> str:
+        """A page that draws the first backend to fail, or else the first, with its errors."""
+        shown = min(self.comparisons, key=lambda entry: entry.passed)
+        facts: dict[str, object] = {"Compared": f"{shown.backend} against {self.reference}"}
+        facts["Verdict"] = "; ".join(["agrees" if shown.passed else "fails", *shown.problems])
+        facts |= {"Fault": shown.fault} if shown.fault else {}
+        facts |= {f"Output {name}": verdict for name, verdict in shown.outputs.items()}
+        facts["Seed"] = self.environment["seed"]
+        for name, backend in self.environment["backends"].items():
+            facts[f"Device of {name}"] = f"{backend['device']} {backend['driver']}"
+        facts["Versions"] = ", ".join(map(" ".join, self.environment["versions"].items()))
+        return html(
+            shown._networks,
+            title=title,
+            times=shown._layer_seconds,
+            errors={name: verdict.error for name, verdict in shown.layers.items()},
+            faults=shown.fault.layers if shown.fault else (),
+            facts=facts,
+        )
 
     def __bool__(self) -> bool:
         return self.passed

@@ -34,13 +34,12 @@ class _Binding:
 class _Memory:
     """Stands in for a tensor handle factory, and remembers the handle behind each view."""
 
-    def __init__(self, factory: TensorHandleFactory):
-        self._factory = factory
-        self.handles: dict[int, tuple[Any, TensorHandle]] = {}
+    def __init__(self, factory: TensorHandleFactory, handles: dict[int, tuple[Any, TensorHandle]]):
+        self._factory, self._handles = factory, handles
 
     def view(self, handle: TensorHandle) -> Any:
         view = self._factory.view(replace(handle, factory=self._factory))
-        self.handles[id(view)] = (view, handle)
+        self._handles[id(view)] = (view, handle)
         return view
 
     def __getattr__(self, name: str) -> Any:
@@ -51,12 +50,15 @@ class Watch:
     """Attach it to a backend that was opened for one network, before that is optimized."""
 
     def __init__(self, backend: Backend):
-        self._memory = _Memory(backend.memory)
+        self._handles: dict[int, tuple[Any, TensorHandle]] = {}
         self._call = backend.call
         self._bindings: list[_Binding] = []
         self._changes: list[str] | None = None
         self._barrier: threading.Barrier | None = None
-        backend.memory = cast(TensorHandleFactory, self._memory)
+        backend.memory, *backend.edge_memories = (
+            cast(TensorHandleFactory, _Memory(factory, self._handles))
+            for factory in (backend.memory, *backend.edge_memories)
+        )
         vars(backend)["call"] = self._intercept
 
     def fill(self, byte: int) -> None:
@@ -94,7 +96,7 @@ class Watch:
 
     def _bind(self, layer: AnyLayer, workload: Workload, buffers: Buffers) -> list[Step]:
         def handles(views: Sequence[Any]) -> list[TensorHandle]:
-            return [self._memory.handles[id(view)][1] for view in views]
+            return [self._handles[id(view)][1] for view in views]
 
         written = handles([*buffers.outputs, *buffers.scratch])
         binding = _Binding(layer, handles(buffers.inputs), written, buffers.stream)

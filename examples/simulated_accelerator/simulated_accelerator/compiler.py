@@ -37,14 +37,16 @@ class Program:
     scratch_bytes: int
 
 
-def refusal(layer: Layer[Any]) -> str | None:
+def refusal(layer: Layer[Any], graph: Graph) -> str | None:
     """Why the device cannot run the layer, or None if it can."""
+    if _is_fixed_point(layer) and _starts_from_int8(layer, graph):
+        return None
     descriptor = layer.descriptor
     kind, function = _key(layer)
     if (kind, function) not in _KERNELS:
         return f"the device has no {function or layer.type}"
     for tensor in layer.inputs[:2] + layer.outputs:  # A third input is an integer bias.
-        if tensor.dtype != np.int8 or not tensor.quantization:
+        if not is_int8(tensor):
             return f"the device takes only quantized int8, not {tensor.dtype}"
         if not tensor.info.size:
             return "the device takes no empty tensor"
@@ -67,7 +69,8 @@ def compile_graph(graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tens
         if (made := layer.output) not in places:
             offset = scratch.allocate(made.info.nbytes)
             places[made] = Operand(len(ends), offset, made.shape, made.dtype)
-        kernel = functools.partial(_KERNELS[_key(layer)], layer)
+        function = kernels.on_accumulators if _is_fixed_point(layer) else _KERNELS[_key(layer)]
+        kernel = functools.partial(function, layer)
         instructions.append(
             Instruction(kernel, tuple(places[t] for t in layer.inputs), places[made])
         )
@@ -75,6 +78,36 @@ def compile_graph(graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tens
             if places[tensor].buffer == len(ends) and graph.consumers(tensor)[-1] is layer:
                 scratch.free(places[tensor].offset)
     return Program(tuple(instructions), scratch.peak)
+
+
+def is_int8(tensor: Tensor) -> bool:
+    return tensor.dtype == np.int8 and tensor.quantization is not None
+
+
+def _is_fixed_point(layer: Layer[Any]) -> bool:
+    """TFLite's quantized sums and means arrive as such steps, which say exactly how they round."""
+    match layer.descriptor:
+        case layers.Cast():
+            return all(is_int8(t) or _is_wide(t) for t in layer.inputs + layer.outputs)
+        case layers.Binary(function=function) if function not in kernels.ON_ACCUMULATORS:
+            return False
+        case layers.Binary() | layers.Comparison("less") | layers.Reduce("sum") | layers.Select():
+            return _is_wide(layer.inputs[-1])
+    return False
+
+
+def _starts_from_int8(layer: Layer[Any] | None, graph: Graph) -> bool:
+    """A support check may look at a layer's neighbours."""
+    while layer and _is_fixed_point(layer):
+        source = next((t for t in layer.inputs if not t.constant), layer.inputs[0])
+        if is_int8(source):
+            return True
+        layer = graph.producer(source)
+    return False
+
+
+def _is_wide(tensor: Tensor) -> bool:
+    return tensor.dtype in (np.int32, np.int64) and not tensor.quantization and tensor.info.size > 0
 
 
 def _key(layer: Layer[Any]) -> tuple[type, str | None]:

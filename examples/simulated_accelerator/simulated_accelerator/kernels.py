@@ -82,6 +82,30 @@ def softmax(layer: Layer[layers.Softmax], x: Array) -> Array:
     return powers / powers.sum(axis, keepdims=True)
 
 
+ON_ACCUMULATORS = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "shift_right": np.right_shift,
+}
+
+
+def on_accumulators(layer: Layer[Any], *values: Array) -> Array:
+    """A step of fixed-point arithmetic, between widening int8 and narrowing to it again."""
+    match layer.descriptor:
+        case layers.Binary(function=function):
+            return ON_ACCUMULATORS[function](*values)
+        case layers.Comparison():
+            return np.less(*values)
+        case layers.Select():
+            return np.where(*values)
+        case layers.Reduce(axes=axes, keep_dims=keep_dims):
+            return values[0].sum(axes, keepdims=keep_dims)
+    return values[0]  # A cast happens as the result is stored.
+
+
 def reshape(layer: Layer[layers.Reshape], x: Array) -> Array:
     return x.reshape(layer.output.shape)
 
