@@ -20,7 +20,7 @@ log = logging.getLogger("backend_core.cl.tuning")
 
 _FORMAT, _VERSION = "backend-core cl tuning", 1
 _MOST_BYTES = 2**26
-_LOCK_SECONDS = 10
+_LOCK_SECONDS = 60
 
 
 @dataclass(frozen=True)

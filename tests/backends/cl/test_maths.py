@@ -18,7 +18,6 @@ MAGNITUDES = np.geomspace(1e-30, 87, 20_000)
 POINTS = np.float32([*SPECIAL, *MAGNITUDES, *-MAGNITUDES, *np.linspace(-10, 10, 100_001)])
 
 
-@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
 @pytest.mark.parametrize("function", EXACT)
 def test_within_eight_ulp(runtime, function, schedule):
     net = bc.Network()

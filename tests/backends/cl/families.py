@@ -1,0 +1,88 @@
+"""Layers at sizes and in forms that reach each kernel's vector paths.
+
+The conformance cases are small and awkward, so a GPU schedule mostly runs them in scalars.
+"""
+
+import numpy as np
+
+import backend_core as bc
+from backend_core import layers
+
+LAST = "channels_last"
+STEPS = bc.Quantization((0.03,), (-7,))
+IMAGE = (2, 24, 28, 32)
+
+
+def noise_for(net):
+    random = np.random.default_rng(0)
+
+    def draw(tensor):
+        if tensor.info.is_float:
+            return random.standard_normal(tensor.shape).astype(tensor.dtype)
+        return random.integers(-128, 128, tensor.shape).astype(tensor.dtype)
+
+    return {name: draw(tensor) for name, tensor in net.inputs.items()}
+
+
+def weights(*shape):
+    return np.random.default_rng(1).standard_normal(shape, np.float32) / np.sqrt(shape[-1])
+
+
+def places(n, size, *shape):
+    return n.constant(np.random.default_rng(2).integers(-size, size, shape))
+
+
+def depthwise(n, x, window, multiplier=1, **attributes):
+    channels = x.shape[-1]
+    kernel = weights(channels * multiplier, 1, *window)
+    if x.quantization:
+        kernel = n.constant(np.int8(kernel * 30), quantization=bc.Quantization((0.02,), (3,)))
+    return n.convolution(x, kernel, groups=channels, padding="same", layout=LAST, **attributes)
+
+
+def first(n, x):
+    """Channels first in shape, and still last in memory."""
+    return n.transpose(x, (0, 3, 1, 2))
+
+
+FAMILIES = {
+    "max_pool": lambda n, x: n.pooling(x, "max", 3, strides=2, padding=1, layout=LAST),
+    "average_pool": lambda n, x: n.pooling(first(n, x), "average", 6, strides=1, padding=2),
+    "global_pool": lambda n, x: n.pooling(first(n, x), "average"),
+    "response": lambda n, x: n.apply(layers.LocalResponseNormalization(3, 0.1), x),
+    "sum_of_all": lambda n, x: n.reduce(n.unary(x, "abs"), "mean", (0, 1, 2, 3)),
+    "max_of_outer": lambda n, x: n.reduce(x, "max", (0, 2)),
+    "arg_max": lambda n, x: n.arg_min_max(x, "max", 3),
+    "arg_min_across": lambda n, x: n.arg_min_max(x, "min", 1),
+    "softmax": lambda n, x: n.softmax(x),
+    "softmax_across": lambda n, x: n.softmax(x, 2),
+    "softmax_reversed": lambda n, x: n.softmax(n.reverse(x, [3])),
+    "layer_norm": lambda n, x: n.layer_normalization(x, weights(28, 32), weights(32), axis=2),
+    "layer_norm_unaligned": lambda n, x: n.layer_normalization(n.slice(x, np.s_[..., 1:25])),
+    "group_norm": lambda n, x: n.group_normalization(first(n, x), weights(32), weights(32), 4),
+    "unit_length": lambda n, x: n.l2_normalization(x, 1),
+    "running_total": lambda n, x: n.cumulative_sum(n.reshape(x, (4, -1)), 1, True, True),
+    "enlarge": lambda n, x: n.apply(layers.Resize((2, 31, 40, 32), "linear"), x),
+    "enlarge_rows": lambda n, x: n.apply(layers.Resize((2, 24, 31, 48), "linear"), x),
+    "pad_pixels": lambda n, x: n.pad(x, [(0, 0), (1, 2), (2, 1), (0, 0)], value=0.5),
+    "pad_channels": lambda n, x: n.pad(x, [(0, 0), (1, 0), (0, 0), (3, 21)], "reflect"),
+    "gather_rows": lambda n, x: n.gather(x, places(n, 24, 5, 7), 1),
+    "gather_turned": lambda n, x: n.gather(first(n, x), places(n, 28, 30), 3),
+    "scatter_rows": lambda n, x: n.scatter_nd(
+        x, places(n, 2, 3, 1), n.gather(x, places(n, 2, 3)), "maximum"
+    ),
+    "depthwise": lambda n, x: depthwise(n, x, (3, 3)),
+    "depthwise_strided": lambda n, x: depthwise(n, x, (5, 5), strides=2),
+    "depthwise_multiplied": lambda n, x: depthwise(n, x, (2, 3), 3, dilations=2),
+}
+QUANTIZED = ("max_pool", "global_pool", "softmax", "arg_max", "pad_channels", "depthwise")
+NAMES = [f"{name}-{dtype}" for name in FAMILIES for dtype in ("float32", "float16")]
+NAMES += [f"{name}-int8" for name in QUANTIZED]
+
+
+def network(name):
+    family, dtype = name.split("-")
+    net = bc.Network()
+    x = net.input("x", IMAGE, dtype, STEPS if dtype == "int8" else None)
+    net.output("y", FAMILIES[family](net, x))
+    return net
