@@ -80,7 +80,7 @@ class Programs:
 
     def _load(self, recipe: Recipe, cache: ProgramCache) -> Program:
         flags = [*self._flags, *recipe.flags]
-        facts = (self._identity, self._device.driver_version, flags, recipe, _generator_digest())
+        facts = (self._identity, self._device.driver_version, flags, recipe, generator_digest())
         key = hashlib.sha256(repr(facts).encode()).hexdigest()
         if binary := cache.get(key):
             try:
@@ -116,7 +116,7 @@ class Programs:
 
 
 @functools.cache
-def _generator_digest() -> str:
+def generator_digest() -> str:
     """Changes with any template, and with the code that templates call."""
     digest = hashlib.sha256()
     for path in sorted([*_PACKAGE.glob("kernels/**/*.cl"), *_PACKAGE.glob("codegen/*.py")]):

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from ..dispatch import Choice, choices, fits
 from ..job import Job
-from ..programs import _generator_digest
+from ..programs import generator_digest
 from . import LEVELS
 from .problems import describe
 from .records import Record, TuningFile
@@ -97,4 +97,4 @@ class Tuner:
 
 
 def _kernels() -> str:
-    return _generator_digest()[:16]
+    return generator_digest()[:16]
