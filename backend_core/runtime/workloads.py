@@ -54,11 +54,12 @@ def _create(backend: Backend, task: Task, store: ConstantStore) -> Created:
     workload = backend.call("create_workload", Workload, required=True, layer=layer)
     inputs = tuple(layer.inputs if workload.inputs is None else workload.inputs)
     residents: dict[Tensor | Constant, Resident] = {}
+    own = set(layer.inputs)
     try:
         for operand in inputs:
             if constant := operand if isinstance(operand, Constant) else operand.constant:
                 residents[operand] = store.get(backend, constant)
-            elif operand not in layer.inputs:
+            elif operand not in own:
                 raise ValueError(f"its workload reads {operand}, which is not an input")
         if not all(operator.index(size) >= 0 for size in workload.scratch):
             raise ValueError(f"its scratch sizes are {workload.scratch}")
