@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -84,6 +84,10 @@ class LoadFlags(BackendFlags):
     exclude: Annotated[
         Many, flag(metavar="ID=LAYERS", help="Keep a name, pattern or type off that backend.")
     ] = None
+    placement: Annotated[
+        Literal["preference", "fastest"],
+        typer.Option(help="Place layers by the order of the backends, or by measured time."),
+    ] = "preference"
     shape: Annotated[
         Many, flag(metavar="NAME=SIZES", help="Fix an input's shape, as in x=1,3,224,224.")
     ] = None
@@ -113,6 +117,7 @@ class LoadFlags(BackendFlags):
             "programs": self.programs,
             "pin": dict(pins),
             "exclude": exclude,
+            "placement": self.placement,
             "limits": Limits(**dict(map(_limit, self.limit or ()))),
         }
 

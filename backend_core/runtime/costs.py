@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import platform
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -39,7 +40,7 @@ Load = Callable[[OptimizedNetwork], LoadedNetwork]
 
 _SECTION = "placement"
 _VERSION = 1
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 200
+_LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
 _SECONDS = 0.2
 """For each rival. More rounds are run for as long as this lasts."""
 _PROBE_BYTES = 1 << 21
@@ -79,15 +80,17 @@ class _Bench:
             networks = [cleanup.enter_context(self._load(variant)) for variant in variants]
             inputs = {name: _sample(x) for name, x in networks[0]._plan.inputs.items()}
             runs = [functools.partial(each._compute, inputs, Run(each)) for each in networks]
-            totals = [_seconds(run) for run in runs]
+            samples: list[list[float]] = [[] for _ in runs]
+            totals = [0.0] * len(runs)
             deadline = time.perf_counter() + _SECONDS * len(runs)
             for done in range(_MOST_ROUNDS):
                 if done >= _LEAST_ROUNDS and time.perf_counter() > deadline:
                     break
                 for index, run in enumerate(runs):
-                    if not done or totals[index] < 3 * min(totals):
+                    if done < 2 or min(samples[index]) < 3 * min(totals):
                         run()  # Another backend's threads may still be spinning.
-                        totals[index] = min(totals[index], _seconds(run))
+                        samples[index].append(_seconds(run))
+                        totals[index] = statistics.median_low(samples[index])
             return [
                 Timing(total, _layer_times(network, inputs, total))
                 for network, total in zip(networks, totals, strict=True)
@@ -140,8 +143,12 @@ def _layer_times(
 
     def observe(work: Work) -> None:
         if work.steps:
+            start = time.perf_counter()
             with work.blamed():
-                seconds = _seconds(lambda: ([step() for step in work.steps], work.stream.finish()))
+                for step in work.steps:
+                    step()
+                work.stream.finish()
+            seconds = time.perf_counter() - start
             times[work.subject] = min(times.get(work.subject, math.inf), seconds)
 
     for _ in range(_LEAST_ROUNDS if total < _SECONDS else 1):

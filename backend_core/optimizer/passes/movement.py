@@ -9,7 +9,7 @@ from ...graph.layers.linear import MatMul
 from ...graph.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Split, Transpose
 from ...graph.layers.reduction import Reduce
 from ...graph.layers.spatial import Resize
-from ...graph.tensor import DType
+from ...graph.tensor import DType, Tensor
 from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .algebra import scalar
 
@@ -115,7 +115,8 @@ def merge_concats(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | 
         return Rewrite([layer, split], [whole]) if whole.info == result.info else None
     if result.quantization:  # Each concat rounds to a scale of its own.
         return None
-    parts, matched = [], [layer]
+    parts: list[Tensor] = []
+    matched = [layer]
     for x in layer.inputs:
         inner = upstream.sole_producer(x, Concat)
         if inner and inner.descriptor.axis == axis and len(inner.inputs) < _WIDEST_CONCAT:
