@@ -95,4 +95,4 @@ def _two_over_one_plus(x: Array) -> Array:
 
 
 def _fixed(value: float, fractional_bits: int = 15) -> int:
-    return round(value * 2**fractional_bits)
+    return round(math.ldexp(value, fractional_bits))

@@ -112,7 +112,8 @@ def if_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
         require(len(sources) == len(outputs), "its branches have other outputs than it has")
         for source, target, spec in zip(sources, outputs, specs, strict=True):
             branch.copy(source, target, spec, name)
-    lower = functools.partial(_choose, *(Expansion(b.operations, b.constants) for b in branches))
+    then, otherwise = (Expansion(branch.operations, branch.constants) for branch in branches)
+    lower = functools.partial(_choose, then, otherwise)
     outer.operations.append(Operation(name, node.type, (condition, *captured), outputs, lower))
 
 

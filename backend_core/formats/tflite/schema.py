@@ -74,7 +74,7 @@ def union(enumeration: type, kind: int, raw: Any) -> Any:
 def fields(table: Any, meter: Meter) -> dict[str, Any]:
     """A table of numbers, strings and vectors as plain values, by the schema's names."""
     values: dict[str, Any] = {}
-    for name, accessor in _accessors(type(table)).items():
+    for name, accessor in _accessors(table.__class__).items():
         if hasattr(table, f"{accessor}AsNumpy"):
             values[name] = meter.integers(table, accessor)
         else:
@@ -85,7 +85,7 @@ def fields(table: Any, meter: Meter) -> dict[str, Any]:
 
 def has_newer_fields(table: Any) -> bool:
     """Whether the file sets a field that was added to the schema after these bindings."""
-    first = 4 + 2 * _field_count(type(table))
+    first = 4 + 2 * _field_count(table.__class__)
     return any(table._tab.Offset(slot) for slot in range(first, first + 16, 2))
 
 

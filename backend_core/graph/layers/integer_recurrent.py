@@ -121,8 +121,8 @@ class QLstm(_IntegerLstm):
                 gated_zero_point=gated.zero_point,
                 projection=rows("projection") * gated.scale / hidden.scale,
                 cell_bits=cell_bits,
-                cell_bound=int(min(np.float32(self.cell_clip) / cell.scale, 32767)),
-                projection_bound=int(min(np.float32(self.projection_clip) / hidden.scale, 127)),
+                cell_bound=int(np.fmin(np.float32(self.cell_clip) / cell.scale, 32767)),
+                projection_bound=int(np.fmin(np.float32(self.projection_clip) / hidden.scale, 127)),
             )
 
 

@@ -19,6 +19,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "coupled": {"coupling": "input_from_forget"},
     "peepholes": {"peepholes": True},
     "projection": {"projection": True, "projection_clip": 0.3},
+    "projection_unclipped": {"projection": True},
     "normalized": {"layer_normalization": True},
     "cell_clip": {"cell_clip": 0.4},
     "batch_major_reversed": {"time_major": False, "reverse": True},
@@ -42,7 +43,7 @@ def cases() -> Iterator[Case]:
         case = functools.partial(each, kind)
         every = F if kind is layers.Lstm else types
         yield from case("plain", f"{every} {types}*", _lstm, kind)
-        yield from case("all_options", f"{every} {types}*", _lstm, kind, **_ALL)
+        yield from case("all_options", every, _lstm, kind, **_ALL)
         for variant, options in _OPTIONS.items():
             yield from case(variant, types, _lstm, kind, **options)
         for variant, sizes in _SHAPES.items():
@@ -77,7 +78,7 @@ def cases() -> Iterator[Case]:
 
     case = functools.partial(each, layers.Gru)
     yield from case("plain", f"{F} float32*", _gru)
-    yield from case("linear_before_reset", "float32* float16", _gru, linear_before_reset=True)
+    yield from case("linear_before_reset", "float32 float16", _gru, linear_before_reset=True)
     yield from case(
         "lengths_reversed", "float32", _gru, lengths=True, time_major=False, reverse=True
     )
@@ -98,10 +99,11 @@ def _lstm(
     weights: str | None = None,
     constant: bool = True,
     cell_bits: int = 12,
+    outputs: int = 11,
     **options: Any,
 ) -> Sequence[Tensor]:
     descriptor, (steps, batch, features, units) = kind(**options), sizes
-    rows, outputs = len(descriptor.gates) * units, units + 4 * descriptor.projection
+    rows, outputs = len(descriptor.gates) * units, outputs if descriptor.projection else units
     x = _sequence(net, descriptor.time_major, sizes)
 
     def matrix(*shape: int) -> Tensor:
@@ -110,11 +112,12 @@ def _lstm(
     def vector(size: int) -> Tensor:
         return net.data((size,), (-1, 1), "qint16" if net.quantized else None, constant=constant)
 
+    # A QLstm's projection clip bounds stored values, so it wants a zero point of 0.
     given = {
         "x": x,
         "weights": matrix(rows, features),
         "recurrent_weights": matrix(rows, outputs),
-        "hidden": net.data((batch, outputs), (-0.9, 1)),
+        "hidden": net.data((batch, outputs), (-1 if descriptor.projection_clip else -0.9, 1)),
     }
     if descriptor.peepholes:
         given["peepholes"] = vector(rows - units)

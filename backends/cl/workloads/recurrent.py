@@ -26,7 +26,6 @@ from .products import zero_point
 _PANEL = 16
 """The rows of a constant matrix that a CPU multiplies at once."""
 _LONGEST_INTEGER_SUM = 2**15
-_INDEX_LIMIT = 2**31
 
 
 def _check(layer: Layer[Any], target: Target) -> str | None:
@@ -35,7 +34,7 @@ def _check(layer: Layer[Any], target: Target) -> str | None:
     if x.quantization and depth > _LONGEST_INTEGER_SUM:
         return f"a sum of {depth} products may not fit 32 bits"
     projected = 4 * x.shape[0] * x.shape[1] * _whole_panels(weights.shape[0])
-    if projected > min(target.device.memory.max_allocation, _INDEX_LIMIT):
+    if projected > (target.device.memory.max_allocation or math.inf):
         return f"its gates need {projected:,} bytes for all steps, more than a kernel can address"
     return None
 

@@ -138,7 +138,7 @@ def quantized_lstm(layer: Layer[layers.QuantizedLstm], *arrays: Array) -> tuple[
 
 def _normalized(x: Array, least_variance: int) -> Array:
     """Rows of zero mean and unit variance, with 10 fractional bits."""
-    count = np.int64(x.shape[1])
+    count = np.array(x.shape[1])
     mean = divide_towards_zero(x.sum(axis=1, keepdims=True) * 1024, count)
     # The reciprocal is rounded down first, so this is exact only for a power of two.
     mean_square = (x * x).sum(axis=1, keepdims=True) * (2**20 // count)

@@ -33,7 +33,8 @@ def non_max_suppression(
         corners = np.concatenate([first - second / 2, first + second / 2], axis=-1)
     else:
         corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
-    rows, kept = [], []
+    rows: list[tuple[int, int, int]] = []
+    kept: list[float] = []
     for sample, kind in np.ndindex(scores.shape[:2] if room else (0, 0)):
         taken = _suppress(
             corners[sample],

@@ -160,7 +160,7 @@ def cast(node: Node) -> list[Tensor]:
     return parts if len(parts) == count else [*parts, net.fill(parts[0].shape, 0, spec.dtype)]
 
 
-@operator("BITCAST")
+@operator("BITCAST", note="between integers of one width")
 def bitcast(node: Node) -> Tensor:
     x, dtype = node.input(0), declared(node).dtype
     same_width = {x.dtype.kind, dtype.kind} <= set("iu") and x.dtype.itemsize == dtype.itemsize
@@ -169,7 +169,7 @@ def bitcast(node: Node) -> Tensor:
     return node.network.cast(x, dtype)
 
 
-@operator("QUANTIZE")
+@operator("QUANTIZE", note="to 8 or 16 bits")
 def quantize(node: Node) -> Tensor:
     x, spec = node.input(0), declared(node)
     if spec.quantization is None:
@@ -185,7 +185,7 @@ def dequantize(node: Node) -> Tensor:
     return net.cast(x, dtype) if x.info.is_float else net.dequantize(x, dtype)
 
 
-@operator("FAKE_QUANT", options={"narrow_range": (False,)})
+@operator("FAKE_QUANT", options={"narrow_range": (False,)}, note="not with `narrow_range`")
 def fake_quant(node: Node) -> Tensor:
     """Round to the nearest of `2 ** num_bits` levels, which are shifted so that zero is one."""
     net, low, high, bits = node.network, *(option(node, n) for n in ("min", "max", "num_bits"))

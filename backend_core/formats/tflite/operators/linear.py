@@ -111,6 +111,7 @@ def cropped_transpose(
 @operator(
     "FULLY_CONNECTED",
     options={**FUSES, "weights_format": (FullyConnectedOptionsWeightsFormat.DEFAULT,)},
+    note="not with shuffled weights",
 )
 def fully_connected(node: Node) -> Tensor:
     net, x = node.network, node.input(0)

@@ -129,8 +129,10 @@ def _sigmoid(x: Array, given: Quantization, result: Quantization, tanh: bool) ->
 
 def _curve(x: Array, given: Quantization, result: Quantization, name: str) -> Array:
     """Between 513 samples of a function, which span the input's range."""
-    first, last = np.float32(given.scale) * np.float32([-32768, 32767] - np.int64(given.zero_point))
-    low, high = np.float32(result.scale) * np.float32([-32768, 32767] - np.int64(result.zero_point))
+    (first, last), (low, high) = (
+        (np.array([-32768, 32767], np.float32) - own.zero_point) * own.scale
+        for own in (given, result)
+    )
     step, gain = (last - first) / 512, 65536 / (high - low)
 
     def steps(at: Array) -> Array:
@@ -141,7 +143,7 @@ def _curve(x: Array, given: Quantization, result: Quantization, name: str) -> Ar
     samples = np.append(samples, _round(steps(np.array([last]))))
     samples = _int16(np.nan_to_num(samples, nan=32767)).astype(np.int64)
     below = samples[256 + (x >> 7)]
-    return below + _half_up((samples[257 + (x >> 7)] - below) * (x & 127), 7)
+    return np.asarray(below + _half_up((samples[257 + (x >> 7)] - below) * (x & 127), 7))
 
 
 def _samples(function: Callable[[Array], Array], places: Array, step: float) -> Array:

@@ -52,7 +52,7 @@ def max_pooling_with_argmax_2d(node: Node) -> list[Tensor]:
     return [clamped(net, largest, activation), net.add(net.cast(places, x.dtype), 0.1)]
 
 
-@operator("MaxUnpooling2D", custom=True)
+@operator("MaxUnpooling2D", custom=True, note="windows that neither overlap nor leave gaps")
 def max_unpooling_2d(node: Node) -> Tensor:
     """Put each element at its place in a window of zeros."""
     net, x, places = node.network, ranked(node, 0, 4), ranked(node, 1, 4)

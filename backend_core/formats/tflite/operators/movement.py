@@ -89,8 +89,8 @@ def slice_(node: Node) -> Tensor:
         # The start moves from run to run, but the shape does not: one plan can serve them all.
         for axis, size in enumerate(sizes):
             if size != x.shape[axis]:
-                start = net.slice(node.input(1), axis)
-                x = net.gather(x, net.add(positions(node, size, start.dtype), start), axis)
+                first = net.slice(node.input(1), axis)
+                x = net.gather(x, net.add(positions(node, size, first.dtype), first), axis)
         return x
     index = []
     for start, size, whole in zip(integers(node, 1), sizes, x.shape, strict=True):

@@ -27,6 +27,7 @@ _ACTIVATIONS = {
     Fused.TANH: Activation("tanh"),
 }
 _ACTIVATES = {"fused_activation_function": tuple(_ACTIVATIONS)}
+_LSTM_NOTE = "float or 8-bit data, with 16-bit gates; no diagonal recurrent weights"
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def _lstm_state(options: Mapping[str, Any]) -> Sequence[int]:
     "LSTM",
     options={**_ACTIVATES, "kernel_type": (LSTMKernelType.FULL, LSTMKernelType.BASIC)},
     updates=_lstm_state,
+    note=_LSTM_NOTE,
 )
 def lstm(node: Node) -> Sequence[Tensor]:
     if option(node, "kernel_type") == LSTMKernelType.BASIC:
@@ -61,7 +63,9 @@ def lstm(node: Node) -> Sequence[Tensor]:
     return hidden, *_stored(node, 18, hidden, cell)
 
 
-@operator("UNIDIRECTIONAL_SEQUENCE_LSTM", options=_ACTIVATES, updates=lambda _: (18, 19))
+@operator(
+    "UNIDIRECTIONAL_SEQUENCE_LSTM", options=_ACTIVATES, updates=lambda _: (18, 19), note=_LSTM_NOTE
+)
 def unidirectional_sequence_lstm(node: Node) -> Sequence[Tensor]:
     time_major = bool(option(node, "time_major"))
     sequence, *state = _lstm(node, ranked(node, 0, 3), _Places(), time_major)
@@ -210,7 +214,7 @@ def _rnn(
     return net.stack(outputs[:: -1 if reverse else 1], axis) if outputs else projected, hidden
 
 
-@operator("SVDF", options=_ACTIVATES, updates=lambda _: (4,))
+@operator("SVDF", options=_ACTIVATES, note="float data", updates=lambda _: (4,))
 def svdf(node: Node) -> Sequence[Tensor]:
     """Filter the features, keep each filter's recent results, and filter those over time."""
     net, x, rank = node.network, ranked(node, 0, 2), option(node, "rank")

@@ -1,6 +1,5 @@
 """Operators that pick elements by their values."""
 
-
 import numpy as np
 
 from ....graph.layers.selection import DetectionPostProcess, NonMaxSuppression, NonZero, TopK

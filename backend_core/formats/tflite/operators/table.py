@@ -19,6 +19,8 @@ R = TypeVar("R", bound=Reader)
 class Operator:
     read: Reader
     custom: bool = False
+    note: str = ""
+    """What of it is not read, for the manual."""
     options: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """For options of which only some values are implemented, those values."""
     updates: Callable[[Mapping[str, Any]], Sequence[int]] = lambda options: ()

@@ -13,8 +13,10 @@ from ....graph.tensor import Tensor, TensorInfo
 from .common import derived, number, ranked
 from .table import operator
 
+_SECOND = "version 2"
 
-@operator("Landmarks2TransformMatrix", custom=True)
+
+@operator("Landmarks2TransformMatrix", custom=True, note=_SECOND)
 def landmarks_to_transform_matrix(node: Node) -> Tensor:
     """From a crop's pixels to the image's. The crop is the turned box around some landmarks."""
     net, points = node.network, node.network.reshape(node.input(0), (-1, 3))
@@ -40,7 +42,7 @@ def landmarks_to_transform_matrix(node: Node) -> Tensor:
     return net.reshape(net.concat([rows, net.constant(np.eye(4)[2:], np.float32)], 0), (1, 4, 4))
 
 
-@operator("TransformLandmarks", custom=True, options={"scale": (0, 1)})
+@operator("TransformLandmarks", custom=True, note=_SECOND, options={"scale": (0, 1)})
 def transform_landmarks(node: Node) -> Tensor:
     net, landmarks = node.network, ranked(node, 0, 3)
     require(landmarks.shape[2] in (2, 3), f"expected 2 or 3 coordinates, not {landmarks.info}")
@@ -48,7 +50,7 @@ def transform_landmarks(node: Node) -> Tensor:
     return net.concat([moved, net.slice_axis(landmarks, 2, 2, None)], 2)
 
 
-@operator("TransformTensorBilinear", custom=True)
+@operator("TransformTensorBilinear", custom=True, note=_SECOND)
 def transform_tensor_bilinear(node: Node) -> Tensor:
     net, x = node.network, ranked(node, 0, 4)
     info = TensorInfo((1, number(node, "output_height"), number(node, "output_width"), 2))
@@ -66,7 +68,8 @@ def resampler(node: Node) -> Tensor:
 
 
 def _pixel_centres(height: int, width: int) -> Array:
-    return np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1, dtype="f4")[None] + 0.5
+    grid = np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5)
+    return np.stack(grid, -1).astype(np.float32)[None]
 
 
 def _transformed(net: Network, points: Tensor, transform: Tensor) -> Tensor:
