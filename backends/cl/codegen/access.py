@@ -101,6 +101,9 @@ class Access:
     def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
         """A statement that stores values of the held type."""
         if width > 1 and self.last != "unit":
+            if self.held != self.stored and self.dtype not in ("float16", "bfloat16"):
+                whole = f"convert_{self.stored}{width}(convert_int{width}({value}))"
+                return replace(self, held=self.stored).store(whole, *at, width=width)
             lanes = (
                 self.store(f"lanes_.s{lane:x}", *at[:-1], f"{at[-1]} + {lane}")
                 for lane in range(width)

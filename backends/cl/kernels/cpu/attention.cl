@@ -1,89 +1,72 @@
-/* Attention for CPUs. One index is a stretch of the queries of one head.
+/* Attention for CPUs. One index is two vectors of the queries of one head.
  *
- * The head's keys are transposed into cache once, as [depth, key] padded to pairs of vectors. Then
- * `height` queries at a time get their scores, their softmax and their values, with the scores
- * never leaving the cache.
+ * Each lane is a query from start to end, so the softmax needs no sum across lanes, and keys and
+ * values are broadcast from where they lie. `held` has the queries as [depth, 2], and then their
+ * scores as [key, 2]. Queries, keys and columns past the end repeat the last.
  */
-{% set vector, slim = "float" ~ width, "float" ~ (value_width if value_width > 1 else "") %}
+{% set vector = "float" ~ (width if width > 1 else "") %}
+
+{# `height` rows of the product of a broadcast matrix, from the caller, and `length` pairs. #}
+{% macro multiply(pairs, length) %}
+{% for m in range(height) %}
+{{ vector }} left{{ m }} = 0, right{{ m }} = 0;
+{% endfor %}
+for (int i = 0; i < {{ length }}; i++) {
+{% for m in range(height) %}
+    const float factor{{ m }} = {{ caller(m) | trim }};
+    left{{ m }} += factor{{ m }} * {{ pairs }}[2 * i], right{{ m }} += factor{{ m }} * {{ pairs }}[2 * i + 1];
+{% endfor %}
+}
+{% endmacro %}
+
 KERNEL {
     ARGUMENTS
     local {{ vector }} held[{{ held_vectors }}];
-    const int line = (keys + {{ 2 * width - 1 }}) / {{ 2 * width }} * 2, padded = line * {{ width }};
-    local {{ vector }} *const scores = held + depth * line;
-    local float *const each_key = (local float *)held, *const each_score = (local float *)scores;
-    int held_batch = -1;
+    local {{ vector }} *const scores = held + 2 * max(depth, {{ height }});
+    local float *const lanes = (local float *)held;
     FOR_EACH(index) {
-        const int batch = index / tiles, first = (index - batch * tiles) * {{ height }};
-        if (batch != held_batch) {
-            for (int d = 0; d < depth; d++) held[d * line + line - 2] = held[d * line + line - 1] = 0;
-            for (int k = 0; k < keys; k++)
-                for (int d = 0; d < depth; d++) each_key[d * padded + k] = {{ key.load("batch", "k", "d") }};
-            held_batch = batch;
+        const int batch = index / tiles, first = (index - batch * tiles) * {{ 2 * width }};
+        const int left_row = min(first, queries - {{ width }}), right_row = min(first + {{ width }}, queries - {{ width }});
+        for (int lane = 0; lane < {{ 2 * width }}; lane++) {
+            const int row = lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }};
+            for (int d = 0; d < depth; d++) lanes[d * {{ 2 * width }} + lane] = {{ query.load("batch", "row", "d") }};
         }
-{% for m in range(height) %}
-        const int row{{ m }} = min(first + {{ m }}, queries - 1);
-{% endfor %}
 
-        for (int v = 0; v < line; v += 2) {
+        {{ vector }} left_highest = -INFINITY, right_highest = -INFINITY;
+        for (int k = 0; k < keys; k += {{ height }}) {
+            {% call(m) multiply("held", "depth") %}{{ key.load("batch", "min(k + %d, keys - 1)" % m, "i") }}{% endcall %}
 {% for m in range(height) %}
-            {{ vector }} left{{ m }} = 0, right{{ m }} = 0;
+  {% for side in ("left", "right") %}
+            {{ side }}{{ m }} *= scale;
+    {% if mask is defined %}
+            {{ side }}{{ m }} += {{ mask.load("batch", "min(k + %d, keys - 1)" % m, side ~ "_row", width=width) }};
+    {% endif %}
+            scores[2 * (k + {{ m }}) + {{ loop.index0 }}] = {{ side }}{{ m }};
+            {{ side }}_highest = {{ side }}{{ m }} > {{ side }}_highest ? {{ side }}{{ m }} : {{ side }}_highest;
+  {% endfor %}
 {% endfor %}
-            for (int d = 0; d < depth; d++) {
-                const {{ vector }} left = held[d * line + v], right = held[d * line + v + 1];
+        }
+
+        {{ vector }} left_total = 0, right_total = 0;
+        for (int k = 0; k < keys; k++) {
+            left_total += scores[2 * k] = quick_exp{{ width if width > 1 }}(scores[2 * k] - left_highest);
+            right_total += scores[2 * k + 1] = quick_exp{{ width if width > 1 }}(scores[2 * k + 1] - right_highest);
+        }
+        const {{ vector }} left_share = 1.0f / left_total, right_share = 1.0f / right_total;
+
+        for (int next = 0; next < columns; next += {{ height }}) {
+            const int column = min(next, columns - {{ height }});
+            {% call(m) multiply("scores", "keys") %}{{ value.load("batch", "i", "column + %d" % m) }}{% endcall %}
 {% for m in range(height) %}
-                const float query{{ m }} = {{ query.load("batch", "row" ~ m, "d") }};
-                left{{ m }} += query{{ m }} * left, right{{ m }} += query{{ m }} * right;
+            held[{{ 2 * m }}] = left{{ m }} * left_share, held[{{ 2 * m + 1 }}] = right{{ m }} * right_share;
 {% endfor %}
+            #pragma nounroll
+            for (int lane = 0; lane < {{ 2 * width }}; lane++) {
+                const int row = lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }};
+                const float{{ height if height > 1 }} mixed = (float{{ height if height > 1 }})(
+                    {% for m in range(height) %}lanes[{{ 2 * m * width }} + lane]{{ ", " if not loop.last }}{% endfor %});
+                {{ result.store("mixed", "batch", "row", "column", width=height) }}
             }
-{% for m in range(height) %}
-            scores[{{ m }} * line + v] = left{{ m }} * scale, scores[{{ m }} * line + v + 1] = right{{ m }} * scale;
-{% endfor %}
-        }
-
-        float shares[{{ height }}];
-        #pragma nounroll
-        for (int m = 0; m < {{ height }}; m++) {
-            local {{ vector }} *const own = scores + m * line;
-{% if mask is defined %}
-            const int row = min(first + m, queries - 1);
-            for (int v = 0; v < keys / {{ width }}; v++)
-                own[v] += {{ mask.load("batch", "row", "v * " ~ width, width=width) }};
-            for (int k = keys - keys % {{ width }}; k < keys; k++)
-                each_score[m * padded + k] += {{ mask.load("batch", "row", "k") }};
-{% endif %}
-            for (int k = keys; k < padded; k++) each_score[m * padded + k] = -INFINITY;
-            {{ vector }} highest = -INFINITY, total = 0;
-            for (int v = 0; v < line; v++) highest = own[v] > highest ? own[v] : highest;
-{% for half in (8, 4, 2, 1) if half < width %}
-  {% set whole = "highest" ~ ("" if loop.first else 2 * half) %}
-            const float{{ half if half > 1 }} highest{{ half }} = {{ whole }}.lo > {{ whole }}.hi ? {{ whole }}.lo : {{ whole }}.hi;
-{% endfor %}
-            for (int v = 0; v < line; v++) total += own[v] = quick_exp{{ width }}(own[v] - highest1);
-{% for half in (8, 4, 2, 1) if half < width %}
-  {% set whole = "total" ~ ("" if loop.first else 2 * half) %}
-            const float{{ half if half > 1 }} total{{ half }} = {{ whole }}.lo + {{ whole }}.hi;
-{% endfor %}
-            shares[m] = 1.0f / total1;
-        }
-
-        for (int next = 0; next < columns; next += {{ 2 * value_width }}) {
-            const int left_column = min(next, columns - {{ value_width }});
-            const int right_column = min(next + {{ value_width }}, columns - {{ value_width }});
-{% for m in range(height) %}
-            {{ slim }} left{{ m }} = 0, right{{ m }} = 0;
-{% endfor %}
-            for (int k = 0; k < keys; k++) {
-                const {{ slim }} left = {{ value.load("batch", "k", "left_column", width=value_width) }};
-                const {{ slim }} right = {{ value.load("batch", "k", "right_column", width=value_width) }};
-{% for m in range(height) %}
-                const float score{{ m }} = each_score[{{ m }} * padded + k];
-                left{{ m }} += score{{ m }} * left, right{{ m }} += score{{ m }} * right;
-{% endfor %}
-            }
-{% for m in range(height) %}
-            {{ result.store("left%d * shares[%d]" % (m, m), "batch", "row" ~ m, "left_column", width=value_width) }}
-            {{ result.store("right%d * shares[%d]" % (m, m), "batch", "row" ~ m, "right_column", width=value_width) }}
-{% endfor %}
         }
     }
 }

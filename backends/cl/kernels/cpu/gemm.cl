@@ -10,7 +10,7 @@
  */
 {% import "cpu/tile.cl" as tile with context %}
 {% include "cpu/intrinsics.cl" %}
-{% set rows_of_tile, axes = range(height), "zyx" %}
+{% set rows_of_tile = range(height) %}
 KERNEL {
     ARGUMENTS
     FOR_EACH(index) {
@@ -18,23 +18,29 @@ KERNEL {
         const int batch = (uint)block / (uint)blocks;
         const int first_panel = (block - batch * blocks) * panels_each;
 {% if windowed %}
-        int start[{{ height }}], from_z[{{ height }}], from_y[{{ height }}], from_x[{{ height }}];
-        int x = first_row % output_x, y = first_row / output_x % output_y;
-        int z = first_row / output_x / output_y % output_z, n = first_row / output_x / output_y / output_z;
+        uint rest = first_row;
+  {% for a in axes | reverse %}
+        int {{ a }} = rest % output_{{ a }}, from_{{ a }}[{{ height }}];
+        rest /= output_{{ a }};
+  {% endfor %}
+        int start[{{ height }}];
+        /* Most tiles lie in one line and touch no padding, and then no tap needs a check. */
+        const bool within = {{ "false" if transposed else "x + %d <= output_x" % height }}
+  {% for a in axes %}
+            && {{ a }} * stride_{{ a }} >= padding_{{ a }}
+            && ({{ a }} + {{ height - 1 if a == "x" else 0 }}) * stride_{{ a }} + (window_{{ a }} - 1) * dilation_{{ a }} < input_{{ a }} + padding_{{ a }}
+  {%- endfor %};
         bool merged = mergeable;
-        for (int m = 0; m < {{ height }}; m++) {
+        if (within) start[0] = rest * step_batch + batch * run
+  {%- for a in axes %} + ({{ a }} * stride_{{ a }} - padding_{{ a }}) * step_{{ a }}{% endfor %};
+        #pragma nounroll
+        for (int m = 0; m < {{ height }} && !within; m++) {
   {% for a in axes %}
             from_{{ a }}[m] = {{ a }}{{ " + " if transposed else " * stride_" ~ a ~ " - " }}padding_{{ a }};
   {% endfor %}
-            start[m] = n * step_batch + batch * run;
+            start[m] = rest * step_batch + batch * run;
             merged &= from_x[m] >= 0 && from_x[m] + window_x <= input_x;
-            if (first_row + m + 1 < rows && ++x == output_x) {
-                x = 0;
-                if (++y == output_y) {
-                    y = 0;
-                    if (++z == output_z) z = 0, n++;
-                }
-            }
+            if (first_row + m + 1 < rows{% for a in axes | reverse %} && ({{ a }} = {{ a }} + 1 < output_{{ a }} ? {{ a }} + 1 : 0) == 0{% endfor %}) rest++;
         }
         /* Away from the sides, the taps of one line of the window follow each other in memory. */
         const int taps_x = merged ? 1 : window_x, length = merged ? window_x * run : run;
@@ -48,28 +54,39 @@ KERNEL {
 {% endfor %}
             {{ tile.start() }}
 {% if windowed %}
-            for (int tap_z = 0; tap_z < window_z; tap_z++)
-            for (int tap_y = 0; tap_y < window_y; tap_y++)
-            for (int tap_x = 0; tap_x < taps_x; tap_x++) {
-                global const {{ data.stored }} *sources[{{ height }}];
-                for (int m = 0; m < {{ height }}; m++) {
-                    bool inside = true;
-                    int at = start[m];
+  {% for a in axes %}
+            for (int tap_{{ a }} = 0; tap_{{ a }} < {{ "taps" if a == "x" else "window" }}_{{ a }}; tap_{{ a }}++)
+  {% endfor %}
+            {
+                global const {{ data.stored }} {% for m in rows_of_tile %}*source{{ m }}{{ ";" if loop.last else ", " }}{% endfor %}
+
+                if (within) {
+                    source0 = data + (start[0]{% for a in axes %} + tap_{{ a }} * dilation_{{ a }} * step_{{ a }}{% endfor %});
+  {% for m in range(1, height) %}
+                    source{{ m }} = source{{ m - 1 }} + stride_x * step_x;
+  {% endfor %}
+                } else {
+                    global const {{ data.stored }} *sources[{{ height }}];
+                    #pragma nounroll
+                    for (int m = 0; m < {{ height }}; m++) {
+                        bool inside = true;
+                        int at = start[m];
   {% for a in axes %}
     {% if transposed %}
-                    const int reach_{{ a }} = from_{{ a }}[m] - tap_{{ a }} * dilation_{{ a }}, {{ a }} = reach_{{ a }} / stride_{{ a }};
-                    inside &= {{ a }} * stride_{{ a }} == reach_{{ a }};
+                        const int reach_{{ a }} = from_{{ a }}[m] - tap_{{ a }} * dilation_{{ a }}, {{ a }} = reach_{{ a }} / stride_{{ a }};
+                        inside &= {{ a }} * stride_{{ a }} == reach_{{ a }};
     {% else %}
-                    const int {{ a }} = from_{{ a }}[m] + tap_{{ a }} * dilation_{{ a }};
+                        const int {{ a }} = from_{{ a }}[m] + tap_{{ a }} * dilation_{{ a }};
     {% endif %}
-                    inside &= (uint){{ a }} < (uint)input_{{ a }};
-                    at += {{ a }} * step_{{ a }};
+                        inside &= (uint){{ a }} < (uint)input_{{ a }};
+                        at += {{ a }} * step_{{ a }};
   {% endfor %}
-                    sources[m] = inside ? data + at : zeros;
-                }
+                        sources[m] = inside ? data + at : zeros;
+                    }
   {% for m in rows_of_tile %}
-                global const {{ data.stored }} *const source{{ m }} = sources[{{ m }}];
+                    source{{ m }} = sources[{{ m }}];
   {% endfor %}
+                }
                 {{ tile.accumulate("length") }}
             }
 {% else %}

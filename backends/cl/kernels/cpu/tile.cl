@@ -43,7 +43,7 @@ for (long k = 0; k < {{ length }}; k += {{ step }}, line += {{ step * vectors * 
     DOT4(row_sum{{ m }}, a{{ m }}, ({{ vector }})0x01010101);
     {% endif %}
   {% else %}
-    const {{ sum }} a{{ m }} = {{ data.load_at("source" ~ m ~ " + k", to=sum) }}{{ " - zero" if sum != "float" }};
+    const {{ sum }} a{{ m }} = {{ data.load_at("source" ~ m ~ " + k", to=sum) }}{{ " - zero" if data.quantized and sum != "float" }};
     {% for v in range(vectors) %}
     sum{{ m }}_{{ v }} += a{{ m }} * w{{ v }};
     {% endfor %}
@@ -64,7 +64,7 @@ const {{ vector }} sums{{ v }}[] = {
 {{ "#pragma unroll" if epilogue.statements | length <= 5 else "#pragma nounroll" }}
 for (int m = 0; m < {{ height }}; m++) {
 {% for v in range(vectors) %}
-    { {{ caller(v, "sums%d[m]" % v) }} }
+    { {{ caller(v, ("sums%d[m]" if epilogue.source == sum else "convert_int" ~ (width if width > 1 else "") ~ "(sums%d[m])") % v) }} }
 {% endfor %}
 }
 {% endmacro %}

@@ -6,7 +6,8 @@ import numpy as np
 
 from backend_core import Layer, Tensor, layers
 
-from ...codegen.kernel import Kernel
+from ...codegen.epilogue import sum_type
+from ...codegen.kernel import Kernel, Operand
 from ...device import Target
 from ...forms import Form
 from ...implementations import Needs
@@ -31,10 +32,16 @@ def vector_width(target: Target, columns: int, sums: str = "float") -> int:
     return min(widest, 1 << (columns.bit_length() - 1))
 
 
-def pass_pixels(kernel: Kernel, data: Tensor, window: Window) -> None:
+def product_type(layer: Layer[Any], terms: int) -> str:
+    """Floats hold the sum of up to 256 products of bytes exactly, and multiply sooner."""
+    data, weights = layer.inputs[:2]
+    small = data.dtype.itemsize == weights.dtype.itemsize == 1 and terms <= 256
+    return "float" if small else sum_type(layer)
+
+
+def pass_pixels(kernel: Kernel, data: Operand, form: Form, window: Window) -> None:
     """Pass data whose channels are contiguous, and `step_batch`, `step_z`, `step_y`, `step_x`."""
-    form = kernel.job.form(data)
-    kernel.read("data", data, [[window.channel_axis]])
+    kernel.read("data", data, [[window.channel_axis]], form)
     steps = [0] * (3 - len(window.spatial_axes)) + [form.strides[a] for a in window.spatial_axes]
     kernel.integers(step_batch=form.strides[0], step_z=steps[0], step_y=steps[1], step_x=steps[2])
     window.declare(kernel)

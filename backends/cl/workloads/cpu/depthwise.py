@@ -21,6 +21,7 @@ from .common import (
     channels_last,
     pass_pixels,
     pass_weight_zeros,
+    product_type,
     refuse_other_schedules,
     vector_width,
 )
@@ -28,7 +29,7 @@ from .gemm import convolution_weights, is_pointwise
 
 _WIDEST_WINDOW = 32
 """A line of the window is unrolled."""
-_HELD_BYTES = 128 << 10
+_HELD_BYTES = 256 << 10
 """How much of an expansion one core keeps at a time."""
 
 
@@ -55,7 +56,7 @@ def cpu_depthwise(job: Job, span: int) -> list[Launch]:
     width = vector_width(job.target, window.outputs, sum_type(layer))
     kernel.define(width=width)
     _pass_taps(kernel, span)
-    pass_pixels(kernel, layer.inputs[0], window)
+    pass_pixels(kernel, layer.inputs[0], job.form(layer.inputs[0]), window)
     spans = -(-window.output[2] // span)
     kernel.integers(spans=spans, zero=zero_point(layer.inputs[0]))
     cost = span * window.taps * window.outputs // width * 4
@@ -77,7 +78,7 @@ def _follows_expansion(stages: Sequence[Stage], target: Target) -> bool:
         and refuse_other_schedules(first, target) is None
         and expansion.outputs >= 2 * target.device.vector_width
         and len(expansion.spatial_axes) <= 2
-        and _product_type(last) == "float"
+        and product_type(last, Window.of(last).taps) == "float"
         and (sum_type(first), bool(first.output.quantization)) in (("float", False), ("int", True))
         and (sum_type(first), bool(first.output.quantization))
         == (sum_type(last), bool(last.output.quantization))
@@ -90,7 +91,9 @@ def cpu_expand_depthwise(job: Job, span: int) -> list[Launch]:
     first, window, device = job.before, Window.of(job.layer), job.target.device
     expansion, height = Window.of(first.layer), 8 if device.vector_width == 16 else 5
     kernel = Kernel(job, "cpu/expand_depthwise")
-    panels, packed, form, _ = tile.pack(kernel, first, convolution_weights(first), vectors=2)
+    panels, packed, form, _ = tile.pack(
+        kernel, first, convolution_weights(first), 2, sum_type(first.layer)
+    )
     held_pixels = min(device.local_bytes, _HELD_BYTES) // (4 * panels.vectors * panels.width)
     lines, reach = (
         (held_pixels - height) // window.input[2],
@@ -124,13 +127,6 @@ def _balances(count: int, cores: int) -> bool:
     return -count % cores <= count // 8
 
 
-def _product_type(layer: Layer[Any]) -> str:
-    """Floats hold the sum of up to 256 products of bytes exactly, and multiply sooner."""
-    data, weights = layer.inputs[:2]
-    small = data.dtype.itemsize == weights.dtype.itemsize == 1 and Window.of(layer).taps <= 256
-    return "float" if small else sum_type(layer)
-
-
 def _pass_taps(kernel: Kernel, span: int) -> None:
     """Pass what `kernels/cpu/taps.cl` needs, and the result."""
     layer, target = kernel.job.layer, kernel.target
@@ -140,7 +136,7 @@ def _pass_taps(kernel: Kernel, span: int) -> None:
         place = x * window.stride[2] + tap * window.dilation[2]
         reach[place] = (*reach.get(place, ()), (x, tap))
     kernel.define(span=span, line_taps=window.window[2], reach=tuple(sorted(reach.items())))
-    kernel.define(products=_product_type(layer))
+    kernel.define(products=product_type(layer, window.taps))
     if weights.constant:
         dtype = packed_type(weights, target)
         packed = Constant.derive(_channels_last, weights.constant, dtype)

@@ -15,7 +15,7 @@ from ...device import Target
 from ...forms import Form
 from ...implementations import Needs, implements
 from ...job import Job
-from ..products import Matrices, Window, zero_point
+from ..products import Matrices, Window
 from . import tile
 from .common import (
     channels_last,
@@ -23,6 +23,7 @@ from .common import (
     refuse_other_schedules,
 )
 from .panels import Weights
+from .widening import Data, widened
 
 
 def _contiguous_depth(layer: Layer[Any], target: Target) -> Needs:
@@ -40,7 +41,8 @@ def _refuse_matmul(layer: Layer[Any], target: Target) -> str | None:
     layers.MatMul, rank=10, check=_refuse_matmul, needs=_contiguous_depth, variants=tile.variants
 )
 def cpu_matmul(job: Job, height: int, vectors: int) -> list[Launch]:
-    (data, tensor, *_), matrices = job.layer.inputs, Matrices.of(job)
+    data = widened(job, Matrices.of(job).depth)
+    tensor, matrices = job.layer.inputs[1], Matrices.of(data.job)
     frame, batch, rows = matrices.frame, matrices.batch, matrices.rows
     outer = len(frame[0])
     # Broadcast weights are packed once, and where all batches share them, those are just rows.
@@ -53,12 +55,12 @@ def cpu_matmul(job: Job, height: int, vectors: int) -> list[Launch]:
         form = Form(form.shape[-2:], form.strides[-2:], form.dtype, form.offset)
     kernel = Kernel(job, "cpu/gemm")
     kernel.define(windowed=False)
-    kernel.read("data", data, frame, matrices.data)
+    kernel.read("data", data.operand, frame, matrices.data)
     kernel.integers(run=matrices.depth, group_columns=0)
     kernel.result(frame, "sums")
     weights = Weights(tensor, form, 0 if shared else outer)
     batches = () if shared else job.output.shape[:outer]
-    return _multiply(kernel, weights, batches, rows, height, vectors)
+    return _multiply(kernel, data, weights, batches, rows, height, vectors)
 
 
 @implements(
@@ -71,25 +73,27 @@ def cpu_matmul(job: Job, height: int, vectors: int) -> list[Launch]:
 )
 def cpu_convolution(job: Job, height: int, vectors: int) -> list[Launch]:
     layer, window = job.layer, Window.of(job.layer)
-    data, groups = layer.inputs[0], layer.descriptor.groups
+    groups = layer.descriptor.groups
     transposed = isinstance(layer.descriptor, layers.TransposeConvolution)
-    run, form = window.inputs // groups, job.form(data)
+    run = window.inputs // groups
+    data = widened(job, run * window.taps)
+    form = data.job.form(layer.inputs[0])
     kernel = Kernel(job, "cpu/gemm")
     plain = groups == 1 and is_pointwise(window)
     kernel.define(windowed=not plain)
     if plain:
-        kernel.read("data", data, [[], *window.output_frame])
+        kernel.read("data", data.operand, [[], *window.output_frame], form)
     else:
-        kernel.define(transposed=transposed)
-        pass_pixels(kernel, data, window)
+        kernel.define(transposed=transposed, axes="zyx" if len(window.spatial_axes) == 3 else "yx")
+        pass_pixels(kernel, data.operand, form, window)
         adjacent = window.dilation[2] == 1 and form.strides[window.spatial_axes[-1]] == run
         kernel.integers(mergeable=adjacent and not transposed)
-        zeros = Constant.derive(np.full, window.window[2] * run, zero_point(data), form.dtype)
+        zeros = Constant.derive(np.full, window.window[2] * run, data.zero, form.dtype)
         kernel.pointer("zeros", zeros, form.dtype)
     kernel.integers(run=run, group_columns=window.outputs // groups)
     kernel.result([[], *window.output_frame], "sums", window.channel_axis)
     weights = convolution_weights(job, groups, transposed)
-    return _multiply(kernel, weights, (groups,), window.pixels, height, vectors)
+    return _multiply(kernel, data, weights, (groups,), window.pixels, height, vectors)
 
 
 def is_pointwise(window: Window) -> bool:
@@ -111,8 +115,14 @@ def convolution_weights(job: Job, groups: int = 1, transposed: bool = False) -> 
 
 
 def _multiply(
-    kernel: Kernel, weights: Weights, batch: tuple[int, ...], rows: int, height: int, vectors: int
+    kernel: Kernel,
+    data: Data,
+    weights: Weights,
+    batch: tuple[int, ...],
+    rows: int,
+    height: int,
+    vectors: int,
 ) -> list[Launch]:
-    panels, packed, form, launches = tile.pack(kernel, kernel.job, weights, vectors)
+    panels, packed, form, launches = tile.pack(kernel, kernel.job, weights, vectors, data.sums)
     form = form.broadcast((*batch, *form.shape[-2:]))
-    return [*launches, tile.launch_gemm(kernel, packed, form, panels, rows, height)]
+    return [*data.launches, *launches, tile.launch_gemm(kernel, packed, form, panels, rows, height)]

@@ -46,17 +46,17 @@ def variants(job: Job) -> list[Variant]:
     _, columns = _run_and_columns(job)
     rows = job.layer.output.info.size // (columns * getattr(job.layer.descriptor, "groups", 1))
     width = vector_width(job.target, columns, sum_type(job.layer))
-    row_sums = _in_quads(job) and _has_signed_zeros(job.layer.inputs[1])
+    row_sums = in_quads(job) and _has_signed_zeros(job.layer.inputs[1])
     return shapes(job.target, rows, -(-columns // width), int(row_sums))
 
 
 def pack(
-    kernel: Kernel, job: Job, weights: Weights, vectors: int
+    kernel: Kernel, job: Job, weights: Weights, vectors: int, sums: str
 ) -> tuple[Panels, Operand, Form, list[Launch]]:
     """Pack a layer's weights, and pass the zero points that go with them."""
-    data, sums, columns = job.layer.inputs[0], sum_type(job.layer), weights.form.shape[-1]
+    data, columns = job.layer.inputs[0], weights.form.shape[-1]
     channels = columns * getattr(job.layer.descriptor, "groups", 1)
-    panels = Panels(columns, vector_width(job.target, columns, sums), vectors, _in_quads(job))
+    panels = Panels(columns, vector_width(job.target, columns, sums), vectors, in_quads(job))
     kernel.define(sum=sums)
     if panels.quads:
         vector = Form.dense([channels], np.dtype(np.int32))
@@ -111,7 +111,7 @@ def _run_and_columns(job: Job) -> tuple[int, int]:
     return window.inputs // layer.descriptor.groups, window.outputs // layer.descriptor.groups
 
 
-def _in_quads(job: Job) -> bool:
+def in_quads(job: Job) -> bool:
     """Whether VNNI can multiply the layer's bytes four at a time."""
     data, weights = job.layer.inputs[:2]
     run, columns = _run_and_columns(job)

@@ -81,7 +81,7 @@ def cpu_winograd(job: Job, size: int, height: int, vectors: int) -> list[Launch]
         frame = [[0], [1], [2]]
 
         kernel = transform("cpu/winograd_input", _matrices(size)[0], window.inputs, first)
-        pass_pixels(kernel, job.layer.inputs[0], window)
+        pass_pixels(kernel, job.layer.inputs[0], job.form(job.layer.inputs[0]), window)
         kernel.write("transformed", before, frame, sources)
         launches.append(kernel.launch_over(count, places * window.inputs))
 
