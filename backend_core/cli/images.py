@@ -44,10 +44,10 @@ class ImageFlags:
 
     def image(self, path: Path, name: str, spec: TensorSpec, out: Output) -> Array:
         """The image in the input's layout, size and type. It fills every place in a batch."""
-        axes = _axes(name, spec)
+        original, axes = _open(path), _axes(name, spec)
         sizes = dict(zip(axes, spec.shape or (), strict=True))
         channels = sizes.get("C", 1)
-        picture = _open(path, _MODES.get(channels, "RGB"))
+        picture = original.convert(_MODES.get(channels, "RGB"))
         width, height = (
             size if isinstance(size := sizes[axis], int) else own
             for axis, own in zip("WH", picture.size, strict=True)
@@ -105,13 +105,13 @@ def _axes(name: str, spec: TensorSpec) -> str:
     raise InputError(f"input {name!r} is {spec}, which is not the shape of an image")
 
 
-def _open(path: Path, mode: str) -> Image.Image:
+def _open(path: Path) -> Image.Image:
     try:
         with Image.open(path) as file:
             picture = ImageOps.exif_transpose(file)
             if picture.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            return picture.convert(mode)
+            return picture.convert("RGBA")
     except UnidentifiedImageError:
         raise InputError(f"the input {path} is not a .npy file, a .npz file or an image") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

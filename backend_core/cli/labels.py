@@ -80,9 +80,9 @@ def _indexed(value: Any) -> Labels:
 def _label_map(text: str) -> Labels:
     labels = {}
     for item in re.findall(r"\bitem\s*\{([^{}]*)\}", text):
-        names = dict(re.findall(r"\b((?:display_)?name)\s*:\s*[\"'](.*?)[\"']\s*$", item, re.M))
+        names = dict(re.findall(r"\b((?:display_)?name)\s*:\s*(\"[^\"]*\"|'[^']*')", item))
         if (index := re.search(r"\bid\s*:\s*(\d+)", item)) and names:
-            labels[int(index[1])] = names.get("display_name") or names["name"]
+            labels[int(index[1])] = (names.get("display_name") or names["name"])[1:-1]
     return labels
 
 
