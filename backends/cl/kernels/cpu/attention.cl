@@ -11,7 +11,7 @@
 {% for m in range(height) %}
 {{ vector }} left{{ m }} = 0, right{{ m }} = 0;
 {% endfor %}
-for (int i = 0; i < {{ length }}; i++) {
+for (long i = 0; i < {{ length }}; i++) {
 {% for m in range(height) %}
     const float factor{{ m }} = {{ caller(m) | trim }};
     left{{ m }} += factor{{ m }} * {{ pairs }}[2 * i], right{{ m }} += factor{{ m }} * {{ pairs }}[2 * i + 1];
@@ -29,12 +29,17 @@ KERNEL {
         const int left_row = min(first, queries - {{ width }}), right_row = min(first + {{ width }}, queries - {{ width }});
         for (int lane = 0; lane < {{ 2 * width }}; lane++) {
             const int row = lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }};
+            /* A vector scatter is slower than its stores one by one. */
+            #pragma clang loop vectorize(disable)
             for (int d = 0; d < depth; d++) lanes[d * {{ 2 * width }} + lane] = {{ query.load("batch", "row", "d") }};
         }
 
         {{ vector }} left_highest = -INFINITY, right_highest = -INFINITY;
         for (int k = 0; k < keys; k += {{ height }}) {
-            {% call(m) multiply("held", "depth") %}{{ key.load("batch", "min(k + %d, keys - 1)" % m, "i") }}{% endcall %}
+{% for m in range(height) %}
+            global const {{ key.stored }} *const key{{ m }} = key + {{ key.index("batch", "min(k + %d, keys - 1)" % m, 0) }};
+{% endfor %}
+            {% call(m) multiply("held", "depth") %}{{ key.load_at("key%d + i" % m) }}{% endcall %}
 {% for m in range(height) %}
   {% for side in ("left", "right") %}
             {{ side }}{{ m }} *= scale;
@@ -56,7 +61,8 @@ KERNEL {
 
         for (int next = 0; next < columns; next += {{ height }}) {
             const int column = min(next, columns - {{ height }});
-            {% call(m) multiply("scores", "keys") %}{{ value.load("batch", "i", "column + %d" % m) }}{% endcall %}
+            global const {{ value.stored }} *const values = value + {{ value.index("batch", 0, "column") }};
+            {% call(m) multiply("scores", "keys") %}{{ value.load_at("values + i * value_step + %d" % m) }}{% endcall %}
 {% for m in range(height) %}
             held[{{ 2 * m }}] = left{{ m }} * left_share, held[{{ 2 * m + 1 }}] = right{{ m }} * right_share;
 {% endfor %}

@@ -27,12 +27,12 @@ def _refuse(layer: Layer[Any], target: Target) -> str | None:
     return refuse_other_schedules(layer, target)
 
 
-@implements(
-    layers.Attention,
-    rank=10,
-    check=_refuse,
-    needs=lambda layer, target: Needs(output_axis=layer.output.rank - 1),
-)
+def _needs(layer: Layer[Any], target: Target) -> Needs:
+    contiguous = {index: layer.inputs[index].rank - 1 for index in (1, 2)}
+    return Needs(contiguous=contiguous, output_axis=layer.output.rank - 1)
+
+
+@implements(layers.Attention, rank=10, check=_refuse, needs=_needs)
 def cpu_attention(job: Job) -> list[Launch]:
     layer, target = job.layer, job.target
     *batch, queries, columns = layer.output.shape
@@ -53,6 +53,7 @@ def cpu_attention(job: Job) -> list[Launch]:
     kernel.define(width=width, height=height, held_vectors=_held_vectors(layer, target))
     tiles = -(-queries // (2 * width))
     kernel.integers(queries=queries, keys=keys, depth=depth, columns=columns, tiles=tiles)
+    kernel.integers(value_step=job.form(layer.inputs[2]).strides[-2])
     kernel.floats(scale=layer.descriptor.scale)
     kernel.result([outer, rows, inner])
     return [kernel.launch_over(math.prod(batch) * tiles, 2 * keys * (depth + columns))]
