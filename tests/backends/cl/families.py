@@ -10,7 +10,6 @@ from backend_core import layers
 
 LAST = "channels_last"
 STEPS = bc.Quantization((0.03,), (-7,))
-IMAGE = (2, 24, 28, 32)
 
 
 def noise_for(net):
@@ -40,9 +39,19 @@ def depthwise(n, x, window, multiplier=1, **attributes):
     return n.convolution(x, kernel, groups=channels, padding="same", layout=LAST, **attributes)
 
 
+def enlarged(n, x, more):
+    return n.apply(layers.Resize(np.add(x.shape, more), "linear"), x)
+
+
 def first(n, x):
     """Channels first in shape, and still last in memory."""
     return n.transpose(x, (0, 3, 1, 2))
+
+
+def crossed_reshape(n, x):
+    """Neither the input's strides nor those of the output, part of a concat, fit the other."""
+    part = n.reshape(first(n, x), (-1, x.shape[1]))
+    return n.concat([part, part], 1)
 
 
 FAMILIES = {
@@ -57,20 +66,23 @@ FAMILIES = {
     "softmax": lambda n, x: n.softmax(x),
     "softmax_across": lambda n, x: n.softmax(x, 2),
     "softmax_reversed": lambda n, x: n.softmax(n.reverse(x, [3])),
-    "layer_norm": lambda n, x: n.layer_normalization(x, weights(28, 32), weights(32), axis=2),
+    "layer_norm": lambda n, x: n.layer_normalization(x, weights(*x.shape[2:]), weights(32), axis=2),
     "layer_norm_unaligned": lambda n, x: n.layer_normalization(n.slice(x, np.s_[..., 1:25])),
     "group_norm": lambda n, x: n.group_normalization(first(n, x), weights(32), weights(32), 4),
     "unit_length": lambda n, x: n.l2_normalization(x, 1),
     "running_total": lambda n, x: n.cumulative_sum(n.reshape(x, (4, -1)), 1, True, True),
-    "enlarge": lambda n, x: n.apply(layers.Resize((2, 31, 40, 32), "linear"), x),
-    "enlarge_rows": lambda n, x: n.apply(layers.Resize((2, 24, 31, 48), "linear"), x),
+    "enlarge": lambda n, x: enlarged(n, x, (0, 3, 5, 0)),
+    "enlarge_rows": lambda n, x: enlarged(n, x, (0, 0, 3, 16)),
     "pad_pixels": lambda n, x: n.pad(x, [(0, 0), (1, 2), (2, 1), (0, 0)], value=0.5),
     "pad_channels": lambda n, x: n.pad(x, [(0, 0), (1, 0), (0, 0), (3, 21)], "reflect"),
-    "gather_rows": lambda n, x: n.gather(x, places(n, 24, 5, 7), 1),
-    "gather_turned": lambda n, x: n.gather(first(n, x), places(n, 28, 30), 3),
+    "gather_rows": lambda n, x: n.gather(x, places(n, x.shape[1], 5, 7), 1),
+    "gather_turned": lambda n, x: n.gather(first(n, x), places(n, x.shape[2], 30), 3),
     "scatter_rows": lambda n, x: n.scatter_nd(
         x, places(n, 2, 3, 1), n.gather(x, places(n, 2, 3)), "maximum"
     ),
+    "convolution": lambda n, x: n.convolution(x, weights(32, 32, 3, 3), padding=1, layout=LAST),
+    "matmul": lambda n, x: n.matmul(n.reshape(x, (-1, 64)), weights(64, 48)),
+    "crossed_reshape": crossed_reshape,
     "depthwise": lambda n, x: depthwise(n, x, (3, 3)),
     "depthwise_strided": lambda n, x: depthwise(n, x, (5, 5), strides=2),
     "depthwise_multiplied": lambda n, x: depthwise(n, x, (2, 3), 3, dilations=2),
@@ -80,9 +92,9 @@ NAMES = [f"{name}-{dtype}" for name in FAMILIES for dtype in ("float32", "float1
 NAMES += [f"{name}-int8" for name in QUANTIZED]
 
 
-def network(name):
+def network(name, pixels=(24, 28)):
     family, dtype = name.split("-")
     net = bc.Network()
-    x = net.input("x", IMAGE, dtype, STEPS if dtype == "int8" else None)
+    x = net.input("x", (2, *pixels, 32), dtype, STEPS if dtype == "int8" else None)
     net.output("y", FAMILIES[family](net, x))
     return net

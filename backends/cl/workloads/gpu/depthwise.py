@@ -1,20 +1,22 @@
 """Depthwise convolution through `kernels/gpu/depthwise.cl`."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from backend_core import Layer, layers
+from backend_core import Constant, Layer, layers
 
 from ...codegen.epilogue import sum_type
 from ...codegen.kernel import Kernel, Launch
 from ...device import Target
-from ...implementations import Variant, implements
+from ...forms import Form
+from ...implementations import Needs, Variant, implements
 from ...job import Job
-from ..cpu.common import channels_last, pass_weight_zeros
-from ..cpu.depthwise import pass_tap_weights, shared_inputs
-from ..products import Window, zero_point
+from ..products import Window, channel_axis, weight_zero_points, zero_point
+from ..weights import packed_type
 
 _MOST_TAPS = 128
 """A plane of the window is unrolled."""
@@ -34,7 +36,11 @@ def _refuse(layer: Layer[Any], target: Target) -> str | None:
         return "it is not depthwise"
     if not (data.info.size and weights.info.size) or data.constant:
         return "its data is empty or constant"
-    return "its window is too large" if np.prod(weights.shape[-2:]) > _MOST_TAPS else None
+    return "its window is too large" if math.prod(weights.shape[-2:]) > _MOST_TAPS else None
+
+
+def _needs(layer: Layer[Any], target: Target) -> Needs:
+    return Needs(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
 
 
 def _variants(job: Job) -> Iterator[Variant]:
@@ -59,21 +65,47 @@ def _variants(job: Job) -> Iterator[Variant]:
                 yield {"lines": lines, "span": span, "width": each}
 
 
-@implements(layers.Convolution, rank=11, check=_refuse, needs=channels_last, variants=_variants)
+@implements(layers.Convolution, rank=11, check=_refuse, needs=_needs, variants=_variants)
 def gpu_depthwise(job: Job, lines: int, span: int, width: int) -> list[Launch]:
     layer, window = job.layer, Window.of(job.layer)
-    (depth, height, length), (taps_z, taps_y, taps_x) = window.output, window.window
+    (depth, height, length), (_, taps_y, taps_x) = window.output, window.window
     kernel = Kernel(job, "gpu/depthwise")
     kernel.define(sum=sum_type(layer), width=width, lines=lines, span=span)
     kernel.define(taps_y=taps_y, taps_x=taps_x, multiplies=window.outputs != window.inputs)
-    kernel.define(down=shared_inputs(window, 1, lines), along=shared_inputs(window, 2, span))
+    kernel.define(down=_users(window, 1, lines), along=_users(window, 2, span))
     kernel.define(deep=len(window.spatial_axes) == 3)
     window.declare(kernel)
     kernel.read("data", layer.inputs[0], window.input_frame)
-    pass_tap_weights(kernel, "weights", job)
-    pass_weight_zeros(kernel, layer.inputs[1], window.outputs)
+    _pass_weights(kernel, window)
     vectors, tiles_y, tiles_x = window.outputs // width, -(-height // lines), -(-length // span)
     kernel.integers(vectors=vectors, tiles_y=tiles_y, tiles_x=tiles_x)
     kernel.integers(multiplier=window.outputs // window.inputs, zero=zero_point(layer.inputs[0]))
     kernel.result(window.output_frame, "sums", window.channel_axis)
     return [kernel.launch_over(window.batch * depth * tiles_y * tiles_x * vectors)]
+
+
+def _users(window: Window, axis: int, outputs: int) -> tuple[Any, ...]:
+    """Each input's place along an axis, with the outputs that use it and through which tap."""
+    users: dict[int, tuple[tuple[int, int], ...]] = {}
+    for output, tap in np.ndindex(outputs, window.window[axis]):
+        place = output * window.stride[axis] + tap * window.dilation[axis]
+        users[place] = (*users.get(place, ()), (output, tap))
+    return tuple(sorted(users.items()))
+
+
+def _pass_weights(kernel: Kernel, window: Window) -> None:
+    weights = kernel.job.layer.inputs[1]
+    if weights.constant:
+        dtype = packed_type(weights, kernel.target)
+        packed = Constant.derive(_by_tap, weights.constant, dtype)
+        form = Form.dense([window.taps, window.outputs], dtype)
+        kernel.read("weights", packed, [[0], [1]], form)
+    else:
+        kernel.read("weights", weights, [range(1, weights.rank), [0]])
+    if weights.quantization and any(weights.quantization.zero_points):
+        zeros = weight_zero_points(weights, window.outputs)
+        kernel.read("weight_zeros", zeros, [[0]], Form.dense([window.outputs], np.dtype(np.int32)))
+
+
+def _by_tap(weights: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return weights.reshape(len(weights), -1).T.astype(dtype, order="C")
