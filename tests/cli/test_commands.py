@@ -25,7 +25,10 @@ from tests.runtime.fakes import Fake
 
 backend = Fake(options=[Option("fast", bool, False, "[bold]Hurry"), Option("level", int, 0, "")])
 """
-SUM = 'm (float[N, 3] a, float[N, 3] b) => (float[N, 3] y) { ["[/red]add"] s = Add(a, b) y = Relu(s) }'
+SUM = """m (float[N, 3] a, float[N, 3] b) => (float[N, 3] y) {
+    ["[/red]add"] s = Add(a, b)
+    y = Relu(s)
+}"""
 
 
 @pytest.fixture(autouse=True)
@@ -140,7 +143,7 @@ def test_a_photo_is_turned_upright_and_padded(folder):
         b'{"id2label": {"0": "cat", "1": "dog, hound"}, "layers": 3}',
         b'{"dog, hound": 1, "cat": 0}',
         b"{0: 'cat',\n 1: 'dog, hound'}",
-        b'item {\n name: "/m/1"\n id: 0\n display_name: "cat"\n}\nitem { id: 1 name: "dog, hound" }',
+        b'item {\n name: "/m/1"\n id: 0\n display_name: "cat"\n}\nitem {id:1 name: "dog, hound"}',
     ],
     ids=range(13),
 )
