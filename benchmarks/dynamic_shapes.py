@@ -11,6 +11,7 @@ import argparse
 import os
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -35,11 +36,9 @@ def baseline(runtime: bc.Runtime, backends: list[str]) -> int:
     import onnx  # noqa: F401
 
     net = bc.Network()
-    # A random size makes a program that no cache holds, so that the compiler is loaded.
-    size = int(np.random.default_rng().integers(2, 5000))
-    net.output("y", net.softmax(net.matmul(net.input("x", (2, size)), np.ones((size, 3)))))
+    net.output("y", net.softmax(net.matmul(net.input("x", (64, 64)), np.ones((64, 64)))))
     with bc.load(net, backends, runtime=runtime) as model:
-        model.run({"x": np.ones((2, size), np.float32)})
+        model.run({"x": np.ones((64, 64), np.float32)})
         return resident()
 
 
@@ -89,4 +88,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # With empty caches, the baseline holds the compiler exactly when the model needs it too.
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(BACKEND_CORE_CACHE=cache, POCL_CACHE_DIR=cache)
+        sys.exit(main())
