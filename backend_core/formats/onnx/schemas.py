@@ -116,7 +116,7 @@ def find(domain: str, operator: str, opset: int) -> Schema | None:
         opset,
         version,
         {n: plain(a.default_value) for n, a in attributes.items() if a.default_value.name},
-        {name: attribute.type.value for name, attribute in attributes.items()},
+        {n: int(a.type) for n, a in attributes.items()},  # type: ignore[call-overload]
         frozenset(name for name, attribute in attributes.items() if attribute.required),
     )
 
