@@ -14,6 +14,7 @@ from backend_core.plugin import ProgramCache
 
 from .drivers import nvidia, pocl
 from .drivers.discovery import is_cpu
+from .drivers.tensor_cores import probe_tensor_cores
 from .memory import DeviceMemory
 from .opening import open_context
 from .programs import Programs
@@ -35,7 +36,7 @@ class Device:
         self.handle = device
         self._queue: cl.CommandQueue | None = options["queue"]
         self.is_cpu = is_cpu(device)
-        self.is_nvidia = device.platform.name == "NVIDIA CUDA"
+        self.is_nvidia = nvidia.is_nvidia(device)
         self.compute_units: int = device.max_compute_units
         self.local_bytes: int = device.local_mem_size
         self.vector_width = min(max(device.native_vector_width_float, 4), 16)
@@ -94,7 +95,7 @@ def _tensor_cores(device: Device, schedule: str, cache: ProgramCache) -> TensorC
         return "emulated"
     if schedule != "tensor_cores" and not (schedule == "auto" and device.is_nvidia):
         return None
-    if (problem := nvidia.probe_tensor_cores(device.context, device.programs, cache)) is None:
+    if (problem := probe_tensor_cores(device.context, device.programs, cache)) is None:
         return "native"
     message = f"{device.handle.name.strip()} has no usable tensor cores: {problem}"
     if schedule != "auto":

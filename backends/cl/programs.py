@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from backend_core.plugin import ProgramCache
 
-from .drivers import pocl
+from .drivers import nvidia, pocl
 
 if TYPE_CHECKING:
     import jinja2
@@ -63,7 +63,12 @@ class Programs:
         self._lock = threading.Lock()
         self._built: dict[Recipe, Program] = {}
         # Without -w, PoCL prints a count of warnings on the process's standard error.
-        self._flags = ["-cl-std=CL1.2", "-w", *pocl.build_flags(device)]
+        self._flags = [
+            "-cl-std=CL1.2",
+            "-w",
+            *pocl.build_flags(device),
+            *nvidia.build_flags(device),
+        ]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
         platform = device.platform

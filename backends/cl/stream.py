@@ -9,6 +9,8 @@ import pyopencl as cl
 from backend_core import DeviceLostError, InputError
 from backend_core.plugin import DeviceTime, Step, Stream
 
+from .drivers.discovery import is_cpu
+from .drivers.launching import lean_launcher
 from .staging import Bytes, Staging
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -17,6 +19,8 @@ _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.O
 class Queue(Stream):
     def __init__(self, queue: cl.CommandQueue, pinned: bool):
         self.queue = queue
+        profiles = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
+        self._lean = not (profiles or is_cpu(queue.device))
         self._staging = Staging(queue) if pinned else None
         # A transfer's event keeps its host array, and would wait if it were dropped.
         self._transfers: list[cl.Event] = []
@@ -26,6 +30,8 @@ class Queue(Stream):
 
     def launcher(self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...]) -> Step:
         """The step that launches a kernel whose arguments are set."""
+        if self._lean:
+            return lean_launcher(self.queue, kernel, items, group)
         return functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
 
     def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:

@@ -77,3 +77,6 @@ INLINE {{ long }} scale_wide{{ w }}({{ long }} sum, {{ int }} multiplier, {{ int
 }
 
 {% endfor %}
+{% if not cpu %}
+{% include "nvidia.cl" %}
+{% endif %}

@@ -17,7 +17,10 @@
 {{ product.definitions() }}
 
 {# Elements k to k + 3 of the rows at `places`, less the zero point. #}
-{% macro load_data(target, count, k) %}
+{% macro load_data(target, count, row, k) %}
+  {% if filtered is defined %}
+    {{ product.filter(target, count, row, k, 4) }}
+  {% else %}
   {% for lane in range(4 if gathers else 1) %}
     {
         const int k_ = {{ k }} + {{ lane }};
@@ -30,6 +33,7 @@
         }
     }
   {% endfor %}
+  {% endif %}
 {% endmacro %}
 
 {% macro load_weights(target, k, column) %}
@@ -73,6 +77,7 @@ KERNEL_OF({{ items }}, 1, 1) {
 
 {% if stages %}
   {% set data_loads, data_gap = tile_rows * quads // items, items // quads %}
+  {% set data_row = "first_row + item / %d + i * %d" % (quads, data_gap) %}
   {% set line = tile_columns // 4 %}
   {% set weight_loads, weight_gap = quads * 4 * line // items, items // line %}
   {# The odd length of a row spreads a column over the banks. #}
@@ -80,10 +85,10 @@ KERNEL_OF({{ items }}, 1, 1) {
   {% set data_size = pitch * (quads * 4 if transposed else tile_rows) %}
     int4 places[{{ data_loads }}];
     UNROLL for (int i = 0; i < {{ data_loads }}; i++)
-        {{ product.locate_row("places[i]", "first_row + item / %d + i * %d" % (quads, data_gap)) }}
+        {{ product.locate_row("places[i]", data_row) }}
     {{ vector }} next_data[{{ data_loads }}], next_weights[{{ weight_loads }}];
   {% macro fetch(start) %}
-    {{ load_data("next_data", data_loads, "%s + item %% %d * 4" % (start, quads)) }}
+    {{ load_data("next_data", data_loads, data_row, "%s + item %% %d * 4" % (start, quads)) }}
     UNROLL for (int i = 0; i < {{ weight_loads }}; i++)
         {{ load_weights("next_weights[i]", "%s + item / %d + i * %d" % (start, line, weight_gap), "first_column + item %% %d * 4" % line) }}
   {% endmacro %}
@@ -91,35 +96,38 @@ KERNEL_OF({{ items }}, 1, 1) {
     for (int start = 0, stage = 0; start < depth; start += {{ quads * 4 }}, stage ^= 1) {
         local {{ vector }} *left = memory + stage * {{ data_size + quads * 4 * line }};
         local {{ vector }} *right = left + {{ data_size }};
-        UNROLL for (int i = 0; i < {{ data_loads }}; i++)
   {% if transposed %}
-        {
+        local {{ sum }} *to = (local {{ sum }} *)left + item % {{ quads }} * {{ pitch * 16 }} + item / {{ quads }};
+        UNROLL for (int i = 0; i < {{ data_loads }}; i++) {
     {% for lane in range(4) %}
-            ((local {{ sum }} *)left)[(item % {{ quads }} * 4 + {{ lane }}) * {{ pitch * 4 }} + item / {{ quads }} + i * {{ data_gap }}] = next_data[i].s{{ lane }};
+            to[{{ lane * pitch * 4 }} + i * {{ data_gap }}] = next_data[i].s{{ lane }};
     {% endfor %}
         }
   {% else %}
-            left[(item / {{ quads }} + i * {{ data_gap }}) * {{ pitch }} + item % {{ quads }}] = next_data[i];
+        local {{ vector }} *to = left + item / {{ quads }} * {{ pitch }} + item % {{ quads }};
+        UNROLL for (int i = 0; i < {{ data_loads }}; i++) to[i * {{ data_gap * pitch }}] = next_data[i];
   {% endif %}
-        UNROLL for (int i = 0; i < {{ weight_loads }}; i++) right[item + i * {{ items }}] = next_weights[i];
+        UNROLL for (int i = 0; i < {{ weight_loads }}; i++) (right + item)[i * {{ items }}] = next_weights[i];
+        /* After the barrier, compilers would put these loads off until they are needed. */
+        if (start + {{ quads * 4 }} < depth) {
+            {{ fetch("start + %d" % (quads * 4)) }}
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
-        {{ fetch("start + %d" % (quads * 4)) }}
+        left += {{ "slice * %d + item_y" % (steps * 4 * pitch) if transposed else "slice * %d + item_y * %d" % (steps, pitch) }};
+        right += slice * {{ steps * 4 * line }} + item_x;
         UNROLL for (int step = 0; step < {{ steps }}; step++) {
-            const int quad = slice * {{ steps }} + step;
   {% if transposed %}
-    {% for lane in range(4) %}
-            {
-            {{ sum }} own[{{ item_rows }}];
-            UNROLL for (int i = 0; i < {{ item_rows // 4 }}; i++)
-                vstore4(left[(quad * 4 + {{ lane }}) * {{ pitch }} + item_y + i * {{ down }}], i, own);
-            {{ multiply("own[i]", "right[(quad * 4 + %d) * %d + item_x + j * %d]" % (lane, line, across)) }}
+            UNROLL for (int k = step * 4; k < step * 4 + 4; k++) {
+                {{ sum }} own[{{ item_rows }}];
+                UNROLL for (int i = 0; i < {{ item_rows // 4 }}; i++)
+                    vstore4(left[k * {{ pitch }} + i * {{ down }}], i, own);
+                {{ multiply("own[i]", "right[k * %d + j * %d]" % (line, across)) }}
             }
-    {% endfor %}
   {% else %}
             {{ vector }} own[{{ item_rows }}];
-            UNROLL for (int i = 0; i < {{ item_rows }}; i++) own[i] = left[OWN_ROW(i) * {{ pitch }} + quad];
+            UNROLL for (int i = 0; i < {{ item_rows }}; i++) own[i] = left[i * {{ down * pitch }} + step];
     {% for lane in range(4) %}
-            {{ multiply("own[i].s%d" % lane, "right[(quad * 4 + %d) * %d + item_x + j * %d]" % (lane, line, across)) }}
+            {{ multiply("own[i].s%d" % lane, "right[(step * 4 + %d) * %d + j * %d]" % (lane, line, across)) }}
     {% endfor %}
   {% endif %}
         }
@@ -132,7 +140,7 @@ KERNEL_OF({{ items }}, 1, 1) {
         {{ vector }} left[{{ steps }}][{{ item_rows }}], right[{{ steps }}][4][{{ item_vectors }}];
         UNROLL for (int step = 0; step < {{ steps }}; step++) {
             const int k = start + (step * {{ slices }} + slice) * 4;
-            {{ load_data("left[step]", item_rows, "k") }}
+            {{ load_data("left[step]", item_rows, "first_row + OWN_ROW(i)", "k") }}
             UNROLL for (int lane = 0; lane < 4; lane++)
                 UNROLL for (int j = 0; j < {{ item_vectors }}; j++)
                     {{ load_weights("right[step][lane][j]", "k + lane", "COLUMN_OF(j * %d)" % item_rows) }}

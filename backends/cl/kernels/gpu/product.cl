@@ -49,6 +49,35 @@
 }
 {% endmacro %}
 
+{# The same data from a depthwise convolution: `width` channels from `k`, for `count` rows. Row i
+   has places[i] and is number `row`. #}
+{% macro filter(target, count, row, k, width) %}
+{
+    const int channel = min({{ k }}, depth - {{ width }});
+    float{{ width }} totals[{{ count }}];
+    UNROLL for (int i = 0; i < {{ count }}; i++) totals[i] = 0;
+    UNROLL for (int tap = 0; tap < {{ taps_y * taps_x }}; tap++) {
+        const int x = tap % {{ taps_x }} * dilation_x, y = tap / {{ taps_x }} * dilation_y;
+        const int4 along = (int4)(x, y, 0, {{ data.index(0, 0, "y", "x", "channel") }});
+        const float{{ width }} weight = {{ taps.load("tap", "channel", width=width) }};
+        UNROLL for (int i = 0; i < {{ count }}; i++) {
+            const int4 place = places[i] + along;
+  {% if data.dtype == "float16" and data.aligned >= width %}
+            /* Only a bare load is predicated. Behind branches, each would wait for the one before. */
+            const uint{{ width // 2 }} bits = INSIDE(place) ? *(global const uint{{ width // 2 }} *)(data + place.w) : (uint{{ width // 2 }})0;
+            totals[i] += weight * vload_half{{ width }}(0, (private const half *)&bits);
+  {% else %}
+            totals[i] += weight * (INSIDE(place) ? {{ data.load_at("data + place.w", width) }} : (float{{ width }})0.0f);
+  {% endif %}
+        }
+    }
+    UNROLL for (int i = 0; i < {{ count }}; i++) {
+        {{ filtered.assign("totals[i]", "totals[i]", "min(%s, rows - 1)" % row, "channel", width=width) }}
+        {{ target }}[i] = {{ k }} < depth ? {{ "round_half%d" % width if rounds }}(totals[i]) : (float{{ width }})0.0f;
+    }
+}
+{% endmacro %}
+
 {% macro store(sums, width) %}
     const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
     const int own = COLUMN_OF(fragment), column = part * part_columns + own;
@@ -78,14 +107,14 @@
     local {{ sum }}{{ width }} *shares = (local {{ sum }}{{ width }} *)memory + item % {{ team }};
     {{ "barrier(CLK_LOCAL_MEM_FENCE);" if stages }}
     UNROLL for (int fragment = 0; fragment < {{ across * down }}; fragment++)
-        shares[(fragment * {{ slices }} + slice) * {{ team }}] = FRAGMENT(fragment);
+        (shares + slice * {{ team }})[fragment * {{ slices * team }}] = FRAGMENT(fragment);
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int first = 0; first < {{ across * down }}; first += {{ slices }}) {
         const int fragment = first + slice;
         if (fragment < {{ across * down }} && COLUMN_OF(fragment) < columns) {
             {{ sum }}{{ width }} whole = 0;
             UNROLL for (int other = 0; other < {{ slices }}; other++)
-                whole += shares[(fragment * {{ slices }} + other) * {{ team }}];
+                whole += (shares + fragment * {{ slices * team }})[other * {{ team }}];
             {{ store("whole", width) }}
         }
     }

@@ -23,7 +23,7 @@
     UNROLL for (int step = 0; step < {{ steps }}; step++) {
         const int at = min({{ start }} + slice * {{ steps }} + step, all_steps) * 64;
         UNROLL for (int j = 0; j < {{ item_vectors * 2 }}; j++)
-            {{ target }}[step][j] = blocks[j / 2][at + j % 2 * 32];
+            {{ target }}[step][j] = (blocks[j / 2] + at)[j % 2 * 32];
     }
 {% endmacro %}
 
@@ -100,7 +100,7 @@ KERNEL_OF({{ items }}, 1, 1) {
         {{ fetch("start + %d" % ((stages - 1) * chunks // 4), "spare") }}
         local const uint4 *left = memory + stage * {{ tile_rows * chunks }} + warp_row * {{ chunks }};
   {% call multiply() %}
-        left[(i + n) * {{ 8 * chunks }} + STAGED(lane / 4, (slice * {{ steps }} + step) * 4 + lane % 4)]
+        (left + STAGED(lane / 4, (slice * {{ steps }} + step) * 4 + lane % 4))[(i + n) * {{ 8 * chunks }}]
   {% endcall %}
         UNROLL for (int step = 0; step < {{ steps }}; step++)
             UNROLL for (int j = 0; j < {{ item_vectors * 2 }}; j++) right[step][j] = next[step][j];
@@ -116,7 +116,14 @@ KERNEL_OF({{ items }}, 1, 1) {
         uint4 left[{{ steps }}][{{ item_rows }}];
         UNROLL for (int step = 0; step < {{ steps }}; step++) {
             const int first = ((start + slice * {{ steps }} + step) * 4 + lane % 4) * {{ chunk }};
-  {% if gathers %}
+  {% if filtered is defined %}
+            float8 values[{{ item_rows }}];
+            {{ product.filter("values", item_rows, "first_row + warp_row + i * 8 + lane / 4", "first", 8) }}
+            UNROLL for (int i = 0; i < {{ item_rows }}; i++) {
+                const float8 eight = {{ "fit_half8" if not rounds }}(values[i]);
+                left[step][i] = (uint4)(pack_halves(eight.s01), pack_halves(eight.s23), pack_halves(eight.s45), pack_halves(eight.s67));
+            }
+  {% elif gathers %}
     {% set element = "uchar" if sum == "int" else "float" %}
             {{ element }} values[{{ item_rows }}][{{ chunk }}];
             UNROLL for (int n = 0; n < {{ chunk }}; n++) {

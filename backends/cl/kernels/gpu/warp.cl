@@ -10,6 +10,7 @@
 #define WARP_MEMORY(items)
 #define MULTIPLY(sums, a, b) sums = multiply(sums, a, b)
 #define SWAP_LANES(value, distance) swap_lanes(value, distance)
+#define pack_halves pack_pair
 #define COMMIT_COPIES asm volatile("cp.async.commit_group;")
 #define AWAIT_COPIES(but) asm volatile("cp.async.wait_group " #but ";" ::: "memory")
 
@@ -34,12 +35,6 @@ INLINE float swap_lanes(float value, int distance) {
     float other;
     asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(distance));
     return other;
-}
-
-INLINE uint pack_halves(float2 pair) {
-    uint bits;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(pair.y), "f"(pair.x));
-    return bits;
 }
 
 INLINE float power_of_two(float x) {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backend_core import Constant, Layer, layers
+from backend_core import Constant, Layer, Tensor, layers
 
 from ...codegen.epilogue import sum_type
 from ...codegen.kernel import Kernel, Launch
@@ -76,7 +76,7 @@ def gpu_depthwise(job: Job, lines: int, span: int, width: int) -> list[Launch]:
     kernel.define(deep=len(window.spatial_axes) == 3)
     window.declare(kernel)
     kernel.read("data", layer.inputs[0], window.input_frame)
-    _pass_weights(kernel, window)
+    pass_taps(kernel, "weights", layer.inputs[1], window)
     vectors, tiles_y, tiles_x = window.outputs // width, -(-height // lines), -(-length // span)
     kernel.integers(vectors=vectors, tiles_y=tiles_y, tiles_x=tiles_x)
     kernel.integers(multiplier=window.outputs // window.inputs, zero=zero_point(layer.inputs[0]))
@@ -93,15 +93,15 @@ def _users(window: Window, axis: int, outputs: int) -> tuple[Any, ...]:
     return tuple(sorted(users.items()))
 
 
-def _pass_weights(kernel: Kernel, window: Window) -> None:
-    weights = kernel.job.layer.inputs[1]
+def pass_taps(kernel: Kernel, name: str, weights: Tensor, window: Window) -> None:
+    """Pass the weights as [tap, channel]."""
     if weights.constant:
         dtype = packed_type(weights, kernel.target)
         packed = Constant.derive(_by_tap, weights.constant, dtype)
         form = Form.dense([window.taps, window.outputs], dtype)
-        kernel.read("weights", packed, [[0], [1]], form)
+        kernel.read(name, packed, [[0], [1]], form)
     else:
-        kernel.read("weights", weights, [range(1, weights.rank), [0]])
+        kernel.read(name, weights, [range(1, weights.rank), [0]])
     if weights.quantization and any(weights.quantization.zero_points):
         zeros = weight_zero_points(weights, window.outputs)
         kernel.read("weight_zeros", zeros, [[0]], Form.dense([window.outputs], np.dtype(np.int32)))

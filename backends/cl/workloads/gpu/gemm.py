@@ -31,8 +31,11 @@ def _variants(job: Job) -> list[Variant]:
     variants=_variants,
 )
 def gpu_gemm(job: Job, **variant: int) -> list[Launch]:
-    product, tile, weights = Product.of(job), Tile(**variant), job.layer.inputs[1]
-    sizes = product.sizes
+    return [launch_gemm(Product.of(job), Tile(**variant))]
+
+
+def launch_gemm(product: Product, tile: Tile) -> Launch:
+    job, sizes, weights = product.job, product.sizes, product.job.layer.inputs[1]
     columns = sizes.columns + -sizes.columns % 4
     kernel = product.start("gpu/gemm", tile, 4)
     kernel.define(gathers=product.gathers(4))
@@ -48,7 +51,7 @@ def gpu_gemm(job: Job, **variant: int) -> list[Launch]:
         table = Constant.derive(_by_group, zeros, product.groups, columns)
         form = Form.dense([product.groups, columns], np.dtype(np.int32))
         kernel.read("weight_zeros", table, [[0], [1]], form.broadcast([sizes.parts, columns]))
-    return [product.launch(kernel, tile)]
+    return product.launch(kernel, tile)
 
 
 def _packed(matrices: NDArray[Any], columns: int, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -18,6 +18,7 @@ from ...forms import Form
 from ...implementations import DoesNotFit, Needs
 from ...job import Job
 from ..products import Matrices, Window, channel_axis, zero_point
+from .depthwise import pass_taps
 from .tiles import Sizes, Tile
 
 
@@ -61,6 +62,8 @@ class Product:
     weights_frame: Frame
     """Part, k and column."""
     output_frame: Frame
+    depthwise: Job | None = None
+    """The job that makes the data on the way. `window` and `data` are then its own."""
 
     @classmethod
     def of(cls, job: Job) -> Product:
@@ -160,7 +163,16 @@ class Product:
             for field in ("output", "window"):
                 lengths = dict(zip("zyx", getattr(window, field), strict=True))
                 _pass_divisors(kernel, **{f"{field}_{axis}": lengths[axis] for axis in axes})
-        kernel.read("data", layer.inputs[0], self.data_frame, self.data)
+        if window and self.depthwise:
+            inner = self.depthwise.layer
+            kernel.define(taps_y=window.window[1], taps_x=window.window[2])
+            kernel.define(rounds=inner.output.dtype == np.float16)
+            pass_taps(kernel, "taps", inner.inputs[1], window)
+            kernel.inner_result(
+                "filtered", self.depthwise, window.output_frame, "sums", window.channel_axis
+            )
+        source = (self.depthwise or self.job).layer.inputs[0]
+        kernel.read("data", source, self.data_frame, self.data)
         kernel.result(self.output_frame, "sums", self.output_frame[-1][0])
         return kernel
 
@@ -169,7 +181,7 @@ class Product:
         if local_bytes >= kernel.target.device.local_bytes:
             raise DoesNotFit(f"it needs {local_bytes:,} bytes of local memory")
         kernel.define(local_vectors=max(tile.local_bytes(4) // 16, 1))
-        down, across = -(-self.sizes.rows // tile.rows), -(-self.sizes.columns // tile.columns)
+        down, across = -(-self.sizes.rows // tile.rows), tile.count_across(self.sizes.columns)
         _pass_divisors(kernel, tiles_down=down, tiles_across=across)
         return kernel.launch([self.sizes.parts * down * across], [tile.items])
 

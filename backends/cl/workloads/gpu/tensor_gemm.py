@@ -15,15 +15,13 @@ from ...job import Job
 from ..products import zero_point
 from ..weights import packed_type
 from .product import Product, padded, product_needs, refuse_product
-from .tiles import TENSOR_TILES, TensorTile, ranked
+from .tiles import PANEL, TENSOR_TILES, TensorTile, ranked
 
 _CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
 """How many values of each PTX type make 16 bytes."""
-_PANEL = 32
-"""The columns that are shuffled among themselves."""
 
 
-def _kind(layer: Layer[Any], target: Target) -> str | None:
+def operand_kind(layer: Layer[Any], target: Target) -> str | None:
     """The PTX type of the data, if tensor cores can take the layer."""
     data, weights = layer.inputs[:2]
     if data.dtype == weights.dtype == np.float32 and target.tf32 and not target.fp16:
@@ -38,16 +36,18 @@ def _kind(layer: Layer[Any], target: Target) -> str | None:
     return None
 
 
-def _refuse(layer: Layer[Any], target: Target) -> str | None:
+def refuse_tensor_gemm(layer: Layer[Any], target: Target) -> str | None:
     if not target.tensor_cores:
         return "it is for tensor cores"
     if not layer.inputs[1].constant:
         return "its weights are not constant"
-    return refuse_product(layer, target) or (None if _kind(layer, target) else "of its types")
+    return refuse_product(layer, target) or (
+        None if operand_kind(layer, target) else "of its types"
+    )
 
 
 def _needs(layer: Layer[Any], target: Target) -> Needs:
-    return product_needs(layer, _CHUNKS[_kind(layer, target) or ""])
+    return product_needs(layer, _CHUNKS[operand_kind(layer, target) or ""])
 
 
 def _gathers(product: Product, chunk: int) -> bool:
@@ -55,7 +55,7 @@ def _gathers(product: Product, chunk: int) -> bool:
 
 
 def _variants(job: Job) -> list[Variant]:
-    product, chunk = Product.of(job), _CHUNKS[_kind(job.layer, job.target) or ""]
+    product, chunk = Product.of(job), _CHUNKS[operand_kind(job.layer, job.target) or ""]
     tiles = TENSOR_TILES
     if _gathers(product, chunk):
         tiles = {tile: cost for tile, cost in tiles.items() if tile.can_gather}
@@ -64,13 +64,22 @@ def _variants(job: Job) -> list[Variant]:
 
 
 @implements(
-    layers.Convolution, layers.MatMul, rank=20, check=_refuse, needs=_needs, variants=_variants
+    layers.Convolution,
+    layers.MatMul,
+    rank=20,
+    check=refuse_tensor_gemm,
+    needs=_needs,
+    variants=_variants,
 )
 def tensor_gemm(job: Job, **variant: int) -> list[Launch]:
-    product, tile = Product.of(job), TensorTile(**variant)
-    kind = _kind(job.layer, job.target) or ""
+    return [launch_tensor_gemm(Product.of(job), TensorTile(**variant))]
+
+
+def launch_tensor_gemm(product: Product, tile: TensorTile) -> Launch:
+    job = product.job
+    kind = operand_kind(job.layer, job.target) or ""
     sizes, chunk = product.sizes, _CHUNKS[kind]
-    steps, columns = -(-sizes.depth // (chunk * 4)), sizes.columns + -sizes.columns % _PANEL
+    steps, columns = -(-sizes.depth // (chunk * 4)), sizes.columns + -sizes.columns % PANEL
     kernel = product.start("gpu/tensor_gemm", tile, 4 if tile.item_vectors > 1 else 2)
     kernel.define(
         kinds=("s8" if chunk == 16 else kind, kind),
@@ -87,7 +96,7 @@ def tensor_gemm(job: Job, **variant: int) -> list[Launch]:
     if zero := zero_point(job.layer.inputs[0]):
         excess = Constant.derive(_excess, operands, zero, columns)
         product.read_packed(kernel, "excess", excess, np.int32, columns)
-    return [product.launch(kernel, tile)]
+    return product.launch(kernel, tile)
 
 
 def _operands(matrices: NDArray[Any], chunk: int) -> NDArray[Any]:

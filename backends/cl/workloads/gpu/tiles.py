@@ -8,6 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from ...device import Target
 
+PANEL = 32
+"""The columns that are shuffled among themselves for tensor cores."""
+
 
 class Sizes(NamedTuple):
     """So many products of [rows, depth] by [depth, columns]."""
@@ -48,6 +51,9 @@ class Tile:
         """How much of k one round takes."""
         return self.slices * self.steps * 4
 
+    def count_across(self, columns: int) -> int:
+        return -(-columns // self.columns)
+
     def local_bytes(self, sum_bytes: int) -> int:
         """The stages, and the slices' sums after them, use the same memory."""
         shares = self.slices * self.rows * self.columns * sum_bytes if self.slices > 1 else 0
@@ -81,6 +87,10 @@ class TensorTile(Tile):
     @property
     def can_gather(self) -> bool:
         return not self.stages and self.steps * self.item_rows <= 4
+
+    def count_across(self, columns: int) -> int:
+        """Columns are shuffled within each panel, so all of the last one is needed."""
+        return super().count_across(columns + -columns % PANEL)
 
     def _stage_bytes(self, sum_bytes: int) -> int:
         return self.rows * self.depth

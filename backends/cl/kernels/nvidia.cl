@@ -1,0 +1,43 @@
+{# NVIDIA's library moves a vector of halves one at a time, and its compiler takes twice the
+   instructions that a clip needs. From compute capability 8.0, these take their place. #}
+#ifdef NVIDIA_AMPERE
+INLINE float2 unpack_pair(uint bits) {
+    float low, high;
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(low), "=f"(high) : "r"(bits));
+    return (float2)(low, high);
+}
+INLINE uint pack_pair(float2 pair) {
+    uint bits;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(pair.y), "f"(pair.x));
+    return bits;
+}
+INLINE float4 unpack_pair2(uint2 bits) { return (float4)(unpack_pair(bits.x), unpack_pair(bits.y)); }
+INLINE uint2 pack_pair2(float4 x) { return (uint2)(pack_pair(x.lo), pack_pair(x.hi)); }
+INLINE float8 unpack_pair4(uint4 bits) { return (float8)(unpack_pair2(bits.lo), unpack_pair2(bits.hi)); }
+INLINE uint4 pack_pair4(float8 x) { return (uint4)(pack_pair2(x.lo), pack_pair2(x.hi)); }
+{% for w, words in ((2, ""), (4, 2), (8, 4)) %}
+#define vloada_half{{ w }}(index, pointer) unpack_pair{{ words }}(((global const uint{{ words }} *)(pointer))[index])
+#define vstorea_half{{ w }}(value, index, pointer) (((global uint{{ words }} *)(pointer))[index] = pack_pair{{ words }}(value))
+{% endfor %}
+
+INLINE float short_clip(float x, float low, float high) {
+    float clipped;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(clipped) : "f"(x), "f"(low));
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(clipped) : "f"(high));
+    return clipped;
+}
+{% for w, lower in ((2, ""), (4, 2), (8, 4)) %}
+INLINE float{{ w }} short_clip{{ w }}(float{{ w }} x, float low, float high) {
+    return (float{{ w }})(short_clip{{ lower }}(x.lo, low, high), short_clip{{ lower }}(x.hi, low, high));
+}
+{% endfor %}
+{% for w in ("", 2, 4, 8) %}
+/* The product brings back an infinity, and is too small to change any other half. */
+INLINE float{{ w }} short_fit_half{{ w }}(float{{ w }} x) {
+    return fma(x, (float{{ w }})FLT_MIN, short_clip{{ w }}(x, -65504.0f, 65504.0f));
+}
+#define clip{{ w }} short_clip{{ w }}
+#define fit_half{{ w }} short_fit_half{{ w }}
+{% endfor %}
+#endif
