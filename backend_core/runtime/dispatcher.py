@@ -36,6 +36,7 @@ class _Job:
     deadline: float | None
     series: object
     """Jobs of one series run one at a time, in order. None is no series."""
+    submitted: bool = False
     future: RunFuture = field(default_factory=RunFuture)
 
 
@@ -58,6 +59,7 @@ class Dispatcher:
         block: bool,
     ) -> RunFuture:
         job = self._job(run, work, timeout, series)
+        job.submitted = True
         try:
             self._gate.enter(run)
             with self._gate.changed:
@@ -137,7 +139,7 @@ class Dispatcher:
         """Start what can start. The caller holds the lock."""
         busy = {job.series for job in self._started}
         for job in list(self._queued):
-            if len(self._started) >= self._width or self._gate.lost:
+            if sum(other.submitted for other in self._started) >= self._width or self._gate.lost:
                 break
             if job.series is None or job.series not in busy:
                 del self._queued[job]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import threading
 import time
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from ..errors import DeviceLostError, RunTimeoutError
+from ..errors import BackendError, DeviceLostError, Error, RunTimeoutError
 from ..graph.constant import Array
 from ..memory.manager import MemoryManager
 from ..optimizer.optimize import OptimizedNetwork
@@ -25,6 +26,8 @@ from .plan import Plan
 from .pool import Pool
 from .settings import RuntimeSettings, require_seconds
 from .workspace import Workspace
+
+log = logging.getLogger("backend_core")
 
 _LAST_PATIENCE = 1.0
 """The seconds that closing gives to the threads of runs that have timed out or been failed."""
@@ -235,6 +238,13 @@ class Resources:
         try:
             with self._closing:
                 release()
+        except Exception as error:
+            if self.gate.lost:  # Nothing can be expected to work there, and the user has been told.
+                log.debug("Closing a model on a lost device failed: %s", error)
+            elif isinstance(error, Error):
+                raise
+            else:
+                raise BackendError(f"closing failed: {type(error).__name__}: {error}") from error
         finally:
             self.released.set()
 

@@ -287,3 +287,15 @@ def test_a_storm_of_runs_cancellations_timeouts_and_a_close_ends_cleanly(threads
         sys.setswitchinterval(interval)
     assert [future.result(PATIENCE) for future in callers] == ["the model is closed"] * 6
     assert eventually(lambda: not fake.memory.blocks)
+
+
+def test_calls_with_a_timeout_take_no_room_from_submitted_runs(fake, x, threads):
+    with bc.load(affine(), [fake]) as model:
+        brake = fake.hold()
+        calls = [threads.submit(model.run, {"x": x}, timeout=PATIENCE) for _ in range(4)]
+        brake.await_runs(4)
+        future = model.submit({"x": x})
+        started = future.running()
+        brake.open()
+        assert started
+        assert [each.result()["y"].tolist() for each in (future, *calls)] == [AFFINE] * 5

@@ -103,3 +103,21 @@ def test_a_hung_device_fails_the_pending_runs_and_allows_a_fresh_load(fake, x, n
     assert fake.memory.blocks  # Closing did not wait, and freed nothing that is still in use.
     brake.open()
     assert eventually(lambda: fake.counts["close"] == 2 and not fake.memory.blocks)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_closing_goes_on_past_a_failure(fake, x, lost):
+    def refuse(block):
+        raise OSError("no")
+
+    fake.memory.free = refuse
+    model = bc.load(affine(), [fake])
+    if lost:
+        fake.fail_once("finish", bc.DeviceLostError("gone"))
+        with pytest.raises(bc.DeviceLostError):
+            model.run({"x": x})
+        model.close()
+    else:
+        with pytest.raises(bc.BackendError, match="closing failed: OSError: no"):
+            model.close()
+    assert (fake.counts["close_model"], fake.counts["close"]) == (1, 1)
