@@ -5,7 +5,7 @@ import pytest
 
 import backend_core as bc
 
-from .building import Draw, LiteRT, assert_same, build, check, out, single, state
+from .building import Draw, LiteRT, assert_same, build, check, const, out, single, state
 from .recurrent_cases import OPTIONS, TANH, basic_lstm, lstm, lstm_operands
 
 EVERY_CHOICE = [c for count in range(6) for c in itertools.combinations(OPTIONS, count)]
@@ -111,3 +111,16 @@ def test_svdf(runtime):
     operands = [draw.floats(2, 5), draw.weights(6, 5), draw.weights(6, 4), draw.weights(3)]
     graph = single("SVDF", [*operands, state(2, 24)], out(), "SVDF", rank=2)
     check(runtime, graph, runs=6)
+
+
+def test_integer_svdf(runtime):
+    draw = Draw()
+    operands = [
+        draw.quantized("int8", (2, 5), 0.02, 7),
+        draw.quantized("int8", (60, 5), 0.005, constant=True),
+        const(draw.random.integers(-5000, 5000, (60, 4)), "int16", 1e-4),
+        draw.integers(30, low=-(10**7), high=10**7, constant=True),
+        state(2, 240, type="int16", quantization=(1.3e-4,)),
+    ]
+    fields = {"rank": 2, "fusedActivationFunction": 1}
+    check(runtime, single("SVDF", operands, out("int8", 0.03, -20), "SVDF", **fields), runs=6)

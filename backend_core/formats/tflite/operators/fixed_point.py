@@ -42,17 +42,17 @@ def add(node: Node, a: Tensor, b: Tensor, subtract: bool) -> Tensor:
         rescaled(net, centred(net, x), multiplier(scale_of(x) / common), spare) for x in (a, b)
     )
     total = net.subtract(first, second) if subtract else net.add(first, second)
-    return _requantized(node, total, common / 2**spare / _output(node).scale)
+    return in_units(node, total, common / 2**spare)
 
 
 def multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
     net = node.network
     product = net.multiply(centred(net, a), centred(net, b))
-    return _requantized(node, product, scale_of(a) * scale_of(b) / _output(node).scale)
+    return in_units(node, product, scale_of(a) * scale_of(b))
 
 
 def requantize(node: Node, x: Tensor) -> Tensor:
-    return _requantized(node, centred(node.network, x), scale_of(x) / _output(node).scale)
+    return in_units(node, centred(node.network, x), scale_of(x))
 
 
 def leaky(node: Node, x: Tensor, slope: Tensor | float) -> Tensor:
@@ -98,6 +98,11 @@ def centred(net: Network, x: Tensor) -> Tensor:
     return net.subtract(wide, zero_point) if zero_point else wide
 
 
+def in_units(node: Node, steps: Tensor, unit: float) -> Tensor:
+    """So many steps of a real size, as the node's output."""
+    return stored(node, rescaled(node.network, steps, multiplier(unit / _output(node).scale)))
+
+
 def stored(node: Node, steps: Tensor) -> Tensor:
     """Steps from the zero point, as the node's output."""
     net, spec = node.network, declared(node)
@@ -109,10 +114,6 @@ def stored(node: Node, steps: Tensor) -> Tensor:
 
 def scale_of(x: Tensor) -> float:
     return _quantization(x).scale
-
-
-def _requantized(node: Node, steps: Tensor, factor: float) -> Tensor:
-    return stored(node, rescaled(node.network, steps, multiplier(factor)))
 
 
 def _quantization(x: Tensor) -> Quantization:

@@ -9,6 +9,7 @@ from tflite import ActivationFunctionType as Fused
 from tflite import LSTMKernelType
 
 from ....errors import UnsupportedLayerError
+from ....graph.assembly import LayerOptions
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation
 from ....graph.layers.integer_recurrent import QLstm, QuantizedLstm
@@ -16,7 +17,9 @@ from ....graph.layers.recurrent import Lstm, LstmGates
 from ....graph.network import Network
 from ....graph.template import Node
 from ....graph.tensor import Quantization, Tensor
+from . import fixed_point
 from .common import declared, float_weights, labelled, option, ranked, real, reshaped
+from .fixed_point import scale_of
 from .table import operator
 
 _ACTIVATIONS = {
@@ -100,17 +103,15 @@ def _lstm(
     inputs += [_state(node, places.state + part, batch) for part in range(2)]
     peepholes, projection = bool(node.optional(first + 9)), node.optional(first + 15)
     if peepholes:
-        inputs.append(
-            real(net, stacked(first + 8, 3)) if x.info.is_float else stacked(first + 8, 3)
-        )
+        vectors = stacked(first + 8, 3)
+        inputs.append(real(net, vectors) if x.info.is_float else vectors)
     normalizes = bool(places.norm_scales and node.optional(places.norm_scales + 1))
     if places.norm_scales and normalizes:
         inputs.append(stacked(places.norm_scales))
     if projection:
         inputs.append(float_weights(net, projection) if x.info.is_float else projection)
-        inputs.append(
-            node.optional(first + 16) or net.fill(projection.shape[:1], 0, inputs[3].dtype)
-        )
+        bias = node.optional(first + 16)
+        inputs.append(bias or net.fill(projection.shape[:1], 0, inputs[3].dtype))
     options: dict[str, Any] = {
         "time_major": time_major,
         "reverse": reverse,
@@ -214,22 +215,27 @@ def _rnn(
     return net.stack(outputs[:: -1 if reverse else 1], axis) if outputs else projected, hidden
 
 
-@operator("SVDF", options=_ACTIVATES, note="float data", updates=lambda _: (4,))
+@operator("SVDF", options=_ACTIVATES, updates=lambda _: (4,))
 def svdf(node: Node) -> Sequence[Tensor]:
     """Filter the features, keep each filter's recent results, and filter those over time."""
     net, x, rank = node.network, ranked(node, 0, 2), option(node, "rank")
-    if not x.info.is_float:
-        raise UnsupportedLayerError(f"SVDF on {x.dtype} data is not supported")
     by_feature, by_time = (float_weights(net, ranked(node, index, 2)) for index in (1, 2))
-    (filters, memory), batch = by_time.shape, x.shape[0]
+    (filters, memory), batch, state = by_time.shape, x.shape[0], node.input(4)
     require(rank > 0 and filters % rank == 0, f"{filters} filters do not make units of {rank}")
-    latest = net.reshape(net.fully_connected(x, by_feature), (batch, filters, 1))
-    earlier = net.slice_axis(net.reshape(node.input(4), (batch, filters, memory)), 2, 1, None)
-    history = net.concat([earlier, latest], 2)
-    terms = net.multiply(history, real(net, by_time))
+    integer = fixed_point.applies(node, x, by_time, state)
+    kept: LayerOptions = {"quantization": state.quantization, "stored_as": state.dtype}
+    latest = net.fully_connected(x, by_feature, rounding="double", **kept)
+    earlier = net.slice_axis(net.reshape(state, (batch, filters, memory)), 2, 1, None)
+    history = net.concat([earlier, net.reshape(latest, (batch, filters, 1))], 2)
+    widened = fixed_point.centred if integer else real
+    terms = net.multiply(widened(net, history), widened(net, by_time))
     total = net.reduce(net.reshape(terms, (batch, filters // rank, rank * memory)), "sum", 2)
-    total = net.add(total, bias) if (bias := node.optional(3)) else total
-    return net.apply(_activation(node), total), *_stored(node, 4, history)
+    total = net.add(total, net.cast(bias, total.dtype)) if (bias := node.optional(3)) else total
+    if integer:  # Its activation is always ReLU, which LiteRT leaves to the output's range.
+        y = fixed_point.in_units(node, total, scale_of(state) * scale_of(by_time))
+    else:
+        y = net.apply(_activation(node), total)
+    return y, *_stored(node, 4, history)
 
 
 def _both(node: Node, auxiliary: int, its_weights: int) -> tuple[Tensor, Tensor]:
