@@ -68,7 +68,7 @@ _SAFE = "{b} == 0 ? 0 : {signed} && {b} == ({T})-1 ? "
 _UNEVEN = "{a} % {b} != 0 && ({a} < 0) != ({b} < 0)"
 _TOO_FAR = "(ulong){b} >= 8 * sizeof({T})"
 INTEGER_FUNCTIONS = {
-    "abs": "{a} < 0 ? -({U}){a} : ({U}){a}",
+    "abs": "abs({a})",
     "neg": "-({U}){a}",
     "sign": "({a} > 0) - ({a} < 0)",
     "not": "~{a}",

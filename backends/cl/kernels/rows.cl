@@ -54,7 +54,11 @@
     {% endif %}
             {{ name }}{{ width }} = {{ combined(how, type, name ~ width, "term", w) }};
     {% if blocks %}
-            if ((step & 255) == 255) {{ name }}_blocks += {{ name }}{{ width }}, {{ name }}{{ width }} = 0.0f;
+            if ((step & 255) == 255) {  /* What the addition rounds off starts the next block. */
+                const float{{ w }} sum = {{ name }}_blocks + {{ name }}{{ width }};
+                {{ name }}{{ width }} = isfinite(sum) ? {{ name }}{{ width }} - (sum - {{ name }}_blocks) : (float{{ w }})0.0f;
+                {{ name }}_blocks = sum;
+            }
     {% endif %}
   {% endcall %}
   {% if blocks %}

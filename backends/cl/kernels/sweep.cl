@@ -25,9 +25,9 @@
 
 {# Splits `row` into `outer`, and `place0` and so on for the axes that have coordinates. #}
 {% macro places(count) %}
-        uint outer = row;
+        int outer = row;
   {% for axis in range(count) | reverse %}
-        const int place{{ axis }} = outer % (uint)size{{ axis }};
-        outer /= (uint)size{{ axis }};
+        const int place{{ axis }} = (uint)outer % (uint)size{{ axis }};
+        outer = (uint)outer / (uint)size{{ axis }};
   {% endfor %}
 {% endmacro %}

@@ -33,12 +33,14 @@ class Tuner:
         """The best known way to run a job that has an anchor, or None for the default."""
         if self._level == "none" and not self._file.records:
             return None
-        problem, offered = describe(job), list(choices(job))
+        if len(offered := list(choices(job))) < 2:
+            return None
+        problem = describe(job)
         # Two searches at once would spoil each other's times. One may start another, for `before`.
         with self._lock:
             record = self._file.records.get(problem)
             known = self._recall(record, offered) if record else None
-            if self._level == "none" or len(offered) < 2 or problem in self._settled:
+            if self._level == "none" or problem in self._settled:
                 return known
             self._settled.add(problem)
             if record and known and LEVELS.index(record.level) >= LEVELS.index(self._level):

@@ -57,6 +57,7 @@ def crossed_reshape(n, x):
 FAMILIES = {
     "max_pool": lambda n, x: n.pooling(x, "max", 3, strides=2, padding=1, layout=LAST),
     "average_pool": lambda n, x: n.pooling(first(n, x), "average", 6, strides=1, padding=2),
+    "pool_reversed": lambda n, x: n.pooling(n.reverse(x, [0, 1]), "max", 2, layout=LAST),
     "global_pool": lambda n, x: n.pooling(first(n, x), "average"),
     "response": lambda n, x: n.apply(layers.LocalResponseNormalization(3, 0.1), x),
     "sum_of_all": lambda n, x: n.reduce(n.unary(x, "abs"), "mean", (0, 1, 2, 3)),
