@@ -53,7 +53,7 @@ class Device:
         """The caller's, if there is one. The profiler needs a queue that records times."""
         if self._queue is not None and not profiling:
             return self._queue
-        properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
         return cl.CommandQueue(self.context, self.handle, properties)
 
 
