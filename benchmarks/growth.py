@@ -3,6 +3,7 @@
     python benchmarks/growth.py [--layers 2000] [--repeats 3]
 
 Ten times the layers may take at most 13 times as long. The exit code says whether that held.
+The last row of each graph leaves out Python's garbage collector, to tell its growth from ours.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ import backend_core as bc
 from backend_core import plugin
 
 FACTOR, BOUND = 10, 13
-STAGES = ("read", "optimize", "load")
+ROWS = ("read", "optimize", "load", "all", "less gc")
 
 
 def chain(count: int) -> list[NodeProto]:
@@ -74,10 +75,12 @@ class Negation:
 
 
 def seconds(model: bytes, backends: list[object]) -> list[float]:
-    """Processor time, which other work on the machine disturbs least."""
-    gc.collect()
+    """For each row. It is processor time, which other work on the machine disturbs least."""
+    collections: list[float] = []  # When each started and stopped.
     with bc.Runtime() as runtime:
         selection = runtime.select(backends)
+        gc.collect()
+        gc.callbacks.append(lambda phase, info: collections.append(time.process_time()))
         marks = [time.process_time()]
         network = bc.read(model, runtime=runtime)
         marks.append(time.process_time())
@@ -85,7 +88,9 @@ def seconds(model: bytes, backends: list[object]) -> list[float]:
         marks.append(time.process_time())
         with runtime.load(optimized):
             marks.append(time.process_time())
-    return np.diff(marks).tolist()
+            gc.callbacks.pop()
+    total, collecting = marks[-1] - marks[0], np.diff(collections)[::2].sum()
+    return [*np.diff(marks), total, total - collecting]
 
 
 def main() -> int:
@@ -102,10 +107,9 @@ def main() -> int:
         models = [serialized(shape(size)) for size in sizes]
         rounds = [[seconds(model, backends) for model in models] for _ in range(arguments.repeats)]
         small, large = np.min(rounds, axis=0)
-        rows = [*zip(STAGES, small, large, strict=True), ("all", small.sum(), large.sum())]
-        for stage, few, many in rows:
+        for stage, few, many in zip(ROWS, small, large, strict=True):
             print(f"{shape.__name__:12} {stage:9} {few:8.3f}s {many:8.3f}s {many / few:6.1f}")
-        worst = max(worst, large.sum() / small.sum())
+        worst = max(worst, (large / small)[ROWS.index("all")])
     print(f"The worst ratio is {worst:.1f}, and the bound is {BOUND}.")
     return int(worst > BOUND)
 
