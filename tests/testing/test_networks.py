@@ -52,7 +52,8 @@ class Rough(Copy):
         outputs, random = super().compute(layer, *arrays), np.random.default_rng(0)
         for index, y in enumerate(outputs):
             rule = bc.testing.layer_tolerance(layer, index)
-            if getattr(layer.descriptor, "function", "") in ("relu", "clip", "max"):
+            selects = getattr(layer.descriptor, "function", "") in ("relu", "clip", "max")
+            if selects or layer.type == "Dequantize":  # Nothing in these can round otherwise.
                 continue
             if rule.absolute:
                 bounds = np.iinfo(y.dtype)

@@ -137,7 +137,7 @@ def _jumps(layer: AnyLayer) -> bool:
 def _keeps_steps(layer: AnyLayer) -> bool:
     """Whether quantized inputs that are a step off give outputs that are no more than that."""
     data = [t for t in layer.inputs + layer.outputs if t.quantization]
-    if len({t.info.with_shape(()) for t in data}) > 1 or not layer.output.quantization:
+    if len({(t.dtype, t.quantization) for t in data}) > 1 or not layer.output.quantization:
         return False
     match layer.descriptor:
         case layers.Activation(function="relu" | "clip") | layers.Pooling(function="max"):
