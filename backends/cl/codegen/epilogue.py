@@ -170,7 +170,7 @@ class Epilogue:
     def _cast(self, source: Tensor, output: Tensor) -> str:
         x, to = self._stored(source), stored_type(output.dtype)
         if output.info.is_float:
-            return x if source.info.is_float else self._let("float", f"convert_float$({x})")
+            return self._let("float", x if source.info.is_float else f"convert_float$({x})")
         if output.dtype.kind == "b":
             text = f"{x} != 0"
         elif source.info.is_float:
@@ -210,7 +210,7 @@ class Epilogue:
             return real
         scale, zero = self._parameters(tensor.info)
         rounder = "rint" if rounding == "half_even" else "round"
-        whole = self._let("float", f"{rounder}({real} / {scale})")
+        whole = self._let("float", f"{rounder}(in_steps$({real}, (float$){scale}))")
         return self._saturate(f"({whole} == {whole} ? {whole} : (float$)0.0f)", tensor, zero)
 
     def _saturate(self, steps: str, tensor: Tensor, zero: str) -> str:

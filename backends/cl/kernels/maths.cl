@@ -20,6 +20,7 @@ INLINE {{ float }} rounded_product{{ w }}({{ float }} a, float b) {
     #pragma OPENCL FP_CONTRACT OFF
     return a * b;
 }
+INLINE {{ float }} in_steps{{ w }}({{ float }} x, {{ float }} scale) { return x / scale; }
 INLINE {{ float }} modulo{{ w }}({{ float }} a, {{ float }} b) {
     const {{ float }} rest = fmod(a, b);
     return (rest != 0.0f) & ((rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;
@@ -30,6 +31,9 @@ INLINE {{ float }} modulo{{ w }}({{ float }} a, {{ float }} b) {
 INLINE {{ float }} fit_half{{ w }}({{ float }} x) {
     return fabs(x) == INFINITY ? x : clip{{ w }}(x, -65504.0f, 65504.0f);
 }
+{% if w and w < 16 %}
+INLINE {{ float }} unpack_halves{{ w }}(uint{{ w // 2 if w > 2 }} bits) { return vload_half{{ w }}(0, (private half *)&bits); }
+{% endif %}
 INLINE {{ float }} round_half{{ w }}({{ float }} x) {
     ushort{{ w }} bits;
     vstore_half{{ w }}(x, 0, (private half *)&bits);

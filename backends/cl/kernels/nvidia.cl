@@ -1,5 +1,5 @@
 {# NVIDIA's library moves a vector of halves one at a time, and its compiler takes twice the
-   instructions that a clip needs. From compute capability 8.0, these take their place. #}
+   instructions that a clip or a rescaling needs. From compute capability 8.0, these take their place. #}
 #ifdef NVIDIA_AMPERE
 INLINE float2 unpack_pair(uint bits) {
     float low, high;
@@ -17,6 +17,8 @@ INLINE uint2 pack_pair2(float4 x) { return (uint2)(pack_pair(x.lo), pack_pair(x.
 INLINE float8 unpack_pair4(uint4 bits) { return (float8)(unpack_pair2(bits.lo), unpack_pair2(bits.hi)); }
 INLINE uint4 pack_pair4(float8 x) { return (uint4)(pack_pair2(x.lo), pack_pair2(x.hi)); }
 {% for w, words in ((2, ""), (4, 2), (8, 4)) %}
+#define unpack_halves{{ w }} unpack_pair{{ words }}
+#define round_half{{ w }}(x) unpack_pair{{ words }}(pack_pair{{ words }}(x))
 #define vloada_half{{ w }}(index, pointer) unpack_pair{{ words }}(((global const uint{{ words }} *)(pointer))[index])
 #define vstorea_half{{ w }}(value, index, pointer) (((global uint{{ words }} *)(pointer))[index] = pack_pair{{ words }}(value))
 {% endfor %}
@@ -37,6 +39,12 @@ INLINE float{{ w }} short_clip{{ w }}(float{{ w }} x, float low, float high) {
 INLINE float{{ w }} short_fit_half{{ w }}(float{{ w }} x) {
     return fma(x, (float{{ w }})FLT_MIN, short_clip{{ w }}(x, -65504.0f, 65504.0f));
 }
+/* The driver's own division, without the branch that it takes for extreme exponents. */
+INLINE float{{ w }} short_in_steps{{ w }}(float{{ w }} x, float{{ w }} scale) {
+    const float{{ w }} inverse = 1.0f / scale, rough = x * inverse;
+    return fabs(rough) < INFINITY ? fma(fma(-rough, scale, x), inverse, rough) : rough;
+}
+#define in_steps{{ w }} short_in_steps{{ w }}
 #define clip{{ w }} short_clip{{ w }}
 #define fit_half{{ w }} short_fit_half{{ w }}
 {% endfor %}

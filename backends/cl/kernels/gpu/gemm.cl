@@ -43,7 +43,7 @@
   {% if padded %}
             {{ weights.load("part", "k_", "column_", width=4, to=sum) }}
   {% else %}
-            ({{ vector }})({% for lane in range(4) %}{{ weights.load("part", "k_", "min(column_ + %d, columns - 1)" % lane, to=sum) }}{{ ", " if not loop.last }}{% endfor %})
+            ({{ vector }})({% for lane in range(4) %}{{ weights.load("part", "k_", "column_ + (%d < columns - column_ ? %d : 0)" % (lane, lane), to=sum) }}{{ ", " if not loop.last }}{% endfor %})
   {% endif %}
             {{ "- " ~ weight_zeros.load("part", "column_", width=4, to=sum) if weight_zeros is defined }};
     }

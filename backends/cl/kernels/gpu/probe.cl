@@ -5,7 +5,7 @@ kernel void gpu_probe(global const uint4 *left, global const uint2 *right, globa
     local uint4 staged[32];
     WARP_MEMORY(32)
     const int lane = get_local_id(0);
-    start_copy(staged + lane, left + lane, 1, 0);
+    start_copy(staged + lane, left + lane, 1);
     COMMIT_COPIES;
     AWAIT_COPIES(0);
     barrier(CLK_LOCAL_MEM_FENCE);

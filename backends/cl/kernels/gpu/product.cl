@@ -65,7 +65,7 @@
   {% if data.dtype == "float16" and data.aligned >= width %}
             /* Only a bare load is predicated. Behind branches, each would wait for the one before. */
             const uint{{ width // 2 }} bits = INSIDE(place) ? *(global const uint{{ width // 2 }} *)(data + place.w) : (uint{{ width // 2 }})0;
-            totals[i] += weight * vload_half{{ width }}(0, (private const half *)&bits);
+            totals[i] += weight * unpack_halves{{ width }}(bits);
   {% else %}
             totals[i] += weight * (INSIDE(place) ? {{ data.load_at("data + place.w", width) }} : (float{{ width }})0.0f);
   {% endif %}

@@ -83,7 +83,11 @@ KERNEL_OF({{ items }}, 1, 1) {
         local uint4 *to = memory + {{ stage }} * {{ tile_rows * chunks }} + STAGED(item / {{ chunks }}, item % {{ chunks }});
         UNROLL for (int i = 0; i < {{ loads }}; i++) {
             const int4 place = places[i] + along;
-            start_copy(to + i * {{ items }}, data + place.w, INSIDE(place) & (k < depth), FILLER);
+    {% if axes and excess is defined %}
+            start_copy(to + i * {{ items }}, INSIDE(place) & (k < depth) ? data + place.w : filler, 1);
+    {% else %}
+            start_copy(to + i * {{ items }}, data + place.w, INSIDE(place) & (k < depth));
+    {% endif %}
         }
     }
     COMMIT_COPIES;

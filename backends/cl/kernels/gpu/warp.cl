@@ -43,12 +43,10 @@ INLINE float power_of_two(float x) {
     return power;
 }
 
-/* Starts to copy 16 bytes if they are `wanted`, and otherwise stores four of `filler`. */
-INLINE void start_copy(local uint4 *to, global const void *from, int wanted, uint filler) {
-    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0;"
-        " @wanted cp.async.{{ 'ca' if rereads is defined and rereads else 'cg' }}.shared.global [%0], [%1], 16;"
-        " @!wanted st.shared.v4.b32 [%0], {%raw%}{%3, %3, %3, %3}{%endraw%}; }"
-        :: "r"((uint)(size_t)to), "l"((ulong)from), "r"(wanted), "r"(filler));
+/* Starts to copy 16 bytes if they are `wanted`, and otherwise zeros. */
+INLINE void start_copy(local uint4 *to, global const void *from, int wanted) {
+    asm volatile("cp.async.{{ 'ca' if rereads is defined and rereads else 'cg' }}.shared.global [%0], [%1], 16, %2;"
+        :: "r"((uint)(size_t)to), "l"((ulong)from), "r"(wanted ? 16 : 0));
 }
 {% else %}
 #define WARP_MEMORY(items) local uint exchange[(items) * 6];
@@ -102,7 +100,7 @@ INLINE uint pack_halves(float2 pair) {
 
 INLINE float power_of_two(float x) { return exp2(x); }
 
-INLINE void start_copy(local uint4 *to, global const void *from, int wanted, uint filler) {
-    *to = wanted ? *(global const uint4 *)from : (uint4)filler;
+INLINE void start_copy(local uint4 *to, global const void *from, int wanted) {
+    *to = wanted ? *(global const uint4 *)from : (uint4)0;
 }
 {% endif %}

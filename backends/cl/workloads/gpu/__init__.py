@@ -1,5 +1,5 @@
 """Convolution, matmul and attention for GPUs: on any of them, and on NVIDIA's tensor cores."""
 
-from . import attention, depthwise, gemm, tensor_gemm
+from . import attention, depthwise, gemm, separable, tensor_gemm
 
-__all__ = ["attention", "depthwise", "gemm", "tensor_gemm"]
+__all__ = ["attention", "depthwise", "gemm", "separable", "tensor_gemm"]

@@ -76,11 +76,11 @@ def _tensor_variants(job: Job) -> list[Variant]:
         form, last = job.form(tensor), tensor.rank - 1
         if form.dtype != np.float16 or not form.is_contiguous(last) or form.alignment([last]) < 8:
             return []
-    shapes = [(4, 1, 4), (2, 1, 8), (1, 1, 8), (1, 1, 4)]
+    shapes = [(4, 1, 4), (1, 1, 4)]
     if max(_head(job.layer)) <= 64:
-        shapes.insert(0 if _queries_per_unit(job) >= 256 else len(shapes), (4, 2, 4))
-        if _queries_per_unit(job) < 64:
-            shapes.insert(0, shapes.pop(2))
+        # Many queries share each load of the keys. A few are bound by the number of rounds.
+        busy = _queries_per_unit(job) >= 128
+        shapes = [(4, 2, 4), (1, 1, 8), *shapes] if busy else [(1, 1, 8), (4, 2, 4), *shapes]
     return [dict(zip(("down", "item_rows", "key_blocks"), s, strict=True)) for s in shapes]
 
 

@@ -24,7 +24,7 @@ _REGISTER_TAPS = 9
 """Up to this many weights stay in registers, which makes a tile of several lines worthwhile."""
 _ITEMS_PER_UNIT = 384
 """The work-items that keep a compute unit busy. A tile shrinks until there are that many."""
-_TILES = ((2, 4), (1, 7), (1, 4), (2, 2), (1, 2), (1, 1), (4, 2), (2, 7), (4, 4), (1, 8))
+_TILES = ((1, 7), (1, 4), (2, 2), (1, 2), (1, 1), (2, 4), (4, 2), (2, 7), (4, 4), (1, 8))
 """Lines and span. Those after the single output are only for the tuner."""
 
 
@@ -46,16 +46,19 @@ def _needs(layer: Layer[Any], target: Target) -> Needs:
 def _variants(job: Job) -> Iterator[Variant]:
     window = Window.of(job.layer)
     _, height, length = window.output
-    widths = [w for w in (4, 8, 2) if window.outputs == window.inputs and window.outputs % w == 0]
+    small = window.window[1] * window.window[2] <= _REGISTER_TAPS
+    # Sixteen bytes at a time, unless the weights would then crowd the registers.
+    order = (8, 4, 2) if small and job.form(job.layer.inputs[0]).dtype.itemsize == 2 else (4, 8, 2)
+    widths = [w for w in order if window.outputs == window.inputs and window.outputs % w == 0]
     width = widths[0] if widths else 1
     busy = _ITEMS_PER_UNIT * job.target.device.compute_units
-    small = window.window[1] * window.window[2] <= _REGISTER_TAPS
 
     def suits(lines: int, span: int) -> bool:
         tiles = -(-height // lines) * -(-length // span)
         items = window.pixels // (height * length) * tiles * window.outputs // width
-        wasteful = tiles * lines * span > 1.1 * height * length
-        return items >= busy and not wasteful and (lines == 1 or (small and window.stride[1] == 1))
+        wasteful = tiles * lines * span > 1.35 * height * length
+        fits = span <= 2 and lines * span * width <= 16 if small else lines == 1
+        return items >= busy and fits and not wasteful
 
     first = next(tile for tile in _TILES if tile == (1, 1) or suits(*tile))
     tiles = [first, *(t for t in _TILES if t != first and t[0] <= height and t[1] <= length)]

@@ -14,12 +14,13 @@ from ...implementations import Variant, implements
 from ...job import Job
 from ..products import weight_zero_points
 from ..weights import packed_type
+from .costs import PORTABLE, ranked
 from .product import Product, padded, product_needs, refuse_product
-from .tiles import PORTABLE_TILES, Tile, ranked
+from .tiles import Tile
 
 
 def _variants(job: Job) -> list[Variant]:
-    return [asdict(tile) for tile in ranked(PORTABLE_TILES, Product.of(job).sizes, job.target)]
+    return [asdict(tile) for tile in ranked(PORTABLE, Product.of(job).sizes, job.target)]
 
 
 @implements(

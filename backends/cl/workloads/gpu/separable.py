@@ -1,8 +1,9 @@
 """A depthwise convolution computed inside the pointwise one that reads it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ...device import Target
 from ...implementations import Stage, Variant, implements
 from ...job import Job
 from ..products import Window
+from . import costs
+from .costs import Cost, estimate, ranked
 from .gemm import launch_gemm
 from .product import Product, refuse_product
 from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
@@ -20,6 +23,8 @@ from .tiles import TensorTile, Tile
 
 _MOST_TAPS = 25
 """The window is unrolled for each row that an item reads."""
+_LAUNCH, _TAP = 7.5, 3e-5
+"""The microseconds that a depthwise launch takes, and a compute unit for each of its products."""
 _LONGEST_TAILS = 5
 """Both tails' arguments must fit in one kernel."""
 
@@ -61,7 +66,22 @@ def _on_tensor_cores(job: Job) -> bool:
 
 
 def _variants(job: Job) -> list[Variant]:
-    return []
+    """None where two launches would be quicker: each tile across repeats the depthwise work."""
+    product, target = _product(job), job.target
+    if product.gathers(8, aligned=True):
+        return []
+    sizes, window = product.sizes, Window.of(job.chain[0].layer)
+    apart = _LAUNCH + _TAP * window.taps * sizes.rows * sizes.depth / target.device.compute_units
+    plain: Mapping[Any, Cost] = costs.PORTABLE
+    fused: Mapping[Any, Cost] = costs.PORTABLE_SEPARABLE
+    if _on_tensor_cores(job):
+        plain, fused = costs.TENSOR, costs.TENSOR_SEPARABLE
+        sizes = sizes._replace(depth=2 * sizes.depth)
+    apart += min(estimate(tile, cost, sizes, target) for tile, cost in plain.items())
+    # The fits are for nine taps.
+    slower = max(window.taps / 9, 1)
+    tiles = ranked(fused, sizes, target)
+    return [asdict(t) for t in tiles if slower * estimate(t, fused[t], sizes, target) < apart]
 
 
 @implements(

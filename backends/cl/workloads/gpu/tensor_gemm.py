@@ -14,8 +14,9 @@ from ...implementations import Needs, Variant, implements
 from ...job import Job
 from ..products import zero_point
 from ..weights import packed_type
+from .costs import TENSOR, ranked
 from .product import Product, padded, product_needs, refuse_product
-from .tiles import PANEL, TENSOR_TILES, TensorTile, ranked
+from .tiles import PANEL, TensorTile
 
 _CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
 """How many values of each PTX type make 16 bytes."""
@@ -56,7 +57,7 @@ def _gathers(product: Product, chunk: int) -> bool:
 
 def _variants(job: Job) -> list[Variant]:
     product, chunk = Product.of(job), _CHUNKS[operand_kind(job.layer, job.target) or ""]
-    tiles = TENSOR_TILES
+    tiles = TENSOR
     if _gathers(product, chunk):
         tiles = {tile: cost for tile, cost in tiles.items() if tile.can_gather}
     sizes = product.sizes._replace(depth=product.sizes.depth * 16 // chunk)
@@ -96,6 +97,9 @@ def launch_tensor_gemm(product: Product, tile: TensorTile) -> Launch:
     if zero := zero_point(job.layer.inputs[0]):
         excess = Constant.derive(_excess, operands, zero, columns)
         product.read_packed(kernel, "excess", excess, np.int32, columns)
+        if tile.stages and product.window:
+            dtype = product.data.dtype
+            kernel.pointer("filler", Constant.of(np.full(16, zero, dtype)), dtype)
     return product.launch(kernel, tile)
 
 

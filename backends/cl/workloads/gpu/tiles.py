@@ -1,12 +1,7 @@
-"""The tiles that the GPU's matrix products come in, and which to try first for a shape."""
+"""The shapes of the work-groups of the GPU's matrix products."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
-
-from ...device import Target
+from typing import NamedTuple
 
 PANEL = 32
 """The columns that are shuffled among themselves for tensor cores."""
@@ -33,6 +28,7 @@ class Tile:
     steps: int
     stages: int
     transposed: int = 0
+    """Whether the staged data has its rows, not its k, side by side."""
 
     @property
     def items(self) -> int:
@@ -94,44 +90,3 @@ class TensorTile(Tile):
 
     def _stage_bytes(self, sum_bytes: int) -> int:
         return self.rows * self.depth
-
-
-AnyTile = TypeVar("AnyTile", bound=Tile)
-
-
-def ranked(tiles: Mapping[AnyTile, float], sizes: Sizes, target: Target) -> list[AnyTile]:
-    def estimate(tile: AnyTile) -> float:
-        groups = sizes.parts * -(-sizes.rows // tile.rows) * -(-sizes.columns // tile.columns)
-        turns = -(-groups // max(target.device.compute_units, 64))
-        rounds = -(-sizes.depth // tile.depth) + 2
-        return rounds * (turns * tile.depth * (tile.rows + 32) * (tile.columns + 32) + tiles[tile])
-
-    return sorted(tiles, key=estimate)
-
-
-PORTABLE_TILES = dict.fromkeys(
-    [
-        Tile(16, 16, 8, 2, 1, 2, 2, 1),
-        Tile(16, 8, 8, 2, 1, 2, 2, 1),
-        Tile(16, 8, 4, 2, 1, 4, 2),
-        Tile(16, 8, 4, 1, 1, 4, 2),
-        Tile(8, 8, 4, 1, 1, 4, 2),
-        Tile(8, 8, 4, 1, 4, 4, 2),
-        Tile(4, 4, 4, 1, 16, 2, 2),
-        Tile(1, 4, 1, 1, 64, 2, 0),
-        Tile(1, 4, 1, 1, 16, 2, 0),
-    ],
-    5e4,
-)
-TENSOR_TILES = dict.fromkeys(
-    [
-        TensorTile(1, 4, 16, 2, 1, 2, 2),
-        TensorTile(1, 4, 8, 2, 1, 2, 3),
-        TensorTile(2, 2, 8, 2, 1, 2, 2),
-        TensorTile(4, 1, 4, 2, 1, 1, 0),
-        TensorTile(2, 1, 2, 2, 1, 1, 0),
-        TensorTile(1, 1, 4, 2, 4, 2, 0),
-        TensorTile(1, 1, 2, 1, 8, 4, 0),
-    ],
-    2e5,
-)
