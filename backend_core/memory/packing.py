@@ -1,18 +1,23 @@
 """Offset packing, the default strategy: buffers lie at any offset of a few large blocks.
 
-Each buffer in turn takes the lowest offset that is free for all of its life. The order decides how
-good that is, so a few are tried, until one comes close to the sum of what is alive at once.
+Layouts are tried until one comes close to the sum of what is alive at once. The first is a sweep
+through time. In the others each buffer in turn, the large ones first, takes the lowest offset that
+is free for all of its life.
 """
 
+import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .planning import MemoryPlan, MemoryRequest, live_peak
+from .sweeping import sweep
 
 _CLOSE_ENOUGH = 1.02
 _MOST_TRIES = 24
 _MOST_PLACINGS = 6000
 """Bounds the time for all tries together. A larger network gets one."""
+_MOST_LOOKS = 100
+"""At occupied ranges, for each buffer on average. A try that needs more would be quadratic."""
 
 _Extents = list[int]
 """The sorted starts and ends of disjoint ranges of addresses. Ranges that touch are one."""
@@ -21,25 +26,29 @@ _Extents = list[int]
 def pack_offsets(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
     if not requests:
         return MemoryPlan([], [])
-    indices = range(len(requests))
-    orders = [
-        sorted(indices, key=lambda i: (-requests[i].nbytes, requests[i].first)),
-        sorted(
-            indices, key=lambda i: (requests[i].first - requests[i].last - 1) * requests[i].nbytes
-        ),
-    ]
-    lives, goal = _lives(requests), live_peak(requests) * _CLOSE_ENOUGH
-    plans = []
+    least, plans = live_peak(requests), []
+    swept = sweep(requests, least, max_block)
+    for addresses in itertools.chain([swept], _first_fits(requests, max_block)):
+        plans.append(_in_blocks(requests, addresses, max_block))
+        if sum(plans[-1].blocks) <= least * _CLOSE_ENOUGH:
+            break
+    return min(plans, key=lambda plan: sum(plan.blocks))
+
+
+def _first_fits(requests: Sequence[MemoryRequest], max_block: int | None) -> Iterator[list[int]]:
+    def by(weight: Callable[[MemoryRequest], int]) -> list[int]:
+        return sorted(range(len(requests)), key=lambda i: (-weight(requests[i]), requests[i].first))
+
+    lives = _lives(requests)
+    orders = [by(lambda r: r.nbytes), by(lambda r: r.nbytes * (r.last - r.first + 1))]
     for attempt in range(min(max(_MOST_PLACINGS // len(requests), 1), _MOST_TRIES)):
         order = orders[attempt % len(orders)]
-        addresses = _first_fit(requests, lives, order, max_block)
-        plans.append(_in_blocks(requests, addresses, max_block))
-        if sum(plans[-1].blocks) <= goal:
-            break
+        if (addresses := _first_fit(requests, lives, order, max_block)) is None:
+            return
+        yield addresses
         # The buffer that ended up on top gets first pick the next time.
-        highest = max(order, key=lambda i: addresses[i] + requests[i].nbytes)
-        order.insert(0, order.pop(order.index(highest)))
-    return min(plans, key=lambda plan: sum(plan.blocks))
+        ends = [start + request.nbytes for start, request in zip(addresses, requests, strict=True)]
+        order.insert(0, order.pop(order.index(ends.index(max(ends)))))
 
 
 def _lives(requests: Sequence[MemoryRequest]) -> list[tuple[int, int]]:
@@ -57,8 +66,8 @@ def _first_fit(
     lives: Sequence[tuple[int, int]],
     order: Iterable[int],
     max_block: int | None,
-) -> list[int]:
-    """Addresses on one line, which is cut into blocks at each multiple of `max_block`.
+) -> list[int] | None:
+    """Addresses as `sweep` gives them, or None if that takes too long.
 
     Time is a segment tree, so that a buffer meets a few merged lists and not every other buffer.
     Node `n` of level `k` spans the ticks from `n << k` up to `n + 1 << k`.
@@ -66,13 +75,15 @@ def _first_fit(
     levels = max(last - first + 1 for first, last in lives).bit_length()
     throughout: list[dict[int, _Extents]] = [{} for _ in range(levels)]
     sometime: list[dict[int, _Extents]] = [{} for _ in range(levels)]
-    addresses = [0] * len(requests)
+    addresses, budget = [0] * len(requests), _MOST_LOOKS * len(requests)
     for index in order:
         whole, partial = _nodes(*lives[index], levels)
         taken = [sometime[k][n] for k, n in whole if n in sometime[k]]
         taken += [throughout[k][n] for k, n in partial if n in throughout[k]]
-        start = addresses[index] = _lowest_gap(taken, requests[index].nbytes, max_block)
-        end = start + requests[index].nbytes
+        start, looks = _lowest_gap(taken, requests[index].nbytes, max_block)
+        if (budget := budget - looks) < 0:
+            return None
+        addresses[index], end = start, start + requests[index].nbytes
         for k, n in whole:
             _occupy(throughout[k].setdefault(n, []), start, end)
         for k, n in whole + partial:
@@ -99,18 +110,18 @@ def _nodes(
     return whole, partial
 
 
-def _lowest_gap(taken: Sequence[_Extents], size: int, max_block: int | None) -> int:
-    start, previous = 0, -1
+def _lowest_gap(taken: Sequence[_Extents], size: int, max_block: int | None) -> tuple[int, int]:
+    """Its address, and the number of looks that it took."""
+    start, previous, looks = 0, -1, 0
     while start != previous:
-        previous = start
+        previous, looks = start, looks + len(taken)
         if max_block and start % max_block + size > max_block:
             start += -start % max_block
         for extents in taken:
             at = bisect_right(extents, start) & ~1
             while at < len(extents) and extents[at] < start + size:
-                start = extents[at + 1]
-                at += 2
-    return start
+                start, at, looks = extents[at + 1], at + 2, looks + 1
+    return start, looks
 
 
 def _occupy(extents: _Extents, start: int, end: int) -> None:
@@ -122,7 +133,8 @@ def _in_blocks(
     requests: Sequence[MemoryRequest], addresses: Sequence[int], max_block: int | None
 ) -> MemoryPlan:
     places = [divmod(address, max_block) if max_block else (0, address) for address in addresses]
-    blocks = [0] * (max(places)[0] + 1)
+    numbers = {block: at for at, block in enumerate(sorted({block for block, _ in places}))}
+    places, blocks = [(numbers[block], offset) for block, offset in places], [0] * len(numbers)
     for request, (block, offset) in zip(requests, places, strict=True):
         blocks[block] = max(blocks[block], offset + request.nbytes)
     return MemoryPlan(blocks, places)

@@ -13,7 +13,7 @@ from backend_core import TensorInfo, aligned_empty
 from backend_core.plugin import HOST, Stream, TensorHandle, TensorHandleFactory
 
 from .drivers.discovery import is_cpu
-from .staging import Bytes
+from .staging import Bytes, mapped
 from .stream import queue_of
 
 OPENCL = "opencl"
@@ -74,9 +74,7 @@ class DeviceMemory(TensorHandleFactory):
         stream.finish()
         if (shared := handle.host_bytes()) is not None:
             return shared
-        queue, access = queue_of(stream).queue, cl.map_flags.READ | cl.map_flags.WRITE
-        buffer, shape = handle.block.buffer, (handle.nbytes,)
-        return cl.enqueue_map_buffer(queue, buffer, access, handle.offset, shape, np.uint8)[0]
+        return mapped(queue_of(stream).queue, handle.block.buffer, handle.offset, handle.nbytes)
 
     def unmap(self, handle: TensorHandle, data: Any, written: bool, stream: Stream) -> None:
         if handle.block.host is None:
@@ -95,6 +93,7 @@ class DeviceMemory(TensorHandleFactory):
         return self._block(memory) if memory.context == self._context else None
 
     def wrap(self, value: Any, declared: TensorInfo | None) -> TensorHandle | None:
+        buffer: Any
         if _is_array(value):
             if not value.flags.c_contiguous:
                 raise ValueError("a pyopencl array must be contiguous in row-major order")
@@ -118,8 +117,8 @@ class DeviceMemory(TensorHandleFactory):
         if buffer.context != self._context:
             raise ValueError("it is of another OpenCL context; give that as cl's option `context`")
         # With offsets into the whole buffer, the engine can tell when two tensors overlap.
-        if (parent := buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
-            buffer, offset = parent, offset + buffer.get_info(cl.mem_info.OFFSET)
+        if (parent := buffer.associated_memobject) is not None:
+            buffer, offset = parent, offset + buffer.offset
         if offset + info.nbytes > _INDEX_LIMIT:
             raise ValueError("it lies beyond the first 2 GiB of its buffer")
         return TensorHandle(self, self._block(buffer), offset, info)
@@ -138,7 +137,8 @@ class DeviceMemory(TensorHandleFactory):
     def _block(self, buffer: Any) -> Block:
         on_host = self._shared and buffer.flags & cl.mem_flags.USE_HOST_PTR
         host = buffer.get_host_array((buffer.size,), np.uint8) if on_host else None
-        return Block(cl.Buffer.from_int_ptr(buffer.int_ptr), host)
+        own: Any = cl.Buffer.from_int_ptr(buffer.int_ptr)  # A reference that is ours to release.
+        return Block(own, host)
 
 
 def _is_array(value: object) -> bool:

@@ -1,5 +1,7 @@
 """Transfers through pinned host memory, which a discrete GPU reads and writes by DMA."""
 
+from typing import Any
+
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
@@ -77,5 +79,12 @@ class Staging:
         self.close()
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self._queue.context, flags, nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        self._area, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.uint8)
+        self._area = mapped(self._queue, buffer, 0, nbytes)
+
+
+def mapped(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, nbytes: int) -> Bytes:
+    """Map part of a buffer to read and write. `base.release(queue)` of the result unmaps it."""
+    access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+    result: Any = cl.enqueue_map_buffer(queue, buffer, access, offset, (nbytes,), np.dtype("u1"))
+    data: Bytes = result[0]
+    return data

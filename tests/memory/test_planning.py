@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -48,8 +49,8 @@ def test_buffers_that_are_alive_together_never_overlap(strategy, asked, max_bloc
 
 @seeded
 @given(requests, st.randoms())
-def test_the_validator_finds_exactly_the_overlaps(asked, random):
-    places = [(random.randrange(3), random.randrange(30) * ALIGNMENT) for _ in asked]
+def test_the_validator_finds_exactly_the_overlaps(asked, chance):
+    places = [(chance.randrange(3), chance.randrange(30) * ALIGNMENT) for _ in asked]
     plan = MemoryPlan([1024] * 3, places)
     if collides(plan, asked):
         with pytest.raises(ValueError, match="overlap"):
@@ -89,7 +90,8 @@ def test_a_large_network_is_packed_tightly(shape):
         "wide": lambda i: count,
         "skips": lambda i: max(count - i, i + 1),
     }[shape]
-    asked = [MemoryRequest(64 * (1 + i * 7 % 13), i, last(i)) for i in range(count)]
+    sizes = random.Random(0).choices(range(64, 12800, 64), k=count)
+    asked = [MemoryRequest(sizes[i], i, last(i)) for i in range(count)]
     plan = pack_offsets(asked, None)
     validate(plan, asked, None, 64)
     assert sum(plan.blocks) <= 1.1 * live_peak(asked)

@@ -137,6 +137,7 @@ def test_the_callers_arrays_and_buffers(runtime, queue, given, transfers):
             (whole[32:64], 32, {}),
             (whole[1:33], 1, {"across": 1}),
             (whole.base_data, 0, {}),
+            (whole.base_data.get_sub_region(0, 128), 0, {}),
         ]:
             with model.bind({"x": x}, {"y": y}) as binding:
                 transfers.clear()
