@@ -292,7 +292,8 @@ class Switchable(faulty.Correct):
 
         def bind(buffers):
             def spoil():
-                buffers.outputs[0].reshape(-1).view(np.uint8)[...] ^= 0x41
+                for output in buffers.outputs:
+                    output.reshape(-1).view(np.uint8)[...] ^= 0x41
 
             return [inner.bind(buffers), *[spoil] * Switchable.broken]
 

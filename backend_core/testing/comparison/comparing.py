@@ -126,7 +126,8 @@ def assert_backends_agree(
     """
     __tracebackhide__ = True
     folder = Path(tempfile.gettempdir(), f"backend-core-fault-{secrets.token_hex(6)}")
-    keywords = {"repeats": 0, "reproducers": folder} | keywords
+    keywords.setdefault("repeats", 0)
+    keywords.setdefault("reproducers", folder)
     report = compare(model, inputs, backends, **keywords)
     if not report.passed:
         raise AssertionError(str(report))

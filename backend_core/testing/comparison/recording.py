@@ -159,7 +159,8 @@ def shares(runs: Sequence[Run]) -> dict[str, float]:
 
 
 def _work(layer: AnyLayer) -> int:
-    shapes, size = [tensor.shape for tensor in layer.inputs], layer.output.info.size
+    shapes = [tensor.shape for tensor in layer.inputs]
+    size = sum(tensor.info.size for tensor in layer.outputs)
     match layer.descriptor:
         case layers.Convolution():
             return size * math.prod(shapes[1][1:])
