@@ -9,7 +9,6 @@ from tflite import ActivationFunctionType as Fused
 from tflite import LSTMKernelType
 
 from ....errors import UnsupportedLayerError
-from ....graph.assembly import LayerOptions
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation
 from ....graph.layers.integer_recurrent import QLstm, QuantizedLstm
@@ -223,8 +222,9 @@ def svdf(node: Node) -> Sequence[Tensor]:
     (filters, memory), batch, state = by_time.shape, x.shape[0], node.input(4)
     require(rank > 0 and filters % rank == 0, f"{filters} filters do not make units of {rank}")
     integer = fixed_point.applies(node, x, by_time, state)
-    kept: LayerOptions = {"quantization": state.quantization, "stored_as": state.dtype}
-    latest = net.fully_connected(x, by_feature, rounding="double", **kept)
+    latest = net.fully_connected(
+        x, by_feature, quantization=state.quantization, stored_as=state.dtype, rounding="double"
+    )
     earlier = net.slice_axis(net.reshape(state, (batch, filters, memory)), 2, 1, None)
     history = net.concat([earlier, net.reshape(latest, (batch, filters, 1))], 2)
     widened = fixed_point.centred if integer else real
