@@ -42,8 +42,8 @@ KERNEL {
             for (int tap_y = 0; tap_y < window_y; tap_y++) {
                 const int from_y = y * stride_y - padding_y + tap_y * dilation_y;
                 if ((uint)from_y >= (uint)input_y) continue;
-                local const float{{ width }} *const source = held + (((from_y - top) * input_x + from_x) * {{ vectors }} + v);
-                {% call(place) window.line("tap_y * window_x") %}source[{{ place * vectors }}]{% endcall %}
+                const int source = ((from_y - top) * input_x + from_x) * {{ vectors }} + v;
+                {% call(place) window.line("tap_y * window_x") %}held[source + {{ place * vectors }}]{% endcall %}
             }
             {{ window.finish("(batch * output_y + y) * output_x + first", "output_x - first") }}
         }
