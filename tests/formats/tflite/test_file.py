@@ -232,6 +232,16 @@ def test_truncated(load):
             "RANGE", [const(0, "int64"), const(2**50, "int64"), const(1, "int64")], out("int64")
         ),
         single("RESIZE_NEAREST_NEIGHBOR", [const(X[None, None]), const([2**31 - 1] * 2)]),
+        single(
+            "MAX_POOL_2D",
+            [given(X[None, None])],
+            out(),
+            "Pool2D",
+            strideH=1,
+            strideW=1,
+            filterHeight=2**30,
+            filterWidth=2**30,
+        ),
         single("NEG", [out(shape=(2**20,) * 3, isVariable=True)]),
     ],
 )

@@ -33,6 +33,20 @@ def per_axis(node: Node, pattern: str, rank: int) -> list[int]:
     return [option(node, pattern.format(letter)) for letter in "dhw"[5 - rank :]]
 
 
+def padding_of(
+    node: Node, x: Tensor, window: Sequence[int], dilations: Sequence[int]
+) -> tuple[tuple[int, int], ...]:
+    """A backend may make the padded input, and a huge window must not make that huge."""
+    spatial = x.shape[1:-1]
+    if option(node, "padding") != Padding.SAME:
+        return ((0, 0),) * len(spatial)
+    padding = same_padding(spatial, window, per_axis(node, "stride_{}", x.rank), dilations)
+    sizes = (size + sum(pair) for size, pair in zip(spatial, padding, strict=True))
+    padded = x.info.with_shape((x.shape[0], *sizes, x.shape[-1]))
+    node.limits.check("tensor_bytes", padded.nbytes, f"the padded input of node {node.name!r}")
+    return padding
+
+
 @operator("CONV_2D", options=WINDOWED)
 def conv_2d(node: Node) -> Tensor:
     return _convolve(node, (0, 3, 1, 2))
@@ -53,13 +67,14 @@ def _convolve(node: Node, order: Sequence[int]) -> Tensor:
     net, x = node.network, ranked(node, 0, len(order))
     weights = net.transpose(_weights(node, x, ranked(node, 1, len(order))), order)
     require(weights.shape[1], f"the weights {weights.info} have no input channels")
+    dilations = per_axis(node, "dilation_{}_factor", x.rank)
     y = net.convolution(
         x,
         weights,
         _bias(node, 2),
         strides=per_axis(node, "stride_{}", x.rank),
-        dilations=per_axis(node, "dilation_{}_factor", x.rank),
-        padding="same" if option(node, "padding") == Padding.SAME else 0,
+        dilations=dilations,
+        padding=padding_of(node, x, weights.shape[2:], dilations),
         groups=x.shape[-1] // weights.shape[1],
         layout="channels_last",
         **scaled(node),

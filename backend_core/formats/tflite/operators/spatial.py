@@ -1,7 +1,6 @@
 """Pooling, resizing, and moves between space, depth and batch."""
 
 import numpy as np
-from tflite import Padding
 
 from ....graph.constant import Array
 from ....graph.layers.base import require
@@ -10,7 +9,7 @@ from ....graph.network import Network
 from ....graph.template import Node
 from ....graph.tensor import Quantization, Tensor, TensorInfo
 from .common import declared, derived, fused, integers, labelled, option, pairs, ranked
-from .linear import WINDOWED, per_axis
+from .linear import WINDOWED, padding_of, per_axis
 from .table import operator
 
 _POOLS: dict[str, PoolingFunction] = {
@@ -24,14 +23,14 @@ _POOLS: dict[str, PoolingFunction] = {
 def pool_2d(node: Node) -> Tensor:
     net, x, function = node.network, ranked(node, 0, 4), _POOLS[node.type]
     height, width = option(node, "filter_height"), option(node, "filter_width")
-    padded = option(node, "padding") == Padding.SAME
-    can_tie = function == "average" and (padded or height * width % 2 == 0)
+    padding = padding_of(node, x, (height, width), (1, 1))
+    can_tie = function == "average" and (any(map(any, padding)) or height * width % 2 == 0)
     y = net.pooling(
         _as_stored(net, x) if can_tie else x,
         function,
         (height, width),
         strides=per_axis(node, "stride_{}", 4),
-        padding="same" if padded else 0,
+        padding=padding,
         layout="channels_last",
         rounding="double",
     )
