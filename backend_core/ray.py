@@ -1,0 +1,89 @@
+"""A model as the callable of Ray Data's `map_batches`. Ray comes with the extra `ray`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError, OptionError, suggest
+from .formats import Source
+from .graph.constant import Array
+from .registry.registry import BackendOptions, BackendStatus
+from .runtime.loading import load
+from .runtime.runtime import Runtime
+
+__all__ = ["Predictor"]
+
+
+class Predictor:
+    """Loads a model once in each worker, on the GPU that Ray gave to that worker.
+
+        dataset.map_batches(Predictor, fn_constructor_args=["model.onnx"], num_gpus=1, ...)
+
+    It takes the arguments of `load`. Each input is the column of its name, with the rows along its
+    first axis. Each output becomes a column, beside those that were not inputs.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        backends: Sequence[object] | None = None,
+        options: BackendOptions | None = None,
+        **keywords: Any,
+    ):
+        runtime, options = Runtime(), dict(options or {})
+        if gpus := _assigned_gpus():
+            named = backends or [status.id for status in runtime.backends() if status.available]
+            backends = []
+            for name in named:
+                plain = isinstance(name, str) and ":" not in name
+                own = _instance(runtime.backends(str(name))[0], gpus) if plain else name
+                backends.append(own)
+                if plain and name in options:
+                    options.setdefault(str(own), options.pop(str(name)))
+        self.model = load(source, backends, options, runtime=runtime, **keywords)
+        if self.model.state.values:
+            raise OptionError("the model has state, and Ray gives batches to workers in any order")
+        firsts = {spec.shape[0] if spec.shape else "?" for spec in self.model.inputs.values()}
+        self._batch = max((size for size in firsts if isinstance(size, int)), default=None)
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        for name in self.model.inputs:
+            if name not in batch:
+                raise InputError(f"the data has no column {name!r}. {suggest(name, batch)}")
+        inputs = {name: batch[name] for name in self.model.inputs}
+        rows = len(next(iter(batch.values())))
+        size = self._batch or max(rows, 1)
+        parts = [self._run(inputs, start, size, rows) for start in range(0, max(rows, 1), size)]
+        outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {name: column for name, column in batch.items() if name not in inputs} | outputs
+
+    def _run(
+        self, inputs: Mapping[str, Array], start: int, size: int, rows: int
+    ) -> dict[str, Array]:
+        """A model with a fixed batch takes the rows in parts, and zeros fill the last one."""
+        count, values = min(size, rows - start), {}
+        for name, column in inputs.items():
+            values[name] = np.zeros((size, *column.shape[1:]), column.dtype)
+            values[name][:count] = column[start : start + count]
+        outputs = self.model.run(values)
+        for name, output in outputs.items():
+            if output.shape[:1] != (size,):
+                raise InputError(f"output {name!r} is {list(output.shape)}, for {size} rows")
+        return {name: output[:count] for name, output in outputs.items()}
+
+
+def _assigned_gpus() -> list[int | str]:
+    ray = sys.modules.get("ray")  # A worker has imported it.
+    return list(ray.get_gpu_ids()) if ray and ray.is_initialized() else []
+
+
+def _instance(status: BackendStatus, gpus: Sequence[int | str]) -> str:
+    """Most drivers show a worker its own GPUs alone. Where one shows more, Ray's number counts."""
+    drivers = {name: instance.driver for name, instance in status.instances.items()}
+    alike = [name for name, driver in drivers.items() if driver == drivers[status.id]]
+    number = int(gpus[0]) if str(gpus[0]).isdecimal() else 0
+    return alike[number % len(alike)] if len(alike) > len(gpus) else status.id
