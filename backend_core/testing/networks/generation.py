@@ -62,7 +62,10 @@ def random_networks(
 
     @strategies.composite
     def networks(draw: DrawFn) -> RandomNetwork:
-        return _grow(lambda count: draw(strategies.integers(0, count - 1)), max_layers, runtime)
+        grown = _grow(lambda count: draw(strategies.integers(0, count - 1)), max_layers, runtime)
+        # One step may add several layers. A rare 0 here lets shrinking take out any one of them.
+        kept = [layer for layer in grown.network if draw(strategies.integers(0, 63))]
+        return grown.part(kept or grown.network.layers[:1])
 
     return networks()
 

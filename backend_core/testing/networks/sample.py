@@ -45,7 +45,7 @@ class RandomNetwork:
         while True:
             layers = smallest.network.layers
             rests = (layers[:at] + layers[at + count :] for at in range(0, len(layers), count))
-            parts = (smallest._part(rest) for rest in rests if rest)
+            parts = (smallest.part(rest) for rest in rests if rest)
             if smaller := next(filter(fails, parts), None):
                 smallest = smaller
             elif count == 1:
@@ -53,7 +53,8 @@ class RandomNetwork:
             else:
                 count //= 2
 
-    def _part(self, layers: Sequence[AnyLayer]) -> RandomNetwork:
+    def part(self, layers: Sequence[AnyLayer]) -> RandomNetwork:
+        """Some of its layers, on the values that they have in the whole."""
         return self.of(layers, self.network.outputs.values(), self.values)
 
     def __repr__(self) -> str:
