@@ -3,6 +3,7 @@
 from ..cache.digests import digest
 from ..cache.files import cache_folder, write_atomically
 from ..cache.programs import ProgramCache
+from ..graph.layers.fixed_point import FixedPoint
 from ..graph.template import Node
 from ..memory.handles import HOST, TensorHandle, TensorHandleFactory
 from ..memory.manager import Allocator
@@ -26,6 +27,7 @@ __all__ = [
     "Capabilities",
     "DeviceTime",
     "FileOperator",
+    "FixedPoint",
     "Instance",
     "Instrument",
     "MemoryPlan",

@@ -8,6 +8,7 @@ from typing import Any
 
 from backend_core import Layer, SubgraphView
 from backend_core import layers as types
+from backend_core.plugin import FixedPoint
 
 from .codegen.expressions import is_pointwise
 from .device import Target
@@ -119,5 +120,6 @@ def _parameter_bytes(layer: Layer[Any]) -> int:
     arrays = sum(tensor.info.size > 1 for tensor in layer.inputs) - 1
     arrays += sum(2 for t in tensors if t.quantization and t.quantization.axis is not None)
     runs = max(sum(size > 1 for size in layer.output.shape), 2)
-    numbers = 8 + 8 * sum(t.quantization is not None or t.info.size == 1 for t in tensors)
+    numbers = 24 if FixedPoint.of(layer) else 8
+    numbers += 8 * sum(t.quantization is not None or t.info.size == 1 for t in tensors)
     return max(arrays, 0) * (12 + 8 * runs) + numbers

@@ -29,7 +29,11 @@ def scale_once(x: Array, scale: ArrayLike) -> Array:
 
 def scale_twice(x: Array, scale: ArrayLike) -> Array:
     """`x * scale` for 32-bit `x`: the product's high half is rounded, and then the shift is."""
-    multiplier, exponent = fixed_point(scale)
+    return multiply_twice(x, *fixed_point(scale))
+
+
+def multiply_twice(x: Array, multiplier: Array, exponent: Array) -> Array:
+    """`scale_twice`, for a scale that is already in fixed point."""
     high = _shift_half_up(_narrow(_narrow(x) << np.maximum(exponent, 0)) * multiplier, 31)
     return shift_half_away(high, np.maximum(-exponent, 0))
 

@@ -35,6 +35,8 @@ An integer sum is scaled by `input scale * weight scale / output scale`:
 Sums of 16-bit data need 64 bits. For those, "single" and "double" both round the multiplier to 15
 bits and shift once, as TFLite's convolution does.
 
+Under "double", the layers that `FixedPoint` describes compute in integers too.
+
 A layer that computes on real values divides by the output scale in float32, and rounds a half to
 even for "half_even" and away from zero for the other two.
 """

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bfloat16, layers
+from backend_core.plugin import FixedPoint
 
 from ..forms import Form
 from . import fixed_point
@@ -97,6 +98,17 @@ class Epilogue:
             value = self._let(held_type(output.info), f"convert_{held_type(output.info)}$({value})")
         self._values[output] = value
 
+    def give_total(self, layer: Layer[layers.Reduce]) -> None:
+        """The kernel gives the sum of the stored values, for a layer in fixed point."""
+        (data,), rule = layer.inputs, FixedPoint.of(layer)
+        assert rule
+        assert data.quantization
+        count = math.prod(data.shape[axis] for axis in layer.descriptor.axes)
+        zeros = self._kernel.scalar(count * data.quantization.zero_point, "int")
+        self._source = "int"
+        steps = self._times(f"source_ - {zeros}", *rule.multipliers[0])
+        self._values[layer.output] = self._from_steps(steps, layer.output)
+
     def bind(self, tensor: Tensor, form: Form) -> None:
         """Read an operand through another form than its own."""
         self._values[tensor] = self._load(tensor, form)
@@ -114,6 +126,8 @@ class Epilogue:
             value = self._scalar(held, f"{a} {RELATIONS[descriptor.relation]} {b}")
         elif bounds := _stored_bounds(layer):
             value = self._clip(self._stored(layer.inputs[0]), *bounds)
+        elif rule := FixedPoint.of(layer):
+            value = self._from_steps(self._fixed_point(layer, rule), output)
         elif output.info.is_float or output.quantization:
             rounding = getattr(descriptor, "rounding", "half_even")
             value = self._quantize(self._let("float", self._float(layer)), output, rounding)
@@ -150,6 +164,33 @@ class Epilogue:
             return text.format(a=self._real(layer.inputs[0]))
         operands = dict(zip("ab", map(self._real, layer.inputs), strict=False))
         return FLOAT_FUNCTIONS[name].format(**operands)
+
+    def _fixed_point(self, layer: Layer[Any], rule: FixedPoint) -> str:
+        steps = [self._steps(tensor) for tensor in layer.inputs]
+        product, by = " * ".join(steps), rule.multipliers
+        if rule.kind == "leaky":
+            above, below = self._times(steps[0], *by[0]), self._times(product, *by[1])
+            return self._let("int", f"{steps[0]} < 0 ? {below} : {above}")
+        if rule.kind not in ("add", "subtract"):
+            return self._times(product, *by[0])
+        a, b = (self._times(f"{steps[i]} << {rule.headroom}", *by[i]) for i in (0, 1))
+        return self._times(f"{a} {'+' if rule.kind == 'add' else '-'} {b}", *by[2])
+
+    def _steps(self, tensor: Tensor) -> str:
+        assert tensor.quantization
+        zero = self._kernel.scalar(tensor.quantization.zero_point, "int")
+        return self._let("int", f"convert_int$({self._stored(tensor)}) - {zero}")
+
+    def _times(self, value: str, fraction: int, exponent: int) -> str:
+        numbers = ", ".join(f"(int$){self._kernel.scalar(n, 'int')}" for n in (fraction, exponent))
+        return self._let(
+            "int", f"scale_{'double' if exponent > 0 else 'down'}$({value}, {numbers})"
+        )
+
+    def _from_steps(self, steps: str, tensor: Tensor) -> str:
+        assert tensor.quantization
+        zero = self._number(tensor.quantization.zero_point)
+        return self._saturate(f"convert_float$({steps})", tensor, zero)
 
     def _normalized(self, layer: Layer[layers.BatchNormalization]) -> str:
         x, *vectors = layer.inputs

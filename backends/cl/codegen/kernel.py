@@ -38,7 +38,7 @@ class Scratch:
     nbytes: int
 
 
-Gives = Literal["real", "stored", "sums", "nothing"]
+Gives = Literal["real", "stored", "sums", "total", "nothing"]
 Operand = Tensor | Constant | Scratch
 Frame = Sequence[Sequence[int]]
 """For each of a kernel's coordinates, the tensor axes that it counts through, outermost first."""
@@ -125,7 +125,7 @@ class Kernel:
 
         The kernel `gives` the anchor's output as real numbers (the result quantizes them), as
         stored values, or as the bare sums of a convolution or matmul (the result adds the bias
-        along `channel_axis`, and rescales).
+        along `channel_axis`, and rescales), or as the `total` of a reduction in fixed point.
         """
         epilogue = self._epilogue(self.job, frame, gives, channel_axis)
         result = epilogue.finish(self.job.output, self.write("output", self.job.output, frame))
@@ -148,6 +148,8 @@ class Kernel:
         epilogue = Epilogue(self, job.output.shape, frame)
         if gives == "sums":
             epilogue.give_sums(job.layer, channel_axis % job.output.rank)
+        elif gives == "total":
+            epilogue.give_total(job.layer)
         elif gives != "nothing":
             rounding = getattr(job.layer.descriptor, "rounding", "half_even")
             epilogue.give(job.layer.output, gives == "real", rounding)

@@ -13,7 +13,7 @@
 {% set steps_back = cpu and advance > 1 %}
 {% set lanes = "(int%s)(%s)" % (w, range(width) | join(", ")) %}
 {% set neighbour = group // team if across else 1 %}
-{% set loaded = data.load(*at, width=width) if function[:3] == "arg" else data.real(*at, width=width) %}
+{% set loaded = data.load(*at, width=width, to=kind) if function[:3] == "arg" or kind != "float" else data.real(*at, width=width) %}
 
 {% macro combined(how, type, a, b, w) -%}
   {% if how in ("sum", "product") %}{{ a }} {{ "+" if how == "sum" else "*" }} {{ b }}

@@ -32,7 +32,8 @@ def copies(job: Job) -> list[Launch]:
     source, target = job.form(inputs[0]), job.form(output)
     if plan.through and isinstance(plan.through.descriptor, layers.Concat):
         parts = enumerate(zip(inputs, views.concat_parts(plan.through, target), strict=True))
-        rounding = plan.through.descriptor.rounding
+        # A Concat rescales real values, which under "double" a Quantize would not.
+        rounding = "half_even" if plan.through.descriptor.rounding == "half_even" else "single"
         return [
             _requantizing_copy(job, tensor, part, rounding)
             for index, (tensor, part) in parts

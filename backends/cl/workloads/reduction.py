@@ -3,6 +3,7 @@
 from typing import Any
 
 from backend_core import Layer, layers
+from backend_core.plugin import FixedPoint
 
 from ..codegen.kernel import Launch
 from ..codegen.types import extreme, held_type, real_type
@@ -41,6 +42,8 @@ def reduction(job: Job, **variant: int) -> list[Launch]:
     finds = isinstance(layer.descriptor, layers.ArgMinMax)
     # Quantization keeps the order of values, so an index is found among the stored ones.
     kind = held_type(info) if finds else real_type(info)
+    if fixed := FixedPoint.of(layer) is not None:
+        kind, function = "int", "sum"
     # A float sum is a mean with a divisor of one, which saves a program.
     adds = kind == "float" and function in ("sum", "mean", "average")
     kernel = rows.kernel("arg" + function if finds else "mean" if adds else function)
@@ -51,5 +54,6 @@ def reduction(job: Job, **variant: int) -> list[Launch]:
     frame, folded = rows.unit_frame, _axes(layer)
     if layer.output.rank < info.rank:
         frame = [[axis - sum(other < axis for other in folded) for axis in axes] for axes in frame]
-    kernel.result(frame)
-    return [rows.launch(kernel, revisits=finds and job.target.schedule != "cpu", **variant)]
+    kernel.result(frame, "total" if fixed else "real")
+    revisits = finds and job.target.schedule != "cpu"
+    return [rows.launch(kernel, revisits=revisits, floats=not fixed, **variant)]

@@ -65,12 +65,21 @@ class Rows:
         return kernel
 
     def launch(
-        self, kernel: Kernel, team: int = 1, group: int = 1, *, revisits: bool = False
+        self,
+        kernel: Kernel,
+        team: int = 1,
+        group: int = 1,
+        *,
+        revisits: bool = False,
+        floats: bool = True,
     ) -> Launch:
-        """`revisits` says that the function is better off with the row in private memory."""
+        """`revisits` says that the function is better off with the row in private memory.
+
+        Only a function of `floats` is written for vectors.
+        """
         target, counts = kernel.target, sizes(self.form.shape, self.frame)
         data = kernel.read("data", self.tensor, self.frame, self.form)
-        vectors = data.held == "float" and data.last == "unit"
+        vectors = floats and data.held == "float" and data.last == "unit"
         width = vector_width(target, data, counts[-1]) if vectors else 1
         units, turns = self._work(width)
         steps = -(-turns // team)

@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     normalization,
     recurrent,
     reduction,
+    rescaling,
     selection,
     signal,
     spatial,

@@ -12,20 +12,21 @@ import numpy as np
 
 from backend_core import Layer
 from backend_core.layers import Descriptor, Rounding
-from backend_core.plugin import WorkloadTable
+from backend_core.plugin import FixedPoint, WorkloadTable
 
 from ..numerics import Array, from_real, to_real
 
 F = TypeVar("F", bound=Callable[..., Any])
+Check = Callable[[Layer[Any]], str | None]
 
 table = WorkloadTable()
 
 
-def on_stored(*types: type[Descriptor]) -> Callable[[F], F]:
+def on_stored(*types: type[Descriptor], check: Check | None = None) -> Callable[[F], F]:
     """Register a function of the values as they are stored."""
 
     def register(function: F) -> F:
-        @table.function(*types, quantized=True)
+        @table.function(*types, check=check, quantized=True)
         def run(layer: Layer[Any], *arrays: Array) -> Any:
             with np.errstate(all="ignore"):
                 return function(layer, *arrays)
@@ -39,7 +40,7 @@ def on_real(*types: type[Descriptor]) -> Callable[[F], F]:
     """Register a function of the numbers that the values stand for; see `to_real`."""
 
     def register(function: F) -> F:
-        @on_stored(*types)
+        @on_stored(*types, check=_refuse_fixed_point)
         def run(layer: Layer[Any], *arrays: Array) -> tuple[Array, ...]:
             return through_real(function, layer, *arrays)
 
@@ -60,3 +61,7 @@ def through_real(
         from_real(x, tensor.info, rounding)
         for x, tensor in zip(results, layer.outputs, strict=True)
     )
+
+
+def _refuse_fixed_point(layer: Layer[Any]) -> str | None:
+    return "it computes in fixed point" if FixedPoint.of(layer) else None

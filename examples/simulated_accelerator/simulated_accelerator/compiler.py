@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Graph, Layer, Tensor, layers
+from backend_core.plugin import FixedPoint
 
 from . import kernels
 from .device import Array, Instruction, Operand
@@ -37,10 +38,8 @@ class Program:
     scratch_bytes: int
 
 
-def refusal(layer: Layer[Any], graph: Graph) -> str | None:
+def refusal(layer: Layer[Any]) -> str | None:
     """Why the device cannot run the layer, or None if it can."""
-    if _is_fixed_point(layer) and _starts_from_int8(layer, graph):
-        return None
     descriptor = layer.descriptor
     kind, function = _key(layer)
     if (kind, function) not in _KERNELS:
@@ -69,7 +68,7 @@ def compile_graph(graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tens
         if (made := layer.output) not in places:
             offset = scratch.allocate(made.info.nbytes)
             places[made] = Operand(len(ends), offset, made.shape, made.dtype)
-        function = kernels.on_accumulators if _is_fixed_point(layer) else _KERNELS[_key(layer)]
+        function = kernels.in_fixed_point if FixedPoint.of(layer) else _KERNELS[_key(layer)]
         kernel = functools.partial(function, layer)
         instructions.append(
             Instruction(kernel, tuple(places[t] for t in layer.inputs), places[made])
@@ -82,32 +81,6 @@ def compile_graph(graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tens
 
 def is_int8(tensor: Tensor) -> bool:
     return tensor.dtype == np.int8 and tensor.quantization is not None
-
-
-def _is_fixed_point(layer: Layer[Any]) -> bool:
-    """TFLite's quantized sums and means arrive as such steps, which say exactly how they round."""
-    match layer.descriptor:
-        case layers.Cast():
-            return all(is_int8(t) or _is_wide(t) for t in layer.inputs + layer.outputs)
-        case layers.Binary(function=function) if function not in kernels.ON_ACCUMULATORS:
-            return False
-        case layers.Binary() | layers.Comparison("less") | layers.Reduce("sum") | layers.Select():
-            return _is_wide(layer.inputs[-1])
-    return False
-
-
-def _starts_from_int8(layer: Layer[Any] | None, graph: Graph) -> bool:
-    """A support check may look at a layer's neighbours."""
-    while layer and _is_fixed_point(layer):
-        source = next((t for t in layer.inputs if not t.constant), layer.inputs[0])
-        if is_int8(source):
-            return True
-        layer = graph.producer(source)
-    return False
-
-
-def _is_wide(tensor: Tensor) -> bool:
-    return tensor.dtype in (np.int32, np.int64) and not tensor.quantization and tensor.info.size > 0
 
 
 def _key(layer: Layer[Any]) -> tuple[type, str | None]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, Tensor, layers
+from backend_core.plugin import FixedPoint
 
 from .device import Array
 
@@ -82,28 +83,20 @@ def softmax(layer: Layer[layers.Softmax], x: Array) -> Array:
     return powers / powers.sum(axis, keepdims=True)
 
 
-ON_ACCUMULATORS = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "shift_right": np.right_shift,
-}
-
-
-def on_accumulators(layer: Layer[Any], *values: Array) -> Array:
-    """A step of fixed-point arithmetic, between widening int8 and narrowing to it again."""
-    match layer.descriptor:
-        case layers.Binary(function=function):
-            return ON_ACCUMULATORS[function](*values)
-        case layers.Comparison():
-            return np.less(*values)
-        case layers.Select():
-            return np.where(*values)
-        case layers.Reduce(axes=axes, keep_dims=keep_dims):
-            return values[0].sum(axes, keepdims=keep_dims)
-    return values[0]  # A cast happens as the result is stored.
+def in_fixed_point(layer: Layer[Any], *stored: Array) -> Array:
+    """A sum, a mean or a change of scale from TFLite, to the bit. `on_real` is within a step."""
+    rule = FixedPoint.of(layer)
+    steps = [_centred(x, t).astype(np.int64) for x, t in zip(stored, layer.inputs, strict=True)]
+    *firsts, (fraction, exponent) = rule.multipliers
+    if rule.kind == "add":
+        total = sum(
+            _twice((x << rule.headroom) * f, -e) for x, (f, e) in zip(steps, firsts, strict=True)
+        )
+    elif rule.kind == "total":
+        total = steps[0].sum(layer.descriptor.axes, keepdims=layer.descriptor.keep_dims)
+    else:
+        (total,) = steps
+    return _store(layer, _twice(total * fraction, -exponent))
 
 
 def reshape(layer: Layer[layers.Reshape], x: Array) -> Array:
@@ -143,8 +136,13 @@ def _requantize(layer: Layer[Any], sums: Array) -> Array:
     places = -(exponent + carry)
     if layer.descriptor.rounding == "single":
         return _store(layer, _shift(product, 31 + places))
+    return _store(layer, _twice(product, places))
+
+
+def _twice(product: Array, places: Any) -> Array:
+    """Round a product to its high half, and then shift that right."""
     high = _shift(product, 31 + np.minimum(places, 0))
-    return _store(layer, np.sign(high) * _shift(np.abs(high), np.maximum(places, 0)))
+    return np.sign(high) * _shift(np.abs(high), np.maximum(places, 0))
 
 
 def _shift(x: Array, places: Array) -> Array:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from backend_core import Graph, Layer, OptionError, SubgraphView, layers
+from backend_core import Layer, OptionError, SubgraphView, layers
 from backend_core.plugin import (
     BackendInfo,
     Buffers,
@@ -106,8 +106,8 @@ def preferred_layout() -> layers.Layout:
 
 
 @hookimpl
-def is_layer_supported(layer: Layer[Any], graph: Graph) -> Support:
-    reason = refusal(layer, graph)
+def is_layer_supported(layer: Layer[Any]) -> Support:
+    reason = refusal(layer)
     return Support.no(reason) if reason else Support.yes()
 
 

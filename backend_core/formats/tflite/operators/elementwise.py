@@ -81,16 +81,14 @@ def activation(node: Node) -> Tensor:
         if node.type in ("LOGISTIC", "TANH") and lookup.is_int16_fraction(node, x):
             return lookup.sigmoid(node, x, tanh=node.type == "TANH")
         if node.type.startswith("RELU") and x.quantization != declared(node).quantization:
-            x = fixed_point.requantize(node, x)
+            x = quantize(node)
     return node.network.apply(_ACTIVATIONS[node.type], x, **scaled(node))
 
 
 @operator("LEAKY_RELU")
 def leaky_relu(node: Node) -> Tensor:
-    x, slope = node.input(0), option(node, "alpha")
-    if fixed_point.applies(node, x):
-        return fixed_point.leaky(node, x, slope)
-    return node.network.activation(x, "leaky_relu", slope, **scaled(node))
+    slope = option(node, "alpha")
+    return node.network.activation(node.input(0), "leaky_relu", slope, **scaled(node))
 
 
 @operator("GELU")
@@ -104,10 +102,7 @@ def gelu(node: Node) -> Tensor:
 
 @operator("PRELU")
 def prelu(node: Node) -> Tensor:
-    x, slope = node.input(0), node.input(1)
-    if fixed_point.applies(node, x, slope):
-        return fixed_point.leaky(node, x, slope)
-    return node.network.prelu(x, slope)
+    return node.network.prelu(node.input(0), node.input(1), **scaled(node))
 
 
 @operator(*_UNARY)
@@ -126,10 +121,6 @@ def square(node: Node) -> Tensor:
 @operator(*_BINARY, options=FUSES)
 def binary(node: Node) -> Tensor:
     a, b = node.input(0), node.input(1)
-    if node.type in ("ADD", "SUB") and fixed_point.applies(node, a, b):
-        return fused(node, fixed_point.add(node, a, b, subtract=node.type == "SUB"))
-    if node.type == "MUL" and fixed_point.applies(node, a, b):
-        return fused(node, fixed_point.multiply(node, a, b))
     return fused(node, node.network.binary(a, b, _BINARY[node.type], **scaled(node)))
 
 
@@ -174,8 +165,6 @@ def quantize(node: Node) -> Tensor:
     x, spec = node.input(0), declared(node)
     if spec.quantization is None:
         raise UnsupportedLayerError(f"QUANTIZE needs an 8 or 16-bit output with a scale: {spec}")
-    if fixed_point.applies(node, x) and fixed_point.scale_of(x) != spec.quantization.scale:
-        return fixed_point.requantize(node, x)
     return node.network.quantize(x, spec.dtype, spec.quantization, rounding="double")
 
 

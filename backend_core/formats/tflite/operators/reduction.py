@@ -9,7 +9,7 @@ from ....graph.layers.normalization import LocalResponseNormalization
 from ....graph.layers.reduction import ReduceFunction
 from ....graph.template import Node
 from ....graph.tensor import Tensor
-from . import fixed_point, lookup
+from . import lookup
 from .common import declared, integer, integers, option, ranked, scaled
 from .table import operator
 
@@ -30,8 +30,6 @@ def reduce(node: Node) -> Tensor:
     # An axis may be named twice, and a scalar takes any.
     axes = {checked_axis(axis, x.rank) for axis in integers(node, 1)} if x.rank else set()
     keep = bool(option(node, "keep_dims"))
-    if node.type in ("MEAN", "SUM") and fixed_point.applies(node, x):
-        return fixed_point.total(node, x, sorted(axes), keep, mean=node.type == "MEAN")
     return node.network.reduce(x, _REDUCTIONS[node.type], sorted(axes), keep, **scaled(node))
 
 
