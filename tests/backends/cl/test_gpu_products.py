@@ -1,0 +1,149 @@
+"""Every tile of the GPU's convolution, matmul and attention kernels, against `ref`.
+
+The conformance cases only meet the tiles that this device ranks first.
+"""
+
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+import backend_core as bc
+from backend_core.testing import check_agreement
+from backend_core.testing.cases.case import Case
+from backend_core.testing.cases.linear import convolve, matmul
+from backends.cl import dispatch
+from backends.cl.implementations import DoesNotFit
+from backends.cl.workloads.gpu import costs
+
+LAST = "channels_last"
+
+
+def window(net):
+    """Neither rows, depth nor columns fill a tile, and the columns end inside a panel."""
+    return convolve(net, net.image((2, 48, 13, 11), LAST), 72, (3, 3), LAST, padding=1)
+
+
+def gathered(net):
+    return convolve(net, net.image((1, 3, 19, 21), "channels_first"), 37, (5, 5), strides=2)
+
+
+def run_time_weights(net):
+    return matmul(net, (2, 21, 70), (2, 70, 35), constant=False, bias=False)
+
+
+def separable(net):
+    x = net.image((2, 40, 11, 9), LAST)
+    y = convolve(net, x, 40, (3, 3), LAST, groups=40, strides=(2, 1), padding=1)
+    return convolve(net, net.relu(y), 44, (1, 1), LAST)
+
+
+def attention(net):
+    query, key = net.data((2, 37, 40)), net.data((2, 75, 40))
+    mask = net.constant(np.triu(np.full((37, 75), -np.inf), 30), net.type)
+    return net.attention(query, key, net.data((2, 75, 24)), mask, scale=0.2)
+
+
+def trials(name, tiles, recipe, kind, quick=0):
+    for index, tile in enumerate(tiles):
+        variant = tile if isinstance(tile, dict) else asdict(tile)
+        label = "-".join([name, recipe.__name__, kind, "x".join(map(str, variant.values()))])
+        marks = () if index < quick else pytest.mark.long
+        yield pytest.param(name, variant, recipe, kind, id=label, marks=marks)
+
+
+GATHERING = [tile for tile in costs.TENSOR if tile.can_gather]
+QUERIES = [{"down": down, "item_rows": rows} for down, rows in ((8, 1), (16, 2), (16, 4))]
+WARPS = [
+    {"down": down, "item_rows": rows, "key_blocks": blocks}
+    for down, rows, blocks in ((1, 1, 4), (1, 1, 8), (4, 2, 4))
+]
+TRIALS = [
+    *trials("gpu_gemm", costs.PORTABLE, window, "float32", quick=1),
+    *trials("gpu_gemm", costs.PORTABLE, gathered, "quint8"),
+    *trials("gpu_gemm", costs.PORTABLE, run_time_weights, "float32"),
+    *trials("gpu_separable", costs.PORTABLE_SEPARABLE, separable, "float32", quick=1),
+    *trials("gpu_attention", QUERIES, attention, "float32"),
+    *trials("tensor_gemm", costs.TENSOR, window, "float16", quick=1),
+    *trials("tensor_gemm", costs.TENSOR, window, "qint8"),
+    *trials("tensor_gemm", GATHERING, gathered, "float16"),
+    *trials("tensor_gemm", GATHERING, gathered, "qint8"),
+    *trials("gpu_separable", costs.TENSOR_SEPARABLE, separable, "float16"),
+    *trials("tensor_attention", WARPS, attention, "float16", quick=1),
+]
+
+
+@pytest.fixture(scope="module")
+def tensor_schedule(runtime):
+    """The real instructions where the device has them, and else their emulation."""
+    network, options = case_of(gathered, "float32").network(), {"cl": {"schedule": "tensor_cores"}}
+    try:
+        bc.load(network, ["cl"], options, runtime=runtime).close()
+    except bc.OptionError as error:
+        if "has no usable tensor cores" not in str(error):
+            raise
+        return "emulated_tensor_cores"
+    return "tensor_cores"
+
+
+def case_of(recipe, kind):
+    return Case("tile", recipe.__name__, kind, True, recipe)
+
+
+def outputs(case, runtime, **options):
+    """From `cl`, and from `ref`."""
+    network, inputs = case.network(), case.inputs()
+    with (
+        bc.load(network, ["cl"], {"cl": options}, runtime=runtime) as model,
+        bc.load(network, ["ref"], passes=False, runtime=runtime) as reference,
+    ):
+        return model.run(inputs)["y0"], reference.run(inputs)["y0"]
+
+
+def assert_agrees(case, runtime, **options):
+    quantization = case.network().outputs["y0"].quantization
+    actual, expected = outputs(case, runtime, **options)
+    verdict = check_agreement(actual, expected, case.tolerances()["y0"], quantization)
+    assert verdict, verdict
+
+
+@pytest.mark.parametrize(("name", "variant", "recipe", "kind"), TRIALS)
+def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind):
+    used = []
+
+    def only_that(job):
+        stages = [(stage.anchor, stage.tail) for stage in job.chain]
+        entries = dispatch.absorbers(stages, job.target) + dispatch.candidates(
+            job.layer, job.target
+        )
+        if not (named := [entry for entry in entries if entry.name == name]):
+            return usual(job)
+        try:
+            named[0].create(job, **variant)
+        except DoesNotFit as error:
+            pytest.skip(f"not for this device: {error}")
+        used.append(job)
+        return iter([(named[0], variant)])
+
+    usual = dispatch.choices
+    monkeypatch.setattr(dispatch, "choices", only_that)
+    tensor = name.startswith("tensor") or kind == "float16"
+    assert_agrees(case_of(recipe, kind), runtime, schedule=tensor_schedule if tensor else "gpu")
+    assert used
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("recipe", [window, separable, attention])
+@pytest.mark.parametrize("limit", [64, 1])
+def test_small_work_groups(runtime, recipe, limit):
+    assert_agrees(case_of(recipe, "float32"), runtime, schedule="gpu", max_work_group=limit)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("recipe", [window, gathered])
+@pytest.mark.parametrize("option", ["tf32", "fp16"])
+def test_float32_on_tensor_cores(runtime, tensor_schedule, recipe, option):
+    """Both round the operands to 11 bits, which shows, but only a little."""
+    case = case_of(recipe, "float32")
+    actual, expected = outputs(case, runtime, schedule=tensor_schedule, **{option: True})
+    assert 2e-5 < np.abs(actual - expected).max() / np.abs(expected).max() < 2e-3
