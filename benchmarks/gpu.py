@@ -1,0 +1,141 @@
+"""Times `cl` against cuDNN, torch.compile and tinygrad on an NVIDIA GPU. See docs/gpu.md.
+
+    python benchmarks/gpu.py                              the twelve cases
+    python benchmarks/gpu.py resnet50/32/float16          one case, merged into the results
+    python benchmarks/gpu.py 'vit_b_16/*/float??'         a network that no default was fitted to
+    python benchmarks/gpu.py --report --chart gpu.svg     only show the results
+
+It needs torch with CUDA, torchvision, transformers, onnxruntime, tinygrad and matplotlib.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import functools
+import itertools
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import gpu_engines
+import gpu_report
+import networks
+from gpu_engines import ENGINES, Case, Figures
+
+_PRECISIONS = {
+    "ours": ("float32", "float16", "tf32", "int8"),
+    "portable": ("float32",),
+    "cudnn": ("float32", "float16", "tf32"),
+    "compiled": ("float32", "float16"),
+    "tinygrad": ("float32",),
+}
+_CASES = [Case(*case) for case in itertools.product(networks.NAMES, (1, 32), _PRECISIONS["ours"])]
+_SPAWN = multiprocessing.get_context("spawn")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("cases", nargs="*", help="NETWORK/BATCH/PRECISION, with wildcards")
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--results", type=Path, default=Path("gpu.json"))
+    parser.add_argument("--models", type=Path, default=Path(tempfile.gettempdir(), "networks"))
+    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="to set up at once")
+    parser.add_argument("--report", action="store_true", help="measure nothing")
+    parser.add_argument("--chart", type=Path, help="an image to draw")
+    arguments = parser.parse_args()
+    patterns = arguments.cases or [f"{name}/*/float??" for name in gpu_report.HEADLINE]
+    for pattern in patterns:
+        if not fnmatch.filter(map(str, _CASES), pattern):
+            parser.error(f"no case matches {pattern!r}; they are like {_CASES[0]}")
+    path, failed = arguments.results, False
+    if arguments.report and not path.exists():
+        parser.error(f"there are no results in {path}")
+    results = json.loads(path.read_text()) if path.exists() else {"cases": {}}
+    if not arguments.report:
+        cases = [case for case in _CASES if any(fnmatch.fnmatch(str(case), p) for p in patterns)]
+        device = _prepare(cases, arguments.models)
+        if (card := results.setdefault("device", device)["card"]) != device["card"]:
+            parser.error(f"{path} is from another card, {card}; name another with --results")
+        # A ratio is only of times from one run.
+        results["cases"] |= {str(case): {} for case in cases}
+        for engine, case, figures in _measure(cases, arguments):
+            results["cases"][str(case)][engine] = figures
+            path.write_text(json.dumps(results))
+            failed |= "failure" in figures
+            print(engine, case, figures.get("failure") or figures["ms"][1], file=sys.stderr)
+    print(gpu_report.tables(results))
+    if arguments.chart:
+        gpu_report.draw(results, arguments.chart)
+    return int(failed)
+
+
+def _prepare(cases: Sequence[Case], folder: Path) -> Figures:
+    """Make the models and their expected outputs, and measure the card."""
+    by_network = [list(group) for _, group in itertools.groupby(cases, lambda case: case.network)]
+    with ProcessPoolExecutor(len(by_network), _SPAWN) as pool:
+        list(pool.map(functools.partial(gpu_engines.prepare, folder=folder), by_network))
+        return pool.submit(gpu_engines.ceilings).result()
+
+
+def _measure(
+    cases: Sequence[Case], arguments: argparse.Namespace
+) -> Iterator[tuple[str, Case, Figures]]:
+    """Processes set up side by side. Once all of them are idle, each in turn is timed."""
+    pairs = [
+        (engine, case)
+        for case in cases
+        for engine in arguments.engines
+        if case.precision in _PRECISIONS[engine]
+    ]
+    for start in range(0, len(pairs), arguments.processes):
+        workers = []
+        for engine, case in pairs[start : start + arguments.processes]:
+            near, far = _SPAWN.Pipe()
+            process = _SPAWN.Process(target=_work, args=(engine, case, arguments.models, far))
+            process.start()
+            far.close()
+            workers.append((engine, case, near, process))
+        early = [_receive(pipe) for _, _, pipe, _ in workers]
+        for (engine, case, pipe, _), figures in zip(workers, early, strict=True):
+            if figures is None:
+                pipe.send(None)
+            yield engine, case, figures or _receive(pipe) or {}
+        for _, _, pipe, _ in workers:
+            pipe.close()
+        for *_, process in workers:
+            process.join()
+
+
+def _work(engine: str, case: Case, folder: Path, pipe: Connection) -> None:
+    @functools.cache
+    def await_turn() -> None:
+        pipe.send(None)
+        pipe.recv()
+
+    try:
+        pipe.send(ENGINES[engine](case, folder, await_turn))
+    except Exception as error:
+        traceback.print_exc()
+        pipe.send({"failure": f"{type(error).__name__}: {error}"})
+    pipe.poll(None)  # Closing the GPU now would disturb whoever is timed next.
+
+
+def _receive(pipe: Connection) -> Figures | None:
+    try:
+        return pipe.recv()
+    except EOFError:
+        return {"failure": "its process died"}
+
+
+if __name__ == "__main__":
+    sys.exit(main())
