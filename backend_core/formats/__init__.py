@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..collector import no_full_collections
 from ..errors import ModelError, OptionError
 from ..graph.template import NetworkTemplate
 from ..limits import Limits
@@ -15,6 +16,7 @@ from .sniffing import sniff
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
+@no_full_collections()
 def read_template(
     source: Source, operators: Iterable[FileOperator], limits: Limits, signature: str | None = None
 ) -> NetworkTemplate:

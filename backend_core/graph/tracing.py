@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..collector import no_full_collections
 from ..errors import Error, LimitError, ModelError, UnsupportedLayerError
 from ..limits import Limits
 from .assembly import Folder
@@ -35,6 +36,7 @@ class Stage:
     """Its inputs are among this stage's inputs, the network's outputs and the loops' outputs."""
 
 
+@no_full_collections()
 def trace(
     template: NetworkTemplate,
     inputs: Mapping[str, TensorInfo],

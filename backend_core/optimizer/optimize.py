@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
+from ..collector import no_full_collections
 from ..errors import ModelError, OptionError, UnsupportedLayerError, suggest
 from ..graph.graph import Graph, live_layers
 from ..graph.layer import AnyLayer
@@ -31,6 +32,7 @@ log = logging.getLogger("backend_core")
 class OptimizedNetwork:
     """A network whose layers are placed and partitioned, ready for `Runtime.load`."""
 
+    @no_full_collections()
     def __init__(self, network: Network, backends: Selection, settings: Settings):
         self.backends = backends
         self.inputs = dict(network.inputs)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from ..collector import no_full_collections
 from ..errors import BackendError, DeviceLostError, Error, RunTimeoutError
 from ..graph.constant import Array
 from ..memory.manager import MemoryManager
@@ -70,6 +71,7 @@ class Resources:
         self._closing = threading.RLock()
         self._abandoned = False
 
+    @no_full_collections()
     def load(self, optimized: OptimizedNetwork) -> Plan:
         self._notify("before_load")
         plan = Plan(optimized, self.constants, self.settings.strategy)

@@ -56,4 +56,4 @@ def reduction(job: Job, **variant: int) -> list[Launch]:
         frame = [[axis - sum(other < axis for other in folded) for axis in axes] for axes in frame]
     kernel.result(frame, "total" if fixed else "real")
     revisits = finds and job.target.schedule != "cpu"
-    return [rows.launch(kernel, revisits=revisits, floats=not fixed, **variant)]
+    return [rows.launch(kernel, revisits=revisits, **variant)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from backend_core import Tensor
+from backend_core.plugin import FixedPoint
 
 from ..codegen.kernel import Frame, Kernel, Launch
 from ..codegen.types import real_type
@@ -65,21 +66,12 @@ class Rows:
         return kernel
 
     def launch(
-        self,
-        kernel: Kernel,
-        team: int = 1,
-        group: int = 1,
-        *,
-        revisits: bool = False,
-        floats: bool = True,
+        self, kernel: Kernel, team: int = 1, group: int = 1, *, revisits: bool = False
     ) -> Launch:
-        """`revisits` says that the function is better off with the row in private memory.
-
-        Only a function of `floats` is written for vectors.
-        """
+        """`revisits` says that the function is better off with the row in private memory."""
         target, counts = kernel.target, sizes(self.form.shape, self.frame)
         data = kernel.read("data", self.tensor, self.frame, self.form)
-        vectors = floats and data.held == "float" and data.last == "unit"
+        vectors = not FixedPoint.of(self.job.layer) and data.held == "float" and data.last == "unit"
         width = vector_width(target, data, counts[-1]) if vectors else 1
         units, turns = self._work(width)
         steps = -(-turns // team)
