@@ -94,6 +94,9 @@ def test_on_a_cluster_every_row_comes_back_once_though_a_worker_is_killed(tmp_pa
         environment |= {
             "HOME": str(tmp_path),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_raylet_start_wait_time_s": "100",  # These three are for a busy machine.
+            "RAY_agent_register_timeout_ms": "300000",
+            "RAY_worker_register_timeout_seconds": "300",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, on any system.
         }
         command = [sys.executable, "-c", JOB, tmp_path, short]
