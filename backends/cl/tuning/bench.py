@@ -21,7 +21,7 @@ from ..memory import Block
 Array = NDArray[Any]
 _GUARD = 64
 """Elements after each tensor, in which a stray write shows."""
-_POISON = np.uint8(0xFF)
+_POISON = np.full(1, 0xFF, np.uint8)
 """NaN in every float type. It fills the outputs and the scratch before a result is checked."""
 _EVICTED_BYTES = {True: 2**24, False: 2**26}
 """What pushes weights out of the caches, by whether the device is a CPU."""
@@ -108,8 +108,8 @@ class Bench:
         if tensor.quantization:
             limits = np.iinfo(form.dtype)
             spread = (limits.max - limits.min) / 16
-            wide = values.astype(float) * spread + tensor.quantization.zero_points[0]
-            return np.clip(wide, limits.min, limits.max).astype(form.dtype)
+            wide: Array = values.astype(float) * spread + tensor.quantization.zero_points[0]
+            return np.asarray(wide.clip(limits.min, limits.max), form.dtype)
         return values.astype(form.dtype)
 
     def _allocate(self, nbytes: int) -> cl.Buffer:

@@ -58,6 +58,7 @@ def _launch(kernel: Kernel, axes: Sequence[int], linear: bool, real: bool) -> La
     kernel.define(axes=len(frame) - 2, maps_columns=maps_columns, linear=linear, real=real)
     kernel.read("data", x, frame)
     result = kernel.result(frame, "real" if real else "stored")
+    assert result.output
     counts = sizes(output.shape, frame)
     vectors = not linear or len(axes) <= _MOST_VECTOR_AXES
     width = vector_width(job.target, result.output, counts[-1]) if vectors else 1
