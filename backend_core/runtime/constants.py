@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import weakref
 from dataclasses import replace
@@ -12,9 +13,11 @@ import numpy as np
 from ..graph.constant import Constant
 from ..graph.tensor import Tensor, TensorInfo
 from ..memory.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory, as_bytes
-from ..memory.manager import MemoryManager
+from ..memory.manager import Allocation, MemoryManager
 from ..memory.stream import Stream
 from ..registry.backend import Backend
+
+log = logging.getLogger("backend_core")
 
 
 class Resident:
@@ -69,7 +72,7 @@ class ConstantStore:
             allocation = self._manager.acquire(memory, max(data.size, 1))
         handle = TensorHandle(memory, allocation.block, 0, TensorInfo(value.shape, value.dtype))
         resident = Resident(constant, handle)
-        release = weakref.finalize(resident, self._manager.release, allocation)
+        release = weakref.finalize(resident, _release, self._manager, allocation)
         release.atexit = False
         if len(self._releases) > 2 * len(self._residents):
             self._releases = [entry for entry in self._releases if entry.alive]
@@ -80,3 +83,11 @@ class ConstantStore:
             memory.upload(handle, data, self._streams[backend])
             self._streams[backend].finish()
         return resident
+
+
+def _release(manager: MemoryManager, allocation: Allocation) -> None:
+    """This runs when a reference is dropped, so there is no caller to raise to."""
+    try:
+        manager.release(allocation)
+    except Exception as error:
+        log.warning("A constant's memory could not be freed: %s: %s", type(error).__name__, error)

@@ -117,7 +117,7 @@ class DeviceMemory(TensorHandleFactory):
         if buffer.context != self._context:
             raise ValueError("it is of another OpenCL context; give that as cl's option `context`")
         # With offsets into the whole buffer, the engine can tell when two tensors overlap.
-        if (parent := buffer.associated_memobject) is not None:
+        if (parent := buffer.associated_memobject) is not None:  # type: ignore[attr-defined]
             buffer, offset = parent, offset + buffer.offset
         if offset + info.nbytes > _INDEX_LIMIT:
             raise ValueError("it lies beyond the first 2 GiB of its buffer")

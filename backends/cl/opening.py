@@ -38,8 +38,9 @@ def _part(device: cl.Device, threads: int) -> cl.Device:
         raise OptionError(f"cl's option 'threads' cannot be {threads}")
     if not is_cpu(device) or not 0 < threads < device.max_compute_units:
         return device
-    kind: Any = cl.device_partition_property
+    kind = cl.device_partition_property
+    counts: list[Any] = [kind.BY_COUNTS, threads, kind.BY_COUNTS_LIST_END]
     try:
-        return device.create_sub_devices([kind.BY_COUNTS, threads, kind.BY_COUNTS_LIST_END])[0]
+        return device.create_sub_devices(counts)[0]
     except cl.Error as error:
         raise OptionError(f"the driver cannot limit {device.name} to {threads} threads") from error

@@ -323,6 +323,7 @@ with bc.load(net, ["cl"], programs=os.environ["PROGRAMS"] or None) as model:
         assert found == [origin]
 
 
+@pytest.mark.long
 def test_two_devices_in_one_process(device):
     if device.platform.name != "Portable Computing Language":
         pytest.skip("only PoCL can be asked for a second device")
