@@ -13,10 +13,8 @@ from rich.text import Text
 
 from .. import testing
 from ..errors import OptionError
-from ..runtime.runtime import Runtime
-from ..testing.locating import resolve
 from .command import CHECK_FAILED
-from .loading import BackendFlags, Many, flag
+from .loading import Many, flag, options_of
 from .output import Output, table
 
 _SHOWN_FAILURES = 10
@@ -55,7 +53,7 @@ def conform(
     with out.working(f"Testing {backend}"):
         report = testing.conform(
             backend,
-            options=_options(backend, option) if option else None,
+            options=options_of(backend, option) if option else None,
             known_failures=known_failures or (),
             cases=case or (),
             quick=quick,
@@ -70,17 +68,6 @@ def conform(
     _show(report, out)
     if not report.passed:
         raise typer.Exit(CHECK_FAILED)
-
-
-def _options(backend: str, settings: list[str]) -> Mapping[str, object]:
-    """The id before an option's name, which other commands need, may be left out here."""
-    if malformed := [text for text in settings if "=" not in text]:
-        raise OptionError(f"--option takes NAME=VALUE, not {malformed[0]!r}")
-    with Runtime() as runtime:
-        plugin = resolve(backend)
-        name = plugin if isinstance(plugin, str) else runtime.register(plugin)
-        named = [f"{name}.{text.removeprefix(f'{name}.')}" for text in settings]
-        return BackendFlags(option=named).options(runtime)[name]
 
 
 def _show(report: testing.ConformanceReport, out: Output) -> None:

@@ -8,8 +8,7 @@ from rich.text import Text
 
 from .. import testing
 from .command import CHECK_FAILED
-from .conform import _options
-from .loading import Many, flag
+from .loading import Many, flag, options_of
 from .output import Output
 
 
@@ -32,7 +31,7 @@ def fuzz(
     with out.working(f"Fuzzing {backend}"):
         report = testing.fuzz(
             backend,
-            _options(backend, option) if option else None,
+            options_of(backend, option) if option else None,
             count=count,
             seed=seed,
             max_layers=max_layers,

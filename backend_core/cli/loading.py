@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..plugin.declarations import Option
 from ..runtime.loading import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
-from ..testing.locating import load_plugin
+from ..testing.locating import load_plugin, resolve
 from .output import Output
 
 ModelArgument = Annotated[
@@ -128,6 +128,17 @@ class LoadFlags(BackendFlags):
             with out.working(f"Loading {Path(source).name}"):
                 model = load(source, **self.keywords(runtime) | overrides)
             yield model
+
+
+def options_of(backend: str, settings: list[str]) -> Mapping[str, object]:
+    """The id before an option's name, which other commands need, may be left out here."""
+    if malformed := [text for text in settings if "=" not in text]:
+        raise OptionError(f"--option takes NAME=VALUE, not {malformed[0]!r}")
+    with Runtime() as runtime:
+        plugin = resolve(backend)
+        name = plugin if isinstance(plugin, str) else runtime.register(plugin)
+        named = [f"{name}.{text.removeprefix(f'{name}.')}" for text in settings]
+        return BackendFlags(option=named).options(runtime)[name]
 
 
 def _declared(runtime: Runtime, backend: str) -> Sequence[Option]:
