@@ -66,15 +66,17 @@ def ours(case: Case, folder: Path, await_turn: Turn, schedule: str = "auto") -> 
     options = {"fp16": case.precision == "float16", "tf32": case.precision == "tf32"}
     start = time.perf_counter()
     with bc.load(path, ["cl"], {"cl": {**options, "schedule": schedule}}, shapes=shapes) as model:
+        load_seconds = time.perf_counter() - start
+        model.run(inputs)
+        peak = model.memory_report.peak  # A binding would add a second working memory.
         with model.bind() as binding:
-            load_seconds = time.perf_counter() - start
             await_turn()
             for name, values in inputs.items():
                 with binding.inputs[name].map() as mapped:
                     mapped[...] = values
             binding.run()
             figures = _checked(case, folder, binding.outputs["output"].numpy())
-            figures |= {"ms": _milliseconds(binding.run), "bytes": model.memory_report.peak}
+            figures |= {"ms": _milliseconds(binding.run), "bytes": peak}
         figures["host_ms"] = _milliseconds(lambda: model.run(inputs))
         profile = model.profile(inputs, runs=5)
     layers = [event for event in profile.runs[0].walk() if event.kind == "layer"]

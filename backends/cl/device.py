@@ -14,7 +14,7 @@ from backend_core.plugin import ProgramCache
 
 from .drivers import nvidia, pocl
 from .drivers.discovery import is_cpu
-from .drivers.tensor_cores import probe_tensor_cores
+from .drivers.tensor_cores import probe_tensor_cores, probe_warpgroups
 from .memory import DeviceMemory
 from .opening import open_context
 from .programs import Programs
@@ -69,12 +69,15 @@ class Target:
     max_work_group: int
     tensor_cores: TensorCores = None
     """Where there are some, the "gpu" schedule runs what they cannot."""
+    warpgroups: bool = False
+    """Whether they also take Hopper's instructions for four warps at once."""
     tf32: bool = False
     tuner: Tuner | None = None
 
     @classmethod
     def of(cls, device: Device, options: Mapping[str, Any], cache: ProgramCache) -> Target:
         schedule = options["schedule"]
+        tensor_cores = _tensor_cores(device, schedule, cache)
         limit = device.handle.max_work_group_size
         return cls(
             device=device,
@@ -85,7 +88,8 @@ class Target:
             fp16=options["fp16"],
             fast_math=options["fast_math"],
             max_work_group=max(min(limit, options["max_work_group"] or limit), 1),
-            tensor_cores=_tensor_cores(device, schedule, cache),
+            tensor_cores=tensor_cores,
+            warpgroups=_has_warpgroups(device, tensor_cores, cache),
             tf32=options["tf32"],
         )
 
@@ -102,3 +106,11 @@ def _tensor_cores(device: Device, schedule: str, cache: ProgramCache) -> TensorC
         raise OptionError(f"{message}. Set the schedule to 'auto' or 'gpu'")
     log.info(message)
     return None
+
+
+def _has_warpgroups(device: Device, tensor_cores: TensorCores, cache: ProgramCache) -> bool:
+    if tensor_cores != "native":
+        return tensor_cores == "emulated"
+    if problem := probe_warpgroups(device.context, device.programs, cache):
+        log.info("%s has no usable warpgroups: %s", device.handle.name.strip(), problem)
+    return problem is None

@@ -95,6 +95,9 @@ class Programs:
         log.info("Compiling %s", recipe.template)
         handle = self._compile(recipe, flags)
         (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
+        if patched := nvidia.retargeted(binary):
+            cache.put(key, patched)
+            return self._from_binary(recipe, flags, key, patched)
         cache.put(key, binary)
         return self._describe(handle, recipe, key, binary)
 

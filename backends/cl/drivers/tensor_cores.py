@@ -1,17 +1,24 @@
-"""Whether NVIDIA's tensor cores can be reached, which takes inline PTX that no query promises."""
+"""Whether NVIDIA's tensor cores can be reached, which takes inline PTX that no query promises.
+
+Each probe multiplies two small matrices on them, and returns what went wrong, or None.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from backend_core.plugin import ProgramCache
 
 from ..programs import Programs, Recipe
-from .nvidia import is_nvidia
+from .nvidia import HOPPER_LOCAL_BYTES, capability
 
 _VALUES = {
     "kinds": ("f16", "f16"),
     "emulated": False,
-    "kernel_name": "gpu_probe",
+    "kernel_name": "unused",
     "pointers": (),
     "numbers": (("unused", "int"),),
     "complains": False,
@@ -20,28 +27,60 @@ _VALUES = {
 
 
 def probe_tensor_cores(context: cl.Context, programs: Programs, cache: ProgramCache) -> str | None:
-    """Multiply two small matrices on them. Returns what went wrong, or None."""
-    if not is_nvidia(context.devices[0]):
-        return "its driver is not NVIDIA's"
-    random = np.random.default_rng(0)
-    left, right = (random.integers(-8, 8, (rows, 16)).astype(np.float16) for rows in (16, 8))
-    # The orders are those of `kernels/gpu/warp.cl`.
+    """In the orders of `kernels/gpu/warp.cl`."""
+    if capability(context.devices[0]) < (8, 0):
+        return "they need NVIDIA's driver, and compute capability 8.0"
+    left, right = _matrices(16, 16)
     operands = (
         left.reshape(2, 8, 2, 4, 2).transpose(1, 3, 2, 0, 4),
         right.reshape(8, 2, 4, 2).transpose(0, 2, 1, 3),
-        np.zeros(128, np.float32),
     )
-    expected = (left @ right.T).reshape(2, 8, 4, 2).transpose(1, 2, 0, 3).ravel()
-    sums = np.empty(128, np.float32)
+    return _trial(context, programs, cache, "gpu/probe", operands, left @ right.T)
+
+
+def probe_warpgroups(context: cl.Context, programs: Programs, cache: ProgramCache) -> str | None:
+    """In the orders of `kernels/gpu/warpgroup.cl`."""
+    if capability(context.devices[0]) != (9, 0):
+        return "they need compute capability 9.0"
+    left, right = _matrices(64, 64)
+    operands, values = (swizzled(left), swizzled(right)), {"lines": 8}
+    values["local_vectors"] = HOPPER_LOCAL_BYTES // 16
+    template = "gpu/warpgroup_probe"
+    return _trial(context, programs, cache, template, operands, left @ right.T, **values)
+
+
+def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
+    """Lines of 128 bytes along the last axis, with the 16-byte chunk c of line n at c ^ n % 8."""
+    chunks, line = lines.reshape(-1, 8, 8, lines.shape[-1] // 8), np.arange(8)[:, None]
+    return chunks[:, line, line ^ line.T]
+
+
+def _matrices(rows: int, depth: int) -> list[NDArray[np.float16]]:
+    """Of whole numbers so small that their product is exact."""
+    random = np.random.default_rng(0)
+    return [random.integers(-4, 5, (count, depth)).astype(np.float16) for count in (rows, 8)]
+
+
+def _trial(
+    context: cl.Context,
+    programs: Programs,
+    cache: ProgramCache,
+    template: str,
+    operands: Sequence[NDArray[Any]],
+    product: NDArray[Any],
+    **values: Hashable,
+) -> str | None:
+    expected = product.reshape(-1, 2, 8, 4, 2).transpose(0, 2, 3, 1, 4).ravel()
+    sums, items = np.zeros(expected.size, np.float32), (expected.size // 4,)
     try:
-        program = programs.get(Recipe("gpu/probe", tuple(_VALUES.items())), cache)
+        program = programs.get(Recipe(template, tuple((_VALUES | values).items())), cache)
         flags, queue = cl.mem_flags.COPY_HOST_PTR, cl.CommandQueue(context)
-        buffers = [cl.Buffer(context, flags, hostbuf=array.ravel()) for array in operands]
+        buffers = [cl.Buffer(context, flags, hostbuf=x.ravel()) for x in (*operands, sums)]
         kernel = cl.Kernel(program.handle, program.name)
         for index, buffer in enumerate(buffers):
             kernel.set_arg(index, buffer)
-        cl.enqueue_nd_range_kernel(queue, kernel, (32,), (32,))
+        cl.enqueue_nd_range_kernel(queue, kernel, items, items)
         cl.enqueue_copy(queue, sums, buffers[-1])
     except (RuntimeError, cl.Error) as error:
-        return f"they need compute capability 8.0, and a trial failed: {error}"
+        return f"a trial failed: {error}"
     return None if np.array_equal(sums, expected) else "a trial gave a wrong answer"

@@ -38,6 +38,12 @@ def separable(net):
     return convolve(net, net.relu(y), 44, (1, 1), LAST)
 
 
+def normalized(net):
+    y = net.add(matmul(net, (3, 7, 72), (72, 96)), net.data((3, 7, 96)))
+    affine = (net.data((96,), constant=True) for _ in range(2))
+    return net.apply(bc.layers.LayerNormalization(), y, *affine)
+
+
 def attention(net):
     query, key = net.data((2, 37, 40)), net.data((2, 75, 40))
     mask = net.constant(np.triu(np.full((37, 75), -np.inf), 30), net.type)
@@ -58,6 +64,7 @@ WARPS = [
     {"down": down, "item_rows": rows, "key_blocks": blocks}
     for down, rows, blocks in ((1, 1, 4), (1, 1, 8), (4, 2, 4))
 ]
+WHOLE_ROWS = [{"blocks": 4, "steps": 4}, {"blocks": 2, "steps": 1}]
 TRIALS = [
     *trials("gpu_gemm", costs.PORTABLE, window, "float32", quick=1),
     *trials("gpu_gemm", costs.PORTABLE, gathered, "quint8"),
@@ -68,7 +75,10 @@ TRIALS = [
     *trials("tensor_gemm", costs.TENSOR, window, "qint8"),
     *trials("tensor_gemm", GATHERING, gathered, "float16"),
     *trials("tensor_gemm", GATHERING, gathered, "qint8"),
+    *trials("warpgroup_gemm", costs.WARPGROUP, window, "float16", quick=1),
+    *trials("warpgroup_gemm", costs.WARPGROUP, window, "qint8"),
     *trials("gpu_separable", costs.TENSOR_SEPARABLE, separable, "float16"),
+    *trials("normalized_matmul", WHOLE_ROWS, normalized, "float16", quick=1),
     *trials("tensor_attention", WARPS, attention, "float16", quick=1),
 ]
 
@@ -116,6 +126,8 @@ def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind
         entries = dispatch.absorbers(stages, job.target) + dispatch.candidates(
             job.layer, job.target
         )
+        if name == "warpgroup_gemm" and not job.target.warpgroups:
+            pytest.skip("this GPU has no warpgroups")
         if not (named := [entry for entry in entries if entry.name == name]):
             return usual(job)
         try:
@@ -127,7 +139,7 @@ def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind
 
     usual = dispatch.choices
     monkeypatch.setattr(dispatch, "choices", only_that)
-    tensor = name.startswith("tensor") or kind == "float16"
+    tensor = name.startswith(("tensor", "warpgroup")) or kind == "float16"
     assert_agrees(case_of(recipe, kind), runtime, schedule=tensor_schedule if tensor else "gpu")
     assert used
 

@@ -78,6 +78,18 @@
 }
 {% endmacro %}
 
+{# Starts to copy the 16 bytes at places[i] and `along` to local memory. Padding is real zero. #}
+{% macro copy_chunk(to) %}
+{
+    const int4 place = places[i] + along;
+  {% if axes and excess is defined %}
+    start_copy({{ to }}, INSIDE(place) & (k < depth) ? data + place.w : filler, 1);
+  {% else %}
+    start_copy({{ to }}, data + place.w, INSIDE(place) & (k < depth));
+  {% endif %}
+}
+{% endmacro %}
+
 {% macro store(sums, width) %}
     const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
     const int own = COLUMN_OF(fragment), column = part * part_columns + own;

@@ -81,14 +81,8 @@ KERNEL_OF({{ items }}, 1, 1) {
         const int k = (({{ start }}) * 4 + item % {{ chunks }}) * {{ chunk }};
         {{ product.locate_k("along", "k") }}
         local uint4 *to = memory + {{ stage }} * {{ tile_rows * chunks }} + STAGED(item / {{ chunks }}, item % {{ chunks }});
-        UNROLL for (int i = 0; i < {{ loads }}; i++) {
-            const int4 place = places[i] + along;
-    {% if axes and excess is defined %}
-            start_copy(to + i * {{ items }}, INSIDE(place) & (k < depth) ? data + place.w : filler, 1);
-    {% else %}
-            start_copy(to + i * {{ items }}, data + place.w, INSIDE(place) & (k < depth));
-    {% endif %}
-        }
+        UNROLL for (int i = 0; i < {{ loads }}; i++)
+            {{ product.copy_chunk("to + i * %d" % items) }}
     }
     COMMIT_COPIES;
   {% endmacro %}
@@ -158,5 +152,9 @@ KERNEL_OF({{ items }}, 1, 1) {
   {% endcall %}
     }
 {% endif %}
+{% if summed is defined %}
+  {% include "gpu/normalize.cl" %}
+{% else %}
     {{ product.finish((item_vectors + 1) // 2, each, width, team) }}
+{% endif %}
 }

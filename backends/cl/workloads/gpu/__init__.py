@@ -1,5 +1,13 @@
 """Convolution, matmul and attention for GPUs: on any of them, and on NVIDIA's tensor cores."""
 
-from . import attention, depthwise, gemm, separable, tensor_gemm
+from . import attention, depthwise, gemm, normalized, separable, tensor_gemm, warpgroup_gemm
 
-__all__ = ["attention", "depthwise", "gemm", "separable", "tensor_gemm"]
+__all__ = [
+    "attention",
+    "depthwise",
+    "gemm",
+    "normalized",
+    "separable",
+    "tensor_gemm",
+    "warpgroup_gemm",
+]

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from ...device import Target
-from .tiles import Sizes, TensorTile, Tile
+from .tiles import AnyTile, Sizes, TensorTile, Tile, WarpgroupTile
 
-AnyTile = TypeVar("AnyTile", bound=Tile)
+Kind = TypeVar("Kind", bound=AnyTile)
 
 
 class Cost(NamedTuple):
@@ -26,14 +26,14 @@ class Cost(NamedTuple):
     together: int
 
 
-def estimate(tile: Tile, cost: Cost, sizes: Sizes, target: Target) -> float:
+def estimate(tile: AnyTile, cost: Cost, sizes: Sizes, target: Target) -> float:
     groups = sizes.parts * -(-sizes.rows // tile.rows) * tile.count_across(sizes.columns)
     own, rounds = -(-groups // target.device.compute_units), -(-sizes.depth // tile.depth)
     each_round = own * cost.work + -(-own // cost.together) * cost.wait
     return cost.launch + own * cost.group + rounds * each_round
 
 
-def ranked(tiles: Mapping[AnyTile, Cost], sizes: Sizes, target: Target) -> list[AnyTile]:
+def ranked(tiles: Mapping[Kind, Cost], sizes: Sizes, target: Target) -> list[Kind]:
     return sorted(tiles, key=lambda tile: estimate(tile, tiles[tile], sizes, target))
 
 
@@ -77,3 +77,4 @@ TENSOR_SEPARABLE = {
     TensorTile(1, 1, 1, 4, 4, 1, 0): Cost(7.73, 0.182, 0.161, 1.76, 6),
     TensorTile(1, 1, 1, 2, 8, 1, 0): Cost(7.44, 0.172, 0.56, 1.12, 4),
 }
+WARPGROUP = {WarpgroupTile(2, 1, 128, 3, 0): Cost(7, 1, 0.3, 0.1, 2)}

@@ -19,7 +19,7 @@ from ...implementations import DoesNotFit, Needs
 from ...job import Job
 from ..products import Matrices, Window, channel_axis, zero_point
 from .depthwise import pass_taps
-from .tiles import Sizes, Tile
+from .tiles import AnyTile, Sizes
 
 
 def refuse_product(layer: Layer[Any], target: Target) -> str | None:
@@ -64,6 +64,8 @@ class Product:
     output_frame: Frame
     depthwise: Job | None = None
     """The job that makes the data on the way. `window` and `data` are then its own."""
+    reader: Job | None = None
+    """The job that takes the sums on in the same kernel, and declares its result."""
 
     @classmethod
     def of(cls, job: Job) -> Product:
@@ -140,10 +142,10 @@ class Product:
         inner = [[axis] for axis in range(len(parts), len(form.shape))]
         kernel.read(name, packed, [range(len(parts)), *inner], form)
 
-    def start(self, template: str, tile: Tile, width: int) -> Kernel:
+    def start(self, template: str, tile: AnyTile, width: int) -> Kernel:
         """A kernel with all that `gpu/product.cl` uses, to store vectors of `width`."""
         layer, sizes, window = self.job.layer, self.sizes, self.window
-        kernel = Kernel(self.job, template)
+        kernel = Kernel(self.reader or self.job, template)
         axes = "" if window is None else "zyx" if len(window.spatial_axes) == 3 else "yx"
         kernel.define(**asdict(tile), axes=axes, sum=sum_type(layer))
         kernel.define(ragged=bool(sizes.columns % width), unrolled=not kernel.target.device.is_cpu)
@@ -173,12 +175,13 @@ class Product:
             )
         source = (self.depthwise or self.job).layer.inputs[0]
         kernel.read("data", source, self.data_frame, self.data)
-        kernel.result(self.output_frame, "sums", self.output_frame[-1][0])
+        if not self.reader:
+            kernel.result(self.output_frame, "sums", self.output_frame[-1][0])
         return kernel
 
-    def launch(self, kernel: Kernel, tile: Tile) -> Launch:
+    def launch(self, kernel: Kernel, tile: AnyTile, local_limit: int | None = None) -> Launch:
         local_bytes = tile.local_bytes(8 if sum_type(self.job.layer) == "long" else 4)
-        if local_bytes >= kernel.target.device.local_bytes:
+        if local_bytes >= (local_limit or kernel.target.device.local_bytes):
             raise DoesNotFit(f"it needs {local_bytes:,} bytes of local memory")
         kernel.define(local_vectors=max(tile.local_bytes(4) // 16, 1))
         down, across = -(-self.sizes.rows // tile.rows), tile.count_across(self.sizes.columns)

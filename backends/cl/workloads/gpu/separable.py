@@ -18,7 +18,7 @@ from . import costs
 from .costs import Cost, estimate, ranked
 from .gemm import launch_gemm
 from .product import Product, refuse_product
-from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
+from .tensor_gemm import operand_kind, refuse_tensor_gemm, start_tensor_gemm
 from .tiles import TensorTile, Tile
 
 _MOST_TAPS = 25
@@ -89,5 +89,6 @@ def _variants(job: Job) -> list[Variant]:
 )
 def gpu_separable(job: Job, **variant: int) -> list[Launch]:
     if _on_tensor_cores(job):
-        return [launch_tensor_gemm(_product(job), TensorTile(**variant))]
+        product, tile = _product(job), TensorTile(**variant)
+        return [product.launch(start_tensor_gemm(product, tile), tile)]
     return [launch_gemm(_product(job), Tile(**variant))]

@@ -1,6 +1,6 @@
 """Convolution and matmul through `kernels/gpu/tensor_gemm.cl`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
 
-from ...codegen.kernel import Launch
+from ...codegen.kernel import Kernel, Launch
 from ...device import Target
 from ...implementations import Needs, Variant, implements
 from ...job import Job
@@ -16,7 +16,7 @@ from ..products import zero_point
 from ..weights import packed_type
 from .costs import TENSOR, ranked
 from .product import Product, padded, product_needs, refuse_product
-from .tiles import PANEL, TensorTile
+from .tiles import PANEL, Sizes, TensorTile
 
 _CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
 """How many values of each PTX type make 16 bytes."""
@@ -47,21 +47,60 @@ def refuse_tensor_gemm(layer: Layer[Any], target: Target) -> str | None:
     )
 
 
-def _needs(layer: Layer[Any], target: Target) -> Needs:
+def tensor_needs(layer: Layer[Any], target: Target) -> Needs:
     return product_needs(layer, _CHUNKS[operand_kind(layer, target) or ""])
 
 
-def _gathers(product: Product, chunk: int) -> bool:
-    return product.gathers(chunk, aligned=True) or product.data.dtype.itemsize * chunk != 16
+@dataclass(frozen=True)
+class Operands:
+    """A product's operands, as tensor cores take them."""
+
+    product: Product
+
+    @property
+    def kind(self) -> str:
+        return operand_kind(self.product.job.layer, self.product.job.target) or ""
+
+    @property
+    def sizes(self) -> Sizes:
+        """With the depth in bytes."""
+        sizes = self.product.sizes
+        return sizes._replace(depth=sizes.depth * 16 // _CHUNKS[self.kind])
+
+    @property
+    def columns(self) -> int:
+        """In whole panels."""
+        return self.sizes.columns + -self.sizes.columns % PANEL
+
+    @property
+    def gathers(self) -> bool:
+        product, chunk = self.product, _CHUNKS[self.kind]
+        return product.gathers(chunk, aligned=True) or product.data.dtype.itemsize * chunk != 16
+
+    @property
+    def weights(self) -> Constant:
+        return Constant.derive(_operands, self.product.matrices(), _CHUNKS[self.kind])
+
+    def declare(self, kernel: Kernel, staged: bool) -> None:
+        product, chunk = self.product, _CHUNKS[self.kind]
+        kernel.define(
+            kinds=("s8" if chunk == 16 else self.kind, self.kind),
+            emulated=kernel.target.tensor_cores == "emulated",
+            chunk=chunk,
+            rereads=product.window is not None,
+        )
+        if zero := zero_point(product.job.layer.inputs[0]):
+            excess = Constant.derive(_excess, self.weights, zero, self.columns)
+            product.read_packed(kernel, "excess", excess, np.int32, self.columns)
+            if staged and product.window:
+                dtype = product.data.dtype
+                kernel.pointer("filler", Constant.of(np.full(16, zero, dtype)), dtype)
 
 
 def _variants(job: Job) -> list[Variant]:
-    product, chunk = Product.of(job), _CHUNKS[operand_kind(job.layer, job.target) or ""]
-    tiles = TENSOR
-    if _gathers(product, chunk):
-        tiles = {tile: cost for tile, cost in tiles.items() if tile.can_gather}
-    sizes = product.sizes._replace(depth=product.sizes.depth * 16 // chunk)
-    return [asdict(tile) for tile in ranked(tiles, sizes, job.target)]
+    operands = Operands(Product.of(job))
+    tiles = ranked(TENSOR, operands.sizes, job.target)
+    return [asdict(tile) for tile in tiles if tile.can_gather or not operands.gathers]
 
 
 @implements(
@@ -69,38 +108,24 @@ def _variants(job: Job) -> list[Variant]:
     layers.MatMul,
     rank=20,
     check=refuse_tensor_gemm,
-    needs=_needs,
+    needs=tensor_needs,
     variants=_variants,
 )
 def tensor_gemm(job: Job, **variant: int) -> list[Launch]:
-    return [launch_tensor_gemm(Product.of(job), TensorTile(**variant))]
+    product, tile = Product.of(job), TensorTile(**variant)
+    return [product.launch(start_tensor_gemm(product, tile), tile)]
 
 
-def launch_tensor_gemm(product: Product, tile: TensorTile) -> Launch:
-    job = product.job
-    kind = operand_kind(job.layer, job.target) or ""
-    sizes, chunk = product.sizes, _CHUNKS[kind]
-    steps, columns = -(-sizes.depth // (chunk * 4)), sizes.columns + -sizes.columns % PANEL
+def start_tensor_gemm(product: Product, tile: TensorTile) -> Kernel:
+    operands = Operands(product)
+    steps, columns = -(-operands.sizes.depth // 64), operands.columns
     kernel = product.start("gpu/tensor_gemm", tile, 4 if tile.item_vectors > 1 else 2)
-    kernel.define(
-        kinds=("s8" if chunk == 16 else kind, kind),
-        emulated=job.target.tensor_cores == "emulated",
-        chunk=chunk,
-        together=2 if tile.item_rows % 2 == 0 else 1,
-        gathers=_gathers(product, chunk),
-        rereads=product.window is not None,
-    )
+    operands.declare(kernel, staged=tile.stages > 0)
+    kernel.define(together=2 - tile.item_rows % 2, gathers=operands.gathers)
     kernel.integers(all_steps=steps, all_blocks=columns // 16)
-    operands = Constant.derive(_operands, product.matrices(), chunk)
-    packed = Constant.derive(_fragments, operands, steps + 1, columns)
+    packed = Constant.derive(_fragments, operands.weights, steps + 1, columns)
     product.read_packed(kernel, "weights", packed, np.uint8, (steps + 1) * columns * 64)
-    if zero := zero_point(job.layer.inputs[0]):
-        excess = Constant.derive(_excess, operands, zero, columns)
-        product.read_packed(kernel, "excess", excess, np.int32, columns)
-        if tile.stages and product.window:
-            dtype = product.data.dtype
-            kernel.pointer("filler", Constant.of(np.full(16, zero, dtype)), dtype)
-    return product.launch(kernel, tile)
+    return kernel
 
 
 def _operands(matrices: NDArray[Any], chunk: int) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """The shapes of the work-groups of the GPU's matrix products."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 PANEL = 32
 """The columns that are shuffled among themselves for tensor cores."""
@@ -90,3 +90,38 @@ class TensorTile(Tile):
 
     def _stage_bytes(self, sum_bytes: int) -> int:
         return self.rows * self.depth
+
+
+@dataclass(frozen=True)
+class WarpgroupTile:
+    """A work-group of `gpu/warpgroup_gemm.cl`. Its depth is in bytes."""
+
+    down: int
+    item_rows: int
+    lines: int
+    stages: int
+    overlap: int
+
+    depth: ClassVar[int] = 128
+
+    @property
+    def items(self) -> int:
+        return self.down * 128
+
+    @property
+    def rows(self) -> int:
+        return self.down * self.item_rows * 64
+
+    @property
+    def columns(self) -> int:
+        return self.lines
+
+    def count_across(self, columns: int) -> int:
+        return -(-columns // self.lines)
+
+    def local_bytes(self, sum_bytes: int) -> int:
+        """Each stage has a signal too."""
+        return self.stages * ((self.rows + self.lines) * self.depth + 16)
+
+
+AnyTile = Tile | WarpgroupTile

@@ -1,0 +1,79 @@
+/* Convolution and matmul as an implicit matrix product, on Hopper's asynchronous tensor cores.
+ *
+ * A work-group is `down` warpgroups, each summing `item_rows` blocks of 64 rows by all `lines`
+ * columns of the tile, 128 bytes of k in a round. Both operands pass through `stages` buffers in
+ * local memory. With `overlap`, a round starts before the last has ended, and so holds one more.
+ *
+ * Weights are [part][round][column], in the layout of those buffers, so that one bulk copy brings a
+ * tile's. Columns are shuffled within each 32, so that an item's sums are eight neighbours.
+ */
+{% import "gpu/product.cl" as product with context %}
+{% include "gpu/warpgroup.cl" %}
+{% set items, tile_rows = down * 128, down * item_rows * 64 %}
+{% set stage_size, ahead = (tile_rows + lines) * 8, stages - 1 - overlap %}
+{% set loads, each = item_rows * 4, item_rows * 2 %}
+{{ product.definitions() }}
+
+#define SUM(n, j) sums[(n) % {{ each }} / 2][(n) / {{ each }} * 16 + (j) / 2 * 4 + (n) % 2 * 2 + (j) % 2]
+#define FRAGMENT(n) ({{ sum }}8)({% for j in range(8) %}SUM(n, {{ j }}){{ ", " if not loop.last }}{% endfor %})
+#define ROW_OF(n) (first_row + own_row + (n) % {{ each }} / 2 * 64 + item % 128 / 32 * 16 + item % 32 / 4 + (n) % 2 * 8)
+#define COLUMN_OF(n) (first_column + (n) / {{ each }} * 32 + item % 4 * 8)
+
+{% macro fetch(round, stage) %}
+    if ({{ round }} < rounds) {
+        local uint4 *buffer = memory + {{ stage }} * {{ stage_size }};
+        if (item == 0)
+            start_bulk_copy(buffer + {{ tile_rows * 8 }}, right + ({{ round }}) * all_columns * 8,
+                min({{ lines }}, all_columns - first_column) * 8, signals + {{ stage }});
+        const int k = (({{ round }}) * 8 + item % 8) * {{ chunk }};
+        {{ product.locate_k("along", "k") }}
+        UNROLL for (int i = 0; i < {{ loads }}; i++)
+            {{ product.copy_chunk("buffer + SWIZZLED(item / 8, item %% 8) + i * %d" % items) }}
+    }
+    COMMIT_COPIES;
+{% endmacro %}
+
+KERNEL_OF({{ items }}, 1, 1) {
+    ARGUMENTS
+    local uint4 memory[{{ local_vectors }}] __attribute__((aligned(1024)));
+    local ulong *signals = (local ulong *)(memory + {{ stages * stage_size }});
+    const int item = get_local_id(0), own_row = item / 128 * {{ item_rows * 64 }};
+    {{ product.locate_tile(tile_rows, lines) }}
+    global const uint4 *right = (global const uint4 *)(weights + {{ weights.index("part", 0) }}) + first_column * 8;
+    if (item == 0) {
+        UNROLL for (int stage = 0; stage < {{ stages }}; stage++) open_signal(signals + stage);
+        PUBLISH;
+    }
+    int4 places[{{ loads }}];
+    UNROLL for (int i = 0; i < {{ loads }}; i++)
+        {{ product.locate_row("places[i]", "first_row + item / 8 + i * %d" % (items // 8)) }}
+    UNROLL for (int stage = 0; stage < {{ ahead }}; stage++) {
+        {{ fetch("stage", "stage") }}
+    }
+    {{ sum }} sums[{{ item_rows }}][{{ lines // 2 }}];
+    UNROLL for (int i = 0; i < {{ item_rows }}; i++)
+        UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) sums[i][n] = 0;
+
+    int round = 0, stage = 0, spare = {{ ahead }}, phase = 0;
+    #pragma unroll 1
+    do {
+        AWAIT_COPIES({{ ahead - 1 }});
+        PUBLISH;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        await_signal(signals + stage, phase);
+        local const uint4 *left = memory + stage * {{ stage_size }};
+        BEGIN_PRODUCTS;
+        UNROLL for (int i = 0; i < {{ item_rows }}; i++)
+            multiply_lines(sums[i], left + (own_row + i * 64) * 8, left + {{ tile_rows * 8 }});
+        COMMIT_PRODUCTS;
+        {{ fetch("round + %d" % ahead, "spare") }}
+        AWAIT_PRODUCTS({{ overlap }});
+        spare = spare == {{ stages - 1 }} ? 0 : spare + 1;
+        stage = stage == {{ stages - 1 }} ? 0 : stage + 1;
+        phase ^= stage == 0;
+    } while (++round < rounds);
+    AWAIT_PRODUCTS(0);
+    UNROLL for (int i = 0; i < {{ item_rows }}; i++)
+        UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) SETTLE(sums[i][n]);
+    {{ product.finish(lines // 32, each, 8, items) }}
+}
