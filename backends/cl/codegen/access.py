@@ -116,7 +116,7 @@ class Access:
         if self.dtype == "bfloat16":
             value = f"convert_ushort$(as_uint$(round_bfloat$({value})) >> 16)"
         elif self.held != self.stored:
-            value = f"convert_{self.stored}$(convert_int$({value}))"
+            value = f"convert_{self.stored}$(step_bits$({value}))"
         if width > 1 and not aligned:
             return widen(f"vstore$({value}, 0, {pointer});", width)
         return widen(f"*(global {self.stored}$ *)({pointer}) = {value};", width)

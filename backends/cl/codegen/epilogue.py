@@ -82,7 +82,7 @@ class Epilogue:
             )
             if (rounding := layer.descriptor.rounding) == "half_even":
                 factor = by_channel(Constant.derive(fixed_point.float_factors, *ratio), np.float32)
-                steps = f"rint(convert_float$({value}) * {factor})"
+                steps = f"{_nearest(output)}(convert_float$({value}) * {factor})"
             else:
                 table = Constant.derive(fixed_point.multipliers, *ratio)
                 scale = ", ".join(by_channel(table, np.int32, row) for row in (0, 1))
@@ -250,7 +250,7 @@ class Epilogue:
         if not tensor.quantization:
             return real
         scale, zero = self._parameters(tensor.info)
-        rounder = "rint" if rounding == "half_even" else "round"
+        rounder = _nearest(tensor) if rounding == "half_even" else "round"
         whole = self._let("float", f"{rounder}(in_steps$({real}, (float$){scale}))")
         return self._saturate(f"({whole} == {whole} ? {whole} : (float$)0.0f)", tensor, zero)
 
@@ -289,6 +289,11 @@ class Epilogue:
     def _scalar(self, kind: str, text: str) -> str:
         self._vectorizes = False
         return self._let(kind, f"({kind})({text})")
+
+
+def _nearest(tensor: Tensor) -> str:
+    """The function that rounds to a quantized tensor's steps, ties to even."""
+    return "nearest_step$" if held_type(tensor.info) == "float" else "rint"
 
 
 def _along(count: int, dtype: Any, axis: int, rank: int, row: int) -> Form:

@@ -21,6 +21,9 @@ INLINE {{ float }} rounded_product{{ w }}({{ float }} a, float b) {
     return a * b;
 }
 INLINE {{ float }} in_steps{{ w }}({{ float }} x, {{ float }} scale) { return x / scale; }
+/* For quantized values: they need only be right within 16 bits, and on the right side beyond. */
+#define nearest_step{{ w }}(x) rint(x)
+#define step_bits{{ w }}(x) convert_{{ int }}(x)
 INLINE {{ float }} modulo{{ w }}({{ float }} a, {{ float }} b) {
     const {{ float }} rest = fmod(a, b);
     return (rest != 0.0f) & ((rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;

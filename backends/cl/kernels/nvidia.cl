@@ -48,4 +48,26 @@ INLINE float{{ w }} short_in_steps{{ w }}(float{{ w }} x, float{{ w }} scale) {
 #define clip{{ w }} short_clip{{ w }}
 #define fit_half{{ w }} short_fit_half{{ w }}
 {% endfor %}
+
+/* Conversions run at an eighth of the rate of additions. Adding 1.5 * 2 ** 23 rounds too, and
+   leaves the whole number in the low bits. */
+INLINE float short_nearest_step(float x) {
+    float nearest;
+    asm("add.rn.f32 %0, %1, 0f4B400000; sub.rn.f32 %0, %0, 0f4B400000;" : "=f"(nearest) : "f"(x));
+    return nearest;
+}
+{% for w, lower in ((2, ""), (4, 2), (8, 4)) %}
+INLINE float{{ w }} short_nearest_step{{ w }}(float{{ w }} x) {
+    return (float{{ w }})(short_nearest_step{{ lower }}(x.lo), short_nearest_step{{ lower }}(x.hi));
+}
+#undef nearest_step{{ w }}
+#undef step_bits{{ w }}
+#define nearest_step{{ w }} short_nearest_step{{ w }}
+#define step_bits{{ w }}(x) as_int{{ w }}((x) + 0x1.8p23f)
+{% endfor %}
+
+/* The assembler saves registers by putting loads off, even where their latency is all the cost. */
+#define ISSUE_LOADS asm volatile("membar.cta;" ::: "memory")
+#else
+#define ISSUE_LOADS
 #endif

@@ -145,6 +145,7 @@ KERNEL_OF({{ items }}, 1, 1) {
                 UNROLL for (int j = 0; j < {{ item_vectors }}; j++)
                     {{ load_weights("right[step][lane][j]", "k + lane", "COLUMN_OF(j * %d)" % item_rows) }}
         }
+        ISSUE_LOADS;
         UNROLL for (int step = 0; step < {{ steps }}; step++) {
   {% for lane in range(4) %}
             {{ multiply("left[step][i].s%d" % lane, "right[step][%d][j]" % lane) }}

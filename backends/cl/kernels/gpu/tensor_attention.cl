@@ -45,6 +45,7 @@ KERNEL_OF({{ down * 32 }}, 1, 1) {
             some_values[j][panel] = (at < keys) & (column < width)
                 ? *(global const uint2 *)(value + {{ value.index("batch", "at", "column") }}) : (uint2)0;
         }
+        ISSUE_LOADS;
         EACH(i, {{ item_rows }}) {
             float4 scores[{{ key_blocks }}];
             EACH(j, {{ key_blocks }}) scores[j] = 0;

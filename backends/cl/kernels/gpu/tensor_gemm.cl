@@ -147,6 +147,7 @@ KERNEL_OF({{ items }}, 1, 1) {
             }
   {% endif %}
         }
+        {{ "ISSUE_LOADS;" if slices > 1 or summed is defined }}
   {% call multiply() %}
         left[step][i + n]
   {% endcall %}
