@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..errors import BackendError, DeviceLostError
-from .handles import TensorHandleFactory
+from .handles import HOST, TensorHandleFactory
 
 
 class Allocator(Protocol):
@@ -58,6 +58,13 @@ class MemoryManager:
         """Count memory that is used where it already lies."""
         self._count(nbytes)
         return Allocation(block, nbytes, None)
+
+    def share(self, memory: TensorHandleFactory, data: Any) -> Allocation | None:
+        """A block on these host bytes themselves, unless that needs a copy or skips an allocator."""
+        if HOST not in memory.import_flags or memory in self._allocators:
+            return None
+        block = memory.import_block(data, HOST)
+        return None if block is None else self.adopt(block, data.size)
 
     def release(self, allocation: Allocation) -> None:
         give_back, allocation.give_back, allocation.block = allocation.give_back, None, None

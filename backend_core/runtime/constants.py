@@ -19,6 +19,9 @@ from ..registry.backend import Backend
 
 log = logging.getLogger("backend_core")
 
+_SHARED_BYTES = 1 << 20
+"""A larger constant is not copied to a device that can read it where it lies."""
+
 
 class Resident:
     """A constant in a backend's memory. That is freed when the last plan lets go of this."""
@@ -65,11 +68,12 @@ class ConstantStore:
     def _upload(self, backend: Backend, constant: Constant) -> Resident:
         value, memory = constant.value, backend.memory
         data = as_bytes(np.require(value, requirements=["C", "A"]))
+        data.flags.writeable = False
         if memory is HOST_MEMORY:
-            data.flags.writeable = False
-            allocation = self._manager.adopt(data, data.size)
+            shared: Allocation | None = self._manager.adopt(data, data.size)
         else:
-            allocation = self._manager.acquire(memory, max(data.size, 1))
+            shared = self._manager.share(memory, data) if data.size > _SHARED_BYTES else None
+        allocation = shared or self._manager.acquire(memory, max(data.size, 1))
         handle = TensorHandle(memory, allocation.block, 0, TensorInfo(value.shape, value.dtype))
         resident = Resident(constant, handle)
         release = weakref.finalize(resident, _release, self._manager, allocation)
@@ -77,7 +81,7 @@ class ConstantStore:
         if len(self._releases) > 2 * len(self._residents):
             self._releases = [entry for entry in self._releases if entry.alive]
         self._releases.append(release)
-        if memory is not HOST_MEMORY and data.size:
+        if not shared and data.size:
             if backend not in self._streams:
                 self._streams[backend] = backend.create_stream()
             memory.upload(handle, data, self._streams[backend])

@@ -11,6 +11,7 @@ from ...graph.layers.base import require
 from ...graph.tensor import DTYPES, DType, Tensor, TensorInfo, TensorSpec
 from ...graph.tracing import MAX_RANK
 from ...limits import Limits
+from ...memory.handles import aligned_bytes
 from . import external
 from .wire import text
 
@@ -66,7 +67,9 @@ class TensorReader:
         if proto.data_location == TensorProto.EXTERNAL:
             data = external.load(proto, info.nbytes, self._folder)
         elif raw is not None:
-            data = np.frombuffer(raw, np.uint8).copy()
+            # Aligned, a large table can be used where it lies by a device that shares memory.
+            data = aligned_bytes(len(raw), 4096 if len(raw) > 1 << 20 else 16)
+            data[:] = np.frombuffer(raw, np.uint8)
         elif proto.HasField("raw_data"):
             data = np.frombuffer(proto.raw_data, np.uint8)
         else:
