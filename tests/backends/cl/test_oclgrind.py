@@ -30,7 +30,7 @@ def simulate(tmp_path):
         pytest.skip("Oclgrind is not installed")
 
     def run(*arguments):
-        command = ["oclgrind", "--data-races", "--build-options", "-w", sys.executable, *arguments]
+        command = ["oclgrind", "--data-races", sys.executable, *arguments]
         environment = os.environ | {"BACKEND_CORE_CACHE": str(tmp_path), "PYOPENCL_NO_CACHE": "1"}
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
@@ -56,8 +56,10 @@ def test_faults_are_reported(simulate):
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])
 def test_nothing_is_reported(simulate, schedule):
     done = simulate("-m", "tests.backends.cl.simulated", json.dumps({"schedule": schedule}))
-    # Whatever follows a case's name, before the next, is a report about it.
-    sections = re.split(r"^case \S+\n(?=case |\Z)", done.stderr, flags=re.MULTILINE)
+    # Whatever follows a case's name, before the next, is a report about it, or else
+    # the compiler's count of its warnings.
+    log = re.sub(r"^\d+ warnings? generated\.\n", "", done.stderr, flags=re.MULTILINE)
+    sections = re.split(r"^case \S+\n(?=case |\Z)", log, flags=re.MULTILINE)
     assert not (reports := "".join(sections)), reports[:8000]
     assert done.returncode == 0
     assert not families(schedule) - set(done.stdout.split())

@@ -54,7 +54,7 @@ def test_fp16_mobilenet_keeps_its_classes_in_less_memory(runtime, models, schedu
             pictures = [photo(models, 224, 224, name) for name in ("chelsea.png", "coffee.png")]
             runs = [model.run({"input": pixels / 127.5 - 1}) for pixels in pictures]
             classes.append([scores.argmax() for run in runs for scores in run.values()])
-            memory.append(model.memory_report().peak)
+            memory.append(model.memory_report.peak)
     assert classes[0] == classes[1]
     assert memory[1] <= 0.6 * memory[0]
 
