@@ -60,7 +60,7 @@ class MemoryManager:
         return Allocation(block, nbytes, None)
 
     def share(self, memory: TensorHandleFactory, data: Any) -> Allocation | None:
-        """A block on these host bytes themselves, unless that needs a copy or skips an allocator."""
+        """A block on these very bytes, unless that needs a copy or skips an allocator."""
         if HOST not in memory.import_flags or memory in self._allocators:
             return None
         block = memory.import_block(data, HOST)
