@@ -10,7 +10,8 @@ from typing import Any
 from ...memory.handles import HOST_MEMORY, TensorHandleFactory
 
 _NOISE_BYTES = 1024
-_CYCLES = 12
+_CYCLES = 40
+"""Some lists are pruned only now and then, such as sqlite3's of cursors, at every 200th."""
 
 
 class Ledger:

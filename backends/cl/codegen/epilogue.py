@@ -155,6 +155,10 @@ class Epilogue:
             if function == "relu":
                 function, alpha, beta = "clip", 0, math.inf
             text, x = ACTIVATIONS[function], self._real(layer.inputs[0])
+            job = self._kernel.job
+            in_half = job.form(layer.output).dtype == np.float16
+            if function == "gelu" and in_half and job.target.schedule != "cpu":
+                text = ACTIVATIONS["gelu_for_half"]
             if "{alpha}" not in text:
                 return text.format(x=x)
             return text.format(x=x, alpha=self._number(alpha), beta=self._number(beta))

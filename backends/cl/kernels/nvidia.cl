@@ -66,6 +66,21 @@ INLINE float{{ w }} short_nearest_step{{ w }}(float{{ w }} x) {
 #define step_bits{{ w }}(x) as_int{{ w }}((x) + 0x1.8p23f)
 {% endfor %}
 
+/* x times the sigmoid of an odd polynomial, fitted to under half the last place of a half. */
+INLINE float short_gelu(float x) {
+    const float s = x * x;
+    float y = x * ((((-1.3429022e-6f * s + 3.793987e-5f) * s + 7.877649e-4f) * s - 0.10652827f) * s - 2.3009768f);
+    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
+    return x * y;
+}
+#define gelu_for_half short_gelu
+{% for w, lower in ((2, ""), (4, 2), (8, 4)) %}
+INLINE float{{ w }} short_gelu{{ w }}(float{{ w }} x) {
+    return (float{{ w }})(short_gelu{{ lower }}(x.lo), short_gelu{{ lower }}(x.hi));
+}
+#define gelu_for_half{{ w }} short_gelu{{ w }}
+{% endfor %}
+
 /* The assembler saves registers by putting loads off, even where their latency is all the cost. */
 #define ISSUE_LOADS asm volatile("membar.cta;" ::: "memory")
 #else

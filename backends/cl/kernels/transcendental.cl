@@ -47,6 +47,11 @@ INLINE {{ float }} sigmoid{{ w }}({{ float }} x) { return quotient{{ w }}(1.0f, 
 {{ levelling("quick_erf", 3.84,
     (1.1283791, 0.18558195, 0.0509999, 0.003422454, 0.00022913198),
     (1.0, 0.49780035, 0.11113468, 0.0140996175, 0.001020848, 2.3511653e-05, -1.1740721e-07)) }}
+INLINE {{ float }} gelu{{ w }}({{ float }} x) { return 0.5f * x * (1.0f + quick_erf{{ w }}(x * M_SQRT1_2_F)); }
+{% if not cpu %}
+/* For a result that is stored as a half, which a driver's own file may compute more roughly. */
+INLINE {{ float }} gelu_for_half{{ w }}({{ float }} x) { return gelu{{ w }}(x); }
+{% endif %}
 {{ levelling("safe_tanh", 8.7,
     (1.0, 0.1340047, 0.0035187467, 2.0993879e-05, 1.38976946e-08),
     (1.0, 0.4673379, 0.025964905, 0.00033236525, 7.9965537e-07)) }}

@@ -64,7 +64,7 @@ WARPS = [
     {"down": down, "item_rows": rows, "key_blocks": blocks}
     for down, rows, blocks in ((1, 1, 4), (1, 1, 8), (4, 2, 4))
 ]
-WHOLE_ROWS = [{"blocks": 4, "steps": 4}, {"blocks": 2, "steps": 1}]
+WHOLE_ROWS = [{"blocks": 4, "steps": 6}, {"blocks": 2, "steps": 1}]
 TRIALS = [
     *trials("gpu_gemm", costs.PORTABLE, window, "float32", quick=1),
     *trials("gpu_gemm", costs.PORTABLE, gathered, "quint8"),

@@ -31,3 +31,15 @@ def test_within_eight_ulp(runtime, function, schedule):
     np.testing.assert_array_equal(actual[:8], expected[:8])
     np.testing.assert_array_max_ulp(actual[8:], expected[8:], 8)
     assert function == "exp" or np.nanmax(np.abs(actual)) == 1
+
+
+def test_gelu_of_every_half(runtime, schedule):
+    """Within one place of a half, or 1e-6 in the tail where that is less."""
+    points = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    points = points[np.isfinite(points)]
+    net = bc.Network()
+    net.output("y", net.activation(net.input("x", points.shape, np.float16), "gelu"))
+    with bc.load(net, ["cl"], {"cl": {"schedule": schedule}}, runtime=runtime) as model:
+        actual = model.run({"x": points})["y"]
+    expected = [x * math.erfc(-x / math.sqrt(2)) / 2 for x in points.tolist()]
+    np.testing.assert_allclose(actual.astype(float), expected, rtol=2**-10, atol=1e-6)

@@ -20,6 +20,8 @@ _LONGEST_TAILS = 3
 """Both tails' arguments must fit in one kernel."""
 _UNIT_RATE, _CACHE_RATE = 1.1e5, 5e6
 """The bytes that one compute unit, and all together, read in a microsecond."""
+_IN_FLIGHT = 24
+"""The steps of blocks of weights that a warp's registers hold. Loading them is all the cost."""
 _SAVED = 2.0
 """The microseconds of a normalization, beyond its launch."""
 
@@ -52,7 +54,7 @@ def _variants(job: Job) -> list[Variant]:
     blocks = 2 * -(-sizes.columns // (PANEL * _WARPS))
     if operands.gathers or fused > apart:
         return []
-    return [{"blocks": blocks, "steps": steps} for steps in (min(16 // blocks, 4), 1)]
+    return [{"blocks": blocks, "steps": steps} for steps in (min(_IN_FLIGHT // blocks, 6), 1)]
 
 
 @implements(layers.LayerNormalization, rank=20, variants=_variants, absorbs=_follows_matmul)
