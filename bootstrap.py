@@ -62,7 +62,7 @@ def test(arguments: list[str]) -> int:
 
 def main() -> int:
     jobs = {"demo": demo, "test": test}
-    if len(sys.argv) < 2 or sys.argv[1] not in jobs or sys.version_info < (3, 11):  # noqa: UP036
+    if len(sys.argv) < 2 or sys.argv[1] not in jobs or sys.version_info < (3, 11):
         print(__doc__, file=sys.stderr)
         return 2
     try:

@@ -14,6 +14,7 @@ import pyopencl as cl
 from backend_core import Constant, Tensor, layers
 from backend_core.plugin import Step, TensorHandle
 
+from ..drivers import pocl
 from ..forms import Form
 from ..implementations import DoesNotFit
 from ..job import Job
@@ -175,6 +176,8 @@ class Kernel:
         size = tuple(group or (1,) * len(groups))
         if math.prod(size) > self.target.max_work_group:
             raise DoesNotFit(f"a work-group of {size} is above {self.target.max_work_group}")
+        if math.prod(size) > 1:
+            flags = (*flags, *pocl.work_group_flags(self.target.device.handle))
         program = self._build(flags)
         if math.prod(size) > program.max_work_group:
             raise DoesNotFit(f"a work-group of {size} is above its {program.max_work_group}")

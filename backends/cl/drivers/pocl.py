@@ -90,6 +90,14 @@ def build_flags(device: cl.Device) -> list[str]:
     return []
 
 
+def work_group_flags(device: cl.Device) -> list[str]:
+    """For a kernel whose work-group has several items, as only the GPU schedules' do.
+
+    PoCL 3 takes ten times as long to optimize such a kernel as to build it, and gets some wrong.
+    """
+    return ["-cl-opt-disable"] if is_pocl(device) and _major_version(device) < 4 else []
+
+
 @functools.cache
 def processor_features() -> frozenset[str]:
     """The host's instruction sets by Linux's names; none on other systems."""

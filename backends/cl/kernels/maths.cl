@@ -35,7 +35,10 @@ INLINE {{ float }} fit_half{{ w }}({{ float }} x) {
     return fabs(x) == INFINITY ? x : clip{{ w }}(x, -65504.0f, 65504.0f);
 }
 {% if w and w < 16 %}
-INLINE {{ float }} unpack_halves{{ w }}(uint{{ w // 2 if w > 2 }} bits) { return vload_half{{ w }}(0, (private half *)&bits); }
+INLINE {{ float }} unpack_halves{{ w }}(uint{{ w // 2 if w > 2 }} words) {
+    const ushort{{ w }} bits = as_ushort{{ w }}(words);
+    return vload_half{{ w }}(0, (private const half *)&bits);
+}
 {% endif %}
 INLINE {{ float }} round_half{{ w }}({{ float }} x) {
     ushort{{ w }} bits;

@@ -8,12 +8,12 @@ import onnxruntime
 from onnx import helper
 
 from backend_core import layers
+from tests.formats.onnx.saturation import with_unsigned_weights
 
 _OPTIONS = onnxruntime.SessionOptions()
 _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 _OPTIONS.intra_op_num_threads = 1
 _OPTIONS.log_severity_level = 4
-_OPTIONS.add_session_config_entry("session.x64quantprecision", "1")
 
 
 def op(kind, *arrays, outputs=1, **attributes):
@@ -31,7 +31,8 @@ def op(kind, *arrays, outputs=1, **attributes):
         [helper.make_empty_tensor_value_info(name) for name in results],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
-    found = onnxruntime.InferenceSession(model.SerializeToString(), _OPTIONS).run(None, feed)
+    source = with_unsigned_weights(model).SerializeToString()
+    found = onnxruntime.InferenceSession(source, _OPTIONS).run(None, feed)
     return found[0] if outputs == 1 else tuple(found)
 
 

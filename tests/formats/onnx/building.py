@@ -7,6 +7,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from tests.formats.onnx.saturation import with_unsigned_weights
+
 IR_VERSION = 10
 
 
@@ -62,7 +64,8 @@ def by_onnxruntime(model, feeds, optimized=False):
     options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    message = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    source = with_unsigned_weights(message).SerializeToString()
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, feeds), strict=True))

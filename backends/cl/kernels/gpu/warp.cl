@@ -62,7 +62,7 @@ INLINE {{ total }} multiply_words(uint a, uint b) {
   {% elif kinds[0] == "tf32" %}
     return as_float(a & ~0x1fff) * (isnan(as_float(b)) ? NAN : as_float((b + 0x1000) & ~0x1fff));
   {% else %}
-    const float2 terms = vload_half2(0, (private half *)&a) * vload_half2(0, (private half *)&b);
+    const float2 terms = unpack_halves2(a) * unpack_halves2(b);
     return terms.x + terms.y;
   {% endif %}
 }
@@ -93,9 +93,9 @@ INLINE float swap_lanes(float value, int distance, local uint *exchange) {
 }
 
 INLINE uint pack_halves(float2 pair) {
-    uint bits;
+    ushort2 bits;
     vstore_half2(pair, 0, (private half *)&bits);
-    return bits;
+    return as_uint(bits);
 }
 
 INLINE float power_of_two(float x) { return exp2(x); }
