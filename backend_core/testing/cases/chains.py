@@ -42,6 +42,8 @@ def cases() -> Iterator[Case]:
     yield from case("pad_convolution", "float32 qint8", _pad_convolution)
     yield from case("pad_max_pooling", "float32 qint8", _pad_pooling, "max")
     yield from case("pad_average_pooling", "float32", _pad_pooling, "average")
+    yield from case("pad_quantize", "float32*", _pad_quantize)
+    yield from case("pad_dequantize", "qint8* quint8", _pad_dequantize)
     yield from case("concat_between", "float32* float16 qint8", _concat_between, FIRST, 1, 5)
     yield from case("concat_between_last", "float32", _concat_between, LAST, 3, 5)
     yield from case("concat_whole_vectors", "float32", _concat_between, FIRST, 1, 16)
@@ -155,6 +157,17 @@ def _pad_convolution(net: CaseBuilder) -> list[Tensor]:
 def _pad_pooling(net: CaseBuilder, function: Any) -> Tensor:
     x = net.pad(net.data((1, 3, 6, 6), (-3, -1)), ((0, 0), (0, 0), (1, 1), (1, 1)))
     return net.pooling(x, function, 3, strides=1, padding=1)
+
+
+def _pad_quantize(net: CaseBuilder) -> Tensor:
+    """The border is of the pad's own type, and not of the last layer's."""
+    x = net.pad(net.data((2, 5, 7)), ((0, 0), (1, 2), (2, 0)), value=1.0)
+    return net.quantize(x, np.uint8, Quantization(0.02, 102))
+
+
+def _pad_dequantize(net: CaseBuilder) -> list[Tensor]:
+    x, padding = net.data((2, 5, 7)), ((0, 0), (1, 2), (2, 0))
+    return [net.dequantize(net.pad(x, padding, value=1.0)), net.pad(net.dequantize(x), padding)]
 
 
 def _concat_between(net: CaseBuilder, layout: layers.Layout, axis: int, width: int) -> Tensor:

@@ -22,14 +22,14 @@ _MOST_VECTOR_AXES = 3
 
 @implements(layers.Resize)
 def resize(job: Job) -> list[Launch]:
-    descriptor, x = job.layer.descriptor, job.layer.inputs[0]
+    descriptor, x, y = job.layer.descriptor, job.layer.inputs[0], job.layer.output
     axes = [
         axis
         for axis, size in enumerate(x.shape)
         if not np.array_equal(descriptor.source_positions(axis, size), np.arange(size))
     ]
     linear = descriptor.mode == "linear"
-    real = linear or (x.dtype, x.quantization) != (job.output.dtype, job.output.quantization)
+    real = linear or (x.dtype, x.quantization) != (y.dtype, y.quantization)
     kernel = Kernel(job, "sampling")
     kernel.define(pads=False, fill="")
     return [_launch(kernel, axes, linear, real)]
@@ -37,7 +37,7 @@ def resize(job: Job) -> list[Launch]:
 
 @implements(layers.Pad)
 def pad(job: Job) -> list[Launch]:
-    descriptor, info = job.layer.descriptor, job.output.info
+    descriptor, info = job.layer.descriptor, job.layer.output.info
     kernel = Kernel(job, "sampling")
     kernel.define(pads=True, fill=kernel.scalar(_stored(descriptor.value, info), held_type(info)))
     axes = [axis for axis, amounts in enumerate(descriptor.padding) if any(amounts)]

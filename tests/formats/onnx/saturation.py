@@ -31,11 +31,9 @@ def with_unsigned_weights(original):
     shifted, before = set(), []
     for node in graph.node:
         data, pairs = OPERANDS.get(node.op_type, (0, []))
+        signed_data = signed & {*node.input[:1], *node.input[data : data + 1]}
         for weights, zero in pairs:
-            if node.input[weights] not in signed or signed & {
-                node.input[0],
-                *node.input[data:][:1],
-            }:
+            if signed_data or node.input[weights] not in signed:
                 continue
             node.input.extend([""] * (zero + 1 - len(node.input)))
             for index in (weights, zero):

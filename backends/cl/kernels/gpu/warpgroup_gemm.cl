@@ -19,13 +19,13 @@
 #define ROW_OF(n) (first_row + own_row + (n) % {{ each }} / 2 * 64 + item % 128 / 32 * 16 + item % 32 / 4 + (n) % 2 * 8)
 #define COLUMN_OF(n) (first_column + (n) / {{ each }} * 32 + item % 4 * 8)
 
-{% macro fetch(round, stage) %}
-    if ({{ round }} < rounds) {
+{% macro fetch(turn, stage) %}
+    if ({{ turn }} < rounds) {
         local uint4 *buffer = memory + {{ stage }} * {{ stage_size }};
         if (item == 0)
-            start_bulk_copy(buffer + {{ tile_rows * 8 }}, right + ({{ round }}) * all_columns * 8,
+            start_bulk_copy(buffer + {{ tile_rows * 8 }}, right + ({{ turn }}) * all_columns * 8,
                 min({{ lines }}, all_columns - first_column) * 8, signals + {{ stage }});
-        const int k = (({{ round }}) * 8 + item % 8) * {{ chunk }};
+        const int k = (({{ turn }}) * 8 + item % 8) * {{ chunk }};
         {{ product.locate_k("along", "k") }}
         UNROLL for (int i = 0; i < {{ loads }}; i++)
             {{ product.copy_chunk("buffer + SWIZZLED(item / 8, item %% 8) + i * %d" % items) }}
@@ -54,7 +54,7 @@ KERNEL_OF({{ items }}, 1, 1) {
     UNROLL for (int i = 0; i < {{ item_rows }}; i++)
         UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) sums[i][n] = 0;
 
-    int round = 0, stage = 0, spare = {{ ahead }}, phase = 0;
+    int turn = 0, stage = 0, spare = {{ ahead }}, phase = 0;
     #pragma unroll 1
     do {
         AWAIT_COPIES({{ ahead - 1 }});
@@ -66,12 +66,12 @@ KERNEL_OF({{ items }}, 1, 1) {
         UNROLL for (int i = 0; i < {{ item_rows }}; i++)
             multiply_lines(sums[i], left + (own_row + i * 64) * 8, left + {{ tile_rows * 8 }});
         COMMIT_PRODUCTS;
-        {{ fetch("round + %d" % ahead, "spare") }}
+        {{ fetch("turn + %d" % ahead, "spare") }}
         AWAIT_PRODUCTS({{ overlap }});
         spare = spare == {{ stages - 1 }} ? 0 : spare + 1;
         stage = stage == {{ stages - 1 }} ? 0 : stage + 1;
         phase ^= stage == 0;
-    } while (++round < rounds);
+    } while (++turn < rounds);
     AWAIT_PRODUCTS(0);
     UNROLL for (int i = 0; i < {{ item_rows }}; i++)
         UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) SETTLE(sums[i][n]);
