@@ -12,11 +12,8 @@ from typing import Any
 
 from ..errors import OptionError
 from ..graph.layer import AnyLayer
-from ..graph.layers.base import Movement
-from ..graph.layers.linear import Convolution, MatMul, TransposeConvolution
-from ..graph.layers.normalization import Attention
-from ..graph.layers.spatial import Pooling
 from ..graph.tensor import Tensor
+from ..graph.work import count_operations
 from ..optimizer.substitution import Task
 from ..plugin.instruments import Instrument
 from ..registry.backend import Backend
@@ -104,7 +101,7 @@ def _describe(subject: Task | Tensor) -> dict[str, Any]:
         "parameters": {layer.name: _parameters(layer) for layer in layers},
         "inputs": [str(tensor.info) for tensor in read],
         "outputs": [str(tensor.info) for tensor in subject.layer.outputs],
-        "operations": sum(map(_operations, layers)),
+        "operations": sum(map(count_operations, layers)),
         "bytes": sum(tensor.info.nbytes for tensor in (*read, *subject.layer.outputs)),
     }
 
@@ -119,23 +116,3 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     finite = not isinstance(value, float) or math.isfinite(value)
     return value if isinstance(value, str | int | float | None) and finite else str(value)
-
-
-def _operations(layer: AnyLayer) -> int:
-    """Exact for sums of products. Other layers that compute count one for each element."""
-    descriptor, inputs, size = layer.descriptor, layer.inputs, layer.output.info.size
-    match descriptor:
-        case Convolution():
-            return 2 * size * math.prod(inputs[1].shape[1:])
-        case TransposeConvolution():
-            return 2 * inputs[0].info.size * math.prod(inputs[1].shape[1:])
-        case MatMul():
-            return 2 * size * inputs[0].shape[-2 if descriptor.transpose_a else -1]
-        case Attention():
-            keys, depth = inputs[1].shape[-2:]
-            return 2 * math.prod(layer.output.shape[:-1]) * keys * (depth + inputs[2].shape[-1])
-        case Pooling():
-            return size * math.prod(descriptor.window)
-        case Movement():
-            return 0
-    return max(tensor.info.size for tensor in (*inputs[:1], layer.output))

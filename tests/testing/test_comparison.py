@@ -42,7 +42,7 @@ def test_a_right_backend_agrees_and_its_share_is_its_arithmetic():
     (result,) = report.comparisons
     assert report.passed
     assert (result.backend, result.outputs["y"].allowed, result.fault) == ("correct", 1e-4, None)
-    own, pooling = 3 * (256 * 36 + 256 + 256), 256
+    own, pooling = 3 * (256 * 36 * 2 + 256 + 256), 256
     assert result.shares["correct"] == pytest.approx(own / (own + pooling))
     assert result.seconds > 0
     document = json.loads(json.dumps(report.to_json(), allow_nan=False))
@@ -220,8 +220,8 @@ def test_one_backend_under_two_sets_of_options():
 def test_a_backend_that_ran_nothing_or_too_little_fails():
     with pytest.raises(AssertionError, match=r"claimsnothing ran none of the work.*not mine"):
         assert_backends_agree(network(), backends=[faulty.ClaimsNothing(), "ref"])
-    assert compare(network(), backends=[LastBit()], min_share=0.02).passed
-    assert "under 3.00%" in str(compare(network(), backends=[LastBit()], min_share=0.03))
+    assert compare(network(), backends=[LastBit()], min_share=0.01).passed
+    assert "under 2.00%" in str(compare(network(), backends=[LastBit()], min_share=0.02))
     assert not compare(network(), backends=[[faulty.Correct(), LastBit()]]).passed
 
 

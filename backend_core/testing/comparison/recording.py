@@ -5,18 +5,17 @@ That is how a model with symbolic shapes, state, branches or loops comes down to
 
 from __future__ import annotations
 
-import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from ... import layers
 from ...graph.constant import Array
 from ...graph.layer import AnyLayer
 from ...graph.network import Network
 from ...graph.tensor import Tensor
+from ...graph.work import count_operations
 from ...optimizer.optimize import OptimizedNetwork
 from ...registry.backend import Backend, Selection
 from ...runtime.loaded import LoadedNetwork
@@ -149,7 +148,7 @@ def _run_part(
 
 
 def shares(runs: Sequence[Run]) -> dict[str, float]:
-    """Each backend's part of the arithmetic: products summed, or else elements touched."""
+    """Each backend's part of the arithmetic: multiplications and additions, or elements moved."""
     work: Counter[str] = Counter()
     for run in runs:
         for optimized, trips in run.trips.items():
@@ -159,17 +158,4 @@ def shares(runs: Sequence[Run]) -> dict[str, float]:
 
 
 def _work(layer: AnyLayer) -> int:
-    shapes = [tensor.shape for tensor in layer.inputs]
-    size = sum(tensor.info.size for tensor in layer.outputs)
-    match layer.descriptor:
-        case layers.Convolution():
-            return size * math.prod(shapes[1][1:])
-        case layers.TransposeConvolution():
-            return math.prod(shapes[0]) * math.prod(shapes[1][1:])
-        case layers.MatMul(transpose_a=transposed):
-            return size * shapes[0][-2 if transposed else -1]
-        case layers.Attention():
-            return 2 * size * shapes[1][-2]
-        case layers.Movement():
-            return size
-    return max(size, *map(math.prod, shapes)) if size else 0
+    return count_operations(layer) or sum(tensor.info.size for tensor in layer.outputs)

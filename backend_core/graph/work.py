@@ -1,0 +1,30 @@
+"""How much arithmetic a layer is."""
+
+import math
+
+from .layer import AnyLayer
+from .layers.base import Movement
+from .layers.linear import Convolution, MatMul, TransposeConvolution
+from .layers.normalization import Attention
+from .layers.spatial import Pooling
+
+
+def count_operations(layer: AnyLayer) -> int:
+    """Exact for sums of products. Other layers that compute count one for each element."""
+    descriptor, inputs = layer.descriptor, layer.inputs
+    size = sum(tensor.info.size for tensor in layer.outputs)
+    match descriptor:
+        case Convolution():
+            return 2 * size * math.prod(inputs[1].shape[1:])
+        case TransposeConvolution():
+            return 2 * inputs[0].info.size * math.prod(inputs[1].shape[1:])
+        case MatMul():
+            return 2 * size * inputs[0].shape[-2 if descriptor.transpose_a else -1]
+        case Attention():
+            keys, depth = inputs[1].shape[-2:]
+            return 2 * math.prod(layer.output.shape[:-1]) * keys * (depth + inputs[2].shape[-1])
+        case Pooling():
+            return size * math.prod(descriptor.window)
+        case Movement():
+            return 0
+    return size and max([size, *(tensor.info.size for tensor in inputs)])
