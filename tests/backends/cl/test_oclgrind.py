@@ -43,7 +43,8 @@ def families(schedule):
     return {
         "_".join(path.relative_to(KERNELS).with_suffix("").parts)
         for path in paths
-        if re.search(r"^KERNEL", path.read_text(), re.MULTILINE) and "tensor" not in path.name
+        if re.search(r"^KERNEL", path.read_text(), re.MULTILINE)
+        and not path.name.startswith(("tensor_", "warpgroup_"))
     }
 
 
