@@ -62,6 +62,12 @@ class Workload:
         """
 
         def bind(buffers: Buffers) -> Step:
+            if not all(isinstance(output, np.ndarray) for output in buffers.outputs):
+                raise BackendError(
+                    "a function of arrays needs memory whose `view` is a numpy array, not "
+                    f"{type(buffers.outputs[0]).__name__}; write a workload with its own `bind`"
+                )
+
             def step() -> None:
                 returned = function(*buffers.inputs)
                 results = returned if isinstance(returned, tuple) else (returned,)

@@ -138,7 +138,8 @@ class Registry:
 
     def _wrap(self, source: object) -> Plugin:
         if id(source) not in self._objects:
-            plugin = Plugin(source, getattr(source, "__name__", type(source).__name__))
+            name = getattr(source, "__name__", type(source).__name__)
+            plugin = Plugin(source, getattr(source, "__file__", None) or name)
             if plugin.info.id in self._ids():
                 plugin = self._plugin(plugin.info.id)
                 if plugin.source is not source:

@@ -213,6 +213,16 @@ class OnDevice(Correct):
         return context
 
 
+class FunctionsOfAddresses(OnDevice):
+    """Its workloads take arrays, and its memory gives none."""
+
+    @hookimpl
+    def create_backend_context(self):
+        pool = Pool()
+        pool.view = lambda handle: handle.offset
+        return pool
+
+
 class HostAtTheEdges(OnDevice):
     @hookimpl
     def edge_handle_factories(self):
@@ -322,6 +332,32 @@ class BadFusion(Precompiling):
         if layer.type == "Activation" and before and before.type == "Convolution":
             return operands[0]
         return reference(layer, *operands)
+
+
+class SwappedInFusion(Precompiling):
+    takes = Correct.takes
+
+    def inner(self, graph, layer, operands):
+        swap = layer.type == "Binary" and graph.consumers(layer.output)
+        return reference(layer, *(operands[::-1] if swap else operands))
+
+
+class OperandsAsInputs(Precompiling):
+    """It takes the fused layer's inputs for the operands, though those may be one tensor twice."""
+
+    takes = Correct.takes
+
+    @hookimpl
+    def optimize_subgraph_view(self, subgraph):
+        views = OptimizationViews(subgraph)
+        for layer in subgraph:
+            if layer.type == "Binary" and (after := subgraph.sole_consumer(layer.output)):
+                views.fuse([layer, after], layers.Precompiled((layer, after)))
+        return views
+
+    def workload(self, layer, options):
+        first, second = layer.descriptor.payload
+        return Workload.of_function(lambda a, b: reference(second, reference(first, a, b)))
 
 
 class WrongAlias(Correct):

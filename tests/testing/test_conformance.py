@@ -26,6 +26,8 @@ THREE = ["MatMul-fully_connected-*float*"]
         (faulty.IgnoredBias, DENSE, "results"),
         (faulty.LostNan, "MatMul-nan-float32", "results"),
         (faulty.BadFusion, "chain-convolution_relu-*", "results"),
+        (faulty.SwappedInFusion, "chain-subtract_relu-*", "results"),
+        (faulty.OperandsAsInputs, "chain-add_relu-*", "results"),
         (faulty.StaleOutput, DENSE, "second run"),
         (faulty.ModifiedInput, DENSE, "inputs unchanged"),
         (faulty.ModifiedWeights, DENSE, "inputs unchanged"),
@@ -74,6 +76,11 @@ def test_the_same_backends_pass_without_their_faults(backend):
 def test_ref_keeps_the_contract_on_every_case():
     report = conform("ref")
     assert report.counts["passed"] == len(all_cases()), str(report)
+
+
+def test_a_function_of_arrays_says_that_it_cannot_run_on_addresses():
+    (failure,) = conform(faulty.FunctionsOfAddresses(), cases=DENSE, isolate=False).failures
+    assert "needs memory whose `view` is a numpy array, not int" in failure.detail
 
 
 def test_a_failure_to_build_shows_the_backends_own_line():
@@ -192,6 +199,12 @@ def test_bad_arguments(arguments, message):
 def test_a_backend_that_is_not_there(backend, message):
     with pytest.raises(bc.BackendUnavailableError, match=message):
         conform(backend, isolate=backend == "reff")
+
+
+def test_a_broken_plugin_is_named_by_its_file(tmp_path):
+    (path := tmp_path / "empty.py").touch()
+    with pytest.raises(bc.BackendUnavailableError, match=r"empty\.py' is broken"):
+        conform(str(path), isolate=False)
 
 
 def test_reports_by_layer_and_type():

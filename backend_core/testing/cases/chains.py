@@ -62,6 +62,9 @@ def cases() -> Iterator[Case]:
     yield from case("feed_forward", "float32* float16 bfloat16", _feed_forward)
     yield from case("attention_in_pieces", "float32* float16", _attention_in_pieces)
     yield from case("elementwise", "float32* float16", _elementwise)
+    for function in ("add", "subtract", "multiply", "divide"):
+        yield from case(f"{function}_relu", "float32", _binary_relu, function)
+    yield from case("matmul_by_itself_relu", "float32", _matmul_by_itself)
     yield from case("elementwise_branches", "float32", _elementwise_branches)
     yield from case("long_elementwise", "float32", _long_elementwise)
     yield from case("mixed_types", "float32", _mixed_types)
@@ -260,6 +263,19 @@ def _elementwise(net: CaseBuilder) -> Tensor:
     x = net.data((2, 3, 5, 7))
     y = net.subtract(net.data((3, 1, 1), constant=True), net.multiply(x, net.data((7,))))
     return net.divide(net.activation(y, "tanh"), net.add(net.unary(x, "abs"), 1))
+
+
+def _binary_relu(net: CaseBuilder, function: Any) -> list[Tensor]:
+    """A fusion must keep its operands' order and number, whichever are constant or the same."""
+    x, y = net.data((3, 7), (0.5, 3)), net.data((3, 7), (0.5, 3))
+    constant = net.data((3, 7), (0.5, 3), constant=True)
+    pairs = ((x, y), (x, constant), (constant, y), (x, x))
+    return [net.relu(net.binary(a, b, function)) for a, b in pairs]
+
+
+def _matmul_by_itself(net: CaseBuilder) -> Tensor:
+    x = net.data((7, 7))
+    return net.relu(net.matmul(x, x))
 
 
 def _elementwise_branches(net: CaseBuilder) -> list[Tensor]:
