@@ -10,11 +10,14 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from backend_core import hookspecs, plugin
+import backend_core as bc
+from backend_core import hookspecs, layers, plugin
 
 PAGE = Path(__file__).with_name("hooks.md")
 SPECS = [getattr(hookspecs, name) for name in hookspecs.__all__]
-_ALIASES = {"_Options": "Mapping[str, Any]", "AnyLayer": "Layer"}
+GRAPH = [bc.Graph, bc.SubgraphView, bc.Layer, bc.Tensor, bc.Constant, bc.TensorInfo]
+GRAPH += [bc.Quantization, layers.Precompiled]
+_ALIASES = {"_Options": "Mapping[str, Any]", "AnyLayer": "Layer", "D_co": "Descriptor"}
 
 
 def page() -> str:
@@ -41,14 +44,24 @@ def page() -> str:
     blocks += ["## Types", "Import these from `backend_core.plugin`."]
     for name in plugin.__all__:
         if inspect.isclass(member := getattr(plugin, name)):
-            blocks += [f"### {name}", _prose(member), "\n".join(_members(_tree(member)))]
+            blocks += _class(member)
         elif inspect.isfunction(member):
             blocks += [f"### {name}", f"`{_signature(_tree(member))}`", _prose(member)]
+    blocks += [
+        "## The graph",
+        "Import these from `backend_core`, and `Precompiled` from its `layers`.",
+        *(block for kind in GRAPH for block in _class(kind)),
+    ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def hooks(spec: type) -> dict[str, object]:
     return {name: hook for name, hook in vars(spec).items() if not name.startswith("_")}
+
+
+def _class(kind: type) -> list[str]:
+    bases = [f"It has the members of `{b.__name__}` too." for b in kind.__bases__ if b in GRAPH]
+    return [f"### {kind.__name__}", _prose(kind), *bases, "\n".join(_members(_tree(kind).body))]
 
 
 def _tree(member):
@@ -76,19 +89,31 @@ def _plain(code: str) -> str:
     return re.sub(r"\w+", lambda word: _ALIASES.get(word[0], word[0]), code)
 
 
-def _members(kind: ast.ClassDef) -> Iterator[str]:
-    """A list item for each public field and method."""
-    for node, following in zip(kind.body, [*kind.body[1:], None], strict=True):
-        if isinstance(node, ast.FunctionDef):
-            is_property = "property" in map(ast.unparse, node.decorator_list)
-            head, text = node.name if is_property else _signature(node), ast.get_docstring(node)
-        elif isinstance(node, ast.AnnAssign):
-            head = _plain(f"{ast.unparse(node.target)}: {ast.unparse(node.annotation)}")
-            text = following.value.value if isinstance(following, ast.Expr) else None
-        else:
-            continue
-        if not head.startswith("_"):
+def _members(body: list[ast.stmt]) -> Iterator[str]:
+    """A list item for each public field and method, and each attribute that `__init__` sets."""
+    for node, following in zip(body, [*body[1:], None], strict=True):
+        text = None
+        if isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant):
+            text = following.value.value
+        match node:
+            case ast.FunctionDef(name="__init__"):
+                yield from _members([line for line in node.body if _describes_attribute(line)])
+                continue
+            case ast.FunctionDef():
+                is_property = any("property" in ast.unparse(d) for d in node.decorator_list)
+                head, text = node.name if is_property else _signature(node), ast.get_docstring(node)
+            case ast.AnnAssign():
+                head = _plain(f"{ast.unparse(node.target)}: {ast.unparse(node.annotation)}")
+            case ast.Assign(targets=[ast.Attribute(attr=head)]):
+                pass
+            case _:
+                continue
+        if not (head := head.removeprefix("self.")).startswith("_"):
             yield f"- `{head}`" + (f": {' '.join(text.split())}" if text else "")
+
+
+def _describes_attribute(line: ast.stmt) -> bool:
+    return isinstance(line, ast.Expr) or ast.unparse(line).startswith("self.")
 
 
 if __name__ == "__main__":

@@ -43,9 +43,9 @@ class OptimizationViews:
     ) -> AnyLayer:
         """Replace `layers` by one layer, and return it.
 
-        Its inputs are the tensors that they read from outside, in order of first use, and its
-        outputs those that are needed outside. Pass `constants=False` to leave the constants out
-        of its inputs, when they are compiled into the descriptor.
+        Its inputs are the tensors that they read from outside, once each, in order of first use.
+        Its outputs are those that are needed outside. Pass `constants=False` to leave the
+        constants out of its inputs, when they are compiled into the descriptor.
         """
         group = self.subgraph.view(layers)
         read = dict.fromkeys(t for layer in group for t in layer.inputs if not group.producer(t))
