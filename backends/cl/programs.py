@@ -96,10 +96,11 @@ class Programs:
         handle = self._compile(recipe, flags)
         (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
         if patched := nvidia.retargeted(binary):
-            cache.put(key, patched)
-            return self._from_binary(recipe, flags, key, patched)
-        cache.put(key, binary)
-        return self._describe(handle, recipe, key, binary)
+            program = self._from_binary(recipe, flags, key, patched)
+        else:
+            program = self._describe(handle, recipe, key, binary)
+        cache.put(key, program.binary)
+        return program
 
     def _compile(self, recipe: Recipe, flags: list[str]) -> cl.Program:
         # Wrapping the bare program keeps it out of pyopencl's own cache, which would repeat ours.

@@ -27,6 +27,11 @@ _TARGETS: tuple[tuple[str, set[str]], ...] = (
     ("sandybridge", {"avx"}),
     ("x86-64", set()),
 )
+_WITH_AVX512 = {
+    *("skylake-avx512", "cannonlake", "cascadelake", "cooperlake", "icelake-client"),
+    *("icelake-server", "rocketlake", "tigerlake", "sapphirerapids"),
+}
+"""The processors that have AVX-512, among those that LLVM 14 knows."""
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -49,14 +54,13 @@ def prepare(device: cl.Device) -> str | None:
 
 
 def name_processor(device: cl.Device) -> bool:
-    """Give PoCL a target that its LLVM knows, where it found none. False if that fails.
+    """Give PoCL a target that fits the processor, where it found none. False if that fails.
 
-    LLVM calls an unknown processor "generic", which its own front end then rejects. PoCL 3 has no
-    setting for the target, so the name is replaced in its description of the device: the string
-    that follows the target triple. Reading through /proc/self/mem makes a wrong guess harmless.
+    PoCL 3 has no setting for the target, so the name is replaced in its description of the device:
+    the string that follows the target triple. Reading through /proc/self/mem makes a wrong guess
+    harmless.
     """
-    unknown = device.version.endswith("-generic") and platform.machine() == "x86_64"
-    if not unknown or _major_version(device) >= 4:
+    if not (wrong := _wrong_target(device)):
         return True
     target = _host_target().encode()
     try:
@@ -74,7 +78,7 @@ def name_processor(device: cl.Device) -> bool:
     except (OSError, struct.error):
         return False
     for index in range(1, len(texts)):
-        if texts[index - 1].startswith(b"x86_64-") and texts[index] in (b"generic", target):
+        if texts[index - 1].startswith(b"x86_64-") and texts[index] in (wrong.encode(), target):
             if texts[index] != target:
                 duplicate = ctypes.CDLL(None).strdup  # PoCL frees the string itself.
                 duplicate.restype = ctypes.c_void_p
@@ -85,7 +89,7 @@ def name_processor(device: cl.Device) -> bool:
 
 def build_flags(device: cl.Device) -> list[str]:
     """A target that PoCL did not choose is missing from its cache keys, unless a flag holds it."""
-    if is_pocl(device) and device.version.endswith("-generic") and sys.platform == "linux":
+    if is_pocl(device) and _wrong_target(device):
         return [f"-DHOST_{_host_target().replace('-', '_')}"]
     return []
 
@@ -106,6 +110,20 @@ def processor_features() -> frozenset[str]:
             return frozenset(next((x for x in lines if x.startswith("flags")), "").split())
     except OSError:
         return frozenset()
+
+
+def _wrong_target(device: cl.Device) -> str | None:
+    """What PoCL 3 calls the processor, if it cannot compile under that name.
+
+    LLVM calls an unknown processor "generic", which its own front end then rejects. It takes Zen 4
+    for Zen 3, which has no AVX-512, while PoCL picks its library by the real features. Vectors are
+    then passed in two ways, and the compiler aborts the process.
+    """
+    if sys.platform != "linux" or platform.machine() != "x86_64" or _major_version(device) >= 4:
+        return None
+    _, named, name = str(device.version).rpartition("-gnu-")
+    mistaken = (name in _WITH_AVX512) != (_host_target() in _WITH_AVX512)
+    return name if named and (name == "generic" or mistaken) else None
 
 
 def _host_target() -> str:

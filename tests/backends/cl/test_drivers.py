@@ -110,3 +110,33 @@ def test_gpus_come_first_and_each_device_once(monkeypatch):
     gpus = platform("b", ("small", cl.device_type.GPU, True), ("big", cl.device_type.GPU, False))
     monkeypatch.setattr(cl, "get_platforms", lambda: [cpu, platform("empty"), gpus, cpu])
     assert [device.name for device in discovery.find_devices()] == ["big", "small", "cpu"]
+
+
+AVX2 = {"avx", "avx2", "fma", "bmi2", "f16c", "movbe"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512_vnni"}
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "features", "flags"),
+    [
+        ("3.0", "znver3", AVX2, []),
+        ("3.0", "znver3", AVX512, ["-DHOST_cascadelake"]),
+        ("3.0", "generic", AVX512, ["-DHOST_cascadelake"]),
+        ("3.0", "generic", AVX2, ["-DHOST_haswell"]),
+        ("3.0", "icelake-server", AVX512, []),
+        ("3.0", "skylake-avx512", AVX2, ["-DHOST_haswell"]),
+        ("7.1", "znver4", AVX512, []),
+    ],
+)
+def test_a_target_that_does_not_fit_the_processor_is_replaced(
+    monkeypatch, version, name, features, flags
+):
+    monkeypatch.setattr(pocl, "processor_features", lambda: features)
+    monkeypatch.setattr(pocl.platform, "machine", lambda: "x86_64")
+    device = SimpleNamespace(
+        platform=SimpleNamespace(name="Portable Computing Language"),
+        type=cl.device_type.CPU,
+        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{name}",
+        driver_version=version,
+    )
+    assert pocl.build_flags(device) == flags
