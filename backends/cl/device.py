@@ -15,9 +15,10 @@ from backend_core.plugin import ProgramCache
 from .drivers import nvidia, pocl
 from .drivers.discovery import is_cpu
 from .drivers.tensor_cores import probe_tensor_cores, probe_warpgroups
+from .lookahead import Lookahead
 from .memory import DeviceMemory
 from .opening import open_context
-from .programs import Programs
+from .programs import Program, Programs, Recipe
 from .stream import Queue
 
 if TYPE_CHECKING:
@@ -73,6 +74,12 @@ class Target:
     """Whether they also take Hopper's instructions for four warps at once."""
     tf32: bool = False
     tuner: Tuner | None = None
+    lookahead: Lookahead | None = None
+
+    def program(self, recipe: Recipe) -> Program:
+        if self.lookahead:
+            return self.lookahead.program(recipe)
+        return self.device.programs.get(recipe, self.cache)
 
     @classmethod
     def of(cls, device: Device, options: Mapping[str, Any], cache: ProgramCache) -> Target:

@@ -18,6 +18,8 @@ Choice = tuple[Implementation, Variant]
 
 
 def create_workload(job: Job | None) -> Workload:
+    if job and job.target.lookahead:
+        job.target.lookahead.forget(job)
     launches = _launches(job) if job else []
     outputs = job.outputs if job else ()
     inner = {stage.output: stage.form(stage.output) for stage in job.chain[:-1]} if job else {}

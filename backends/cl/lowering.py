@@ -156,6 +156,8 @@ class _Lowering:
         origins = tuple(dict.fromkeys(origin for layer in originals for origin in layer.origins))
         reads = tuple(dict.fromkeys(inputs))
         self.emitted.append(Layer(name, Fused(job), reads, tuple(outputs), origins))
+        if job and job.target.lookahead:
+            job.target.lookahead.expect(job)
 
     def _order_like(self, inputs: Sequence[Tensor], output: Tensor) -> tuple[int, ...] | None:
         """The order of the largest input that has the output's axes."""

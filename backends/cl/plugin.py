@@ -100,10 +100,16 @@ def create_model_context(
     context: Device, options: Mapping[str, Any], cache: ProgramCache
 ) -> Target:
     from .device import Target
+    from .dispatch import create_workload
+    from .drivers.pocl import compiles_in_other_processes
+    from .lookahead import Lookahead
     from .tuning.tuner import Tuner
 
     tuner = Tuner(context.handle, options["tuning"], options["tuning_file"])
-    return replace(Target.of(context, options, cache), tuner=tuner)
+    # A search runs its candidates, and so cannot be rehearsed.
+    ahead = options["tuning"] == "none" and compiles_in_other_processes(context.handle)
+    lookahead = Lookahead(context.programs, cache, create_workload) if ahead else None
+    return replace(Target.of(context, options, cache), tuner=tuner, lookahead=lookahead)
 
 
 @hookimpl

@@ -7,7 +7,8 @@ import hashlib
 import logging
 import threading
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -16,13 +17,15 @@ import pyopencl as cl
 
 from backend_core.plugin import ProgramCache
 
-from .drivers import nvidia, pocl
+from .drivers import compilers, nvidia, pocl
 
 if TYPE_CHECKING:
     import jinja2
 
 log = logging.getLogger("backend_core.cl")
 _PACKAGE = Path(__file__).parent
+_PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
+"""A process that compiles costs about two programs to start, and 200 MB."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Programs:
         self._context, self._device = context, device
         self._lock = threading.Lock()
         self._built: dict[Recipe, Program] = {}
+        self._compiling: dict[Recipe, Future[bytes]] = {}
         # Without -w, PoCL prints a count of warnings on the process's standard error.
         self._flags = [
             "-cl-std=CL1.2",
@@ -74,25 +78,43 @@ class Programs:
         platform = device.platform
         self._identity = (platform.name, platform.version, device.name, device.version)
 
-    def get(self, recipe: Recipe, cache: ProgramCache) -> Program:
+    def get(
+        self, recipe: Recipe, cache: ProgramCache, upcoming: Callable[[], Iterable[Recipe]] = tuple
+    ) -> Program:
+        """If this one must be compiled, other processes start on those that `upcoming` gives."""
         if program := self._built.get(recipe):
             cache.keep(program.key, program.binary)
             return program
         with self._lock:
             if recipe not in self._built:
-                self._built[recipe] = self._load(recipe, cache)
+                self._built[recipe] = self._load(recipe, cache, upcoming)
         return self._built[recipe]
 
-    def _load(self, recipe: Recipe, cache: ProgramCache) -> Program:
-        flags = [*self._flags, *recipe.flags]
-        facts = (self._identity, self._device.driver_version, flags, recipe, generator_digest())
-        key = hashlib.sha256(repr(facts).encode()).hexdigest()
-        if binary := cache.get(key):
-            try:
-                return self._from_binary(recipe, flags, key, binary)
-            except cl.Error as error:
-                log.warning("Rebuilding %s, as its cached form failed: %s", recipe.template, error)
+    def placeholder(self, recipe: Recipe) -> Program:
+        """Enough to make a launch that is never bound."""
+        limit = self._device.max_work_group_size
+        return Program(cast(cl.Program, None), recipe.kernel_name, limit, "", b"")
+
+    def _flags_of(self, recipe: Recipe) -> list[str]:
+        return [*self._flags, *recipe.flags]
+
+    def _key(self, recipe: Recipe) -> str:
+        driver, flags = self._device.driver_version, self._flags_of(recipe)
+        facts = (self._identity, driver, flags, recipe, generator_digest())
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    def _load(
+        self, recipe: Recipe, cache: ProgramCache, upcoming: Callable[[], Iterable[Recipe]]
+    ) -> Program:
+        flags, key = self._flags_of(recipe), self._key(recipe)
+        if program := self._if_it_loads(recipe, key, cache.get(key)):
+            return program
         log.info("Compiling %s", recipe.template)
+        self._compile_elsewhere([other for other in upcoming() if other != recipe], cache)
+        started = (future := self._compiling.pop(recipe, None)) and not future.cancel()
+        if future and started and (program := self._if_it_loads(recipe, key, future.result())):
+            cache.put(key, program.binary)
+            return program
         handle = self._compile(recipe, flags)
         (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
         if patched := nvidia.retargeted(binary):
@@ -101,6 +123,29 @@ class Programs:
             program = self._describe(handle, recipe, key, binary)
         cache.put(key, program.binary)
         return program
+
+    def _if_it_loads(self, recipe: Recipe, key: str, binary: bytes | None) -> Program | None:
+        try:
+            return (
+                self._from_binary(recipe, self._flags_of(recipe), key, binary) if binary else None
+            )
+        except cl.Error as error:
+            log.warning("Rebuilding %s, as its cached form failed: %s", recipe.template, error)
+            return None
+
+    def _compile_elsewhere(self, recipes: Iterable[Recipe], cache: ProgramCache) -> None:
+        missing = [
+            recipe
+            for recipe in dict.fromkeys(recipes)
+            if recipe not in self._built
+            and recipe not in self._compiling
+            and cache.get(self._key(recipe)) is None
+        ]
+        spare_cores = self._device.max_compute_units - 1
+        if helpers := min(spare_cores, len(missing) // _PROGRAMS_PER_HELPER, _MOST_HELPERS):
+            requests = [(recipe.render(), " ".join(self._flags_of(recipe))) for recipe in missing]
+            futures = compilers.start(self._device.version, requests, helpers)
+            self._compiling.update(zip(missing, futures, strict=True))
 
     def _compile(self, recipe: Recipe, flags: list[str]) -> cl.Program:
         # Wrapping the bare program keeps it out of pyopencl's own cache, which would repeat ours.

@@ -251,8 +251,7 @@ class Kernel:
             "cpu": target.schedule == "cpu",
         }
         flags = (*flags, *(["-cl-fast-relaxed-math"] if target.fast_math else []))
-        recipe = Recipe(self._template, tuple(values.items()), flags)
-        return target.device.programs.get(recipe, target.cache)
+        return target.program(Recipe(self._template, tuple(values.items()), flags))
 
     def _launch(self, program: Program, groups: Sequence[int], size: tuple[int, ...]) -> Launch:
         items = tuple(max(count, 1) * each for count, each in zip(groups, size, strict=True))

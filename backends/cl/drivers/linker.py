@@ -5,10 +5,11 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 import weakref
 from pathlib import Path
+
+from . import child
 
 _FIX = (
     "PoCL needs a linker and the C library's development files, and found none that work. "
@@ -17,14 +18,7 @@ _FIX = (
 
 # Run in a process of its own, which PoCL may abort.
 _TRIAL = """
-import importlib, sys, types, uuid
-import pyopencl as cl
-sys.modules["drivers"] = package = types.ModuleType("drivers")
-package.__path__ = [sys.argv[1]]
-pocl = importlib.import_module("drivers.pocl")
-device = next(d for p in cl.get_platforms() if "Portable" in p.name for d in p.get_devices())
-pocl.name_processor(device)
-context = cl.Context([device])
+import uuid
 name = "k" + uuid.uuid4().hex
 program = cl.Program(context, "kernel void %s(global int *x) { *x = 1; }" % name).build()
 queue, buffer = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
@@ -83,7 +77,7 @@ def _remove(folder: Path, owner: int) -> None:
 
 
 def _trial_passes() -> bool:
-    return _succeeds([sys.executable, "-P", "-c", _TRIAL, str(Path(__file__).parent)])
+    return _succeeds(child.command(_TRIAL))
 
 
 def _succeeds(command: list[str]) -> bool:

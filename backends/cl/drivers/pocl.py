@@ -94,6 +94,12 @@ def build_flags(device: cl.Device) -> list[str]:
     return []
 
 
+def compiles_in_other_processes(device: cl.Device) -> bool:
+    """Whether there are cores to spare, and an interpreter to start on them."""
+    interpreter = Path(sys.executable or "").name.startswith("python")
+    return is_pocl(device) and device.max_compute_units > 1 and interpreter
+
+
 def work_group_flags(device: cl.Device) -> list[str]:
     """For a kernel whose work-group has several items, as only the GPU schedules' do.
 

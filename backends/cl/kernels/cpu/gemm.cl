@@ -46,7 +46,7 @@ KERNEL {
         const int taps_x = merged ? 1 : window_x, length = merged ? window_x * run : run;
 {% endif %}
         for (int panel = first_panel; panel < first_panel + panels_each; panel++) {
-            global const {{ weights.stored }} *line = weights + {{ weights.index("batch", "panel", 0) }};
+            global const {{ weights.stored }} *line = weights + {{ weights.index("batch", 0) }} + panel * panel_size;
             /* The tiles of one panel share out the fetching of the next. */
             global const char *ahead = (global const char *)(line + panel_size) + (index - block * tiles) * fetch_tile;
 {% for v in range(vectors) %}

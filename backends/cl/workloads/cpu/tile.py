@@ -75,7 +75,7 @@ def pack(
 def pass_panels(kernel: Kernel, packed: Operand, form: Form, panels: Panels, height: int) -> None:
     """Pass panels whose form is [*batch, panel, element]."""
     rank = len(form.shape)
-    kernel.read("weights", packed, [range(rank - 2), [rank - 2], [rank - 1]], form)
+    kernel.read("weights", packed, [range(rank - 2), [rank - 1]], form)
     kernel.define(height=height, vectors=panels.vectors, width=panels.width, quads=panels.quads)
     kernel.integers(panel_size=form.shape[-1])
 

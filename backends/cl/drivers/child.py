@@ -1,0 +1,22 @@
+"""Runs code on PoCL's device in a process of its own, which imports nothing of the engine."""
+
+import sys
+from pathlib import Path
+
+_OPENING = """
+import importlib, sys, types
+import pyopencl as cl
+sys.modules["drivers"] = package = types.ModuleType("drivers")
+package.__path__ = [sys.argv[1]]
+pocl = importlib.import_module("drivers.pocl")
+platforms = (p for p in cl.get_platforms() if "Portable" in p.name)
+device = next(d for p in platforms for d in p.get_devices() if sys.argv[2] in ("", d.version))
+pocl.name_processor(device)
+context = cl.Context([device])
+"""
+
+
+def command(code: str, device_version: str = "") -> list[str]:
+    """The command line for `code`, which finds `cl`, `sys`, `device` and `context` defined."""
+    folder = str(Path(__file__).parent)
+    return [sys.executable, "-P", "-c", _OPENING + code, folder, device_version]
