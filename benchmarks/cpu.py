@@ -11,6 +11,7 @@ thread pool fall asleep. Start-up and memory are those of whole new processes, o
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -27,6 +28,7 @@ import numpy as np
 from cpu_engines import ENGINES, Inputs
 
 import backend_core as bc
+from backends import cl, ref
 
 PARTS = ("steady", "models", "startup", "memory", "tinygrad")
 _TURNS, _TURN_SECONDS, _PAUSE_SECONDS = 5, 0.4, 0.25
@@ -46,7 +48,9 @@ def race(path: Path, inputs: Inputs, engine: str = "ours", exact: bool = False) 
     """Medians of one of ours and of the format's own runtime, in turns."""
     peer = "litert" if path.suffix == ".tflite" else "onnxruntime"
     runs = {name: ENGINES[name](path) for name in (engine, peer)}
-    check(path.name, runs[engine](inputs), runs[peer](inputs), 1 - 1e-8 if exact else 0.98)
+    # LiteRT's fast kernels round otherwise than its reference ones, and can pick other detections.
+    oracle = cpu_engines.litert(path, reference=True) if peer == "litert" else runs[peer]
+    check(path.name, runs[engine](inputs), oracle(inputs), 1 - 1e-8 if exact else 0.98)
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_TURNS):
         for name, run in runs.items():
@@ -149,6 +153,9 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     arguments = parser.parse_args()
 
+    # pip has done this for every peer, and does it for any install of ours but an editable one.
+    for folder in (*bc.__path__, *cl.__path__, *ref.__path__):
+        compileall.compile_dir(folder, quiet=2)
     with bc.Runtime() as runtime:
         device = next(s for s in runtime.backends() if s.id == "cl").instances["cl"]
     print(f"{device.description}, {cpu_engines.cores()} cores; {device.driver}")

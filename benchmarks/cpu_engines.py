@@ -45,10 +45,11 @@ def onnxruntime(path: Path) -> Run:
     return lambda inputs: session.run(None, dict(inputs))
 
 
-def litert(path: Path) -> Run:
-    from ai_edge_litert.interpreter import Interpreter
+def litert(path: Path, reference: bool = False) -> Run:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(path), num_threads=cores())
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    interpreter = Interpreter(str(path), num_threads=cores(), experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     slots = {entry["name"]: entry["index"] for entry in interpreter.get_input_details()}
     outputs = [entry["index"] for entry in interpreter.get_output_details()]
