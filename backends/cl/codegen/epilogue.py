@@ -80,15 +80,13 @@ class Epilogue:
                 output.quantization.scale,
                 count,
             )
-            if (rounding := layer.descriptor.rounding) == "half_even":
+            if layer.descriptor.rounding == "half_even":
                 factor = by_channel(Constant.derive(fixed_point.float_factors, *ratio), np.float32)
                 steps = f"{_nearest(output)}(convert_float$({value}) * {factor})"
             else:
                 table = Constant.derive(fixed_point.multipliers, *ratio)
                 scale = ", ".join(by_channel(table, np.int32, row) for row in (0, 1))
-                rule = rounding if data.dtype.itemsize == 1 else "wide"
-                if rule == "double" and ratio[0] * max(ratio[1].scales) < 0.999 * ratio[2]:
-                    rule = "down"
+                rule = fixed_point.rule_for_sums(layer, self._kernel.target.schedule == "cpu")
                 narrowed = (
                     value if rule == "wide" or kind == "int" else f"convert_int$_sat({value})"
                 )

@@ -75,6 +75,20 @@ INLINE {{ int }} scale_down{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }
     const {{ int }} shifts = power >> 31;
     return (((high + (high >> 31 & shifts)) >> (shifts - power)) - shifts) >> -shifts;
 }
+{% if cpu %}
+/* The same in half the steps, for a power below -1. A negative result may be one too high. */
+INLINE {{ int }} scale_positive{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
+  {% if w in (4, 8, 16) %}
+    const {{ pairs }} sums = as_{{ pairs }}(sum), multipliers = as_{{ pairs }}(multiplier);
+    const {{ int }} even = as_{{ int }}((sums << 32 >> 32) * (multipliers << 32 >> 32) + (1L << 30));
+    const {{ int }} odd = as_{{ int }}((sums >> 32) * (multipliers >> 32) + (1L << 30));
+    const {{ int }} top = ({{ int }})({% for lane in range(1, w, 2) %}even.s{{ "%x" % lane }}, odd.s{{ "%x" % lane }}{{ ", " if not loop.last }}{% endfor %});
+  {% else %}
+    const {{ int }} top = convert_{{ int }}((convert_{{ long }}(sum) * convert_{{ long }}(multiplier) + (1L << 30)) >> 32);
+  {% endif %}
+    return (top + (({{ int }})1 << (-2 - power))) >> ~power;
+}
+{% endif %}
 INLINE {{ int }} scale_double{{ w }}({{ int }} sum, {{ int }} multiplier, {{ int }} power) {
     const {{ int }} up = power > 0 ? power : ({{ int }})0, limit = ({{ int }})INT_MAX >> up;
     sum = sum > limit ? ({{ int }})INT_MAX : sum < ~limit ? ({{ int }})INT_MIN : sum << up;

@@ -47,3 +47,22 @@ def test_halves_round_alike(on_cl, schedule, recipe, dtype):
             for name, x in net.inputs.items()
         }
         on_cl(net, inputs, Tolerance(), schedule=schedule)
+
+
+@pytest.mark.parametrize("columns", [3, 24])
+@pytest.mark.parametrize("largest", [0.248, 0.26, 2**-7, 1e-9])
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", -128), ("uint8", 0)])
+def test_sums_round_alike_where_the_output_has_no_negative_values(
+    on_cl, dtype, zero, largest, columns
+):
+    """The CPU takes a shorter way there. Every sum near zero is met, and the largest ones."""
+    net = bc.Network()
+    x = net.input("x", (256, 1), dtype, Quantization(1.0, zero + 128))
+    scales = largest * np.resize([1, 0.5, 0.75, 0.625, 0.3], columns)
+    weights = net.constant(np.ones((1, columns)), np.int8, Quantization(scales, axis=1))
+    bias = np.resize([0, 200, 2**31 - 200, -(2**31) + 200, 1000, -100, 30000], columns)
+    to = {"quantization": Quantization(1.0, zero), "rounding": "double"}
+    net.output("y", net.matmul(x, weights, bias, **to))
+    on_cl(
+        net, {"x": np.arange(zero, zero + 256, dtype=dtype)[:, None]}, Tolerance(), schedule="cpu"
+    )
