@@ -24,6 +24,8 @@ Assignment = Sequence[Backend]
 
 _MARGIN = 0.97
 """What a rival must beat the time of a simpler placement by, so that noise does not decide."""
+_MIXTURE_MARGIN = 0.85
+"""The same for a measured mixture, whose crossings make its time swing with other load."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def fastest(placer: Placer, distribute: Callable[[Choices], Distribution], bench
         totals = [timing.total for timing in bench.time(finalists)]
     winner = 0
     for index, total in enumerate(totals):
-        winner = index if total < _MARGIN * totals[winner] else winner
+        first_mixture = finalists[winner] in plain and finalists[index] not in plain
+        margin = _MIXTURE_MARGIN if first_mixture and not estimated else _MARGIN
+        winner = index if total < margin * totals[winner] else winner
     return finalists[winner].choices
 
 
