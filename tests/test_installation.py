@@ -49,7 +49,8 @@ def test_both_mobilenets_see_a_cat_from_a_folder_with_its_own_backends(
         command = [python, "-m", "backend_core", "run", models / name, "-b", "cl", *flags, "--json"]
         report = json.loads(call(*command, cwd=project))
         assert {row["backend"] for row in report["placement"]} == {"cl"}
-        assert report["outputs"][0]["top"][0]["label"] == "Egyptian cat"
+        (output,) = report["outputs"].values()
+        assert output["top"][0]["label"] == "Egyptian cat"
 
 
 def test_the_demonstration_gets_a_device_with_nothing_on_the_path(source, tmp_path):
