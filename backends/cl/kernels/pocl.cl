@@ -25,3 +25,17 @@ static inline __attribute__((always_inline, min_vector_width(512))) void use_who
 #define rint __builtin_elementwise_roundeven
 #endif
 #endif
+
+/* One huge or infinite lane makes PoCL reduce every lane's angle in a way that fails small ones. */
+#if defined(__clang__) && defined(POCL_DEVICE_ADDRESS_BITS)
+#define HUGE_ANGLES_APART(function, angle) ({ \
+    const __typeof__(angle) angle_ = (angle), small_ = fabs(angle_) < 0x1p23f ? angle_ : (__typeof__(angle))0.0f; \
+    const __typeof__(angle) usual_ = function(small_); \
+    any((small_ != angle_) << 31) ? (small_ != angle_ ? function(angle_) : usual_) : usual_; })
+{% for name in ("sin", "cos", "tan") %}
+#ifdef {{ name }}
+#undef {{ name }}
+#define {{ name }}(angle) HUGE_ANGLES_APART(_cl_{{ name }}, angle)
+#endif
+{% endfor %}
+#endif

@@ -1,4 +1,4 @@
-"""The polynomials that stand in for exp, erf, sigmoid and tanh, against float64."""
+"""The kernels' transcendental functions, against float64."""
 
 import math
 
@@ -43,3 +43,16 @@ def test_gelu_of_every_half(runtime, schedule):
         actual = model.run({"x": points})["y"]
     expected = [x * math.erfc(-x / math.sqrt(2)) / 2 for x in points.tolist()]
     np.testing.assert_allclose(actual.astype(float), expected, rtol=2**-10, atol=1e-6)
+
+
+@pytest.mark.parametrize("function", ["sin", "cos", "tan"])
+@pytest.mark.parametrize("size", [3, 4096])
+def test_a_huge_angle_leaves_its_neighbours_alone(runtime, function, size, schedule):
+    points = np.geomspace(1e-5, 1e6, size, dtype=np.float32)
+    points[1::5] = np.resize([1e30, np.inf, np.nan, -(2.0**23), 2.0**23 - 1], points[1::5].shape)
+    net = bc.Network()
+    net.output("y", net.unary(net.input("x", points.shape), function))
+    with bc.load(net, ["cl"], {"cl": {"schedule": schedule}}, runtime=runtime) as model:
+        actual = model.run({"x": points})["y"]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(actual, getattr(np, function)(points.astype(float)), rtol=1e-6)
