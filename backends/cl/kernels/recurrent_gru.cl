@@ -14,6 +14,7 @@ clip({{ real(weights, "given[" ~ row ~ "]", row) }} + {{ bias.load(row) }} + {{ 
 
 KERNEL {
     ARGUMENTS
+    BEGIN;
     const int sample = get_group_id(0), length = LENGTH;
     MEMORY;
     SHARED float *const hidden = memory, *const damped = hidden + units;

@@ -47,6 +47,7 @@
 
 KERNEL {
     ARGUMENTS
+    BEGIN;
     const int sample = get_group_id(0), length = LENGTH;
     MEMORY;
     SHARED {{ sum }} *const hidden = memory, *const cell = hidden + outputs;

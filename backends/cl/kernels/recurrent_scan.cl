@@ -8,7 +8,10 @@
 #define ITEMS 1
 #define SYNC
 #define SHARED global
+/* PoCL 7 puts barriers into loops that all items are sure to run, and then compiles for ever. */
+#define BEGIN if (get_local_id(0)) return
 {% else %}
+#define BEGIN
 #define ITEM (int)get_local_id(0)
 #define ITEMS (int)get_local_size(0)
   {% if local_size %}
