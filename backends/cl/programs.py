@@ -106,29 +106,27 @@ class Programs:
     def _load(
         self, recipe: Recipe, cache: ProgramCache, upcoming: Callable[[], Iterable[Recipe]]
     ) -> Program:
-        flags, key = self._flags_of(recipe), self._key(recipe)
+        key = self._key(recipe)
         if program := self._if_it_loads(recipe, key, cache.get(key)):
             return program
         log.info("Compiling %s", recipe.template)
         self._compile_elsewhere([other for other in upcoming() if other != recipe], cache)
-        started = (future := self._compiling.pop(recipe, None)) and not future.cancel()
-        if future and started and (program := self._if_it_loads(recipe, key, future.result())):
-            cache.put(key, program.binary)
-            return program
-        handle = self._compile(recipe, flags)
-        (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
-        if patched := nvidia.retargeted(binary):
-            program = self._from_binary(recipe, flags, key, patched)
-        else:
-            program = self._describe(handle, recipe, key, binary)
+        future = self._compiling.pop(recipe, None)
+        binary = future.result() if future and not future.cancel() else None
+        program = self._if_it_loads(recipe, key, binary) or self._from_source(recipe, key)
         cache.put(key, program.binary)
         return program
 
+    def _from_source(self, recipe: Recipe, key: str) -> Program:
+        handle = self._compile(recipe, self._flags_of(recipe))
+        (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
+        if patched := nvidia.retargeted(binary):
+            return self._from_binary(recipe, key, patched)
+        return self._describe(handle, recipe, key, binary)
+
     def _if_it_loads(self, recipe: Recipe, key: str, binary: bytes | None) -> Program | None:
         try:
-            return (
-                self._from_binary(recipe, self._flags_of(recipe), key, binary) if binary else None
-            )
+            return self._from_binary(recipe, key, binary) if binary else None
         except cl.Error as error:
             log.warning("Rebuilding %s, as its cached form failed: %s", recipe.template, error)
             return None
@@ -158,9 +156,9 @@ class Programs:
             raise RuntimeError(f"the kernel {recipe.template} did not build: {error}") from error
         return cl.Program(bare)
 
-    def _from_binary(self, recipe: Recipe, flags: list[str], key: str, binary: bytes) -> Program:
+    def _from_binary(self, recipe: Recipe, key: str, binary: bytes) -> Program:
         bare = cl._cl._Program(self._context, [self._device], [binary])
-        bare._build(options=" ".join(flags).encode(), devices=[self._device])
+        bare._build(options=" ".join(self._flags_of(recipe)).encode(), devices=[self._device])
         return self._describe(cl.Program(bare), recipe, key, binary)
 
     def _describe(self, handle: cl.Program, recipe: Recipe, key: str, binary: bytes) -> Program:
