@@ -14,29 +14,29 @@ from .errors import (
     RunTimeoutError,
     UnsupportedLayerError,
 )
+from .graph.builder.network import Network
 from .graph.constant import Constant
 from .graph.graph import Graph, SubgraphView
 from .graph.layer import Layer
-from .graph.network import Network
 from .graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec, bfloat16
 from .graph.visitor import Visitor
 from .limits import Limits
 from .memory.handles import aligned_empty
 from .optimizer.optimize import OptimizedNetwork, optimize
-from .optimizer.placement import PlacementRow, Refusal
+from .optimizer.partition.placement import PlacementRow, Refusal
 from .registry.backend import Selection
 from .registry.registry import BackendStatus
-from .runtime.binding import Binding
-from .runtime.debugging import Intermediate
-from .runtime.device_tensor import DeviceTensor
-from .runtime.loaded import LoadedNetwork
-from .runtime.loading import load, read
+from .runtime.execution.debugging import Intermediate
+from .runtime.execution.profile import Profile, ProfileEvent, ProfileRow
+from .runtime.io.binding import Binding
+from .runtime.io.device_tensor import DeviceTensor
+from .runtime.load import load, read
+from .runtime.loaded_network import LoadedNetwork
 from .runtime.model import Model
-from .runtime.plan import Copy
-from .runtime.profile import Profile, ProfileEvent, ProfileRow
-from .runtime.resources import MemoryReport
+from .runtime.plan.plan import Copy
 from .runtime.runner import WorkingMemory
 from .runtime.runtime import Runtime
+from .runtime.session import MemoryReport
 from .runtime.state import State
 
 __all__ = [

@@ -18,7 +18,7 @@ from onnx.backend import base
 
 from .errors import InputError, OptionError
 from .formats import Source
-from .runtime.loading import load
+from .runtime.load import load
 from .runtime.model import Model
 
 __all__ = ["Backend", "BackendRep"]

@@ -12,7 +12,7 @@ from .errors import InputError, OptionError, suggest
 from .formats import Source
 from .graph.constant import Array
 from .registry.registry import BackendOptions, BackendStatus
-from .runtime.loading import load
+from .runtime.load import load
 from .runtime.runtime import Runtime
 
 __all__ = ["Predictor"]

@@ -13,7 +13,7 @@ import typer
 from ..errors import BackendError, BackendUnavailableError, OptionError, UnsupportedLayerError
 from ..graph.constant import Array
 from ..registry.backend import REFERENCE
-from ..runtime.loading import load
+from ..runtime.load import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
 from .command import CANNOT_RUN

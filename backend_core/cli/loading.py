@@ -14,7 +14,7 @@ import typer
 from ..errors import BackendUnavailableError, OptionError, suggest
 from ..limits import Limits
 from ..plugin.declarations import Option
-from ..runtime.loading import load
+from ..runtime.load import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
 from ..testing.locating import load_plugin, resolve

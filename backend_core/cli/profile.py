@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import report
-from ..runtime.profile import ProfileRow
+from ..runtime.execution.profile import ProfileRow
 from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag
 from .output import Output, table

@@ -13,7 +13,7 @@ import typer
 from ..errors import OptionError
 from ..graph.constant import Array
 from ..graph.tensor import TensorSpec
-from ..optimizer.placement import PlacementRow
+from ..optimizer.partition.placement import PlacementRow
 from .inputs import InputFlags
 from .labels import Labels, fitted, read_labels
 from .loading import LoadFlags, ModelArgument, flag

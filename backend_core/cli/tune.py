@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import OptionError
-from ..runtime.loading import load
+from ..runtime.load import load
 from ..runtime.runtime import Runtime
 from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..collector import no_full_collections
 from ..errors import ModelError, OptionError
-from ..graph.template import NetworkTemplate
+from ..frontend.imported import NetworkTemplate
 from ..limits import Limits
 from ..plugin.operators import FileOperator
 from .sniffing import sniff

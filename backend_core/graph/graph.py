@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from .builder.network import Network
 from .layer import AnyLayer
-from .network import Network
 from .tensor import Tensor
 
 

@@ -10,21 +10,21 @@ from typing import Unpack
 
 from ..collector import no_full_collections
 from ..errors import ModelError, OptionError, UnsupportedLayerError, suggest
+from ..graph.builder.network import Network
 from ..graph.graph import Graph, live_layers
 from ..graph.layer import AnyLayer
-from ..graph.network import Network
 from ..graph.tensor import Tensor
 from ..limits import Limits
 from ..registry.backend import Selection
-from .distribution import Distribution, Distributor, unique_names
-from .edges import Edge
-from .folding import Folding
-from .offers import LateFailure
+from .partition.edges import Edge
+from .partition.partitioner import Distribution, Distributor, unique_names
+from .partition.placement import PlacementRow, Placer
+from .partition.substitution import Partition
+from .partition.support import LateFailure
 from .passes import EARLY, LATE, NAMES
-from .placement import PlacementRow, Placer
-from .rewriting import run_passes
+from .passes.folding import Folding
+from .passes.rewriter import run_passes
 from .settings import OptimizerOptions, Settings
-from .substitution import Partition
 
 log = logging.getLogger("backend_core")
 

@@ -3,8 +3,8 @@
 from ..cache.digests import digest
 from ..cache.files import cache_folder, write_atomically
 from ..cache.programs import ProgramCache
+from ..frontend.imported import Node
 from ..graph.layers.fixed_point import FixedPoint
-from ..graph.template import Node
 from ..memory.handles import HOST, TensorHandle, TensorHandleFactory
 from ..memory.manager import Allocator
 from ..memory.planning import MemoryPlan, MemoryRequest

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..graph.template import Node
+from ..frontend.imported import Node
 from ..graph.tensor import Tensor
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from ..errors import OptionError
 from ..graph.layer import AnyLayer
 from ..graph.tensor import Tensor
-from ..optimizer.edges import EdgeKind, edge_kind
-from ..optimizer.offers import EXCLUDED
 from ..optimizer.optimize import OptimizedNetwork
-from ..optimizer.placement import SLOWER
+from ..optimizer.partition.edges import EdgeKind, edge_kind
+from ..optimizer.partition.placement import SLOWER
+from ..optimizer.partition.support import EXCLUDED
 from ..registry.backend import Backend
 from ..runtime.model import Model
 

@@ -14,22 +14,22 @@ import numpy as np
 
 from ..cache.programs import CacheReport, FilePath
 from ..errors import InputError, ModelError, OptionError
+from ..frontend.imported import NetworkTemplate
+from ..frontend.specialization import Stage
+from ..graph.builder.network import Network
 from ..graph.constant import Array, Constant
-from ..graph.network import Network
-from ..graph.template import NetworkTemplate
 from ..graph.tensor import TensorSpec
-from ..graph.tracing import Stage
-from ..optimizer.placement import PlacementRow
+from ..optimizer.partition.placement import PlacementRow
 from ..registry.backend import Selection
-from .gate import Run
-from .inputs import checked_inputs, placeholders
-from .plan import Copy, Plan, Summary
-from .planner import Planner
-from .plans import Entry, Lease
+from .io.inputs import checked_inputs, placeholders
+from .plan.plan import Copy, Plan, Summary
+from .plan.weights import FileWeights
 from .runner import Runner
 from .runtime import Runtime
+from .scheduling.admission import Run
+from .shapes.plan_cache import Entry, Lease
+from .shapes.specializer import Planner
 from .state import next_name
-from .weights import FileWeights
 
 log = logging.getLogger("backend_core")
 

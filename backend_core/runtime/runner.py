@@ -12,18 +12,18 @@ from ..errors import DeviceLostError, OptionError
 from ..graph.constant import Array, Constant
 from ..graph.tensor import TensorSpec
 from ..plugin.instruments import Instrument
-from .binding import Binding
-from .debugging import Intermediate, debugger
-from .dispatcher import RunFuture
-from .gate import Run
-from .inputs import checked_inputs
-from .plan import Plan
-from .plans import Lease
-from .pool import Pool
-from .profile import Profile
-from .profiler import Profiler
-from .resources import MemoryReport, Resources
+from .execution.debugging import Intermediate, debugger
+from .execution.pool import Pool
+from .execution.profile import Profile
+from .execution.profiler import Profiler
+from .io.binding import Binding
+from .io.inputs import checked_inputs
+from .plan.plan import Plan
+from .scheduling.admission import Run
+from .scheduling.executor import RunFuture
+from .session import MemoryReport, Resources
 from .settings import require_count, require_seconds
+from .shapes.plan_cache import Lease
 from .state import State
 
 

@@ -15,11 +15,11 @@ from ..errors import Error, OptionError
 from ..optimizer.optimize import OptimizedNetwork
 from ..registry.backend import Backend, Selection
 from ..registry.registry import BackendOptions, BackendStatus, Registry
-from .costs import fastest_choices
-from .gate import forked
-from .loaded import LoadedNetwork
-from .resources import Resources
+from .loaded_network import LoadedNetwork
+from .scheduling.admission import forked
+from .session import Resources
 from .settings import RuntimeOptions, RuntimeSettings, require_seconds
+from .timing import fastest_choices
 
 
 class Runtime:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from ..graph.constant import Array, Constant
-from .gate import Run
+from .scheduling.admission import Run
 
 _PATIENCE = 0.05
 """How often a run that waits its turn looks whether it has been failed, in seconds."""

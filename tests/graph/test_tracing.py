@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backend_core.graph.template import Control, Expansion, NetworkTemplate, Operation
-from backend_core.graph.tracing import trace
-from backend_core.optimizer.folding import Folding
+from backend_core.frontend.imported import Control, Expansion, NetworkTemplate, Operation
+from backend_core.frontend.specialization import trace
+from backend_core.optimizer.passes.folding import Folding
 
 X = np.arange(6, dtype=np.float32)
 OPEN = bc.TensorSpec(None, np.dtype(np.float32))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backend_core.runtime import costs
+from backend_core.runtime import timing
 
 X = {"x": np.float32([-1, 2])}
 A, B, C = "head/a", "head/b", "c"
@@ -32,8 +32,8 @@ class Clock:
 @pytest.fixture(autouse=True)
 def clock(monkeypatch, tmp_path):
     monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path))
-    monkeypatch.setattr(costs, "time", clock := Clock())
-    monkeypatch.setattr(costs, "_MOST_ROUNDS", 3)
+    monkeypatch.setattr(timing, "time", clock := Clock())
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 3)
     return clock
 
 

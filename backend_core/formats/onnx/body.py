@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ...errors import ModelError
-from ...graph.template import NetworkTemplate, Node, Operation
+from ...frontend.imported import NetworkTemplate, Node, Operation
 from ...graph.tensor import DType, Tensor, TensorSpec
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from ...errors import ModelError, UnsupportedLayerError
+from ...frontend.imported import Expansion, Lowering, Node, Operation
 from ...graph.layers.base import require
-from ...graph.template import Expansion, Lowering, Node, Operation
 from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
 from . import functions, schemas

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, shape_inference
 
 from ...errors import ModelError
+from ...frontend.imported import Lowering, NetworkTemplate
 from ...graph.layers.base import require
-from ...graph.template import Lowering, NetworkTemplate
 from ...graph.tensor import TensorSpec
 from ...limits import Limits
 from . import external, functions, wire

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from ...errors import UnsupportedLayerError
+from ...frontend.imported import Control, Expansion, Lowering, Node
 from ...graph.layers.base import require
-from ...graph.template import Control, Expansion, Lowering, Node
 from ...graph.tensor import Tensor
 from .tensors import data_type
 

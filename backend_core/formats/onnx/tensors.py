@@ -6,10 +6,10 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper
 
 from ...errors import UnsupportedLayerError
+from ...frontend.specialization import MAX_RANK
 from ...graph.constant import Array, Constant
 from ...graph.layers.base import require
 from ...graph.tensor import DTYPES, DType, Tensor, TensorInfo, TensorSpec
-from ...graph.tracing import MAX_RANK
 from ...limits import Limits
 from ...memory.handles import aligned_bytes
 from . import external

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ...graph.template import Lowering, NetworkTemplate
+from ...frontend.imported import Lowering, NetworkTemplate
 from ...limits import Limits
 from .file import parse
 from .translation import translate

@@ -15,9 +15,9 @@ from typing import Protocol
 import numpy as np
 
 from ...errors import ModelError
+from ...frontend.imported import Control, Expansion, NetworkTemplate, Node, Operation, RunTemplate
 from ...graph.constant import Array, Constant
 from ...graph.layers.base import require
-from ...graph.template import Control, Expansion, NetworkTemplate, Node, Operation, RunTemplate
 from ...graph.tensor import Tensor, TensorInfo, TensorSpec
 from ...limits import Limits
 from .file import FileNode

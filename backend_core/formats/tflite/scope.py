@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...errors import ModelError
+from ...frontend.imported import Node, Operation
 from ...graph.constant import Constant
-from ...graph.template import Node, Operation
 from ...graph.tensor import Tensor, TensorInfo, TensorSpec
 from ...limits import Limits
 from .file import ABSENT, Subgraph

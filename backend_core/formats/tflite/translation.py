@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ...errors import ModelError, OptionError, UnsupportedLayerError, suggest
+from ...frontend.imported import Lowering, NetworkTemplate, Node, Operation
 from ...graph.layers.base import require
-from ...graph.template import Lowering, NetworkTemplate, Node, Operation
 from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
 from . import support

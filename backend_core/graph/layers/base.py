@@ -14,7 +14,7 @@ from ...errors import ModelError, suggest
 from ..tensor import Shape, Tensor, TensorInfo
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 Layout = Literal["channels_first", "channels_last"]
 """Where the channels are: [batch, channels, *spatial] or [batch, *spatial, channels]."""

@@ -23,7 +23,7 @@ from .base import (
 )
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 DepthOrder = Literal["blocks_first", "channels_first"]
 """The depth counts [block row, block column, channel] (DCR), or starts with the channel (CRD)."""

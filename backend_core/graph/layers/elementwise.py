@@ -14,7 +14,7 @@ from ..tensor import INTEGERS, DType, Quantization, Tensor, TensorInfo, as_dtype
 from .base import Arithmetic, Descriptor, broadcast, require, require_alike, require_real
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 ActivationFunction = Literal[
     "relu", "clip", "leaky_relu", "elu", "sigmoid", "tanh", "softplus", "hard_sigmoid",

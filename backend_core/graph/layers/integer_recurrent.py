@@ -21,7 +21,7 @@ from .base import require
 from .recurrent import LstmGates
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 _GATE_SCALE = 2.0**-12
 

@@ -11,7 +11,7 @@ from ..tensor import Shape, Tensor, TensorInfo
 from .base import Arithmetic, Movement, Padding, broadcast, checked_axis, require, require_alike
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 

@@ -20,7 +20,7 @@ from .base import (
 )
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 
 @dataclass(frozen=True)

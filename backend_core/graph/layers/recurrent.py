@@ -20,7 +20,7 @@ from .base import Descriptor, require, require_float
 from .elementwise import Activation
 
 if TYPE_CHECKING:
-    from ..network import Network
+    from ..builder.network import Network
 
 T = TypeVar("T")
 Coupling = Literal["none", "input_from_forget", "forget_from_input"]

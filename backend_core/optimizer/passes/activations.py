@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ...graph.layer import AnyLayer
 from ...graph.layers.elementwise import ActivationFunction, Binary
 from ...graph.tensor import Tensor
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .algebra import affine, close, function_of, polynomial, product
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _Gate(NamedTuple):

@@ -13,8 +13,8 @@ from ...graph.layers.linear import Convolution, MatMul, TransposeConvolution
 from ...graph.layers.movement import Reshape, Transpose
 from ...graph.layers.normalization import BatchNormalization
 from ...graph.tensor import Tensor
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .algebra import function_of
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 WEIGHTED = (Convolution, TransposeConvolution, MatMul)
 

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from ...graph.layer import AnyLayer
 from ...graph.layers.elementwise import Activation, Binary, Unary
 from ...graph.tensor import Tensor
-from ..rewriting import Upstream
+from .rewriter import Upstream
 
 ELEMENTWISE = (Activation, Binary, Unary)
 _DEPTH = 6

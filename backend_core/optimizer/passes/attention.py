@@ -9,8 +9,8 @@ from ...graph.layers.linear import MatMul
 from ...graph.layers.movement import Reshape, Transpose
 from ...graph.layers.normalization import Attention, Softmax
 from ...graph.tensor import Shape, Tensor
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .algebra import affine, function_of, scalar
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 @rewrites(MatMul)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...graph.layer import AnyLayer
 from ...graph.layers.movement import Reshape, Transpose
 from ...graph.tensor import Shape
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _Loop(NamedTuple):

@@ -10,8 +10,8 @@ from ...graph.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, S
 from ...graph.layers.reduction import Reduce
 from ...graph.layers.spatial import Resize
 from ...graph.tensor import DType, Tensor
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .algebra import scalar
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 _WIDEST_CONCAT = 32
 

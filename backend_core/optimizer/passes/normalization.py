@@ -10,8 +10,8 @@ from ...graph.layers.movement import Reshape
 from ...graph.layers.normalization import LayerNormalization
 from ...graph.layers.reduction import Reduce
 from ...graph.tensor import Tensor
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .algebra import affine, close, function_of, product, scalar
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from ...graph.layers.normalization import L2Normalization, Softmax
 from ...graph.layers.reduction import Reduce
 from ...graph.layers.spatial import Pooling, Resize
 from ...graph.tensor import Quantization, Tensor
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
 from .affine import WEIGHTED
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 _ON_REALS = (
     Activation,

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from ...graph.layer import AnyLayer
 from ...graph.layers import base
 from ...graph.layers.linear import MatMul
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 _OWN_TYPES = base.__name__.rpartition(".")[0]
 _MOST_MATMULS = 8

@@ -9,7 +9,7 @@ from ...graph.layers.elementwise import Activation
 from ...graph.layers.linear import Convolution
 from ...graph.layers.movement import Pad
 from ...graph.layers.spatial import Pooling
-from ..rewriting import Draft, Rewrite, Upstream, rewrites
+from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 @rewrites(Convolution, Pooling)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...graph.assembly import LayerOptions
+from ...graph.builder.assembly import LayerOptions
+from ...graph.builder.network import Network
 from ...graph.constant import Array
 from ...graph.layers.base import Layout, join_shape
-from ...graph.network import Network
 from ...graph.tensor import DType, Quantization, Tensor, TensorInfo, as_dtype
 from ..agreement import Tolerance
 

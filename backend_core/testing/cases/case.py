@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.builder.network import Network
 from ...graph.constant import Array
 from ...graph.layers.base import Descriptor
-from ...graph.network import Network
 from ...graph.tensor import Tensor
 from ..agreement import Tolerance, output_tolerance
 from .builder import CaseBuilder

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import layers
-from ...graph.network import Network
+from ...graph.builder.network import Network
 from ...graph.tensor import Shape, Tensor
 from .builder import CaseBuilder
 from .case import ANY, WIDTHS, Case, each

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...errors import OptionError, suggest
 from ...formats import Source
-from ...graph.network import Network
+from ...graph.builder.network import Network
 from ...registry.backend import REFERENCE
 from ...registry.registry import BackendOptions
 from ...runtime.runtime import Runtime

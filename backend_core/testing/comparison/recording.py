@@ -11,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+from ...graph.builder.network import Network
 from ...graph.constant import Array
 from ...graph.layer import AnyLayer
-from ...graph.network import Network
 from ...graph.tensor import Tensor
 from ...graph.work import count_operations
 from ...optimizer.optimize import OptimizedNetwork
 from ...registry.backend import Backend, Selection
-from ...runtime.loaded import LoadedNetwork
-from ...runtime.loading import load
+from ...runtime.load import load
+from ...runtime.loaded_network import LoadedNetwork
 from ...runtime.runtime import Runtime
 
 Values = Mapping[Tensor, Array]

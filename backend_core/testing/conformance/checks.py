@@ -11,11 +11,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from ...errors import Error
+from ...graph.builder.network import Network
 from ...graph.constant import Array
-from ...graph.network import Network
 from ...optimizer.optimize import OptimizedNetwork, optimize
 from ...registry.backend import REFERENCE, Selection
-from ...runtime.loaded import LoadedNetwork
+from ...runtime.loaded_network import LoadedNetwork
 from ...runtime.runtime import Runtime
 from ..agreement import check_agreement
 from ..cases import Case

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Unpack
 
 from ...errors import BackendError, InputError, LimitError, ModelError, UnsupportedLayerError
+from ...graph.builder.network import Network
 from ...graph.constant import Array
-from ...graph.network import Network
 from ...graph.tensor import Tensor
 from ...optimizer.settings import OptimizerOptions
 from ...registry.backend import REFERENCE
 from ...registry.registry import BackendOptions
-from ...runtime.loading import load
+from ...runtime.load import load
 from ...runtime.runtime import Runtime
 from ..agreement import IDENTICAL, Tolerance, check_agreement, output_tolerance
 from .sample import RandomNetwork

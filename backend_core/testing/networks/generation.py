@@ -14,7 +14,7 @@ from ...errors import OptionError
 from ...graph.graph import live_layers
 from ...graph.tensor import Tensor
 from ...limits import Limits
-from ...optimizer.folding import Folding
+from ...optimizer.passes.folding import Folding
 from ...registry.backend import REFERENCE
 from ...runtime.runtime import Runtime
 from ..cases import Case, all_cases

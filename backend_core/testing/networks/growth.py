@@ -10,11 +10,11 @@ import numpy as np
 
 from ... import layers
 from ...errors import ModelError
-from ...graph.assembly import Folder, LayerOptions
+from ...graph.builder.assembly import Folder, LayerOptions
+from ...graph.builder.network import Network
 from ...graph.constant import Array, Constant
 from ...graph.layer import AnyLayer
 from ...graph.layers.recurrent import Recurrent
-from ...graph.network import Network
 from ...graph.tensor import Quantization, Tensor, TensorInfo
 from ..cases.builder import CaseBuilder, Sampler, info_of
 from .drift import Drift, Unfit

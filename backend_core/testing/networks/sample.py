@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ...graph.builder.network import Network
 from ...graph.constant import Array
 from ...graph.layer import AnyLayer
-from ...graph.network import Network
 from ...graph.tensor import Tensor
 
 

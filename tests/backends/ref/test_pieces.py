@@ -4,7 +4,7 @@ import pytest
 
 import backend_core as bc
 from backend_core import layers
-from backend_core.optimizer.pieces import decompose
+from backend_core.optimizer.partition.decomposition import decompose
 from backend_core.testing import all_cases, check_agreement
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -4,9 +4,9 @@ import math
 from typing import Literal
 
 from ....errors import UnsupportedLayerError
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.elementwise import ActivationFunction
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
 from .common import known_number, number, scalar, wants, widened

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ....errors import UnsupportedLayerError
+from ....frontend.imported import Expansion, Lowering, Node, Operation
+from ....graph.builder.network import Network
 from ....graph.constant import Array, Constant
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Expansion, Lowering, Node, Operation
 from ....graph.tensor import Tensor, TensorInfo
 from ..table import Ints
 

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from ....frontend.imported import Control, Expansion, NetworkTemplate, Node, RunTemplate
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
-from ....graph.network import Network
-from ....graph.template import Control, Expansion, NetworkTemplate, Node, RunTemplate
 from ....graph.tensor import DType, TensorSpec
 from ....limits import Limits
 from ..body import Body, aliases

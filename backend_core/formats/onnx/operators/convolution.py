@@ -2,10 +2,10 @@
 
 from typing import Unpack
 
-from ....graph.assembly import LayerOptions
+from ....frontend.imported import Node
+from ....graph.builder.assembly import LayerOptions
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import Ints, reads
 from .window import AutoPad, Window

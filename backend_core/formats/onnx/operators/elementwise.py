@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from ....errors import UnsupportedLayerError
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import BinaryFunction, Relation, UnaryFunction
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import reads
 from ..tensors import data_type

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import reads
 from ..tensors import data_type

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.indexing import ScatterReduction
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import reads
 from .common import along, iota, number, reshaped, scalar, widened

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, require
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
 from .common import along, iota, present, reshaped, widened

@@ -6,12 +6,12 @@ from typing import Literal, Unpack
 
 import numpy as np
 
-from ....graph.assembly import LayerOptions
+from ....frontend.imported import Node
+from ....graph.builder.assembly import LayerOptions
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.layers.spatial import Pooling, PoolingFunction
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Shape, Tensor
 from ..table import Ints, reads
 from .common import along, generated, integers, iota, wants, widened

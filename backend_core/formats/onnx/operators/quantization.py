@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.elementwise import Cast
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import DType, Quantization, Shape, Tensor
 from ..table import MICROSOFT, reads
 from ..tensors import data_type

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Ints, reads
 from .common import along, refuse_inputs, reshaped, scalar

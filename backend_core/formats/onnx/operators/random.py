@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ....frontend.imported import Control, Expansion, Lowering, Node, Operation, RunTemplate
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Control, Expansion, Lowering, Node, Operation, RunTemplate
 from ....graph.tensor import DType, Shape, Tensor, TensorInfo, TensorSpec
 from ..table import Ints, reads
 from ..tensors import data_type

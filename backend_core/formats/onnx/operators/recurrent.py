@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from ....errors import UnsupportedLayerError
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation, ActivationFunction
 from ....graph.layers.recurrent import Gru, Lstm
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Floats, reads
 from .common import reshaped

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis
 from ....graph.layers.reduction import ReduceFunction
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import Ints, reads
 from .common import integers, number, reshaped, widened

@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axes, require
 from ....graph.layers.spatial import Coordinates, NearestRule, Resize
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import Floats, Ints, reads
 from .common import along, generated, integers, widened

@@ -12,10 +12,10 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Expansion, Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Expansion, Node
 from ....graph.tensor import Shape, Tensor
 from ..table import Ints, reads
 from .common import along, continued, generated, iota, widened

@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Expansion, Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.selection import NonMaxSuppression, NonZero, TopK
-from ....graph.network import Network
-from ....graph.template import Expansion, Node
 from ....graph.tensor import Tensor
 from ..table import reads
 from .common import continued, iota, number, reshaped

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, checked_axes, checked_axis, require
 from ....graph.layers.blocks import DepthOrder
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import Ints, reads
 from .common import integers, known_number, present, reshaped, scalar

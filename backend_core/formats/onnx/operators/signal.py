@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.signal import Fft
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from ..table import reads
 from ..tensors import data_type

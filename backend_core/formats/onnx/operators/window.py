@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from ....frontend.imported import Node
 from ....graph.layers.base import Padding, require
 from ....graph.layers.window import same_padding
-from ....graph.template import Node
 from ....graph.tensor import Shape
 from ..table import Ints
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from tflite import ActivationFunctionType as Fused
 
-from ....graph.assembly import LayerOptions
+from ....frontend.imported import Node
+from ....graph.builder.assembly import LayerOptions
+from ....graph.builder.network import Network
 from ....graph.constant import Constant
 from ....graph.layers.base import Rounding, require
 from ....graph.layers.elementwise import Cast
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec
 
 CLAMPS: dict[int, tuple[float, float]] = {

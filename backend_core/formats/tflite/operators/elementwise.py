@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from ....errors import UnsupportedLayerError
+from ....frontend.imported import Node
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation, BinaryFunction, Relation, UnaryFunction
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from . import fixed_point, lookup
 from .common import FUSES, declared, every_input, fused, labelled, option, reshaped, scaled

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Cast
 from ....graph.layers.fixed_point import Multiplier
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Quantization, Tensor
 from .common import declared
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.indexing import ScatterReduction
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor, TensorInfo
 from .common import (
     declared,

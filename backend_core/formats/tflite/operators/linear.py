@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from tflite import FullyConnectedOptionsWeightsFormat, Padding
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.linear import TransposeConvolution
 from ....graph.layers.window import same_padding
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from .common import (
     FUSES,

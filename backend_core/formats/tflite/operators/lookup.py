@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ....frontend.imported import Node
 from ....graph.constant import Array
-from ....graph.template import Node
 from ....graph.tensor import DType, Quantization, Tensor, TensorInfo
 from .common import declared, derived
 from .fixed_point import applies, multiplier, scale_of, stored

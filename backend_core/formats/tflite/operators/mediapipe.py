@@ -5,9 +5,9 @@ import struct
 
 import numpy as np
 
+from ....frontend.imported import Node
 from ....graph.layers.base import Padding, require
 from ....graph.layers.window import same_padding
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from .common import CLAMPS, clamped, ranked
 from .linear import cropped_transpose

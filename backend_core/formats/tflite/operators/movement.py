@@ -3,11 +3,11 @@
 import numpy as np
 from tflite import MirrorPadMode
 
+from ....frontend.imported import Node
+from ....graph.builder.movement import Index
 from ....graph.constant import Array
 from ....graph.layers.base import broadcast, checked_axis, require
 from ....graph.layers.movement import PadMode
-from ....graph.shaping import Index
-from ....graph.template import Node
 from ....graph.tensor import DType, Tensor, TensorInfo
 from .common import (
     FUSES,

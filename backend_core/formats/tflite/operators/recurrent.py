@@ -9,12 +9,12 @@ from tflite import ActivationFunctionType as Fused
 from tflite import LSTMKernelType
 
 from ....errors import UnsupportedLayerError
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation
 from ....graph.layers.integer_recurrent import QLstm, QuantizedLstm
 from ....graph.layers.recurrent import Lstm, LstmGates
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Quantization, Tensor
 from . import fixed_point
 from .common import declared, float_weights, labelled, option, ranked, real, reshaped

@@ -4,10 +4,10 @@ from typing import Literal
 
 from tflite import ActivationFunctionType
 
+from ....frontend.imported import Node
 from ....graph.layers.base import checked_axis
 from ....graph.layers.normalization import LocalResponseNormalization
 from ....graph.layers.reduction import ReduceFunction
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from . import lookup
 from .common import declared, integer, integers, option, ranked, scaled

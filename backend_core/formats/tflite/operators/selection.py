@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ....frontend.imported import Node
 from ....graph.layers.selection import DetectionPostProcess, NonMaxSuppression, NonZero, TopK
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from .common import declared, integer, labelled, number, positions, ranked, real, scalar
 from .table import operator

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.layers.spatial import Coordinates, PoolingFunction, Resize
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Quantization, Tensor, TensorInfo
 from .common import declared, derived, fused, integers, labelled, option, pairs, ranked
 from .linear import WINDOWED, padding_of, per_axis

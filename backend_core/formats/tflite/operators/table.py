@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from ....frontend.imported import Node
 from ....graph.layers.base import require
-from ....graph.template import Node
 from ....graph.tensor import Tensor
 from .common import declared, labelled
 

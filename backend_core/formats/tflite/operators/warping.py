@@ -5,10 +5,10 @@ A transform is a 4 x 4 matrix, of which the first two rows take (x, y, 0, 1) to 
 
 import numpy as np
 
+from ....frontend.imported import Node
+from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
-from ....graph.network import Network
-from ....graph.template import Node
 from ....graph.tensor import Tensor, TensorInfo
 from .common import derived, number, ranked
 from .table import operator

@@ -1,0 +1,127 @@
+"""A model whose shapes are not yet known: what a file is read into, once.
+
+A template is a list of operations on named values. Given the shapes of its inputs, `tracing`
+lowers each operation onto layers, so a reader only ever deals with static shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import ModelError
+from ..graph.builder.network import Network
+from ..graph.constant import Array
+from ..graph.tensor import Tensor, TensorSpec
+from ..limits import Limits
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """One node of a file."""
+
+    name: str
+    type: str
+    inputs: tuple[str, ...]
+    """Names of values; "" for one that is left out. It includes what its subgraphs capture."""
+    outputs: tuple[str, ...]
+    lower: Lowering
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    origin: str = ""
+    """The node of the file to name in its place, if this is part of an expansion."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Operations that take another's place: a function's body, or the branch that was chosen.
+
+    They must define the replaced operation's outputs, and give every other value a fresh name.
+    """
+
+    operations: Sequence[Operation]
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+RunTemplate = Callable[["NetworkTemplate", Mapping[str, Array]], dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class Control:
+    """A loop, driven from the host between two stages.
+
+    `drive` gets the operation's inputs, None where left out, and a function that runs a body. It
+    returns the outputs, which `outputs` describes. Bodies are planned and partitioned like any
+    model; make each body's template once, as plans are kept by its identity.
+    """
+
+    drive: Callable[[Sequence[Array | None], RunTemplate], Sequence[Array]]
+    outputs: Sequence[TensorSpec]
+
+
+class Node:
+    """What a lowering is given: a node of the file, with its inputs as tensors of `network`."""
+
+    def __init__(
+        self,
+        operation: Operation,
+        network: Network,
+        inputs: Sequence[Tensor | None],
+        limits: Limits,
+        evaluate: Callable[[Tensor, bool], Array | None],
+    ):
+        self.name = operation.name
+        self.type = operation.type
+        self.attributes = operation.attributes
+        self.output_names = operation.outputs
+        self.network = network
+        self.inputs = inputs
+        """None for an input that is left out."""
+        self.limits = limits
+        self._evaluate = evaluate
+
+    def input(self, index: int) -> Tensor:
+        """An input that must be there."""
+        if (tensor := self.optional(index)) is None:
+            raise ModelError(f"input {index} is missing")
+        return tensor
+
+    def optional(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def constant(self, index: int) -> Array | None:
+        """The value of an input, if it is there and is the same in every run."""
+        tensor = self.optional(index)
+        return None if tensor is None else self._evaluate(tensor, False)
+
+    def value(self, index: int) -> Array:
+        """The value of an input that decides a shape or a branch.
+
+        If it is not constant, there is a plan for each value that it takes. If it is computed,
+        the model is cut into stages here, and the lowering is called again once it is known.
+        """
+        value = self._evaluate(self.input(index), True)
+        assert value is not None
+        return value
+
+
+Lowering = Callable[[Node], Tensor | Sequence[Tensor | None] | Expansion | Control]
+"""Adds a node's layers to `node.network`, and returns its outputs in order."""
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkTemplate:
+    """Operations in an order that they can run in. Each name is defined once."""
+
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    operations: Sequence[Operation]
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
+    results: Mapping[str, str] = field(default_factory=dict)
+    """The value that an output returns, where that has another name than the output."""
+    defaults: Mapping[str, TensorSpec] = field(default_factory=dict)
+    """Constants that a run may override by giving an input of their name."""
+    variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
+    """For each value that is state: its initial constant, and the value that it holds next."""
+    repeated: bool = False
+    """Whether it is a loop's body, whose inputs are too changeable to key plans needlessly."""

@@ -1,0 +1,200 @@
+"""Lowers a template onto layers, for given input shapes, as far as shapes can be known."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..collector import no_full_collections
+from ..errors import Error, LimitError, ModelError, UnsupportedLayerError
+from ..graph.builder.assembly import Folder
+from ..graph.builder.network import Network
+from ..graph.constant import Array
+from ..graph.graph import live_layers
+from ..graph.tensor import Tensor, TensorInfo, TensorSpec
+from ..limits import Limits
+from .imported import Control, Expansion, NetworkTemplate, Node, Operation
+from .partial_evaluation import Foresight
+
+MAX_RANK = 32
+"""Far above what models use, and low enough for numpy to take twice as many axes."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The part of a template that one static network computes, and what remains after it."""
+
+    network: Network
+    deciding: tuple[str, ...] = ()
+    """The inputs whose values this stage was made for."""
+    controls: Sequence[tuple[Operation, Control]] = ()
+    """Loops to drive once the network has run."""
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
+    """The constant inputs of those loops."""
+    rest: NetworkTemplate | None = None
+    """Its inputs are among this stage's inputs, the network's outputs and the loops' outputs."""
+
+
+@no_full_collections()
+def trace(
+    template: NetworkTemplate,
+    inputs: Mapping[str, TensorInfo],
+    values: Mapping[str, Array],
+    fold: Folder,
+    evaluate: Folder,
+    limits: Limits,
+) -> Stage:
+    """Lower the first stage.
+
+    `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
+    `evaluate` folds whatever a lowering needs to know.
+    """
+    return _Tracer(template, inputs, values, fold, evaluate, limits).stage()
+
+
+class _NotYetKnown(Exception):
+    """A lowering needs a value that only a run can give."""
+
+
+class _Tracer:
+    def __init__(
+        self,
+        template: NetworkTemplate,
+        inputs: Mapping[str, TensorInfo],
+        values: Mapping[str, Array],
+        fold: Folder,
+        evaluate: Folder,
+        limits: Limits,
+    ):
+        self.template, self.limits = template, limits
+        self.network = Network.folding(fold)
+        self.network.inputs = {name: Tensor(name, info) for name, info in inputs.items()}
+        self.tensors = ChainMap(dict(self.network.inputs), dict(template.constants))
+        self.foresight = Foresight(self.network.inputs, values, evaluate, template.repeated)
+        self.deferred: list[Operation] = []
+        self.waiting: set[str] = set()
+        self.controls: list[tuple[Operation, Control]] = []
+        self.unsupported: list[str] = []
+
+    def stage(self) -> Stage:
+        pending, expanded = list(reversed(self.template.operations)), 0
+        while pending:
+            operation = pending.pop()
+            if not self.waiting.isdisjoint(operation.inputs):
+                self._defer(operation)
+            elif expansion := self._lower(operation):
+                expanded += len(expansion.operations) + 1
+                self.limits.check("expanded_nodes", expanded, f"expanding {operation.name!r}")
+                self.tensors.update(expansion.constants)
+                pending += reversed(expansion.operations)
+        if self.unsupported:
+            raise UnsupportedLayerError("\n".join(self.unsupported))
+        results = {name: self.template.results.get(name, name) for name in self.template.outputs}
+        if self.waiting.isdisjoint(results.values()):
+            for name, result in results.items():
+                self.network.output(name, self._tensor(result, f"output {name!r}"))
+            return Stage(self._pruned(), self.foresight.deciding)
+        return self._cut(results)
+
+    def _cut(self, results: Mapping[str, str]) -> Stage:
+        later = [name for operation in self.deferred for name in operation.inputs]
+        later += results.values()
+        driven = [name for operation, _ in self.controls for name in operation.inputs]
+        constants: dict[str, Tensor] = {}
+        specs: dict[str, TensorSpec] = {}
+        for name in dict.fromkeys(later + driven):
+            if name and name not in self.waiting:
+                tensor = self._tensor(name, "a later node")
+                if tensor.constant:
+                    constants[name] = tensor
+                    continue
+                specs[name] = TensorSpec.of(tensor.info)
+                if name not in self.network.inputs:
+                    self.network.output(name, tensor)
+        for operation, control in self.controls:
+            specs.update(zip(operation.outputs, control.outputs, strict=False))
+        inputs = {name: specs[name] for name in later if name and name in specs}
+        rest = NetworkTemplate(inputs, self.template.outputs, self.deferred, constants, results)
+        rest = replace(rest, repeated=self.template.repeated)
+        return Stage(self._pruned(), self.foresight.deciding, self.controls, constants, rest)
+
+    def _pruned(self) -> Network:
+        self.network.layers = live_layers(self.network.layers, self.network.outputs.values())
+        return self.network
+
+    def _defer(self, operation: Operation) -> None:
+        self.deferred.append(operation)
+        self.waiting.update(filter(None, operation.outputs))
+
+    def _tensor(self, name: str, reader: str) -> Tensor:
+        if (tensor := self.tensors.get(name)) is None:
+            raise ModelError(f"{reader} needs the value {name!r}, which nothing before it defines")
+        return tensor
+
+    def _lower(self, operation: Operation) -> Expansion | None:
+        where = f"node {operation.name!r} ({operation.type})"
+        inputs = [self._tensor(name, where) if name else None for name in operation.inputs]
+        node = Node(operation, self.network, inputs, self.limits, self._value)
+        first = len(self.network.layers)
+        try:
+            with self.network.scope(operation.name, [operation.origin or operation.name]):
+                result = operation.lower(node)
+        except _NotYetKnown:
+            self._defer(operation)
+            return None
+        except UnsupportedLayerError as error:
+            self.unsupported.append(f"{where}: {error}")
+            self._defer(operation)
+            return None
+        except (ModelError, LimitError) as error:
+            raise type(error)(f"{where}: {error}") from error.__cause__
+        except Error:
+            raise
+        except Exception as error:
+            # Attributes come straight from the file, and a lowering can trip on any of them.
+            raise ModelError(f"{where} is malformed: {type(error).__name__}: {error}") from error
+        made = self._record(first, where)
+        if isinstance(result, Expansion):
+            return result
+        if isinstance(result, Control):
+            self.controls.append((operation, result))
+            self.waiting.update(filter(None, operation.outputs))
+            return None
+        outputs = [result] if isinstance(result, Tensor) else result
+        for name, tensor in zip(operation.outputs, outputs, strict=False):
+            if name and tensor:
+                self._admit(tensor.info, where)
+                self.tensors[name] = tensor
+                if tensor in made:
+                    object.__setattr__(tensor, "name", name)  # Nothing has seen it yet.
+        return None
+
+    def _record(self, first: int, where: str) -> set[Tensor]:
+        """Check and note the layers from position `first` on, and return what they make."""
+        layers = self.network.layers
+        self.limits.check("layers", len(layers), "the model")
+        made: set[Tensor] = set()
+        for layer in layers[first:]:
+            self.foresight.add(layer)
+            made.update(layer.outputs)
+        for tensor in made:
+            self._admit(tensor.info, where)
+        return made
+
+    def _admit(self, info: TensorInfo, where: str) -> None:
+        if info.rank > MAX_RANK:
+            raise ModelError(f"{where}: a tensor cannot have {info.rank} axes")
+        if (extent := info.nbytes or _extent(info)) > self.limits.tensor_bytes:
+            self.limits.check("tensor_bytes", extent, f"{where}: {info}")
+
+    def _value(self, tensor: Tensor, needed: bool) -> Array | None:
+        value = self.foresight.value(tensor, needed)
+        if value is None and needed:
+            raise _NotYetKnown
+        return value
+
+
+def _extent(info: TensorInfo) -> int:
+    """What an empty tensor would take if it were not: its other axes must still be indexed."""
+    return info.with_shape(size or 1 for size in info.shape).nbytes

@@ -1,0 +1,1 @@
+"""`Network`, with which a graph is built one layer at a time."""

@@ -1,0 +1,231 @@
+"""The bookkeeping of a network under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ...errors import ModelError
+from ..constant import Constant
+from ..layer import AnyLayer, Layer
+from ..layers.base import Arithmetic, Descriptor, Rounding, require, require_real
+from ..tensor import Quantization, Tensor, TensorInfo
+
+Folder = Callable[[AnyLayer], Sequence[Constant] | None]
+"""Gives the outputs of a layer whose inputs are all constant, or None to leave it to run."""
+
+
+class LayerOptions(TypedDict, total=False):
+    """Keywords that every method which adds a layer takes."""
+
+    name: str
+    quantization: Quantization | None
+    """The quantization of the output, if the inputs are quantized. By default, the first's."""
+    stored_as: DTypeLike
+    """The integer type of a quantized output. By default, the first input's."""
+    rounding: Rounding
+
+
+@dataclass
+class Variable:
+    """A tensor that keeps its value from one run to the next."""
+
+    tensor: Tensor
+    """Its value when a run starts."""
+    initial: Constant
+    update: Tensor
+    """Its value when a run ends."""
+
+
+class Assembly:
+    """Inputs, constants, layers and outputs. Each layer is checked as it is added."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Tensor] = {}
+        self.outputs: dict[str, Tensor] = {}
+        self.variables: dict[str, Variable] = {}
+        self.layers: list[AnyLayer] = []
+        """In an order that they can run in."""
+        self._names: dict[str, int] = {}
+        self._scope: tuple[str, tuple[str, ...]] | None = None
+        self._fold: Folder | None = None
+
+    @classmethod
+    def of(
+        cls, inputs: Mapping[str, Tensor], layers: Iterable[AnyLayer], outputs: Mapping[str, Tensor]
+    ) -> Self:
+        """A network made of existing tensors and layers."""
+        network = cls()
+        network.inputs, network.layers, network.outputs = dict(inputs), list(layers), dict(outputs)
+        network._names = {layer.name: 1 for layer in network.layers}
+        return network
+
+    @classmethod
+    def folding(cls, fold: Folder | None) -> Self:
+        """An empty network in which a layer on constants becomes a constant as it is added."""
+        network = cls()
+        network._fold = fold
+        return network
+
+    def input(
+        self,
+        name: str,
+        shape: Iterable[int],
+        dtype: DTypeLike = np.float32,
+        quantization: Quantization | None = None,
+    ) -> Tensor:
+        """Declare a tensor that each run is given."""
+        with _named(f"input {name!r}"):
+            require(name not in self.inputs and name not in self.variables, "the name is taken")
+            self.inputs[name] = Tensor(name, TensorInfo(shape, dtype, quantization))
+        return self.inputs[name]
+
+    def constant(
+        self,
+        value: ArrayLike,
+        dtype: DTypeLike | None = None,
+        quantization: Quantization | None = None,
+        *,
+        name: str = "constant",
+    ) -> Tensor:
+        """Make a constant from a copy of `value`. Python floats become float32."""
+        try:
+            array = np.asarray(value, dtype)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ModelError(f"constant {name!r}: {error}") from None
+        if (
+            dtype is None
+            and array.dtype == float
+            and not isinstance(value, np.ndarray | np.generic)
+        ):
+            array = array.astype(np.float32)
+        with _named(f"constant {name!r}"):
+            info = TensorInfo(array.shape, array.dtype, quantization)
+        return Tensor(name, info, Constant.of(array))
+
+    def variable(
+        self, name: str, initial: ArrayLike, quantization: Quantization | None = None
+    ) -> Tensor:
+        """Declare state. A run sees what the last one gave to `assign`, or at first `initial`."""
+        start = self.constant(initial, quantization=quantization, name=name)
+        assert start.constant
+        if name in self.inputs or name in self.variables:
+            raise ModelError(f"variable {name!r}: the name is taken")
+        tensor = Tensor(name, start.info)
+        self.variables[name] = Variable(tensor, start.constant, tensor)
+        return tensor
+
+    def assign(self, variable: Tensor, value: Tensor) -> None:
+        """Say what a variable holds for the next run."""
+        with _named(f"variable {variable.name!r}"):
+            entry = self.variables.get(variable.name)
+            if entry is None or entry.tensor is not variable:
+                raise ModelError("it is not a variable of this network")
+            require(value.info == variable.info, f"expected {variable.info}, not {value.info}")
+        entry.update = value
+
+    def output(self, name: str, tensor: Tensor) -> None:
+        """Have each run return `tensor` under `name`."""
+        with _named(f"output {name!r}"):
+            require(name not in self.outputs, "the name is taken")
+            require(isinstance(tensor, Tensor), f"expected a Tensor, not {type(tensor).__name__}")
+        self.outputs[name] = tensor
+
+    def layer(
+        self, descriptor: Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
+    ) -> tuple[Tensor, ...]:
+        """Add a layer of any type, a plugin's own too, and return its outputs."""
+        kind = type(descriptor).__name__
+        stem, origins = self._scope or (kind.lower(), ())
+        name = self._unique(options.get("name") or stem)
+        try:
+            descriptor, infos = _check(descriptor, inputs, options)
+        except ModelError as error:
+            del self._names[name]
+            raise ModelError(f"layer {name!r} ({kind}): {error}") from None
+        names = [name] if len(infos) == 1 else [f"{name}:{i}" for i in range(len(infos))]
+        layer = Layer(
+            name, descriptor, inputs, tuple(map(Tensor, names, infos)), origins or (name,)
+        )
+        if self._fold and all(x.constant for x in inputs) and (folded := self._fold(layer)):
+            del self._names[name]
+            return tuple(map(Tensor, names, infos, folded))
+        self.layers.append(layer)
+        return layer.outputs
+
+    def apply(
+        self, descriptor: Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
+    ) -> Tensor:
+        """Like `layer`, for a layer with one output."""
+        (output,) = self.layer(descriptor, *inputs, **options)
+        return output
+
+    @contextmanager
+    def scope(self, name: str, origins: Sequence[str] = ()) -> Iterator[None]:
+        """Name the layers added inside after `name`, and record where they came from."""
+        outer, self._scope = self._scope, (name, tuple(origins) or (name,))
+        try:
+            yield
+        finally:
+            self._scope = outer
+
+    def __iter__(self) -> Iterator[AnyLayer]:
+        return iter(self.layers)
+
+    def _adding(
+        self, kind: type[Descriptor], options: LayerOptions
+    ) -> AbstractContextManager[None]:
+        """Name the layer in errors that come up while its descriptor is worked out."""
+        stem = self._scope[0] if self._scope else kind.__name__.lower()
+        return _named(f"layer {options.get('name') or stem!r} ({kind.__name__})")
+
+    def _unique(self, stem: str) -> str:
+        name = stem
+        while name in self._names:
+            self._names[stem] += 1
+            name = f"{stem}#{self._names[stem]}"
+        self._names[name] = 1
+        return name
+
+
+@contextmanager
+def _named(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{what}: {error}") from None
+
+
+def _check(
+    descriptor: Descriptor, inputs: Sequence[Tensor], options: LayerOptions
+) -> tuple[Descriptor, Sequence[TensorInfo]]:
+    if unknown := options.keys() - LayerOptions.__annotations__.keys():
+        raise ModelError(f"unknown keyword {min(unknown)!r}")
+    least, most = descriptor.operands
+    if len(inputs) < least or (most is not None and len(inputs) > most):
+        expected = least if least == most else f"{least} to {most or 'any number of'}"
+        raise ModelError(f"expected {expected} inputs, not {len(inputs)}")
+    for tensor in inputs:
+        if not isinstance(tensor, Tensor):
+            raise ModelError(f"expected a Tensor, not {type(tensor).__name__}; see `constant`")
+    if "rounding" in options and isinstance(descriptor, Arithmetic):
+        descriptor = descriptor.changed(rounding=options["rounding"])
+    descriptor.check_choices()
+    infos = [tensor.info for tensor in inputs]
+    descriptor = descriptor.resolve(infos)
+    outputs = list(descriptor.infer(infos))
+    first = outputs[0]
+    quantization = options.get("quantization") or first.quantization
+    dtype = np.dtype(options.get("stored_as", first.dtype))
+    if quantization is not first.quantization or dtype != first.dtype:
+        outputs[0] = TensorInfo(first.shape, dtype, quantization)
+        if outputs[0] != first:
+            free = isinstance(descriptor, Arithmetic) and first.quantization
+            require(free, f"its output is {first}, and cannot be requantized")
+            require_real(outputs[0])
+    return descriptor, outputs

@@ -1,0 +1,1 @@
+"""Divides a graph among backends: placement, partitions, and the edges between them."""

@@ -1,0 +1,206 @@
+"""Placement by cost: the plain orders of preference, and mixtures of them, compete."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...errors import BackendError
+from ...graph.graph import Graph
+from ...graph.layer import AnyLayer
+from ...registry.backend import Backend
+from .edges import edge_kind
+from .partitioner import Distribution
+from .placement import Choices, Placed, Placer
+
+Prices = dict[AnyLayer, dict[Backend, float]]
+"""The seconds that each layer takes on each backend that accepts it."""
+Assignment = Sequence[Backend]
+"""A backend for each layer of the graph, in order."""
+
+_MARGIN = 0.97
+"""What a rival must beat the time of a simpler placement by, so that noise does not decide."""
+_MIXTURE_MARGIN = 0.85
+"""The same for a measured mixture, whose crossings make its time swing with other load."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """What it costs to use one backend's memory from the host."""
+
+    wait: float
+    """The seconds to start work on it, and to learn that the work is done."""
+    per_byte: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One placement, as it really ran."""
+
+    total: float
+    layers: Mapping[AnyLayer, float]
+    """By placed layer. A fused group's time is shared among its members."""
+
+
+class Bench(Protocol):
+    """Measures. The runtime provides it, since the optimizer cannot run anything."""
+
+    def time(self, rivals: Sequence[Distribution]) -> Sequence[Timing]: ...
+    def transfer(self, backend: Backend) -> Transfer: ...
+
+
+def fastest(placer: Placer, distribute: Callable[[Choices], Distribution], bench: Bench) -> Choices:
+    """Choices under which no plain order of preference is faster."""
+    graph, backends = placer.graph, placer.backends
+    rivals: dict[Hashable, Distribution] = {}
+
+    def enter(choices: Choices) -> None:
+        rival = distribute(choices)
+        rivals.setdefault(tuple((entry.layer, entry.backend) for entry in rival.placed), rival)
+
+    for order in _orders(backends):
+        enter(dict.fromkeys(graph, order))
+    plain = list(rivals.values())
+    if len(plain) == 1:
+        return {}
+    estimates = [{entry.layer: _estimate(entry) for entry in rival.placed} for rival in plain]
+    estimated = all(None not in known.values() for known in estimates)
+    timings = [Timing(0, {})] * len(plain) if estimated else bench.time(plain)
+    prices: Prices = {layer: {} for layer in graph}
+    for rival, timing in zip(plain, timings, strict=True):
+        _add_prices(prices, rival.placed, timing.layers)
+    model = _Model(graph, prices, {backend: bench.transfer(backend) for backend in backends})
+    for assignment in model.candidates():
+        firsts = {backend: _led_by(backend, backends) for backend in backends}
+        enter({layer: firsts[backend] for layer, backend in zip(graph, assignment, strict=True)})
+    finalists = list(rivals.values())
+    if estimated:
+        totals = [model.cost(_assignment(graph, rival.placed, backends)) for rival in finalists]
+    elif len(finalists) == len(plain):
+        totals = [timing.total for timing in timings]
+    else:
+        best = min(timing.total for timing in timings)
+        close = [rival for rival, t in zip(plain, timings, strict=True) if t.total <= 2 * best]
+        finalists = close + finalists[len(plain) :]
+        totals = [timing.total for timing in bench.time(finalists)]
+    winner = 0
+    for index, total in enumerate(totals):
+        first_mixture = finalists[winner] in plain and finalists[index] not in plain
+        margin = _MIXTURE_MARGIN if first_mixture and not estimated else _MARGIN
+        winner = index if total < margin * totals[winner] else winner
+    return finalists[winner].choices
+
+
+def _orders(backends: Sequence[Backend]) -> list[Sequence[Backend]]:
+    """Every order, the user's first; of more than four backends, each in the lead."""
+    if len(backends) <= 4:
+        return list(itertools.permutations(backends))
+    return [_led_by(backend, backends) for backend in backends]
+
+
+def _led_by(first: Backend, backends: Sequence[Backend]) -> Sequence[Backend]:
+    return (first, *(backend for backend in backends if backend is not first))
+
+
+def _estimate(entry: Placed) -> float | None:
+    seconds: object = entry.backend.call("estimate_cost", layer=entry.layer)
+    if seconds is None or (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+        return seconds
+    raise BackendError(
+        f"backend {entry.backend.id!r} gave a wrong answer to estimate_cost for layer "
+        f"{entry.layer.name!r}: {seconds!r}, where seconds or None was expected"
+    )
+
+
+def _add_prices(prices: Prices, placed: Sequence[Placed], times: Mapping[AnyLayer, float]) -> None:
+    """A layer whose pieces lie on several backends counts for the one that has most of the time."""
+    shares: dict[AnyLayer, dict[Backend, float]] = {}
+    for entry in placed:
+        estimate = _estimate(entry)
+        seconds = times.get(entry.layer, 0) if estimate is None else estimate
+        share = shares.setdefault(entry.source, {})
+        share[entry.backend] = share.get(entry.backend, 0) + seconds
+    for layer, share in shares.items():
+        backend = max(share, key=share.__getitem__)
+        prices[layer][backend] = min(prices[layer].get(backend, math.inf), sum(share.values()))
+
+
+def _assignment(graph: Graph, placed: Sequence[Placed], backends: Sequence[Backend]) -> Assignment:
+    homes = {entry.source: entry.backend for entry in placed}
+    return [homes.get(layer, backends[0]) for layer in graph]
+
+
+class _Model:
+    """Predicts a placement's time from its layers' prices and its crossings."""
+
+    def __init__(self, graph: Graph, prices: Prices, transfers: Mapping[Backend, Transfer]):
+        self._graph, self._transfers = graph, transfers
+        # A change of layout that cancelled in every order has no price, and may go anywhere.
+        self._prices = [prices[layer] or dict.fromkeys(transfers, 0.0) for layer in graph]
+
+    def candidates(self) -> list[Assignment]:
+        """The best by two guesses at what crosses between consecutive layers on two backends.
+
+        Both are exact for a chain. One takes every live tensor to cross; the other only the
+        next layer's inputs.
+        """
+        graph = self._graph
+        position = {layer: index for index, layer in enumerate(graph)}
+        changes = Counter[int]()
+        for index, layer in enumerate(graph):
+            for y in layer.outputs:
+                last = max(map(position.__getitem__, graph.consumers(y)), default=index)
+                changes[index + 1] += y.info.nbytes
+                changes[last + 1] -= y.info.nbytes
+        live = list(itertools.accumulate(changes[index] for index in range(len(graph))))
+        read = [sum(x.info.nbytes for x in layer.inputs if graph.producer(x)) for layer in graph]
+        return [self._cheapest_path(live), self._cheapest_path(read)]
+
+    def cost(self, assignment: Assignment) -> float:
+        graph = self._graph
+        homes = dict(zip(graph, assignment, strict=True))
+        total = 0.0
+        for layer, prices in zip(graph, self._prices, strict=True):
+            home = homes[layer]
+            total += prices.get(home, min(prices.values())) + self._border(layer, home)
+            for y in layer.outputs:
+                for reader in dict.fromkeys(homes[other] for other in graph.consumers(y)):
+                    total += self._crossing(home, reader, y.info.nbytes)
+        return total
+
+    def _cheapest_path(self, crossing_bytes: Sequence[int]) -> Assignment:
+        """Viterbi's algorithm along the running order, with a backend as the state."""
+        totals: dict[Backend, float] = {}
+        before: list[dict[Backend, Backend]] = []
+        for layer, prices, nbytes in zip(self._graph, self._prices, crossing_bytes, strict=True):
+            reached, sources = {}, {}
+            for backend, price in prices.items():
+                ways = {b: t + self._crossing(b, backend, nbytes) for b, t in totals.items()}
+                source = sources[backend] = min(ways, key=ways.__getitem__, default=backend)
+                reached[backend] = ways.get(source, 0) + price + self._border(layer, backend)
+            totals = reached
+            before.append(sources)
+        path = [min(totals, key=totals.__getitem__)]
+        for sources in before[:0:-1]:
+            path.append(sources[path[-1]])
+        return path[::-1]
+
+    def _border(self, layer: AnyLayer, backend: Backend) -> float:
+        """The cost of moving the model's own inputs and outputs."""
+        graph, transfer = self._graph, self._transfers[backend]
+        inputs = [x for x in layer.inputs if not x.constant and not graph.producer(x)]
+        outputs = [y for y in layer.outputs if graph.is_output(y)]
+        nbytes = sum(x.info.nbytes / len(graph.consumers(x)) for x in inputs)
+        nbytes += sum(y.info.nbytes for y in outputs)
+        return nbytes * transfer.per_byte + (transfer.wait if outputs else 0)
+
+    def _crossing(self, source: Backend, destination: Backend, nbytes: int) -> float:
+        if source is destination:
+            return 0
+        there, here = self._transfers[source], self._transfers[destination]
+        copied = nbytes if edge_kind(source.memory, destination.memory) == "copy" else 0
+        return there.wait + copied * (there.per_byte + here.per_byte)

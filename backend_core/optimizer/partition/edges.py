@@ -1,0 +1,80 @@
+"""How each tensor gets from the memory of one backend to that of another."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ...graph.tensor import Tensor
+from ...memory.handles import TensorHandleFactory
+from ...registry.backend import Backend
+from .substitution import Partition
+
+EdgeKind = Literal["direct", "import", "copy"]
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A tensor that crosses to another backend, which it does once."""
+
+    tensor: Tensor
+    source: Backend
+    destination: Backend
+    kind: EdgeKind
+    """Arm NN's direct compatibility, MemImport and MemCopy."""
+    partition: int
+    """The index of the first partition that reads it there."""
+    source_memory: TensorHandleFactory
+    destination_memory: TensorHandleFactory
+    """Each backend's usual memory, or one of its edge memories where that saves the copy."""
+
+
+def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
+    """The memory source through which one factory can use the other's blocks."""
+    return min(exporter.export_flags & importer.import_flags, default=None)
+
+
+def edge_kind(source: TensorHandleFactory, destination: TensorHandleFactory) -> EdgeKind:
+    """The cheapest way from one memory to another."""
+    if source is destination:
+        return "direct"
+    return "import" if common_source(source, destination) else "copy"
+
+
+def connect(partitions: Sequence[Partition]) -> list[Edge]:
+    """The edges, in running order. A network's input starts out with its first reader."""
+    stored = [item for partition in partitions for item in partition.storage.items()]
+    aliases = {tensor for tensor, entry in stored if entry.alias}
+    # A tensor with a storage, or that another lies in, stays in its backend's usual memory.
+    fixed = {tensor for own, entry in stored for tensor in (own, entry.alias)}
+    homes: dict[Tensor, Backend] = {}
+    origins: dict[Tensor, TensorHandleFactory] = {}
+    reached: set[tuple[Tensor, Backend]] = set()
+    present: set[tuple[Tensor, TensorHandleFactory]] = set()
+
+    def kind_of(
+        tensor: Tensor, source: TensorHandleFactory, target: TensorHandleFactory
+    ) -> EdgeKind:
+        kind = "direct" if (tensor, target) in present else edge_kind(source, target)
+        aligned = tensor not in aliases or source.alignment >= target.alignment
+        return "copy" if kind == "import" and not aligned else kind
+
+    def memories(tensor: Tensor, backend: Backend) -> list[TensorHandleFactory]:
+        return [backend.memory, *(() if tensor in fixed else backend.edge_memories)]
+
+    edges = []
+    for index, partition in enumerate(partitions):
+        backend = partition.backend
+        for tensor in partition.subgraph.inputs:
+            home = homes.setdefault(tensor, backend)
+            if home is backend or (tensor, backend) in reached:
+                continue
+            sources = [origins[tensor]] if tensor in origins else memories(tensor, home)
+            pairs = list(itertools.product(sources, memories(tensor, backend)))
+            pair = next((p for p in pairs if kind_of(tensor, *p) != "copy"), pairs[0])
+            edges.append(Edge(tensor, home, backend, kind_of(tensor, *pair), index, *pair))
+            origins[tensor] = pair[0]
+            reached.add((tensor, backend))
+            present.add((tensor, pair[1]))
+        homes.update(dict.fromkeys(partition.subgraph.outputs, backend))
+    return edges

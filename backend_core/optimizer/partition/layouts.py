@@ -1,0 +1,162 @@
+"""The same layers on transposed tensors, for backends that prefer a layout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from ...errors import BackendError
+from ...graph.builder.assembly import Folder
+from ...graph.builder.network import Network
+from ...graph.graph import Graph
+from ...graph.layer import AnyLayer, Layer
+from ...graph.layers import blocks, elementwise, movement, normalization
+from ...graph.layers.base import Descriptor, Layout
+from ...graph.layers.movement import Transpose
+from ...graph.layers.reduction import Reduce
+from ...graph.layers.spatial import Resize
+from ...graph.layers.window import Windowed
+from ...graph.tensor import Tensor
+from ...registry.backend import Backend
+
+Order = tuple[int, ...]
+
+_SPATIAL = (
+    Windowed, blocks.BatchToSpace, blocks.DepthToSpace, blocks.SpaceToBatch, blocks.SpaceToDepth,
+    normalization.GroupNormalization, normalization.LocalResponseNormalization,
+)  # fmt: skip
+_BROADCASTING = (
+    elementwise.Activation, elementwise.Binary, elementwise.Cast, elementwise.Comparison,
+    elementwise.Dequantize, elementwise.Prelu, elementwise.Quantize, elementwise.Select,
+    elementwise.Unary, movement.Concat,
+)  # fmt: skip
+_ALONG_AXES = (
+    Reduce, Resize, blocks.ChannelShuffle, movement.Pad, movement.Slice, movement.Split,
+    normalization.BatchNormalization, normalization.L2Normalization, normalization.Softmax,
+)  # fmt: skip
+_ONE_FOR_EACH_AXIS = ("padding", "scales", "shape", "starts", "steps")
+
+
+class Layouts:
+    """A tensor's twin holds the same values in another layout. Each is made once."""
+
+    def __init__(self, graph: Graph, backends: Iterable[Backend], fold: Folder):
+        self._fold = fold
+        self._preferred = {backend: layout for backend in backends if (layout := _asked(backend))}
+        self._twins: dict[tuple[Tensor, Order], Tensor] = {}
+        self._transposes: dict[tuple[Tensor, Tensor], AnyLayer] = {}
+        self._turned: dict[tuple[AnyLayer, Layout], AnyLayer | None] = {}
+        self.borders: set[AnyLayer] = set()
+        """The model's own changes of layout. They run only if their result is still needed."""
+        for layer in graph if self._preferred else ():
+            if isinstance(layer.descriptor, Transpose) and (x := layer.inputs[0]).rank > 2:
+                order = layer.descriptor.permutation
+                if order in (_order(layout, x.rank) for layout in get_args(Layout)):
+                    self._twins.setdefault((x, order), layer.output)
+                    self._twins.setdefault((layer.output, _inverse(order)), x)
+                    self.borders.add(layer)
+
+    def __bool__(self) -> bool:
+        return bool(self._preferred)
+
+    def choices(
+        self, layer: AnyLayer, backend: Backend, arriving: Layout | None
+    ) -> list[tuple[AnyLayer, Layout | None]]:
+        """The forms in which to offer a layer, best first, with the layout that each turned to.
+
+        A layer that has no layout of its own follows its input, if that is `arriving` turned.
+        """
+        wanted, descriptor = self._preferred.get(backend), layer.descriptor
+        if isinstance(descriptor, _SPATIAL):
+            if wanted and wanted != descriptor.layout and (turned := self._turn(layer, wanted)):
+                return [(turned, wanted)]
+        elif arriving and wanted in (None, arriving) and (turned := self._turn(layer, arriving)):
+            return [(turned, arriving), (layer, None)]
+        return [(layer, None)]
+
+    def transpose(
+        self, layer: AnyLayer, source: Tensor, result: Tensor, layout: Layout, *, back: bool = False
+    ) -> AnyLayer:
+        """The layer that takes `source` to `layout`, or back from it, at a border of `layer`."""
+        if (source, result) not in self._transposes:
+            order = _order(layout, source.rank)
+            descriptor = Transpose(_inverse(order) if back else order)
+            name = f"{layer.name}/{'from' if back else 'to'}_{layout}"
+            made = Layer(name, descriptor, (source,), (result,), layer.origins)
+            self._transposes[source, result] = made
+        return self._transposes[source, result]
+
+    def _turn(self, layer: AnyLayer, layout: Layout) -> AnyLayer | None:
+        if (layer, layout) not in self._turned:
+            self._turned[layer, layout] = self._rebuilt(layer, layout)
+        return self._turned[layer, layout]
+
+    def _rebuilt(self, layer: AnyLayer, layout: Layout) -> AnyLayer | None:
+        descriptor: Descriptor = layer.descriptor
+        if not isinstance(descriptor, _SPATIAL + _BROADCASTING + _ALONG_AXES):
+            return None
+        data = layer.inputs if isinstance(descriptor, _BROADCASTING) else layer.inputs[:1]
+        rank = max(x.rank for x in data)
+        if rank < 3 or any(x.rank != rank and not x.constant for x in data):
+            return None
+        if any(x.quantization and x.quantization.axis is not None for x in data + layer.outputs):
+            return None
+        order, outputs = _order(layout, rank), layer.outputs
+        if isinstance(descriptor, Reduce) and not descriptor.keep_dims:
+            kept = [axis for axis in order if axis not in descriptor.axes]
+            if kept != sorted(kept):
+                return None
+        else:
+            outputs = tuple(self._twin(y, order) for y in outputs)
+        if isinstance(descriptor, _SPATIAL):
+            descriptor = descriptor.changed(layout=layout)
+        else:
+            descriptor = _reordered(descriptor, order)
+        inputs = (*(self._twin(x, order) for x in data), *layer.inputs[len(data) :])
+        if any(x.constant and not twin.constant for x, twin in zip(data, inputs, strict=False)):
+            return None
+        return replace(layer, descriptor=descriptor, inputs=inputs, outputs=outputs)
+
+    def _twin(self, x: Tensor, order: Order) -> Tensor:
+        if (x, order) not in self._twins:
+            if x.constant:
+                net, shape = Network.folding(self._fold), (1,) * (len(order) - x.rank) + x.shape
+                twin = net.transpose(net.reshape(x, shape), order) if x.rank else x
+            else:
+                twin = Tensor(x.name, x.info.with_shape(x.shape[axis] for axis in order))
+            self._twins[x, order] = twin
+        return self._twins[x, order]
+
+
+def _asked(backend: Backend) -> Layout | None:
+    layout: Layout | None = backend.call("preferred_layout", str)
+    if layout not in (None, *get_args(Layout)):
+        raise BackendError(
+            f"backend {backend.id!r} gave a wrong answer to preferred_layout: {layout!r}, "
+            "where 'channels_first' or 'channels_last' was expected"
+        )
+    return layout
+
+
+def _order(layout: Layout, rank: int) -> Order:
+    """The transpose that leads to `layout` from the other one."""
+    if layout == "channels_last":
+        return (0, *range(2, rank), 1)
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def _inverse(order: Sequence[int]) -> Order:
+    return tuple(map(order.index, range(len(order))))
+
+
+def _reordered(descriptor: Descriptor, order: Order) -> Descriptor:
+    changes: dict[str, Any] = {}
+    for name, value in vars(descriptor).items():
+        if name == "axis":
+            changes[name] = order.index(value)
+        elif name == "axes":
+            changes[name] = tuple(sorted(map(order.index, value)))
+        elif name in _ONE_FOR_EACH_AXIS and value:
+            changes[name] = tuple(value[axis] for axis in order)
+    return descriptor.changed(**changes)

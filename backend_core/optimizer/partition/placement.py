@@ -1,0 +1,202 @@
+"""Chooses a backend for each layer, and keeps every refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ...errors import BackendError, UnsupportedLayerError
+from ...graph.builder.assembly import Folder
+from ...graph.graph import Graph
+from ...graph.layer import AnyLayer
+from ...graph.layers.base import Layout
+from ...graph.tensor import Tensor
+from ...registry.backend import Backend
+from ..settings import Constraint, Settings
+from .layouts import Layouts
+from .support import Offers
+
+SLOWER = "accepted, but the model is faster with it elsewhere"
+
+Choices = Mapping[AnyLayer, Sequence[Backend]]
+"""For some layers, the order in which to ask the backends in place of the user's."""
+
+
+class Refusal(NamedTuple):
+    """Why a backend did not get a layer."""
+
+    backend: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PlacementRow:
+    """Where one layer runs."""
+
+    layer: str
+    backend: str
+    refusals: tuple[Refusal, ...]
+    """One for each backend that was asked earlier."""
+    type: str
+    origins: tuple[str, ...]
+    """The nodes of the file that the layer stands for."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    layer: AnyLayer
+    backend: Backend
+    refusals: tuple[Refusal, ...]
+    source: AnyLayer
+    """The layer of the graph that this is, or is a piece of, or changes the layout for."""
+
+
+class Placer:
+    """Places one graph, again after each round of late failures."""
+
+    def __init__(self, graph: Graph, backends: Iterable[Backend], settings: Settings, fold: Folder):
+        self.graph, self.backends, self.settings = graph, list(backends), settings
+        self.offers = Offers(settings, fold)
+        self.layouts = Layouts(graph, self.backends, fold)
+
+    def place(self, choices: Choices) -> list[Placed]:
+        """Every layer, whole or in pieces, in an order that they can run in."""
+        attempt = _Attempt(self)
+        for layer in self.graph:
+            attempt.add(layer, choices.get(layer, self.backends))
+        attempt.require(self.graph.outputs)
+        if not (unplaced := attempt.unplaced):
+            return attempt.placed
+        message = f"no backend can run {len(unplaced)} of the layers:\n" + "\n".join(unplaced)
+        if error := self.offers.last_error:
+            raise BackendError(message) from error.__cause__
+        raise UnsupportedLayerError(message)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A layer to place, with what it inherits from the one that it was made from."""
+
+    layer: AnyLayer
+    graph: Graph
+    source: AnyLayer
+    rule: Constraint
+    order: Sequence[Backend]
+    depth: int = 0
+
+
+class _Attempt:
+    """One walk over the graph. A change of layout is placed only when something reads it."""
+
+    def __init__(self, placer: Placer):
+        self._placer, self._offers, self._layouts = placer, placer.offers, placer.layouts
+        self.placed: list[Placed] = []
+        self.unplaced: list[str] = []
+        self._made: set[Tensor] = set(placer.graph.inputs)
+        self._on_demand: dict[Tensor, _Request] = {}
+        self._turned: dict[Tensor, Layout] = {}
+
+    def add(self, layer: AnyLayer, order: Sequence[Backend]) -> None:
+        rule = self._placer.settings.constraint(layer)
+        request = _Request(layer, self._placer.graph, layer, rule, order)
+        if layer in self._layouts.borders:
+            self._on_demand[layer.output] = request
+        else:
+            self._place_or_explain(request)
+
+    def require(self, tensors: Iterable[Tensor]) -> None:
+        """Place the transposes that these are still waiting for."""
+        for tensor in tensors if self._on_demand else ():
+            chain = []
+            while tensor not in self._made and (request := self._on_demand.pop(tensor, None)):
+                chain.append(request)
+                tensor = request.layer.inputs[0]
+            for request in reversed(chain):
+                self._place_or_explain(request)
+
+    def _place_or_explain(self, request: _Request) -> None:
+        if (refusals := self._place(request)) is not None:
+            layer, pin = request.layer, request.rule.pin
+            reasons = " | ".join(f"{backend}: {reason}" for backend, reason in refusals)
+            pinned = f", pinned to {pin!r}" if pin else ""
+            self.unplaced.append(f"  {layer.name!r} ({layer.type}{pinned}): {reasons}")
+
+    def _place(self, request: _Request) -> Sequence[Refusal] | None:
+        """Returns the refusals if it finds no place."""
+        reasons: dict[Backend, str] = {}
+        for backend in self._allowed(request.order, request.rule):
+            if isinstance(answer := self._offer(backend, request), str):
+                reasons[backend] = answer
+            else:
+                self._accept(request, backend, *answer, self._refusals(request, backend, reasons))
+                return None
+        # No one backend takes all of it, but several may between them.
+        pieces, depth = self._offers.pieces(request.layer, request.depth), request.depth + 1
+        if pieces is not None and all(
+            self._place(replace(request, layer=piece, graph=pieces, depth=depth)) is None
+            for piece in pieces
+        ):
+            return None
+        return [Refusal(backend.id, reason) for backend, reason in reasons.items()]
+
+    def _allowed(self, backends: Sequence[Backend], rule: Constraint) -> Sequence[Backend]:
+        return [backend for backend in backends if backend.id == rule.pin] if rule.pin else backends
+
+    def _offer(
+        self, backend: Backend, request: _Request
+    ) -> tuple[list[AnyLayer], AnyLayer, Layout | None] | str:
+        """The layers that `backend` would run and the form that they stand for, or its reason."""
+        layer = request.layer
+        arriving = next((self._turned[x] for x in layer.inputs if x in self._turned), None)
+        reason = ""
+        for form, layout in self._layouts.choices(layer, backend, arriving):
+            graph = request.graph if form is layer else Graph([form], form.outputs)
+            taken = self._offers.offer(backend, form, graph, request.rule, request.depth)
+            if not isinstance(taken, str):
+                return taken, form, layout
+            reason = taken
+        return reason
+
+    def _refusals(
+        self, request: _Request, taker: Backend, reasons: Mapping[Backend, str]
+    ) -> tuple[Refusal, ...]:
+        """One for each backend that the user prefers to `taker`."""
+        refusals = []
+        for backend in self._allowed(self._placer.backends, request.rule):
+            if backend is taker:
+                break
+            answer = reasons[backend] if backend in reasons else self._offer(backend, request)
+            refusals.append(Refusal(backend.id, answer if isinstance(answer, str) else SLOWER))
+        return tuple(refusals)
+
+    def _accept(
+        self,
+        request: _Request,
+        backend: Backend,
+        taken: Sequence[AnyLayer],
+        form: AnyLayer,
+        layout: Layout | None,
+        refusals: tuple[Refusal, ...],
+    ) -> None:
+        layer = request.layer
+        if layout:
+            for x, twin in zip(layer.inputs, form.inputs, strict=True):
+                if twin is not x and not x.constant and twin not in self._on_demand:
+                    self._defer(request, self._layouts.transpose(layer, x, twin, layout))
+            for y, twin in zip(layer.outputs, form.outputs, strict=True):
+                if twin is not y:
+                    self._defer(request, self._layouts.transpose(layer, twin, y, layout, back=True))
+                    self._turned[y] = layout
+        if self._layouts:
+            self.require(form.inputs)
+            self._made.update(form.outputs)
+        self.placed += [Placed(part, backend, refusals, request.source) for part in taken]
+
+    def _defer(self, request: _Request, transpose: AnyLayer) -> None:
+        # A backend that wants a layout need not be able to transpose, so the pin does not pass on.
+        rule = Constraint(excluded=request.rule.excluded)
+        graph = Graph([transpose], transpose.outputs)
+        self._on_demand[transpose.output] = _Request(
+            transpose, graph, request.source, rule, request.order
+        )

@@ -1,0 +1,267 @@
+"""Applies passes to a graph, each in one sweep from producers to consumers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ...graph.builder.assembly import Folder
+from ...graph.builder.network import Network
+from ...graph.graph import live_layers, rewired
+from ...graph.layer import AnyLayer, Layer
+from ...graph.layers.base import Descriptor, Movement
+from ...graph.tensor import Tensor
+
+Kinds = type[Descriptor] | tuple[type[Descriptor], ...]
+Key = Callable[[AnyLayer], Hashable]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A rule's answer: `outputs` take the place of the outputs of the layer that it was shown."""
+
+    matched: Sequence[AnyLayer]
+    """The layers that it stands for, that one included. The first gives it its name. They stay
+    for as long as something else needs them."""
+    outputs: Sequence[Tensor]
+    siblings: Sequence[AnyLayer] = ()
+    """Later layers that it replaces too. `outputs` goes on with theirs."""
+
+
+class Draft(Network):
+    """Where a rule builds its replacement."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.repeats: dict[AnyLayer, AnyLayer] = {}
+
+    def apply_like(self, model: Tensor, descriptor: Descriptor, *inputs: Tensor) -> Tensor:
+        """Add a layer whose output has the type and quantization of `model`."""
+        return self.apply(
+            descriptor, *inputs, quantization=model.quantization, stored_as=model.dtype
+        )
+
+    def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """Reshape, unless `x` has that shape."""
+        return x if x.shape == tuple(shape) else self.reshape(x, shape)
+
+    def repeat(self, layer: AnyLayer, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Apply `layer` to other inputs. It keeps its name and origins."""
+        outputs = self.layer(layer.descriptor, *inputs)
+        if not outputs[0].constant:
+            self.repeats[self.layers[-1]] = layer
+        return outputs
+
+    def replay(self, chain: Sequence[AnyLayer], x: Tensor) -> Tensor:
+        """Put `x` through a chain from `Upstream.chain`."""
+        for layer in reversed(chain):
+            (x,) = self.repeat(layer, x)
+        return x
+
+
+class Upstream:
+    """What a rule may ask about the graph. The layers before its own are already rewritten."""
+
+    def __init__(self, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], constraint: Key):
+        self._layers, self._constraint = layers, constraint
+        self._producers = {tensor: layer for layer in layers for tensor in layer.outputs}
+        self._uses = Counter(tensor for layer in layers for tensor in layer.inputs)
+        self._uses.update(outputs)
+        self._firsts: dict[Hashable, AnyLayer] = {}
+        self._groups: dict[Hashable, list[AnyLayer]] | None = None
+
+    def producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
+        """The layer that makes `tensor`, if it is of that type."""
+        layer = self._producers.get(tensor)
+        return layer if layer and isinstance(layer.descriptor, kind) else None
+
+    def sole_producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
+        """Like `producer`, and only if nothing else needs `tensor`, so that no work is repeated."""
+        return self.producer(tensor, kind) if self._uses[tensor] == 1 else None
+
+    def uses(self, tensor: Tensor) -> int:
+        """How many inputs of layers, and outputs of the graph, `tensor` is."""
+        return self._uses[tensor]
+
+    def chain(self, tensor: Tensor, kind: Kinds) -> tuple[Tensor, list[AnyLayer]]:
+        """Walk back through a few sole producers. Returns their input, and them, last first."""
+        layers: list[AnyLayer] = []
+        while len(layers) < _LONGEST_CHAIN and (layer := self.sole_producer(tensor, kind)):
+            layers.append(layer)
+            tensor = layer.inputs[0]
+        return tensor, layers
+
+    def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
+        """The first layer for which this pass asked with `key`, of those that may merge."""
+        return self._firsts.setdefault((key, self._constraint(layer)), layer)
+
+    def alike(self, layer: AnyLayer, key: Key) -> Sequence[AnyLayer]:
+        """The layers that had the same `key` when this pass began, of those that may merge."""
+        if self._groups is None:
+            self._groups = {}
+            for other in self._layers:
+                self._groups.setdefault((key(other), self._constraint(other)), []).append(other)
+        return self._groups.get((key(layer), self._constraint(layer)), ())
+
+
+_LONGEST_CHAIN = 6
+
+Rule = Callable[[AnyLayer, Upstream, Draft], Rewrite | None]
+"""Looks back from a layer. If it sees its pattern, it builds the replacement in the draft."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A rule, and the types of layer at which its pattern ends. Backends opt out by its name."""
+
+    name: str
+    types: tuple[type[Descriptor], ...]
+    rule: Rule
+
+
+def rewrites(*types: type[Descriptor]) -> Callable[[Rule], Pass]:
+    """Make a rule a pass of the same name."""
+    return lambda rule: Pass(rule.__name__, types, rule)
+
+
+def run_passes(
+    passes: Iterable[Pass],
+    layers: Sequence[AnyLayer],
+    outputs: Sequence[Tensor],
+    fold: Folder,
+    constraint: Key,
+) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
+    """Return the new layers and outputs. Layers that the user sends different ways never merge."""
+    rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
+    for rewrite in passes:
+        rewriter.sweep(rewrite)
+    return rewriter.finished(), rewriter.outputs
+
+
+class _Rewriter(Upstream):
+    def __init__(
+        self, layers: Sequence[AnyLayer], outputs: Sequence[Tensor], fold: Folder, constraint: Key
+    ):
+        super().__init__(layers, outputs, self._constraint_of)
+        self.outputs, self._fold, self._given = outputs, fold, constraint
+        origins = dict.fromkeys(origin for layer in layers for origin in layer.origins)
+        self._file_order = {origin: index for index, origin in enumerate(origins)}
+        self._dead: set[AnyLayer] = set()
+        self._moved: dict[Tensor, Tensor] = {}
+        self._constraints: dict[AnyLayer, Hashable] = {}
+        # Origins are gathered at the end, or a long chain of merges would copy them at each link.
+        self._ancestors: dict[AnyLayer, list[AnyLayer]] = {}
+
+    def sweep(self, rewrite: Pass) -> None:
+        self._firsts, self._groups, self._moved, self._dead = {}, None, {}, set()
+        result: list[AnyLayer] = []
+        net = Draft.folding(self._fold)
+        for layer in self._layers:
+            if layer in self._dead:
+                continue
+            if self._moved and (new := rewired(layer, self._moved)) is not layer:
+                layer = self._descend(new, [layer])
+            if isinstance(layer.descriptor, rewrite.types) and layer.output.info.size:
+                net = Draft.folding(self._fold) if net.layers else net
+                found = rewrite.rule(layer, self, net)
+                if found and len(set(map(self._constraint_of, found.matched))) == 1:
+                    result += self._apply(layer, found, net)
+                    continue
+            result.append(layer)
+        self._layers = [layer for layer in result if layer not in self._dead]
+        self.outputs = [self._moved.get(tensor, tensor) for tensor in self.outputs]
+
+    def finished(self) -> list[AnyLayer]:
+        return [
+            Layer(layer.name, layer.descriptor, layer.inputs, layer.outputs, self._origins(layer))
+            if layer in self._ancestors
+            else layer
+            for layer in self._layers
+        ]
+
+    def _apply(self, layer: AnyLayer, found: Rewrite, net: Draft) -> list[AnyLayer]:
+        replaced = [layer, *found.siblings]
+        built = live_layers(net.layers, found.outputs)
+        adopted, moved = adopt([y for old in replaced for y in old.outputs], found.outputs, built)
+        self._moved.update(moved)
+        self._uses.update(adopted.get(x, x) for new in built for x in new.inputs)
+        for old, new in moved.items():
+            self._uses[new] += self._uses[old]
+        self._release(replaced)
+        repeated = set(net.repeats.values())
+        gone = [old for old in found.matched if old in self._dead and old not in repeated]
+        survivor = found.matched[0]
+        if not built and survivor not in self._dead and survivor.outputs == tuple(found.outputs):
+            self._ancestors.setdefault(survivor, []).extend(gone)
+        names = _names(survivor, [new for new in built if new not in net.repeats])
+        emitted = []
+        for draft in built:
+            source, wired = net.repeats.get(draft), rewired(draft, adopted)
+            name = source.name if source else names[draft]
+            named = Layer(name, wired.descriptor, wired.inputs, wired.outputs)
+            emitted.append(self._descend(named, [source] if source else gone or [layer]))
+        return emitted
+
+    def _descend(self, layer: AnyLayer, ancestors: list[AnyLayer]) -> AnyLayer:
+        self._ancestors[layer] = list(ancestors)
+        self._constraints[layer] = self._constraint_of(ancestors[0])
+        self._producers.update(dict.fromkeys(layer.outputs, layer))
+        return layer
+
+    def _release(self, layers: Iterable[AnyLayer]) -> None:
+        """Drop these layers, and those that only they needed."""
+        pending = list(layers)
+        self._dead.update(pending)
+        while pending:
+            for tensor in pending.pop().inputs:
+                self._uses[tensor] -= 1
+                source = None if self._uses[tensor] else self._producers.get(tensor)
+                if source and not any(self._uses[output] for output in source.outputs):
+                    self._dead.add(source)
+                    pending.append(source)
+
+    def _constraint_of(self, layer: AnyLayer) -> Hashable:
+        if layer not in self._constraints:
+            self._constraints[layer] = self._given(layer)
+        return self._constraints[layer]
+
+    def _origins(self, layer: AnyLayer) -> tuple[str, ...]:
+        origins: set[str] = set()
+        seen, pending = set(), [layer]
+        while pending:
+            if (top := pending.pop()) not in seen:
+                seen.add(top)
+                origins.update(top.origins)
+                pending += self._ancestors.get(top, ())
+        return tuple(sorted(origins, key=self._file_order.__getitem__))
+
+
+def adopt(
+    outputs: Sequence[Tensor], results: Sequence[Tensor], built: Sequence[AnyLayer]
+) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+    """How newly `built` layers come to write the old `outputs` in place of their `results`.
+
+    Returns the output that replaces each new tensor; and, for the outputs that no new layer
+    makes, the tensors that now stand for them.
+    """
+    made = {tensor for new in built for tensor in new.outputs}
+    adopted: dict[Tensor, Tensor] = {}
+    moved: dict[Tensor, Tensor] = {}
+    for old, new in zip(outputs, results, strict=True):
+        assert old.info == new.info, f"a rewrite turned {old} into {new.info}"
+        if new in made and new not in adopted:
+            adopted[new] = old
+        else:
+            moved[old] = adopted.get(new, new)
+    return adopted, moved
+
+
+def _names(model: AnyLayer, built: Sequence[AnyLayer]) -> dict[AnyLayer, str]:
+    """The name of `model` goes to the first new layer of its type, or else that computes."""
+    heir = min(
+        built,
+        key=lambda new: (new.type != model.type, isinstance(new.descriptor, Movement)),
+        default=None,
+    )
+    return {new: model.name if new is heir else f"{model.name}/{new.name}" for new in built}

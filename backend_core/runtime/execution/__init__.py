@@ -1,0 +1,1 @@
+"""Runs a plan in a working memory, and observes such runs."""

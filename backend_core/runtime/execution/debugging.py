@@ -1,0 +1,42 @@
+"""Shows each tensor of a run to a callback."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...graph.constant import Array
+from ...graph.layer import AnyLayer
+from ...graph.tensor import Tensor
+from ...optimizer.partition.substitution import Task
+from .executable import Observer, Work
+
+
+@dataclass(frozen=True)
+class Intermediate:
+    """A tensor that a backend has just made. One inside a fused layer never exists."""
+
+    tensor: Tensor
+    value: Array
+    """A copy, in its logical form."""
+    backend: str
+    layer: AnyLayer
+    """The layer as the backend runs it. Its `origins` name the nodes of the file."""
+    originals: tuple[AnyLayer, ...]
+    """The placed layers that it stands for."""
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name
+
+
+def debugger(callback: Callable[[Intermediate], object]) -> Observer:
+    def observe(work: Work) -> None:
+        with work.blamed():
+            for step in work.steps:
+                step()
+            work.stream.finish()
+            values = [handle.read(work.stream) for handle in work.outputs]
+        if isinstance(task := work.subject, Task):
+            for tensor, value in zip(task.layer.outputs, values, strict=True):
+                callback(Intermediate(tensor, value, work.backend.id, task.layer, task.originals))
+
+    return observe

@@ -1,0 +1,126 @@
+"""The buffers and queues that one run at a time owns."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import BackendError, DeviceLostError
+from ...graph.constant import Array
+from ...memory.handles import TensorHandleFactory
+from ...memory.manager import Allocation, MemoryManager
+from ...memory.stream import Stream
+from ...registry.backend import Backend
+from ...registry.plugin import failure
+from ..plan.buffers import Place
+from ..plan.plan import Plan
+from .executable import BoundPlan, Observer
+from .linker import Outside, bind
+
+
+class Workspace:
+    """One working memory. It serves every plan of a model, and grows to the largest."""
+
+    def __init__(
+        self, manager: MemoryManager, outside: Outside | None = None, profiling: bool = False
+    ):
+        self._manager, self._outside, self._profiling = manager, outside, profiling
+        self._blocks: dict[tuple[TensorHandleFactory, int], Allocation] = {}
+        self._imports: dict[tuple[TensorHandleFactory, int, TensorHandleFactory], Any] = {}
+        self._streams: dict[Backend, Stream] = {}
+        self._bound: dict[Plan, BoundPlan] = {}
+        self._undrained = False
+
+    @property
+    def nbytes(self) -> int:
+        return sum(allocation.nbytes for allocation in list(self._blocks.values()))
+
+    def run(
+        self, plan: Plan, inputs: Mapping[str, Array], observer: Observer | None
+    ) -> dict[str, Array]:
+        if self._undrained:
+            self._drain()
+        bound = self._bound.get(plan) or self.bind(plan)
+        try:
+            return bound.run(inputs, observer)
+        except DeviceLostError:
+            raise  # Waiting for a device that is gone may never end.
+        except BaseException:
+            self._drain()
+            raise
+
+    def bind(self, plan: Plan) -> BoundPlan:
+        if bound := self._bound.get(plan):
+            return bound
+        for memory, sizes in plan.layout.blocks.items():
+            for index, size in enumerate(sizes):
+                block = self._blocks.get((memory, index))
+                if block is None or block.nbytes < size:
+                    self._grow(memory, index, size)
+        bound = self._bound[plan] = bind(plan, self, self._outside)
+        return bound
+
+    def block(self, place: Place, user: TensorHandleFactory) -> Any:
+        block = self._blocks[place.memory, place.block].block
+        if user is place.memory:
+            return block
+        key = (place.memory, place.block, user)
+        if key not in self._imports:
+            if (imported := import_block(place.memory, block, user)) is None:
+                raise BackendError(
+                    f"{user.name} memory did not import {place.memory.name} memory. If that is "
+                    "from a custom allocator, it must be of a source that both backends can use"
+                )
+            self._imports[key] = imported
+        return self._imports[key]
+
+    def stream(self, backend: Backend) -> Stream:
+        if backend not in self._streams:
+            self._streams[backend] = backend.create_stream(self._profiling)
+        return self._streams[backend]
+
+    def forget(self, plan: Plan) -> None:
+        self._bound.pop(plan, None)
+
+    def release(self) -> None:
+        """Give everything back, even if part of that fails. A later run acquires it anew."""
+        self._bound.clear()
+        self._imports.clear()
+        with contextlib.ExitStack() as steps:
+            while self._blocks:
+                steps.callback(self._manager.release, self._blocks.popitem()[1])
+            while self._streams:
+                steps.callback(self._streams.popitem()[1].close)
+
+    def _grow(self, memory: TensorHandleFactory, index: int, size: int) -> None:
+        if old := self._blocks.pop((memory, index), None):
+            self._bound.clear()
+            self._imports.clear()
+            self._manager.release(old)
+        self._blocks[memory, index] = self._manager.acquire(memory, size)
+
+    def _drain(self) -> None:
+        """Wait out what a failed run left queued. Its first error is the one to report."""
+        self._undrained = True  # The wait can be interrupted too.
+        for backend, stream in self._streams.items():
+            try:
+                stream.finish()
+            except DeviceLostError as error:
+                raise failure(backend.id, "a run", None, error) from error
+            except Exception:
+                continue
+        self._undrained = False
+
+
+def import_block(owner: TensorHandleFactory, block: Any, user: TensorHandleFactory) -> Any | None:
+    """One factory's block as another's, or None if that needs a copy."""
+    if owner is user:
+        return block
+    try:
+        for source in sorted(owner.export_flags & user.import_flags):
+            if (exported := owner.export_block(block, source)) is not None:
+                return user.import_block(exported, source)
+    except Exception as error:
+        raise failure(user.name, f"importing {owner.name} memory", None, error) from error
+    return None

@@ -1,0 +1,125 @@
+"""A tensor that stays in a backend's memory between runs."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError
+from ...graph.constant import Array
+from ...graph.tensor import DType, Shape, TensorInfo
+from ...memory.handles import TensorHandle, TensorHandleFactory, typed
+from ...memory.stream import Stream
+from ...registry.backend import Backend
+from ...registry.plugin import failure
+from ..scheduling.admission import Run
+from ..session import Resources
+
+
+class Holdings:
+    """The blocks of one binding. They are freed with the last tensor on them, or with the model."""
+
+    def __init__(self, resources: Resources, model: object):
+        self.resources = resources
+        self._model = model  # A model that is dropped would close, and take the blocks along.
+        self._lock = threading.RLock()
+        self._streams: dict[Backend, Stream] = {}
+        self._cleanup = contextlib.ExitStack()
+        resources.release_with(self, self._cleanup.close)
+
+    def allocate(
+        self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo
+    ) -> DeviceTensor:
+        allocation = self.resources.manager.acquire(memory, max(info.nbytes, 1))
+        self._cleanup.callback(self.resources.manager.release, allocation)
+        tensor = DeviceTensor(TensorHandle(memory, allocation.block, 0, info), backend, self)
+        if info.size:
+            with self.using(backend) as stream:
+                zeros = np.zeros(info.nbytes, np.uint8)
+                memory.upload(tensor._handle, zeros, stream)
+                stream.finish()
+        return tensor
+
+    @contextlib.contextmanager
+    def using(self, backend: Backend) -> Iterator[Stream]:
+        """A stream for the caller's own transfers, while the model is kept from closing."""
+        with self.resources.admitted(Run(None)), self.transferring(backend) as stream:
+            yield stream
+
+    @contextlib.contextmanager
+    def transferring(self, backend: Backend) -> Iterator[Stream]:
+        with self._lock:
+            if backend not in self._streams:
+                self._streams[backend] = backend.create_stream()
+                self._cleanup.callback(self._streams[backend].close)
+            try:
+                yield self._streams[backend]
+            except Exception as error:
+                raise failure(backend.id, "a transfer", None, error) from error
+
+
+class DeviceTensor:
+    """An input or output that a Binding allocated. Bind it to another model to pass it on there.
+
+    It is valid until the model that made it is closed. Each run overwrites an output.
+    """
+
+    def __init__(self, handle: TensorHandle, backend: Backend, holdings: Holdings):
+        self._handle, self._backend, self._holdings = handle, backend, holdings
+
+    @property
+    def shape(self) -> Shape:
+        return self._handle.info.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._handle.info.dtype
+
+    @property
+    def backend(self) -> str:
+        """The id of the backend whose memory it is in."""
+        return self._backend.id
+
+    @property
+    def native(self) -> Any:
+        """The backend's own object on the same memory: a pyopencl array for `cl`."""
+        with self._holdings.using(self._backend):
+            return self._handle.factory.unwrap(self._handle)
+
+    def numpy(self) -> Array:
+        """A copy on the host."""
+        with self._holdings.using(self._backend) as stream:
+            return self._handle.read(stream)
+
+    @contextlib.contextmanager
+    def map(self, *, write: bool = True) -> Iterator[Array]:
+        """Its values as an array, inside the `with` block only. Run nothing on it meanwhile."""
+        mapping = contextlib.ExitStack()
+        with self._holdings.resources.admitted(Run(None)):
+            with self._holdings.transferring(self._backend) as stream:
+                data = mapping.enter_context(self._handle.mapped(stream, write=write))
+            try:
+                yield typed(data, self._handle.info)
+            finally:
+                with self._holdings.transferring(self._backend):
+                    mapping.close()
+
+    def __getitem__(self, rows: slice) -> DeviceTensor:
+        """A sub-tensor on the same memory: `tensor[start:stop]`."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1) or not self.shape:
+            raise InputError(f"a sub-tensor is a range of the first axis, not {rows!r}")
+        start, stop, _ = rows.indices(self.shape[0])
+        handle = self._handle.subtensor(start, max(start, stop))
+        return DeviceTensor(handle, self._backend, self._holdings)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a DeviceTensor is copied to the host; use `map` to avoid that")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<DeviceTensor {self._handle.info} on {self.backend!r}>"

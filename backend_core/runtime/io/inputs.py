@@ -1,0 +1,105 @@
+"""Checks what a run is given against what the model declares."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError, suggest
+from ...graph.constant import Array
+from ...graph.tensor import DType, Shape, TensorSpec
+
+_DLPACK_HOST = (1, 3, 11)
+"""DLPack's device types kDLCPU, kDLCUDAHost and kDLROCMHost."""
+
+
+def checked_inputs(specs: Mapping[str, TensorSpec], given: Mapping[str, Any]) -> dict[str, Array]:
+    """Contiguous arrays, by name. The caller's own are never written to."""
+    if type(given) is not dict and not isinstance(given, Mapping):
+        raise InputError(
+            f"inputs must be a dict with the names {list(specs)}, not {type(given).__name__}"
+        )
+    if given.keys() != specs.keys():
+        for name in given:
+            if name not in specs:
+                raise InputError(f"the model has no input {name!r}. {suggest(name, specs)}")
+        missing = ", ".join(f"{name!r} ({specs[name]})" for name in specs if name not in given)
+        raise InputError(f"missing input {missing}")
+    arrays = {}
+    for name, spec in specs.items():
+        array = given[name]
+        if type(array) is not np.ndarray or not array.flags.c_contiguous:
+            array = _array(name, array, spec)
+        if array.dtype != spec.dtype:
+            raise InputError(
+                f"input {name!r} must be {spec.dtype}, not {array.dtype}; convert it with astype"
+            )
+        if array.shape != spec.shape and not spec.accepts(array.shape):
+            raise InputError(f"input {name!r} must be {spec}, not of shape {list(array.shape)}")
+        arrays[name] = array
+    return arrays
+
+
+def host_array(value: Any) -> Array | None:
+    """The memory of an array, a DLPack producer or a buffer on the host, with no copy."""
+    if isinstance(value, np.ndarray) or hasattr(value, "__array_interface__"):
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_HOST:
+        return np.from_dlpack(value)
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        return None
+
+
+def _array(name: str, value: Any, spec: TensorSpec) -> Array:
+    # Python's numbers and lists have no type of their own, so they take the input's.
+    plain = isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic)
+    try:
+        source = value if plain else host_array(value)
+        if source is None and not hasattr(value, "__array__"):
+            raise TypeError(f"it is a {type(value).__name__}. Memory on a device goes to `bind`")
+        array = np.asarray(value if source is None else source, order="C")
+        if plain and array.dtype.kind in ("bif" if spec.dtype.kind in "fV" else "bi"):
+            return np.asarray(value, spec.dtype)
+    except (ValueError, TypeError, OverflowError, RuntimeError, BufferError) as error:
+        raise InputError(f"input {name!r} is not an array of {spec.dtype}: {error}") from None
+    return array
+
+
+def placeholder(shape: Any, dtype: DType) -> Array:
+    """Zeros that take no memory, for planning."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def placeholders(
+    specs: Mapping[str, TensorSpec], shapes: Mapping[str, Any]
+) -> tuple[dict[str, Array], set[str]]:
+    """Arrays to plan with, from shapes or arrays, and the names of those that are only zeros."""
+    if not isinstance(shapes, Mapping):
+        raise InputError(f"shapes must be a dict by input name, not {type(shapes).__name__}")
+    for name in shapes:
+        if name not in specs:
+            raise InputError(f"the model has no input {name!r}. {suggest(name, specs)}")
+    arrays = {name: x for name, x in shapes.items() if isinstance(x, np.ndarray | np.generic)}
+    values = checked_inputs({name: specs[name] for name in arrays}, arrays)
+    for name in specs.keys() - arrays.keys():
+        spec = specs[name]
+        if name not in shapes and not spec.is_static:
+            raise InputError(f"the shape of input {name!r} ({spec}) is not given")
+        values[name] = placeholder(
+            checked_shape(name, spec, shapes.get(name, spec.shape)), spec.dtype
+        )
+    return values, specs.keys() - arrays.keys()
+
+
+def checked_shape(name: str, spec: TensorSpec, shape: Any) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError:
+        raise InputError(f"the shape of {name!r} must be integers, not {shape!r}") from None
+    if min(sizes, default=0) < 0 or math.prod(sizes) >> 59 or not spec.accepts(sizes):
+        raise InputError(f"input {name!r} is {spec}, and cannot be {list(sizes)}")
+    return sizes

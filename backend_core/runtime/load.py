@@ -1,0 +1,160 @@
+"""`load` and `read`: the short ways from a file to a model or a network."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Unpack, cast
+
+from ..errors import InputError, ModelError, OptionError, suggest
+from ..formats import Source, read_template
+from ..frontend.imported import NetworkTemplate
+from ..graph.builder.assembly import Variable
+from ..graph.builder.network import Network
+from ..limits import Limits
+from ..optimizer.optimize import require_outputs
+from ..optimizer.settings import OptimizerOptions, Settings
+from ..registry.backend import REFERENCE
+from ..registry.registry import BackendOptions
+from .io.inputs import checked_shape
+from .model import UNDECLARED, Model, _stateless
+from .runtime import Runtime
+from .settings import RuntimeOptions, require_count
+from .shapes.specializer import Planner
+from .state import next_name
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+class LoadOptions(OptimizerOptions, RuntimeOptions):
+    """The further keywords of `load`."""
+
+
+def load(
+    source: Source | Network,
+    backends: Sequence[object] | None = None,
+    options: BackendOptions | None = None,
+    *,
+    runtime: Runtime | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    max_plans: int = 32,
+    extra_outputs: Sequence[str] = (),
+    **keywords: Unpack[LoadOptions],
+) -> Model:
+    """Load an ONNX or TFLite model from a path or bytes, or a Network.
+
+    `backends` are ids or plugins in order of preference; by default, all that are available.
+    `options` holds a dict for each backend id. Without a `runtime`, the model has one of its own.
+    `shapes` fixes symbolic input shapes. `signature` picks one of a TFLite file's. At most
+    `max_plans` plans are kept for different shapes. `extra_outputs` names values inside the model
+    to return as well, which keeps them from being fused away.
+    """
+    require_count("max_plans", max_plans)
+    running, optimizer = _divided(keywords)
+    with ExitStack() as on_error:
+        shared, runtime = runtime is not None, runtime or on_error.enter_context(Runtime())
+        selection = on_error.enter_context(runtime.select(backends, options, **running))
+        planner = Planner(runtime, selection, Settings.of(optimizer, selection.ids), max_plans)
+        parsed: Network | NetworkTemplate
+        if isinstance(source, Network):
+            if shapes or signature:
+                raise OptionError("shapes and signature apply to files, not to a Network")
+            require_outputs(parsed := _exposing(source, extra_outputs))
+        else:
+            parsed = _returning(_template(source, planner, shapes, signature), extra_outputs)
+        model = Model(parsed, planner, selection if shared else runtime)
+        on_error.pop_all()
+        return model
+
+
+def read(
+    source: Source,
+    *,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    backends: Sequence[object] = (),
+    runtime: Runtime | None = None,
+    limits: Limits | None = None,
+) -> Network:
+    """Read a file into a Network. `shapes` must fix every symbolic input shape.
+
+    `backends` names the plugins whose file operators the model needs.
+    """
+    with ExitStack() as cleanup:
+        runtime = runtime or cleanup.enter_context(Runtime())
+        selection = cleanup.enter_context(runtime.select(backends or [REFERENCE]))
+        planner = Planner(runtime, selection, Settings(limits=limits or Limits()), 1)
+        template = _template(source, planner, shapes, signature)
+        inputs = _stateless(template).inputs
+        if loose := {name: str(spec) for name, spec in inputs.items() if not spec.is_static}:
+            raise OptionError(f"a Network is static: give shapes= for {loose}")
+        infos = {name: spec.sample() for name, spec in inputs.items()}
+        stage = planner.trace(_stateless(template), infos, {})
+    if stage.rest is not None:
+        raise ModelError(
+            "its shapes or branches depend on data, so it is not one Network; use load"
+        )
+    network = Network.of(stage.network.inputs, stage.network.layers, stage.network.outputs)
+    for name, (start, _) in template.variables.items():
+        assert start.constant
+        update = network.outputs.pop(next_name(name))
+        network.variables[name] = Variable(network.inputs.pop(name), start.constant, update)
+    return network
+
+
+def _template(
+    source: Source, planner: Planner, shapes: Shapes | None, signature: str | None
+) -> NetworkTemplate:
+    lists = [backend.call("file_operators", Sequence) or () for backend in planner.backends]
+    operators = [operator for listed in reversed(lists) for operator in listed]
+    template = read_template(source, operators, planner.settings.limits, signature)
+    inputs = dict(template.inputs)
+    if not isinstance(shapes or {}, Mapping):
+        raise OptionError(f"shapes must be a dict by input name, not {shapes!r}")
+    for name, shape in (shapes or {}).items():
+        if name not in inputs:
+            raise OptionError(f"shapes names {name!r}, not an input. {suggest(name, inputs)}")
+        try:
+            inputs[name] = replace(inputs[name], shape=checked_shape(name, inputs[name], shape))
+        except InputError as error:
+            raise OptionError(*error.args) from None
+    return replace(template, inputs=inputs)
+
+
+def _divided(keywords: Mapping[str, Any]) -> tuple[RuntimeOptions, OptimizerOptions]:
+    known = [*LoadOptions.__annotations__, *inspect.signature(load).parameters]
+    for name in keywords:
+        if name not in LoadOptions.__annotations__:
+            raise OptionError(f"unknown keyword {name!r}. {suggest(name, known)}")
+    running = {k: v for k, v in keywords.items() if k in RuntimeOptions.__annotations__}
+    optimizer = {k: v for k, v in keywords.items() if k not in running}
+    return cast(RuntimeOptions, running), cast(OptimizerOptions, optimizer)
+
+
+def _returning(template: NetworkTemplate, names: Sequence[str]) -> NetworkTemplate:
+    _require_values(names, (name for op in template.operations for name in op.outputs if name))
+    extra = {name: UNDECLARED for name in names if name not in template.outputs}
+    return replace(template, outputs={**template.outputs, **extra})
+
+
+def _exposing(network: Network, names: Sequence[str]) -> Network:
+    if not names:
+        return network
+    tensors = {tensor.name: tensor for layer in network for tensor in layer.outputs}
+    _require_values(names, tensors)
+    extra = {name: tensors[name] for name in names if name not in network.outputs}
+    exposed = Network.of(network.inputs, network.layers, network.outputs | extra)
+    exposed.variables = network.variables
+    return exposed
+
+
+def _require_values(names: Sequence[str], values: Iterable[str]) -> None:
+    if isinstance(names, str):
+        raise OptionError(f"extra_outputs takes a list of names, not {names!r}")
+    known = dict.fromkeys(values if names else ())
+    for name in names:
+        if name not in known:
+            raise OptionError(f"the model computes no value {name!r}. {suggest(name, known)}")

@@ -1,0 +1,1 @@
+"""The immutable result of compiling: workloads, constants and the assignment of buffers."""

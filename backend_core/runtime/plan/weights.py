@@ -1,0 +1,44 @@
+"""Lets a static model drop the file's weights, once its backends have their own copies."""
+
+from collections.abc import Iterable, Mapping
+
+from ...frontend.imported import NetworkTemplate
+from ...graph.constant import SMALL_BYTES, Constant
+from ...optimizer.optimize import OptimizedNetwork
+
+
+class FileWeights:
+    """Most are views of one buffer that holds the whole file, and any one of them keeps it."""
+
+    def __init__(self, template: NetworkTemplate, initial: Mapping[str, Constant]):
+        self._weights = _sources(tensor.constant for tensor in template.constants.values())
+        self._initial = list(initial.values())
+
+    def detach_kept(self, optimized: OptimizedNetwork) -> None:
+        """Before workloads take views of them, copy those that must stay, if they are few."""
+        kept = self._weights & self._kept(optimized)
+        if 2 * _nbytes(kept) < _nbytes(self._weights):
+            for constant in kept:
+                constant._detach()
+
+    def forget_others(self, optimized: OptimizedNetwork) -> None:
+        for constant in self._weights - self._kept(optimized):
+            constant._forget()
+
+    def _kept(self, optimized: OptimizedNetwork) -> set[Constant]:
+        tensors = [*optimized.outputs.values(), *optimized._updates.values()]
+        for partition in optimized.partitions:
+            if not partition.backend.capabilities.reads_constants_once:
+                layers = [*partition.subgraph, *(task.layer for task in partition.tasks)]
+                tensors += [tensor for layer in layers for tensor in layer.inputs]
+        return _sources([*self._initial, *(tensor.constant for tensor in tensors)])
+
+
+def _sources(constants: Iterable[Constant | None]) -> set[Constant]:
+    """The large arrays behind these constants. Small ones are shared with other models."""
+    sources = {source for constant in set(constants) if constant for source in constant._sources()}
+    return {source for source in sources if source.value.nbytes > SMALL_BYTES}
+
+
+def _nbytes(constants: Iterable[Constant]) -> int:
+    return sum(constant.value.nbytes for constant in constants)

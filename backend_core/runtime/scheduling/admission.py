@@ -1,0 +1,125 @@
+"""The runs in flight on one model, and the reasons for which no more may start."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ...errors import DeviceLostError, Error
+
+if TYPE_CHECKING:
+    from ..execution.executable import Observer
+    from ..execution.pool import Pool
+    from ..plan.plan import Summary
+    from ..runner import Runner
+
+
+class Run:
+    """One call, through all its stages. Whoever first claims or fails it decides how it ends."""
+
+    __slots__ = ("_verdicts", "observer", "owner", "plans", "pool", "since", "thread")
+
+    def __init__(
+        self, owner: Runner | None, pool: Pool | None = None, observer: Observer | None = None
+    ):
+        self.owner, self.pool, self.observer = owner, pool, observer
+        self.plans: dict[Summary, None] = {}
+        """Those that it has used."""
+        self.thread: int | None = threading.get_ident()
+        self.since: float | None = None
+        """When the plan that it is computing started."""
+        self._verdicts: list[Error | None] = []
+
+    def fail(self, error: Error) -> bool:
+        """End it with `error` from another thread. Returns False if it had ended already."""
+        self._verdicts.append(error)
+        return self._verdicts[0] is error
+
+    def claim(self) -> bool:
+        """Make it too late to fail the run. Returns False if it has been failed."""
+        self._verdicts.append(None)
+        return self._verdicts[0] is None
+
+    @property
+    def claimed(self) -> bool:
+        return bool(self._verdicts) and self._verdicts[0] is None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._verdicts) and self._verdicts[0] is not None
+
+    def check(self) -> None:
+        if self._verdicts and (error := self._verdicts[0]):
+            raise error
+
+
+class Gate:
+    """A run takes no lock here: it signs in and then looks at the flags, and closing does the
+    reverse, so one always sees the other."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        """Notified when a wait for a working memory, for room or for the runs may be over."""
+        self.runs: set[Run] = set()
+        self.closed = False
+        self.lost: str | None = None
+        self._process = os.getpid()
+        self._waiters: list[None] = []
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def enter(self, run: Run) -> None:
+        """Call `leave` afterwards, even if this raises."""
+        self.runs.add(run)
+        if os.getpid() != self._process:
+            raise forked("model")
+        if self.closed or (run.owner is not None and run.owner._closed):
+            raise Error("the model is closed")
+        if self.lost:
+            raise DeviceLostError(f"{self.lost}. Load the model again.")
+
+    def lend(self, run: Run) -> None:
+        """Keep this model open for a run of another that uses its memory. Call `leave` after."""
+        self.runs.add(run)
+        if self.closed or self.forked:
+            raise Error("a bound DeviceTensor belongs to a model that is closed")
+
+    def leave(self, run: Run) -> None:
+        self.runs.discard(run)
+        if self._waiters:
+            self.notify()
+
+    def notify(self) -> None:
+        if not self.forked:
+            with self.changed:
+                self.changed.notify_all()
+
+    def wait(self, chosen: Callable[[Run], bool], timeout: float | None) -> bool:
+        """Wait until none of the chosen runs is in flight, and return whether that came about."""
+        with self.changed, self.listening():
+            return self.changed.wait_for(lambda: not any(map(chosen, list(self.runs))), timeout)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Have `changed` notified of each run that leaves."""
+        self._waiters.append(None)
+        try:
+            yield
+        finally:
+            self._waiters.pop()
+
+    def require_outside(self, chosen: Callable[[Run], bool]) -> None:
+        if any(chosen(run) and run.thread == threading.get_ident() for run in list(self.runs)):
+            raise Error("a model cannot be closed from inside one of its own runs")
+
+
+def forked(what: str) -> Error:
+    return Error(
+        f"the {what} was opened before this process was forked, and devices do not survive that. "
+        "Open it in the child, or start processes with the 'spawn' method."
+    )

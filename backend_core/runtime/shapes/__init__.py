@@ -1,0 +1,1 @@
+"""Models whose sizes vary: specializing them, and finding the plan whose guards hold."""
