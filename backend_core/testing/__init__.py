@@ -20,33 +20,33 @@ if TYPE_CHECKING:
     from .conformance import ConformanceReport as ConformanceReport
     from .conformance import conform as conform
     from .conformance import conformance_test as conformance_test
-    from .networks import FuzzReport as FuzzReport
-    from .networks import RandomNetwork as RandomNetwork
-    from .networks import check_network as check_network
-    from .networks import fuzz as fuzz
-    from .networks import random_network as random_network
-    from .networks import random_networks as random_networks
+    from .fuzzing import FuzzReport as FuzzReport
+    from .fuzzing import RandomNetwork as RandomNetwork
+    from .fuzzing import check_network as check_network
+    from .fuzzing import fuzz as fuzz
+    from .fuzzing import random_network as random_network
+    from .fuzzing import random_networks as random_networks
 
 _MODULES = {
     "Agreement": "agreement",
     "Case": "cases",
     "ComparisonReport": "comparison",
     "ConformanceReport": "conformance",
-    "FuzzReport": "networks",
-    "RandomNetwork": "networks",
+    "FuzzReport": "fuzzing",
+    "RandomNetwork": "fuzzing",
     "Tolerance": "agreement",
     "all_cases": "cases",
     "assert_backends_agree": "comparison",
     "check_agreement": "agreement",
-    "check_network": "networks",
+    "check_network": "fuzzing",
     "compare": "comparison",
     "conform": "conformance",
     "conformance_test": "conformance",
-    "fuzz": "networks",
+    "fuzz": "fuzzing",
     "layer_tolerance": "agreement",
     "model_tolerance": "agreement",
-    "random_network": "networks",
-    "random_networks": "networks",
+    "random_network": "fuzzing",
+    "random_networks": "fuzzing",
 }
 
 __all__ = sorted(_MODULES)

@@ -112,7 +112,7 @@ def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
     Exact layers, such as reshapes and integer convolutions, do not make one layer a whole model
     as long as they come first or only move its result.
     """
-    rough: list[tuple[AnyLayer, Tolerance]] = []
+    inexact: list[tuple[AnyLayer, Tolerance]] = []
     tainted: set[Tensor] = set()
     for layer in live_layers(graph, [tensor]):
         rules = [layer_tolerance(layer, index) for index in range(len(layer.outputs))]
@@ -121,15 +121,15 @@ def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
         if own != IDENTICAL or inherits:
             tainted.update(layer.outputs)
             if not (isinstance(layer.descriptor, layers.Movement) and inherits):
-                rough.append((layer, own))
-    if not rough:
+                inexact.append((layer, own))
+    if not inexact:
         return IDENTICAL
-    if len(rough) == 1:
-        ((layer, own),) = rough
+    if len(inexact) == 1:
+        ((layer, own),) = inexact
         return (
             layer_tolerance(layer, layer.outputs.index(tensor)) if tensor in layer.outputs else own
         )
-    made = [t.info for layer, _ in rough for t in layer.outputs]
+    made = [t.info for layer, _ in inexact for t in layer.outputs]
     if any(info.quantization for info in made):
         return model_tolerance(tensor.info, "quantized")
     half = any(info.dtype in _ONE_LAYER for info in made)
@@ -240,9 +240,9 @@ def _only_moves(layer: AnyLayer) -> bool:
 
 
 def _is_integer_arithmetic(layer: AnyLayer) -> bool:
-    own_pieces = type(layer.descriptor).decompose_quantized
+    own_decomposition = type(layer.descriptor).decompose_quantized
     return isinstance(layer.descriptor, _WEIGHTED) or (
-        own_pieces is not layers.Descriptor.decompose_quantized
+        own_decomposition is not layers.Descriptor.decompose_quantized
     )
 
 

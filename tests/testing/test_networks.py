@@ -15,7 +15,7 @@ from backend_core import layers
 from backend_core.cli import app
 from backend_core.plugin import BackendInfo, OptimizationViews, Support, Workload, hookimpl
 from backend_core.testing import all_cases, check_network, fuzz, random_network, random_networks
-from backend_core.testing.networks.operands import TYPES, type_of
+from backend_core.testing.fuzzing.operands import TYPES, type_of
 from backends.ref import plugin as ref
 
 SEEDED = settings(

@@ -17,7 +17,7 @@ from ...graph.tensor import Tensor
 from ..agreement import Tolerance, output_tolerance
 from .builder import CaseBuilder
 
-Recipe = Callable[..., Tensor | Sequence[Tensor]]
+CaseRecipe = Callable[..., Tensor | Sequence[Tensor]]
 """Takes a CaseBuilder, adds layers to it, and returns the outputs."""
 
 F = "float32 float16 bfloat16"
@@ -39,7 +39,7 @@ class Case:
     """The data's type. quint8, qint8 and qint16 are quantized."""
     quick: bool
     """Whether it is in the share that touches every layer in a fraction of the time."""
-    recipe: Recipe = field(repr=False, compare=False)
+    recipe: CaseRecipe = field(repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -80,7 +80,12 @@ class Case:
 
 
 def each(
-    layer: type[Descriptor] | str, variant: str, types: str, recipe: Recipe, *args: Any, **kw: Any
+    layer: type[Descriptor] | str,
+    variant: str,
+    types: str,
+    recipe: CaseRecipe,
+    *args: Any,
+    **kw: Any,
 ) -> Iterator[Case]:
     """A case of `recipe(builder, *args, **kw)` for each of `types`.
 

@@ -15,14 +15,14 @@ from ...graph.layers.elementwise import ActivationFunction
 from ...graph.tensor import Quantization, Tensor
 from ..agreement import Tolerance, layer_tolerance
 from .builder import CaseBuilder
-from .case import Case, Recipe, each
+from .case import Case, CaseRecipe, each
 from .linear import LAST, convolve, multiply
 
 FIRST: layers.Layout = "channels_first"
 
 
 def cases() -> Iterator[Case]:
-    def case(variant: str, types: str, recipe: Recipe, *arguments: Any) -> Iterator[Case]:
+    def case(variant: str, types: str, recipe: CaseRecipe, *arguments: Any) -> Iterator[Case]:
         return each("chain", variant, types, _strictly, recipe, *arguments)
 
     yield from case("convolution_relu", "float32* float16 qint8*", _activated, "relu")
@@ -75,7 +75,7 @@ def cases() -> Iterator[Case]:
     yield from case("borders", "float32* qint8", _borders)
 
 
-def _strictly(net: CaseBuilder, recipe: Recipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
+def _strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
     """The cosine that judges a whole model in few bits would miss a wrong border in a chain."""
     outputs: Tensor | Sequence[Tensor] = recipe(net, *arguments)
     if net.tolerance:

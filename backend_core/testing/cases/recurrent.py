@@ -11,7 +11,7 @@ from ...graph.tensor import Quantization, Tensor, TensorInfo
 from .builder import CaseBuilder
 from .case import Case, F, each
 
-Sizes = tuple[int, int, int, int]
+RecurrentSizes = tuple[int, int, int, int]
 """Steps, batch, features and units."""
 
 _SIZES = (5, 3, 9, 7)
@@ -25,7 +25,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "batch_major_reversed": {"time_major": False, "reverse": True},
 }
 _ALL = {name: value for options in _OPTIONS.values() for name, value in options.items()}
-_SHAPES: dict[str, Sizes] = {
+_SHAPES: dict[str, RecurrentSizes] = {
     "one_step": (1, 1, 3, 1),
     "wide": (3, 2, 67, 300),
     "long": (70, 1, 5, 16),
@@ -95,7 +95,7 @@ def cases() -> Iterator[Case]:
 def _lstm(
     net: CaseBuilder,
     kind: type[layers.Lstm] | type[layers.QLstm],
-    sizes: Sizes = _SIZES,
+    sizes: RecurrentSizes = _SIZES,
     weights: str | None = None,
     constant: bool = True,
     cell_bits: int = 12,
@@ -144,7 +144,9 @@ def _lstm(
     return net.layer(descriptor, *(given[name] for name in descriptor.input_names))
 
 
-def _quantized_lstm(net: CaseBuilder, sizes: Sizes = _SIZES, **options: Any) -> Sequence[Tensor]:
+def _quantized_lstm(
+    net: CaseBuilder, sizes: RecurrentSizes = _SIZES, **options: Any
+) -> Sequence[Tensor]:
     descriptor, (steps, batch, features, units) = layers.QuantizedLstm(**options), sizes
 
     def stored(quantization: Quantization, *shape: int, constant: bool = False) -> Tensor:
@@ -160,7 +162,7 @@ def _quantized_lstm(net: CaseBuilder, sizes: Sizes = _SIZES, **options: Any) -> 
 
 def _gru(
     net: CaseBuilder,
-    sizes: Sizes = _SIZES,
+    sizes: RecurrentSizes = _SIZES,
     weights: str | None = None,
     constant: bool = True,
     **options: Any,
@@ -179,7 +181,7 @@ def _gru(
     return net.layer(descriptor, x, *inputs)
 
 
-def _sequence(net: CaseBuilder, time_major: bool, sizes: Sizes) -> Tensor:
+def _sequence(net: CaseBuilder, time_major: bool, sizes: RecurrentSizes) -> Tensor:
     steps, batch, features, _ = sizes
     return net.data((steps, batch, features) if time_major else (batch, steps, features))
 

@@ -1,6 +1,6 @@
 """Compares backends on a whole model, and finds the first layer at fault."""
 
 from .comparing import assert_backends_agree, compare
-from .report import Comparison, ComparisonReport, Fault
+from .report import BackendComparison, ComparisonReport, Fault
 
-__all__ = ["Comparison", "ComparisonReport", "Fault", "assert_backends_agree", "compare"]
+__all__ = ["BackendComparison", "ComparisonReport", "Fault", "assert_backends_agree", "compare"]

@@ -22,7 +22,7 @@ from .candidates import Candidate, candidates
 from .judging import Judge, Terms
 from .recording import Recorder
 from .report import ComparisonReport
-from .samples import Samples, Specs, gather, random_samples
+from .samples import NamedSpecs, Samples, gather, random_samples
 
 _FOR_BOTH_SIDES = ("shapes", "signature", "limits", "passes", "max_plans")
 
@@ -149,7 +149,7 @@ def _targets(
 
 
 def _tolerances(
-    given: Tolerance | Mapping[str, Tolerance] | None, outputs: Specs
+    given: Tolerance | Mapping[str, Tolerance] | None, outputs: NamedSpecs
 ) -> Mapping[str, Tolerance]:
     rules = given if isinstance(given, Mapping) else dict.fromkeys(outputs, given)
     for name, rule in rules.items():

@@ -13,8 +13,8 @@ from ...graph.tensor import Tensor, TensorInfo
 from ..agreement import Agreement, Tolerance, check_agreement
 from . import rules
 from .localizing import Finding, Localizer, by_layer, severity
-from .recording import Recorder, Run, Stage, shares
-from .report import Comparison, Fault
+from .recording import RecordedRun, RecordedStage, Recorder, shares
+from .report import BackendComparison, Fault
 from .reproducer import write_test
 
 
@@ -41,9 +41,9 @@ class Judge:
         self._outputs: dict[str, Agreement] = {}
         self._findings: list[Finding] = []
         self._notes: dict[str, None] = {}
-        self._shown: Sequence[Stage] = ()
+        self._shown: Sequence[RecordedStage] = ()
 
-    def judge(self) -> Comparison:
+    def judge(self) -> BackendComparison:
         terms, fault, runs = self._terms, None, []
         for sample, (inputs, expected) in enumerate(zip(terms.inputs, terms.expected, strict=True)):
             run = self._candidate.run(inputs)
@@ -51,12 +51,12 @@ class Judge:
             if fault is None and (terms.every_layer or not agrees):
                 fault = self._localize(run, sample)
             self._shown = self._shown or run.stages
-            runs.append(Run(seconds=run.seconds, trips=run.trips))
+            runs.append(RecordedRun(seconds=run.seconds, trips=run.trips))
         if fault is None and not all(self._outputs.values()):
             self._explain_no_fault()
         times = [self._candidate.time(terms.inputs[0]) for _ in range(terms.repeats)]
         ran = shares(runs)
-        return Comparison(
+        return BackendComparison(
             "+".join(self._suspects),
             self._outputs,
             ran,
@@ -69,7 +69,7 @@ class Judge:
             self._candidate.layer_times(terms.inputs[0]) if times and terms.every_layer else {},
         )
 
-    def _check(self, run: Run, expected: Mapping[str, Any]) -> bool:
+    def _check(self, run: RecordedRun, expected: Mapping[str, Any]) -> bool:
         verdicts = {}
         for name, wanted in expected.items():
             quantization = self._candidate.model.outputs[name].quantization
@@ -81,7 +81,7 @@ class Judge:
             self._outputs[name] = max(self._outputs.get(name, verdict), verdict, key=severity)
         return all(verdicts.values())
 
-    def _rule(self, run: Run, name: str) -> Tolerance:
+    def _rule(self, run: RecordedRun, name: str) -> Tolerance:
         optimized, array = run.stages[0].optimized, run.outputs[name]
         if len(run.stages) == 1 and name in optimized.outputs:
             return rules.whole_rule(optimized.graph, optimized.outputs[name], self._half)
@@ -89,18 +89,20 @@ class Judge:
         info = TensorInfo(array.shape, array.dtype, quantization)
         return rules.staged_rule(run.stages, info, self._half)
 
-    def _look_behind(self, stage: Stage, verdicts: dict[str, Agreement]) -> None:
+    def _look_behind(self, stage: RecordedStage, verdicts: dict[str, Agreement]) -> None:
         """Judge logits too, and judge a choice that differs by what it chose from."""
-        graph, tail = stage.optimized.graph, rules.tail(stage.optimized.graph)
+        graph, after_choice = stage.optimized.graph, rules.after_choice(stage.optimized.graph)
         outputs = stage.optimized.outputs.items()
         ruled = {n: t for n, t in outputs if n in verdicts and n not in self._terms.tolerances}
-        chosen = [n for n, tensor in ruled.items() if tail.producer(tensor) and not verdicts[n]]
+        chosen = [
+            n for n, tensor in ruled.items() if after_choice.producer(tensor) and not verdicts[n]
+        ]
         probes: dict[str, Tensor] = {}
         for name, tensor in ruled.items():
-            if not tail.producer(tensor) and (source := rules.logits(graph, tensor)):
+            if not after_choice.producer(tensor) and (source := rules.logits(graph, tensor)):
                 probes[f"logits of {name}"] = source
         if chosen:
-            probes |= {f"{t.name}, which a choice reads": t for t in tail.inputs}
+            probes |= {f"{t.name}, which a choice reads": t for t in after_choice.inputs}
         if not probes:
             return
         tensors = list(dict.fromkeys([*probes.values(), *graph.outputs]))
@@ -112,16 +114,16 @@ class Judge:
                 actual[tensor], expected[tensor], rule, tensor.quantization
             )
         sound = chosen and all(verdicts[label] for label in probes)
-        if sound and not self._localizer(stage).first_fault(among=tail):
+        if sound and not self._localizer(stage).first_fault(among=after_choice):
             for name in chosen:
                 del verdicts[name]
                 note = f"{name!r} differs, but follows a choice that is right on what it is given"
                 self._notes[note] = None
 
-    def _localizer(self, stage: Stage) -> Localizer:
+    def _localizer(self, stage: RecordedStage) -> Localizer:
         return Localizer(stage, self._candidate, self._terms.reference, self._suspects, self._half)
 
-    def _localize(self, run: Run, sample: int) -> Fault | None:
+    def _localize(self, run: RecordedRun, sample: int) -> Fault | None:
         for stage in run.stages:
             try:
                 localizer = self._localizer(stage)

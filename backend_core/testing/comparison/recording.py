@@ -29,7 +29,7 @@ _KEPT_TRIPS = 8
 
 
 @dataclass(frozen=True)
-class Stage:
+class RecordedStage:
     """One run of one network, whose inputs include its variables."""
 
     optimized: OptimizedNetwork
@@ -37,12 +37,12 @@ class Stage:
 
 
 @dataclass
-class Run:
+class RecordedRun:
     """One call of `Model.run`."""
 
     outputs: Mapping[str, Array] = field(default_factory=dict)
     seconds: float = 0.0
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[RecordedStage] = field(default_factory=list)
     trips: Counter[OptimizedNetwork] = field(default_factory=Counter)
 
 
@@ -67,7 +67,7 @@ class Recorder:
 
     def __init__(self, runtime: Runtime, source: Any, backends: Sequence[object], **keywords: Any):
         self._runtime = runtime
-        self._current: Run | None = None
+        self._current: RecordedRun | None = None
         self._exposed: dict[tuple[object, ...], LoadedNetwork] = {}
         keeping = cast(Runtime, _KeepingWeights(runtime))
         self.model = load(source, backends, runtime=keeping, **keywords)
@@ -76,9 +76,9 @@ class Recorder:
         self._settings = replace(self.model._planner.settings, passes=False)
         self.backends: list[Backend] = list(self._selection)
 
-    def run(self, inputs: Mapping[str, Any]) -> Run:
+    def run(self, inputs: Mapping[str, Any]) -> RecordedRun:
         """State carries over from one call to the next."""
-        run = self._current = Run()
+        run = self._current = RecordedRun()
         try:
             started = time.perf_counter()
             run.outputs = self.model.run(inputs)
@@ -108,7 +108,7 @@ class Recorder:
         with self._load_part(part, inputs, outputs, pin) as loaded:
             return _run_part(loaded, inputs, outputs)
 
-    def expose(self, stage: Stage, outputs: Sequence[Tensor]) -> dict[Tensor, Array]:
+    def expose(self, stage: RecordedStage, outputs: Sequence[Tensor]) -> dict[Tensor, Array]:
         """`evaluate` for a whole stage, which stays loaded for the next sample."""
         key = (stage.optimized, *outputs)
         if key not in self._exposed:
@@ -137,7 +137,9 @@ class Recorder:
         run.trips[optimized] += 1
         if run.trips[optimized] <= _KEPT_TRIPS:
             named = optimized.inputs | {n: v.tensor for n, v in optimized._variables.items()}
-            run.stages.append(Stage(optimized, {t: values[name] for name, t in named.items()}))
+            run.stages.append(
+                RecordedStage(optimized, {t: values[name] for name, t in named.items()})
+            )
 
 
 def _run_part(
@@ -147,7 +149,7 @@ def _run_part(
     return dict(zip(outputs, arrays.values(), strict=True))
 
 
-def shares(runs: Sequence[Run]) -> dict[str, float]:
+def shares(runs: Sequence[RecordedRun]) -> dict[str, float]:
     """Each backend's part of the arithmetic: multiplications and additions, or elements moved."""
     work: Counter[str] = Counter()
     for run in runs:

@@ -41,7 +41,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BackendComparison:
     """How one backend did, or one order of preference."""
 
     backend: str
@@ -81,7 +81,7 @@ class ComparisonReport:
     """The reference's id, or "expected outputs"."""
     reference_seconds: float | None
     samples: int
-    comparisons: tuple[Comparison, ...]
+    comparisons: tuple[BackendComparison, ...]
     environment: Mapping[str, Any]
     """The seed, the devices, the drivers and the versions."""
 
@@ -139,7 +139,7 @@ class ComparisonReport:
         return f"<comparison with {self.reference}: {', '.join(verdicts)}>"
 
 
-def _comparison(entry: Comparison) -> dict[str, Any]:
+def _comparison(entry: BackendComparison) -> dict[str, Any]:
     described = None
     if fault := entry.fault:
         path = fault.reproducer and str(fault.reproducer)

@@ -12,7 +12,7 @@ from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor, TensorInfo
 from ...registry.backend import Backend
 from ..agreement import IDENTICAL, Tolerance, model_tolerance, output_tolerance
-from .recording import Stage
+from .recording import RecordedStage
 
 _CHOOSING = (layers.ArgMinMax, layers.TopK, layers.NonMaxSuppression, layers.DetectionPostProcess)
 _HALF_PER_LAYER = 2e-3
@@ -38,7 +38,7 @@ def behind_rule(graph: Graph, tensor: Tensor, half: bool) -> Tolerance:
     return replace(whole_rule(graph, tensor, half), top_class=False)
 
 
-def staged_rule(stages: Sequence[Stage], output: TensorInfo, half: bool) -> Tolerance:
+def staged_rule(stages: Sequence[RecordedStage], output: TensorInfo, half: bool) -> Tolerance:
     """The rule for an output of a model that went through several networks."""
     graphs = {stage.optimized.graph for stage in stages}
     made = [layer.output.info for graph in graphs for layer in graph]
@@ -71,7 +71,7 @@ def logits(graph: Graph, output: Tensor) -> Tensor | None:
     return None
 
 
-def tail(graph: Graph) -> Graph:
+def after_choice(graph: Graph) -> Graph:
     """The layers from a choice such as ArgMax on, where a permitted error may change everything."""
     after: dict[AnyLayer, None] = {}
     for layer in graph:

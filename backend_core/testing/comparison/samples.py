@@ -12,13 +12,13 @@ from ...graph.constant import Array
 from ...graph.tensor import TensorInfo, TensorSpec
 from ...limits import Limits
 
-Specs = Mapping[str, TensorSpec]
+NamedSpecs = Mapping[str, TensorSpec]
 Sample = Mapping[str, Any] | str | PathLike[str]
 """Arrays by name, or a .npz file of them. A .npy file will do where there is one name."""
-Samples = Sample | Iterable[Sample] | Callable[[Specs], Iterable[Sample]]
+Samples = Sample | Iterable[Sample] | Callable[[NamedSpecs], Iterable[Sample]]
 
 
-def gather(given: Samples, specs: Specs, what: str) -> list[Mapping[str, Any]]:
+def gather(given: Samples, specs: NamedSpecs, what: str) -> list[Mapping[str, Any]]:
     """One dict for each sample. `what` is "input" or "output"."""
     given = given(specs) if callable(given) else given
     single = isinstance(given, Mapping | str | PathLike | np.ndarray)
@@ -29,13 +29,13 @@ def gather(given: Samples, specs: Specs, what: str) -> list[Mapping[str, Any]]:
     return samples
 
 
-def random_samples(specs: Specs, count: int, seed: int) -> list[Mapping[str, Any]]:
+def random_samples(specs: NamedSpecs, count: int, seed: int) -> list[Mapping[str, Any]]:
     """Sample `i` comes from `seed + i`. Each symbolic size is 1."""
     generators = map(np.random.default_rng, range(seed, seed + count))
     return [{name: _random(x.sample(), each) for name, x in specs.items()} for each in generators]
 
 
-def _named(sample: Sample, specs: Specs, what: str) -> Mapping[str, Any]:
+def _named(sample: Sample, specs: NamedSpecs, what: str) -> Mapping[str, Any]:
     arrays = _read(sample, specs, what) if isinstance(sample, str | PathLike) else sample
     if not isinstance(arrays, Mapping):
         kind = type(arrays).__name__
@@ -50,7 +50,7 @@ def _named(sample: Sample, specs: Specs, what: str) -> Mapping[str, Any]:
     return arrays
 
 
-def _read(path: str | PathLike[str], specs: Specs, what: str) -> Mapping[str, Array]:
+def _read(path: str | PathLike[str], specs: NamedSpecs, what: str) -> Mapping[str, Array]:
     try:
         with open(path, "rb") as file:
             loaded: Any = np.load(file, allow_pickle=False)

@@ -22,7 +22,7 @@ from ..cases import Case
 from ..environment import environment
 from ..locating import resolve
 from .leaks import Ledger, leak
-from .report import CaseResult, Check
+from .report import CaseResult, CheckName
 from .watching import Watch
 
 Arrays = Mapping[str, Array]
@@ -32,7 +32,7 @@ _CONCURRENT_ROUNDS = 4
 class _Broken(Exception):
     """The backend broke the contract."""
 
-    def __init__(self, check: Check, detail: str):
+    def __init__(self, check: CheckName, detail: str):
         self.check, self.detail = check, detail
 
 
@@ -60,7 +60,7 @@ class Examiner:
         self,
         case: Case,
         claim_only: bool = False,
-        announce: Callable[[Check], object] = lambda check: None,
+        announce: Callable[[CheckName], object] = lambda check: None,
     ) -> CaseResult:
         """`announce` hears of each check as it starts. With `claim_only`, a claim is a pass."""
         started, trial = time.perf_counter(), _Trial(self, case, announce)
@@ -78,10 +78,10 @@ class Examiner:
 
 
 class _Trial:
-    def __init__(self, examiner: Examiner, case: Case, announce: Callable[[Check], object]):
+    def __init__(self, examiner: Examiner, case: Case, announce: Callable[[CheckName], object]):
         self._examiner, self._case, self._announce = examiner, case, announce
         self._runtime, self._network = examiner.runtime, case.network()
-        self.check: Check = "builds"
+        self.check: CheckName = "builds"
 
     def run(self, claim_only: bool) -> str | None:
         """Return the reason for a refusal, or None for a pass."""
@@ -101,7 +101,7 @@ class _Trial:
             raise _Broken("frees memory", found)
         return None
 
-    def _start(self, check: Check) -> None:
+    def _start(self, check: CheckName) -> None:
         self.check = check
         self._announce(check)
 

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from ..cases import Case
 
 Status = Literal["passed", "failed", "known failure", "refused"]
-Check = Literal[
+CheckName = Literal[
     "builds", "results", "inputs unchanged", "outputs written", "second run", "concurrent runs",
     "frees memory", "crash", "hang", "known failures",
 ]  # fmt: skip
@@ -27,7 +27,7 @@ class CaseResult:
     layer: str
     type: str
     status: Status
-    check: Check | None = None
+    check: CheckName | None = None
     """The first check that failed."""
     detail: str = ""
     """What was wrong, or the backend's reason for refusing."""
@@ -35,7 +35,7 @@ class CaseResult:
 
     @classmethod
     def of(
-        cls, case: Case, status: Status, check: Check | None = None, detail: str = ""
+        cls, case: Case, status: Status, check: CheckName | None = None, detail: str = ""
     ) -> CaseResult:
         return cls(case.name, case.layer, case.type, status, check, detail)
 

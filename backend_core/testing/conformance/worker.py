@@ -27,7 +27,7 @@ from ...errors import BackendUnavailableError, Error, OptionError
 from ..cases import Case, all_cases
 from ..locating import execute
 from .checks import Examiner
-from .report import CaseResult, Check
+from .report import CaseResult, CheckName
 
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
@@ -43,7 +43,7 @@ _serving = False
 class _Lost(Exception):
     """The worker is gone."""
 
-    def __init__(self, how: Check, log: str):
+    def __init__(self, how: CheckName, log: str):
         self.how, self.log = how, log
 
 

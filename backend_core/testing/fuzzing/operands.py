@@ -8,8 +8,8 @@ import numpy as np
 from ... import layers
 from ...graph.tensor import Shape, Tensor, TensorInfo
 from ..cases.builder import info_of
-from .drift import Unfit
 from .growth import MAX_ELEMENTS, Growth
+from .perturbation import Unfit
 
 FLOATS = ("float32", "float16", "bfloat16")
 QUANTIZED = ("qint8", "quint8", "qint16")

@@ -13,7 +13,7 @@ from ...registry.backend import REFERENCE
 from ...runtime.runtime import Runtime
 from ..environment import environment
 from ..locating import resolve
-from .checking import Fault, check_network
+from .checking import NetworkFault, check_network
 from .generation import random_network
 from .operands import type_of
 from .sample import RandomNetwork
@@ -24,7 +24,7 @@ class Failure:
     """A seed whose network fails, and the smallest part of it that still does."""
 
     seed: int
-    fault: Fault
+    fault: NetworkFault
     smallest: RandomNetwork
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ def fuzz(
         with runtime.select(backends, settings) as selection:
             recorded = environment(selection, seed)
 
-        def check(sample: RandomNetwork, **keywords: Any) -> Fault | None:
+        def check(sample: RandomNetwork, **keywords: Any) -> NetworkFault | None:
             return check_network(sample, backends, settings, runtime=runtime, **keywords)
 
         placed, kinds, types = Counter[str](), Counter[str](), Counter[str]()
@@ -102,7 +102,7 @@ def fuzz(
 
 
 def _shrunk(
-    seed: int, sample: RandomNetwork, fault: Fault, check: Callable[..., Fault | None]
+    seed: int, sample: RandomNetwork, fault: NetworkFault, check: Callable[..., NetworkFault | None]
 ) -> Failure:
     smallest = sample.shrunk(lambda part: check(part, passes=fault.optimized) is not None)
     return Failure(seed, check(smallest, passes=fault.optimized) or fault, smallest)

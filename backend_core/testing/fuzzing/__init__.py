@@ -1,13 +1,13 @@
 """Random networks: valid graphs on which a right backend is sure to agree with `ref`."""
 
-from .checking import Fault, check_network
-from .fuzzing import FuzzReport, fuzz
+from .campaign import FuzzReport, fuzz
+from .checking import NetworkFault, check_network
 from .generation import random_network, random_networks
 from .sample import RandomNetwork
 
 __all__ = [
-    "Fault",
     "FuzzReport",
+    "NetworkFault",
     "RandomNetwork",
     "check_network",
     "fuzz",

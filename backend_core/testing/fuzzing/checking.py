@@ -22,7 +22,7 @@ from .sample import RandomNetwork
 
 
 @dataclass(frozen=True)
-class Fault:
+class NetworkFault:
     """What went wrong on a network."""
 
     optimized: bool
@@ -41,7 +41,7 @@ def check_network(
     runtime: Runtime | None = None,
     placed: Counter[str] | None = None,
     **optimizer: Unpack[OptimizerOptions],
-) -> Fault | None:
+) -> NetworkFault | None:
     """Compare `backends`, with the keywords of `load`, against `ref`. None means that they agree.
 
     It runs twice, unless `passes` says which way. Without passes, every tensor is an output, and
@@ -69,7 +69,7 @@ def check_network(
             ) as error:
                 detail = f"{type(error).__name__}: {error}"
             if detail:
-                return Fault(passes, detail)
+                return NetworkFault(passes, detail)
     return None
 
 

@@ -7,9 +7,9 @@ from ...graph.layers.blocks import DepthOrder
 from ...graph.layers.indexing import ScatterReduction
 from ...graph.layers.movement import PadMode
 from ...graph.tensor import Tensor
-from .drift import Unfit
 from .growth import Growth
 from .operands import axis_of, like, reshaped, spatial, type_of
+from .perturbation import Unfit
 
 
 def reshape(net: Growth, x: Tensor) -> Tensor:

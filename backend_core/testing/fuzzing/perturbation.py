@@ -1,9 +1,9 @@
 """How far from `ref` a right backend's tensors may be.
 
-Each tensor is exact, or has some doubles: the values that it takes if every layer before it errs
-about ten times as much as real kernels do. Where the doubles would break the rules of agreement,
-or reach a layer whose result jumps, the layer's inputs become checkpoints. Those are outputs of
-the network, from which the comparison starts afresh.
+Each tensor is exact, or has some perturbed copies: the values that it takes if every layer before
+it errs about ten times as much as real kernels do. Where the copies would break the rules of
+agreement, or reach a layer whose result jumps, the layer's inputs become checkpoints. Those are
+outputs of the network, from which the comparison starts afresh.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,9 +19,9 @@ from ..agreement import IDENTICAL, Tolerance, check_agreement, layer_tolerance
 
 Evaluate = Callable[[AnyLayer, Sequence[Array]], Sequence[Array]]
 
-_DOUBLES = 2
+_COPIES = 2
 _NOISE = {"float32": 1e-6, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-# Each is well inside the rule that it stands for, as a few doubles are only a sample.
+# Each is well inside the rule that it stands for, as a few copies are only a sample.
 _ONE_LAYER, _MODEL, _HALF_MODEL = (
     Tolerance(relative=1e-5),
     Tolerance(relative=2.5e-5),
@@ -35,8 +35,8 @@ class Unfit(Exception):
 
 
 @dataclass(frozen=True)
-class _Rough:
-    doubles: Sequence[Array]
+class _Inexact:
+    copies: Sequence[Array]
     """None are needed for a quantized tensor, which is at most one step off."""
     half: bool
     """Whether its errors are those of half precision."""
@@ -47,7 +47,7 @@ class Drift:
 
     def __init__(self, evaluate: Evaluate, random: np.random.Generator):
         self._evaluate, self._random = evaluate, random
-        self.rough: dict[Tensor, _Rough] = {}
+        self.inexact: dict[Tensor, _Inexact] = {}
         self.checkpoints: list[Tensor] = []
 
     def follow(self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -56,7 +56,7 @@ class Drift:
         if not exact and not _jumps(layer):
             self._require_well_conditioned(layer, inputs, outputs)
         if not (self._may_inherit(layer) and self._carry(layer, inputs, outputs, exact)):
-            self.checkpoints += [x for x in layer.inputs if self.rough.pop(x, None)]
+            self.checkpoints += [x for x in layer.inputs if self.inexact.pop(x, None)]
             if not self._carry(layer, inputs, outputs, exact):
                 raise Unfit
 
@@ -66,7 +66,7 @@ class Drift:
         """A sum that all but cancels depends on its order, even on exact inputs."""
         if layer.output.dtype != np.float32:
             return
-        for _ in range(_DOUBLES):
+        for _ in range(_COPIES):
             nudged = [
                 x if tensor.constant or x.dtype != np.float32 else self._nudged(x, np.abs(x))
                 for tensor, x in zip(layer.inputs, inputs, strict=True)
@@ -76,42 +76,44 @@ class Drift:
                 raise Unfit
 
     def _may_inherit(self, layer: AnyLayer) -> bool:
-        inherited = {x: self.rough[x] for x in layer.inputs if x in self.rough}
+        inherited = {x: self.inexact[x] for x in layer.inputs if x in self.inexact}
         if any(x.quantization for x in inherited):
             return _keeps_steps(layer)
-        coarse = layer.output.quantization and any(rough.half for rough in inherited.values())
+        coarse = layer.output.quantization and any(inexact.half for inexact in inherited.values())
         return not (inherited and (coarse or _jumps(layer)))
 
     def _carry(
         self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array], exact: bool
     ) -> bool:
         """Work out the outputs' errors, unless they are too large."""
-        inherited = [self.rough.get(x) for x in layer.inputs]
+        inherited = [self.inexact.get(x) for x in layer.inputs]
         if exact and not any(inherited):
             return True
-        runs = [outputs] * _DOUBLES
-        if any(rough and rough.doubles for rough in inherited):
+        runs = [outputs] * _COPIES
+        if any(inexact and inexact.copies for inexact in inherited):
             operands = [
-                rough.doubles if rough and rough.doubles else [x] * _DOUBLES
-                for rough, x in zip(inherited, inputs, strict=True)
+                inexact.copies if inexact and inexact.copies else [x] * _COPIES
+                for inexact, x in zip(inherited, inputs, strict=True)
             ]
             runs = [self._evaluate(layer, arrays) for arrays in zip(*operands, strict=True)]
         found = {}
-        for tensor, value, *doubles in zip(layer.outputs, outputs, *runs, strict=True):
-            half = tensor.dtype.itemsize == 2 or any(rough and rough.half for rough in inherited)
+        for tensor, value, *copies in zip(layer.outputs, outputs, *runs, strict=True):
+            half = tensor.dtype.itemsize == 2 or any(
+                inexact and inexact.half for inexact in inherited
+            )
             if tensor.quantization:
-                if not all(check_agreement(y, value, Tolerance(absolute=1)) for y in doubles):
+                if not all(check_agreement(y, value, Tolerance(absolute=1)) for y in copies):
                     return False
-                found[tensor] = _Rough((), False)
+                found[tensor] = _Inexact((), False)
             elif tensor.info.is_float:
                 if not isinstance(layer.descriptor, layers.Movement):
-                    doubles = [self._erring(y) for y in doubles]
+                    copies = [self._erring(y) for y in copies]
                 if not all(
-                    check_agreement(y, value, _HALF_MODEL if half else _MODEL) for y in doubles
+                    check_agreement(y, value, _HALF_MODEL if half else _MODEL) for y in copies
                 ):
                     return False
-                found[tensor] = _Rough(doubles, half)
-        self.rough.update(found)
+                found[tensor] = _Inexact(copies, half)
+        self.inexact.update(found)
         return True
 
     def _erring(self, y: Array) -> Array:

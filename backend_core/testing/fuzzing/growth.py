@@ -17,7 +17,7 @@ from ...graph.layer import AnyLayer
 from ...graph.layers.recurrent import Recurrent
 from ...graph.tensor import Quantization, Tensor, TensorInfo
 from ..cases.builder import CaseBuilder, Sampler, info_of
-from .drift import Drift, Unfit
+from .perturbation import Drift, Unfit
 
 T = TypeVar("T")
 Below = Callable[[int], int]
@@ -52,12 +52,12 @@ class Growth(CaseBuilder):
     def attempt(self, step: Callable[[], object]) -> bool:
         """Call `step`, and undo what it added if a layer turns out impossible or unfit."""
         count, checkpoints = len(self.layers), len(self.drift.checkpoints)
-        values, rough, names = dict(self.values), dict(self.drift.rough), dict(self._names)
+        values, inexact, names = dict(self.values), dict(self.drift.inexact), dict(self._names)
         try:
             step()
         except (ModelError, Unfit):
             del self.layers[count:], self.drift.checkpoints[checkpoints:]
-            self.values, self.drift.rough, self._names = values, rough, names
+            self.values, self.drift.inexact, self._names = values, inexact, names
             return False
         return True
 
@@ -96,13 +96,13 @@ class Growth(CaseBuilder):
     def layer(
         self, descriptor: layers.Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
     ) -> tuple[Tensor, ...]:
-        """Add a layer, or now and then the pieces that the passes should recognise it in."""
+        """Add a layer, or now and then the decomposition that the passes should recognise it in."""
         draft = Network()
         draft.layer(descriptor, *inputs, **options)
         (layer,) = draft.layers
         if any(y.info.size > MAX_ELEMENTS or y.rank > 8 for y in layer.outputs):
             raise Unfit
-        if _has_pieces(layer) and self.one_in(4):
+        if _has_decomposition(layer) and self.one_in(4):
             return tuple(layer.descriptor.decompose(self, inputs) or ())
         arrays = [self.value(x) for x in inputs]
         if layer.output.quantization and isinstance(descriptor, layers.Arithmetic):
@@ -155,7 +155,7 @@ class Growth(CaseBuilder):
         ]
 
 
-def _has_pieces(layer: AnyLayer) -> bool:
+def _has_decomposition(layer: AnyLayer) -> bool:
     if isinstance(layer.descriptor, Recurrent) or any(x.quantization for x in layer.inputs):
         return False
     return layer.descriptor.decompose(Network(), layer.inputs) is not None

@@ -20,15 +20,15 @@ from ...runtime.runtime import Runtime
 from ..cases import Case, all_cases
 from ..cases.linear import multiply
 from . import computing, moving
-from .drift import Unfit
 from .growth import Below, Growth
 from .operands import REALS, TYPES, among, fitted, new_shape, recent, reshaped, size
+from .perturbation import Unfit
 from .sample import RandomNetwork
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy
 
-Step = Callable[[Growth, Tensor], Tensor]
+GrowthStep = Callable[[Growth, Tensor], Tensor]
 
 _BORROWED = (
     layers.Lstm,
@@ -146,7 +146,7 @@ def _cases_of(layer: str) -> Sequence[Case]:
     return [case for case in all_cases() if case.layer == layer and not case.network().variables]
 
 
-_PAIRS: Sequence[tuple[Step, Step]] = (
+_PAIRS: Sequence[tuple[GrowthStep, GrowthStep]] = (
     (moving.transpose, moving.transpose),
     (moving.transpose, computing.matmul),
     (moving.take_slice, moving.take_slice),
@@ -156,7 +156,7 @@ _PAIRS: Sequence[tuple[Step, Step]] = (
     (computing.conversion, computing.conversion),
     (computing.normalization, computing.arithmetic),
 )
-_WEIGHTS: dict[Step, int] = {
+_WEIGHTS: dict[GrowthStep, int] = {
     computing.clamp: 3,
     computing.arithmetic: 6,
     computing.convolution: 4,
