@@ -39,6 +39,8 @@ from .runtime.runtime import Runtime
 from .runtime.session import MemoryReport
 from .runtime.state import State
 
+__version__ = "0.1.0"
+
 __all__ = [
     "BackendError",
     "BackendStatus",

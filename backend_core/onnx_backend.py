@@ -63,20 +63,17 @@ class Backend(base.Backend):
         return device.partition(":")[0] == "CPU"
 
     @classmethod
-    def prepare(
-        cls, model: onnx.ModelProto | Source, device: str = "CPU", **kwargs: Any
-    ) -> BackendRep:
+    def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Load a message, a path or bytes. Other keywords are those of `load`."""
         if not cls.supports_device(device):
             raise OptionError(f"the device must be 'CPU', not {device!r}; choose with `using`")
         # ONNX's test runner hands its tolerances to the backend as well.
         settings = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
-        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return BackendRep(load(source, **{**cls._settings, **settings}))
+        return BackendRep(load(model, **{**cls._settings, **settings}))
 
     @classmethod
     def run_model(
-        cls, model: onnx.ModelProto | Source, inputs: Any, device: str = "CPU", **kwargs: Any
+        cls, model: Source, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
         prepared = cls.prepare(model, device, **kwargs)
         with prepared.model:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from ..collector import no_full_collections
 from ..errors import ModelError, OptionError
@@ -13,23 +15,25 @@ from ..limits import Limits
 from ..plugin.operators import FileOperator
 from .sniffing import sniff
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
 
 @no_full_collections()
 def read_template(
     source: Source, operators: Iterable[FileOperator], limits: Limits, signature: str | None = None
 ) -> NetworkTemplate:
-    """Read a path, an `hf://` address or a file's bytes. Nothing refers to the file afterwards."""
-    path = _path(source)
+    """Read a path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
+
+    Nothing refers to the source afterwards.
+    """
+    path, data = _opened(source)
     try:
-        data = path.read_bytes() if path else bytes(source)  # type: ignore[arg-type]
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    try:
-        kind = sniff(data)
+        kind = sniff(data) if isinstance(data, bytes) else "onnx"
         extra = {entry.name: entry.lower for entry in operators if entry.format == kind}
-        if kind == "tflite":
+        if kind == "tflite" and isinstance(data, bytes):
             from . import tflite
 
             return tflite.read(data, signature=signature, operators=extra, limits=limits)
@@ -42,13 +46,26 @@ def read_template(
         raise ModelError(f"{path or 'the model'}: {error}") from error.__cause__
 
 
-def _path(source: Source) -> Path | None:
+def _opened(source: Source) -> tuple[Path | None, bytes | ModelProto]:
+    """The source's path, if it has one, and its content."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return None
+        return None, bytes(source)
+    if _is_model_proto(source):
+        return None, source
+    if not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        raise ModelError(f"a model is a path, bytes, an onnx.ModelProto or a Network, not {kind}")
     if isinstance(source, str) and source.startswith("hf://"):
         from .hub import fetch
 
-        return fetch(source)
-    if not isinstance(source, str | os.PathLike):
-        raise ModelError(f"a model is a path, bytes or a Network, not {type(source).__name__}")
-    return Path(source)
+        source = fetch(source)
+    path = Path(source)
+    try:
+        return path, path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _is_model_proto(source: object) -> TypeGuard[ModelProto]:
+    # Whoever holds one has imported onnx, and nobody else should pay for that import.
+    return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)

@@ -18,13 +18,18 @@ from .tensors import TensorReader, declared
 
 
 def read(
-    data: bytes, *, folder: Path | None, operators: Mapping[str, Lowering], limits: Limits
+    data: bytes | ModelProto,
+    *,
+    folder: Path | None,
+    operators: Mapping[str, Lowering],
+    limits: Limits,
 ) -> NetworkTemplate:
     """Read a model, whose external data is in `folder`. The result refers to no file or message.
 
     `operators` holds readers by "domain.Operator", which take precedence over our own.
     """
-    model, initializers = wire.parse(data)
+    model, initializers = wire.parse(data) if isinstance(data, bytes) else (data, [])
+    require(model.HasField("graph"), "it holds no graph")
     graph = model.graph
     defined = functions.defined(model, limits)
     reader = GraphReader(TensorReader(folder, limits), operators, defined, limits)

@@ -66,12 +66,11 @@ class TensorReader:
         require(not proto.HasField("segment"), "a tensor in segments cannot be read")
         if proto.data_location == TensorProto.EXTERNAL:
             data = external.load(proto, info.nbytes, self._folder)
-        elif raw is not None:
+        elif raw is not None or proto.HasField("raw_data"):
+            raw = memoryview(proto.raw_data) if raw is None else raw
             # Aligned, a large table can be used where it lies by a device that shares memory.
             data = aligned_bytes(len(raw), 4096 if len(raw) > 1 << 20 else 16)
             data[:] = np.frombuffer(raw, np.uint8)
-        elif proto.HasField("raw_data"):
-            data = np.frombuffer(proto.raw_data, np.uint8)
         else:
             data = _listed(proto, info.dtype).view(np.uint8)
         require(data.size == info.nbytes, f"{info} needs {info.nbytes:,} bytes, not {data.size:,}")

@@ -210,3 +210,17 @@ def test_a_small_file_that_asks_for_too_much(model, limit, load):
 def test_a_function_that_calls_itself(load):
     with pytest.raises(bc.ModelError, match="f0 calls itself"):
         load(calling(1, "y = local.f0(x)"))
+
+
+def test_a_message_is_read_as_it_is_and_left_unchanged(runtime):
+    proto = parsed("g (float[2] x) => (float[2] y) <float[2] w = {10, 20}> { y = Add(x, w) }")
+    proto.graph.output[0].ClearField("type")
+    before = proto.SerializeToString()
+    network = bc.read(proto, runtime=runtime)
+    with bc.load(proto, ["ref"], runtime=runtime) as model:
+        assert proto.SerializeToString() == before
+        proto.Clear()
+        assert model.run({"x": X})["y"].tolist() == [11, 18]
+    assert list(network.outputs) == ["y"]
+    with pytest.raises(bc.ModelError, match="holds no graph"):
+        bc.load(proto, ["ref"], runtime=runtime)
