@@ -31,8 +31,8 @@ from backend_core.plugin import (
 from .tuning import LEVELS
 
 if TYPE_CHECKING:
-    from .device import Device, Target
-    from .job import Fused
+    from .codegen.group import Fused
+    from .runtime.device import Device, Target
 
 OPTIONS = (
     Option("fp16", bool, False, "Store a float32 model's tensors in half precision."),
@@ -90,7 +90,7 @@ def list_instances() -> list[Instance]:
 
 @hookimpl
 def create_backend_context(instance: Instance, options: Mapping[str, Any]) -> Device:
-    from .device import Device
+    from .runtime.device import Device
 
     return Device(instance.device, options)
 
@@ -99,10 +99,10 @@ def create_backend_context(instance: Instance, options: Mapping[str, Any]) -> De
 def create_model_context(
     context: Device, options: Mapping[str, Any], cache: ProgramCache
 ) -> Target:
-    from .device import Target
-    from .dispatch import create_workload
+    from .compiler.dispatch import create_workload
+    from .compiler.lookahead import Lookahead
     from .drivers.pocl import compiles_in_other_processes
-    from .lookahead import Lookahead
+    from .runtime.device import Target
     from .tuning.tuner import Tuner
 
     tuner = Tuner(context.handle, options["tuning"], options["tuning_file"])
@@ -124,7 +124,7 @@ def create_stream(context: Device, profiling: bool) -> Stream:
 
 @hookimpl
 def is_layer_supported(layer: Layer[Any], model_context: Target) -> Support:
-    from .support import refuse
+    from .compiler.support import refuse
 
     reason = refuse(layer, model_context)
     return Support.yes() if reason is None else Support.no(reason)
@@ -132,13 +132,13 @@ def is_layer_supported(layer: Layer[Any], model_context: Target) -> Support:
 
 @hookimpl
 def optimize_subgraph_view(subgraph: SubgraphView, model_context: Target) -> OptimizationViews:
-    from .lowering import lower
+    from .compiler.lowering import lower
 
     return lower(subgraph, model_context)
 
 
 @hookimpl
 def create_workload(layer: Layer[Fused]) -> Workload:
-    from .dispatch import create_workload
+    from .compiler.dispatch import create_workload
 
     return create_workload(layer.descriptor.job)

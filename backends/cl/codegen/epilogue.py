@@ -11,10 +11,10 @@ import numpy as np
 from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bfloat16, layers
 from backend_core.plugin import FixedPoint
 
-from ..forms import Form
 from . import fixed_point
 from .access import Access
 from .expressions import ACTIVATIONS, FLOAT_FUNCTIONS, POWERS, RELATIONS, integer_function
+from .layout import Form
 from .result import Result, Statement
 from .types import held_type, stored_type
 

@@ -15,13 +15,13 @@ from backend_core import Constant, Tensor, layers
 from backend_core.plugin import Step, TensorHandle
 
 from ..drivers import pocl
-from ..forms import Form
-from ..implementations import DoesNotFit
-from ..job import Job
-from ..programs import Program, Recipe
-from ..stream import Queue
+from ..runtime.programs import Program, Recipe
+from ..runtime.stream import Queue
+from ..selection.implementations import DoesNotFit
 from .access import Access
 from .epilogue import Epilogue
+from .group import Job
+from .layout import Form
 from .result import Result
 from .types import held_type, stored_type
 

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from backend_core import Constant, Tensor, TensorInfo
 from backend_core.plugin import Step, TensorHandle
 
+from ..codegen.group import Job
 from ..codegen.kernel import Launch, Operand, Scratch
-from ..forms import Form
-from ..job import Job
-from ..memory import Block
+from ..codegen.layout import Form
+from ..runtime.memory import Block
 
 Array = NDArray[Any]
 _GUARD = 64

@@ -5,8 +5,8 @@ from typing import Any
 
 from backend_core import Layer, Tensor
 
-from ..device import Target
-from ..job import Job
+from ..codegen.group import Job
+from ..runtime.device import Target
 
 
 def describe(job: Job) -> str:

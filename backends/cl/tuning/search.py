@@ -11,9 +11,9 @@ from itertools import groupby, islice
 import numpy as np
 import pyopencl as cl
 
-from ..dispatch import Choice, launches_for
-from ..implementations import DoesNotFit
-from ..job import Job
+from ..codegen.group import Job
+from ..compiler.dispatch import Choice, launches_for
+from ..selection.implementations import DoesNotFit
 from .bench import Array, Bench, Trial
 
 log = logging.getLogger("backend_core.cl.tuning")

@@ -9,9 +9,9 @@ from itertools import dropwhile
 
 import pyopencl as cl
 
-from ..dispatch import Choice, choices, fits
-from ..job import Job
-from ..programs import generator_digest
+from ..codegen.group import Job
+from ..compiler.dispatch import Choice, choices, fits
+from ..runtime.programs import generator_digest
 from . import LEVELS
 from .problems import describe
 from .records import Record, TuningFile

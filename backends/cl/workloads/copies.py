@@ -5,13 +5,13 @@ from typing import Any
 
 from backend_core import Layer, Tensor, layers
 
-from .. import views
+from ..codegen import views
 from ..codegen.access import Access
 from ..codegen.epilogue import Epilogue
+from ..codegen.group import Job
 from ..codegen.kernel import Frame, Kernel, Launch, Operand
-from ..forms import Form
-from ..implementations import implements
-from ..job import Job
+from ..codegen.layout import Form
+from ..selection.implementations import implements
 from .pointwise import launch_pointwise, rows_and_columns
 
 

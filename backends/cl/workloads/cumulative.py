@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from backend_core import layers
 
+from ..codegen.group import Job
 from ..codegen.kernel import Kernel, Launch
-from ..implementations import Variant, implements
-from ..job import Job
+from ..selection.implementations import Variant, implements
 
 
 def _teams(job: Job) -> Iterator[Variant]:

@@ -5,9 +5,9 @@ import numpy as np
 from backend_core import layers
 
 from ..codegen.epilogue import sum_type
+from ..codegen.group import Job
 from ..codegen.kernel import Kernel, Launch
-from ..implementations import Needs, implements
-from ..job import Job
+from ..selection.implementations import Needs, implements
 from .products import Matrices, Window, channel_axis, weight_zero_points, zero_point
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from backend_core import layers
 
 from ..codegen.expressions import FLOAT_FUNCTIONS, integer_function
+from ..codegen.group import Job
 from ..codegen.kernel import Frame, Kernel, Launch, Operand, Scratch
+from ..codegen.layout import Form
 from ..codegen.types import widen
-from ..forms import Form
-from ..implementations import implements
-from ..job import Job
+from ..selection.implementations import implements
 from .copies import copy
 from .pointwise import rows_and_columns
 from .sweep import launch_sweep, sizes, vector_width

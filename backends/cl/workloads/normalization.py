@@ -6,10 +6,10 @@ import numpy as np
 
 from backend_core import Tensor, layers
 
+from ..codegen.group import Job
 from ..codegen.kernel import Kernel, Launch, Scratch
-from ..forms import Form
-from ..implementations import implements
-from ..job import Job
+from ..codegen.layout import Form
+from ..selection.implementations import implements
 from .pointwise import rows_and_columns
 from .products import channel_axis
 from .rows import Rows, variants_of

@@ -6,10 +6,10 @@ from typing import Any
 
 from backend_core import Layer, Tensor, layers
 
+from ..codegen.group import Job
 from ..codegen.kernel import Frame, Kernel, Launch
+from ..codegen.layout import Form
 from ..codegen.result import Result
-from ..forms import Form
-from ..job import Job
 
 _CPU_SPAN = 2048
 """The columns that one index covers on a CPU, so that long rows still spread over the cores."""

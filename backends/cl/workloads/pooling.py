@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from backend_core import layers
 
+from ..codegen.group import Job
 from ..codegen.kernel import Kernel, Launch
 from ..codegen.types import extreme, real_type
-from ..implementations import implements
-from ..job import Job
+from ..selection.implementations import implements
 from .products import Window, channel_axis
 from .sweep import frame_around, launch_sweep, sizes, vector_width
 

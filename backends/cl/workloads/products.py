@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, Quantization, Tensor
 
+from ..codegen.group import Job
 from ..codegen.kernel import Frame, Kernel
-from ..forms import Form
-from ..job import Job
+from ..codegen.layout import Form
 
 Triple = tuple[int, int, int]
 

@@ -15,12 +15,12 @@ from backend_core import Constant, Layer, Quantization, Tensor, layers
 from ..codegen import fixed_point
 from ..codegen.access import Access
 from ..codegen.expressions import ACTIVATIONS
+from ..codegen.group import Job
 from ..codegen.kernel import Kernel, Launch, Scratch
+from ..codegen.layout import Form
 from ..codegen.types import widen
-from ..device import Target
-from ..forms import Form
-from ..implementations import Needs, Variant, implements
-from ..job import Job
+from ..runtime.device import Target
+from ..selection.implementations import Needs, Variant, implements
 from .products import zero_point
 
 _PANEL = 16

@@ -5,11 +5,11 @@ from typing import Any
 from backend_core import Layer, layers
 from backend_core.plugin import FixedPoint
 
+from ..codegen.group import Job
 from ..codegen.kernel import Launch
 from ..codegen.types import extreme, held_type, real_type
-from ..device import Target
-from ..implementations import implements
-from ..job import Job
+from ..runtime.device import Target
+from ..selection.implementations import implements
 from .products import Window
 from .rows import Rows, variants_of
 

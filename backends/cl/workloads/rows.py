@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from backend_core import Tensor
 from backend_core.plugin import FixedPoint
 
+from ..codegen.group import Job
 from ..codegen.kernel import Frame, Kernel, Launch
+from ..codegen.layout import Form
 from ..codegen.types import real_type
-from ..forms import Form
-from ..implementations import Variant
-from ..job import Job
+from ..selection.implementations import Variant
 from .sweep import merged_axes, sizes, vector_width
 
 _CPU_HELD = 256

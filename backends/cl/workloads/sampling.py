@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, TensorInfo, layers
 
+from ..codegen.group import Job
 from ..codegen.kernel import Kernel, Launch
 from ..codegen.types import held_type
-from ..implementations import implements
-from ..job import Job
+from ..selection.implementations import implements
 from .sweep import frame_around, launch_sweep, sizes, vector_width
 
 _MOST_VECTOR_AXES = 3

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ..codegen.access import Access
 from ..codegen.kernel import Frame, Kernel, Launch
-from ..device import Target
-from ..forms import Form
+from ..codegen.layout import Form
+from ..runtime.device import Target
 
 _CPU_SPAN = 2048
 """About the operations that one index covers on a CPU, so that long rows spread over the cores."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from backend_core import Constant, Tensor
 
-from ..device import Target
+from ..runtime.device import Target
 
 _HALF_MAX = 65504.0
 _fits_half: weakref.WeakKeyDictionary[Constant, bool] = weakref.WeakKeyDictionary()

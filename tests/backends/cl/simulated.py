@@ -9,8 +9,8 @@ import sys
 
 import backend_core as bc
 from backend_core.testing import Tolerance, all_cases, check_agreement
-from backends.cl import dispatch
 from backends.cl.codegen.kernel import Launch
+from backends.cl.compiler import dispatch
 from backends.cl.workloads import sweep
 from tests.backends.cl import families
 

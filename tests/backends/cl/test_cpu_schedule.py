@@ -5,7 +5,7 @@ import pytest
 
 import backend_core as bc
 from backend_core.testing import Tolerance, check_agreement
-from backends.cl import dispatch
+from backends.cl.compiler import dispatch
 from backends.cl.workloads.cpu import winograd
 
 PROCESSORS = [

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from backends.cl.forms import Form
+from backends.cl.codegen.layout import Form
 
 
 def random_shape(random, size):

@@ -12,8 +12,8 @@ import backend_core as bc
 from backend_core.testing import check_agreement
 from backend_core.testing.cases.case import Case
 from backend_core.testing.cases.linear import convolve, matmul
-from backends.cl import dispatch
-from backends.cl.implementations import DoesNotFit
+from backends.cl.compiler import dispatch
+from backends.cl.selection.implementations import DoesNotFit
 from backends.cl.workloads.gpu import costs
 
 LAST = "channels_last"

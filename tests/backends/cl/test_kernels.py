@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backends.cl import dispatch
+from backends.cl.compiler import dispatch
 from tests.backends.cl.families import NAMES, network
 
 QUICK = ("max_pool-float16", "global_pool-float32", "layer_norm-float32", "depthwise-float32")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backends.cl import programs
 from backends.cl.drivers import child, compilers, discovery, pocl
+from backends.cl.runtime import programs
 
 FUNCTIONS = {"abs": np.abs, "neg": np.negative, "floor": np.floor, "ceil": np.ceil}
 

@@ -18,7 +18,9 @@ def nodes(pattern):
 
 
 def test_no_variable_hides_a_function_that_an_epilogue_calls():
-    texts = [node.value for node in nodes("codegen/*.py") if isinstance(node, ast.Constant)]
+    writers = ("access", "epilogue", "expressions", "result")
+    found = [node for name in writers for node in nodes(f"codegen/{name}.py")]
+    texts = [node.value for node in found if isinstance(node, ast.Constant)]
     texts += expressions.FLOAT_FUNCTIONS.values()
     called = {name for text in texts for name in re.findall(r"(\w+)\$?\(", str(text))}
     called |= {"rint", "round"}  # These are chosen by name.

@@ -5,10 +5,10 @@ from typing import Any
 
 from backend_core import Layer, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch
-from ...device import Target
-from ...implementations import Needs, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...selection.implementations import Needs, implements
 from .common import refuse_other_schedules, vector_width
 
 _HELD_BYTES = 512 << 10

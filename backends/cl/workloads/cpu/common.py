@@ -8,9 +8,9 @@ from backend_core import Layer, Tensor, layers
 
 from ...codegen.epilogue import sum_type
 from ...codegen.kernel import Kernel, Operand
-from ...device import Target
-from ...forms import Form
-from ...implementations import Needs
+from ...codegen.layout import Form
+from ...runtime.device import Target
+from ...selection.implementations import Needs
 from ..products import Window, channel_axis, weight_zero_points
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from backend_core import Constant, Layer, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch
-from ...device import Target
-from ...forms import Form
-from ...implementations import Needs, implements
-from ...job import Job
+from ...codegen.layout import Form
+from ...runtime.device import Target
+from ...selection.implementations import Needs, implements
 from ..products import Matrices, Window
 from . import tile
 from .common import (

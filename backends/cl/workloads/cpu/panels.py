@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Quantization, Tensor
 
+from ...codegen.group import Job
 from ...codegen.kernel import Frame, Kernel, Launch, Operand, Scratch
-from ...forms import Form
-from ...job import Job
+from ...codegen.layout import Form
 from ..weights import packed_type
 
 Array = NDArray[Any]

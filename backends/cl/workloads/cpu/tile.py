@@ -7,11 +7,11 @@ import numpy as np
 from backend_core import Constant, Tensor, layers
 
 from ...codegen.epilogue import sum_type
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch, Operand
-from ...device import Target
-from ...forms import Form
-from ...implementations import Variant
-from ...job import Job
+from ...codegen.layout import Form
+from ...runtime.device import Target
+from ...selection.implementations import Variant
 from ..products import Window, weight_zero_points, zero_point
 from .common import pass_weight_zeros, vector_width
 from .panels import Panels, Weights

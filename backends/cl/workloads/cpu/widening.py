@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...codegen.epilogue import sum_type
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch, Operand, Scratch
+from ...codegen.layout import Form
 from ...codegen.result import Result, Statement
-from ...forms import Form
-from ...job import Job
 from ..pointwise import launch_pointwise, rows_and_columns
 from ..products import zero_point
 from .common import product_type

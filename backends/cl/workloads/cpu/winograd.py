@@ -12,12 +12,12 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from backend_core import Constant, Layer, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch, Scratch
+from ...codegen.layout import Form
 from ...codegen.result import Result
-from ...device import Target
-from ...forms import Form
-from ...implementations import Variant, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...selection.implementations import Variant, implements
 from ..products import Window
 from . import tile
 from .common import channels_last, pass_pixels, refuse_other_schedules

@@ -7,10 +7,10 @@ import numpy as np
 
 from backend_core import Layer, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch
-from ...device import Target
-from ...implementations import DoesNotFit, Needs, Variant, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...selection.implementations import DoesNotFit, Needs, Variant, implements
 
 _LARGEST_HEAD = 128
 """The sums for a query stay in registers."""

@@ -7,7 +7,7 @@ still weigh a tile's efficiency against filling the compute units, and the tuner
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
-from ...device import Target
+from ...runtime.device import Target
 from .tiles import AnyTile, Sizes, TensorTile, Tile, WarpgroupTile
 
 Kind = TypeVar("Kind", bound=AnyTile)

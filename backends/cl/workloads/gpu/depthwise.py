@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from backend_core import Constant, Layer, Tensor, layers
 
 from ...codegen.epilogue import sum_type
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch
-from ...device import Target
-from ...forms import Form
-from ...implementations import Needs, Variant, implements
-from ...job import Job
+from ...codegen.layout import Form
+from ...runtime.device import Target
+from ...selection.implementations import Needs, Variant, implements
 from ..products import Window, channel_axis, weight_zero_points, zero_point
 from ..weights import packed_type
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Launch
-from ...forms import Form
-from ...implementations import Variant, implements
-from ...job import Job
+from ...codegen.layout import Form
+from ...selection.implementations import Variant, implements
 from ..products import weight_zero_points
 from ..weights import packed_type
 from .costs import PORTABLE, ranked

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from backend_core import layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Launch
-from ...device import Target
-from ...implementations import Stage, Variant, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...selection.implementations import Stage, Variant, implements
 from .costs import TENSOR, estimate
 from .product import Product
 from .tensor_gemm import Operands, operand_kind, refuse_tensor_gemm, start_tensor_gemm

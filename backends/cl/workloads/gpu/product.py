@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from backend_core import Constant, Layer, layers
 
 from ...codegen.epilogue import sum_type
+from ...codegen.group import Job
 from ...codegen.kernel import Frame, Kernel, Launch
-from ...device import Target
-from ...forms import Form
-from ...implementations import DoesNotFit, Needs
-from ...job import Job
+from ...codegen.layout import Form
+from ...runtime.device import Target
+from ...selection.implementations import DoesNotFit, Needs
 from ..products import Matrices, Window, channel_axis, zero_point
 from .depthwise import pass_taps
 from .tiles import AnyTile, Sizes

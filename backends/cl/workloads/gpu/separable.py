@@ -9,10 +9,10 @@ import numpy as np
 
 from backend_core import layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Launch
-from ...device import Target
-from ...implementations import Stage, Variant, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...selection.implementations import Stage, Variant, implements
 from ..products import Window
 from . import costs
 from .costs import Cost, estimate, ranked

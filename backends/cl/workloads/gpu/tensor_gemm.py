@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Kernel, Launch
-from ...device import Target
-from ...implementations import Needs, Variant, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...selection.implementations import Needs, Variant, implements
 from ..products import zero_point
 from ..weights import packed_type
 from .costs import TENSOR, ranked

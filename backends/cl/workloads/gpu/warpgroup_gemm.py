@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
 
+from ...codegen.group import Job
 from ...codegen.kernel import Launch
-from ...device import Target
 from ...drivers.nvidia import HOPPER_LOCAL_BYTES
-from ...drivers.tensor_cores import swizzled
-from ...implementations import Variant, implements
-from ...job import Job
+from ...runtime.device import Target
+from ...runtime.probes import swizzled
+from ...selection.implementations import Variant, implements
 from .costs import TENSOR, WARPGROUP, estimate, ranked
 from .product import Product, padded
 from .tensor_gemm import Operands, operand_kind, refuse_tensor_gemm, tensor_needs

@@ -12,10 +12,10 @@ import backend_core as bc
 from backend_core import layers
 from backend_core.cli import app
 from backend_core.testing import Tolerance
-from backends.cl import implementations
 from backends.cl.codegen.epilogue import Epilogue
 from backends.cl.codegen.kernel import Kernel
-from backends.cl.implementations import DoesNotFit, implements
+from backends.cl.selection import implementations
+from backends.cl.selection.implementations import DoesNotFit, implements
 from backends.cl.tuning.bench import Bench
 from backends.cl.workloads.pointwise import launch_pointwise
 from tests.backends.cl.families import FAMILIES, noise_for, weights

@@ -10,9 +10,9 @@ import numpy as np
 from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import Storage
 
-from . import views
-from .device import Target
-from .forms import Form
+from ..codegen import views
+from ..codegen.layout import Form
+from ..runtime.device import Target
 
 _LONGEST_ROUTE = 8
 """How many layers ahead a producer looks for the place where its result will end up."""

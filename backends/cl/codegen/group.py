@@ -8,8 +8,8 @@ from typing import Any
 
 from backend_core import Layer, Tensor, layers
 
-from .device import Target
-from .forms import Form
+from ..runtime.device import Target
+from .layout import Form
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ import numpy as np
 
 from backend_core import Layer, layers
 
-from . import workloads  # noqa: F401  (fills the table of implementations)
-from .codegen.expressions import is_pointwise
-from .device import Target
-from .implementations import refusal
-from .views import is_view
+from .. import workloads  # noqa: F401  (fills the table of implementations)
+from ..codegen.expressions import is_pointwise
+from ..codegen.views import is_view
+from ..runtime.device import Target
+from ..selection.implementations import refusal
 
 
 def refuse(layer: Layer[Any], target: Target) -> str | None:

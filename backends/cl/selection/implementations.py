@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from backend_core import Layer, layers
 
 if TYPE_CHECKING:
-    from .codegen.kernel import Launch
-    from .device import Target
-    from .job import Job
+    from ..codegen.group import Job
+    from ..codegen.kernel import Launch
+    from ..runtime.device import Target
 
 Variant = Mapping[str, int]
 """Tile sizes and the like: keywords for an implementation, and what the tuner chooses between."""

@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from backend_core import OptionError
 
-from .drivers.discovery import is_cpu
+from ..drivers.discovery import is_cpu
 
 
 def open_context(device: cl.Device, options: Mapping[str, Any]) -> tuple[cl.Context, cl.Device]:

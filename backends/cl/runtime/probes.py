@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from backend_core.plugin import ProgramCache
 
-from ..programs import Programs, Recipe
-from .nvidia import HOPPER_LOCAL_BYTES, capability
+from ..drivers.nvidia import HOPPER_LOCAL_BYTES, capability
+from .programs import Programs, Recipe
 
 _VALUES = {
     "kinds": ("f16", "f16"),

@@ -9,14 +9,14 @@ from typing import Any
 from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import OptimizationViews
 
-from . import views
-from .device import Target
-from .forms import innermost
+from ..codegen import views
+from ..codegen.group import Fused, Job
+from ..codegen.layout import innermost
+from ..runtime.device import Target
+from ..selection.implementations import Needs
+from ..workloads.copies import Copy
 from .fusion import Group, fuse
-from .implementations import Needs
-from .job import Fused, Job
 from .storage import Forms
-from .workloads.copies import Copy
 
 
 def lower(subgraph: SubgraphView, target: Target) -> OptimizationViews:

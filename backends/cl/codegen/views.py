@@ -8,7 +8,7 @@ import numpy as np
 
 from backend_core import Layer, layers
 
-from .forms import Form
+from .layout import Form
 
 _VIEWS = (layers.Reshape, layers.Transpose, layers.Slice, layers.BroadcastTo, layers.Split)
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from backend_core.plugin import ProgramCache
 
-from .programs import Program, Programs, Recipe
+from ..runtime.programs import Program, Programs, Recipe
 
 if TYPE_CHECKING:
-    from .job import Job
+    from ..codegen.group import Job
 
 _rehearsed: ContextVar[list[Recipe] | None] = ContextVar("rehearsed", default=None)
 

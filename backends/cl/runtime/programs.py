@@ -17,13 +17,13 @@ import pyopencl as cl
 
 from backend_core.plugin import ProgramCache
 
-from .drivers import compilers, nvidia, pocl
+from ..drivers import compilers, nvidia, pocl
 
 if TYPE_CHECKING:
     import jinja2
 
 log = logging.getLogger("backend_core.cl")
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
 """A process that compiles costs about two programs to start, and 200 MB."""
 

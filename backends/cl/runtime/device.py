@@ -12,17 +12,17 @@ import pyopencl as cl
 from backend_core import OptionError
 from backend_core.plugin import ProgramCache
 
-from .drivers import nvidia, pocl
-from .drivers.discovery import is_cpu
-from .drivers.tensor_cores import probe_tensor_cores, probe_warpgroups
-from .lookahead import Lookahead
+from ..compiler.lookahead import Lookahead
+from ..drivers import nvidia, pocl
+from ..drivers.discovery import is_cpu
+from .context import open_context
 from .memory import DeviceMemory
-from .opening import open_context
+from .probes import probe_tensor_cores, probe_warpgroups
 from .programs import Program, Programs, Recipe
 from .stream import Queue
 
 if TYPE_CHECKING:
-    from .tuning.tuner import Tuner
+    from ..tuning.tuner import Tuner
 
 log = logging.getLogger("backend_core.cl")
 Schedule = Literal["cpu", "gpu"]

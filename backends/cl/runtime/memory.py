@@ -12,7 +12,7 @@ import pyopencl as cl
 from backend_core import TensorInfo, aligned_empty
 from backend_core.plugin import HOST, Stream, TensorHandle, TensorHandleFactory
 
-from .drivers.discovery import is_cpu
+from ..drivers.discovery import is_cpu
 from .staging import Bytes, mapped
 from .stream import queue_of
 

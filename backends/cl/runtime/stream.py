@@ -9,8 +9,8 @@ import pyopencl as cl
 from backend_core import DeviceLostError, InputError
 from backend_core.plugin import DeviceTime, Step, Stream
 
-from .drivers.discovery import is_cpu
-from .drivers.launching import lean_launcher
+from ..drivers.discovery import is_cpu
+from ..drivers.launching import lean_launcher
 from .staging import Bytes, Staging
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)

@@ -8,11 +8,11 @@ from itertools import chain
 from backend_core import Constant, Tensor
 from backend_core.plugin import Buffers, Step, Workload
 
-from .codegen.kernel import Launch, Operand, Scratch
-from .implementations import DoesNotFit, Implementation, Variant, absorbers, candidates
-from .job import Job
-from .stream import queue_of
-from .workloads.pointwise import pointwise
+from ..codegen.group import Job
+from ..codegen.kernel import Launch, Operand, Scratch
+from ..runtime.stream import queue_of
+from ..selection.implementations import DoesNotFit, Implementation, Variant, absorbers, candidates
+from ..workloads.pointwise import pointwise
 
 Choice = tuple[Implementation, Variant]
 

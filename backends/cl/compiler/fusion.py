@@ -10,10 +10,10 @@ from backend_core import Layer, SubgraphView
 from backend_core import layers as types
 from backend_core.plugin import FixedPoint
 
-from .codegen.expressions import is_pointwise
-from .device import Target
-from .implementations import Implementation, absorbers, candidates
-from .views import is_view
+from ..codegen.expressions import is_pointwise
+from ..codegen.views import is_view
+from ..runtime.device import Target
+from ..selection.implementations import Implementation, absorbers, candidates
 
 _LONGEST_ROW = 3
 _PARAMETER_BYTES = 640

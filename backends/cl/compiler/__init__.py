@@ -1,0 +1,1 @@
+"""Turns a subgraph into workloads: fusion, layouts, and the choice of kernels."""

@@ -1,0 +1,1 @@
+"""Everything that calls OpenCL: devices, memory, queues, programs and launches."""

@@ -1,0 +1,1 @@
+"""The registry of implementations, and the order in which they are tried."""
