@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ..graph.constant import Constant
 from ..graph.graph import Graph
 from ..graph.layer import Layer
 from ..graph.tensor import Tensor
+
+_Chunks = Iterator[str | bytes | memoryview]
 
 
 def digest(*parts: object) -> str:
@@ -21,17 +23,26 @@ def digest(*parts: object) -> str:
     any name. Other parts may be numbers, strings, bytes, arrays, and containers or dataclasses of
     them. Anything else is a TypeError, since it may differ from one process to the next.
     """
+    return _checksum(_serialized(parts))
+
+
+def structure_digest(graph: Graph) -> str:
+    """Like `digest(graph)`, but the values of weights do not count, and so are never read."""
+    return _checksum(_graph(graph, _without_values))
+
+
+def _checksum(chunks: _Chunks) -> str:
     checksum = hashlib.sha256()
-    for piece in _pieces(parts):
-        data = memoryview(piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece)
+    for chunk in chunks:
+        data = memoryview(chunk.encode(errors="surrogatepass") if isinstance(chunk, str) else chunk)
         checksum.update(data.nbytes.to_bytes(8, "little"))
         checksum.update(data)
     return checksum.hexdigest()
 
 
-def _pieces(value: object) -> Iterator[str | bytes | memoryview]:
+def _serialized(value: object) -> _Chunks:
     if isinstance(value, enum.Enum):
-        yield from _pieces((type(value), value.name))
+        yield from _serialized((type(value), value.name))
     elif isinstance(value, np.ndarray | np.generic):
         if value.dtype.hasobject:
             raise TypeError("cannot digest an array of objects")
@@ -46,35 +57,43 @@ def _pieces(value: object) -> Iterator[str | bytes | memoryview]:
     elif isinstance(value, type):
         yield f"type {value.__qualname__}"
     elif isinstance(value, Constant):
-        yield from _pieces(value.value)
+        yield from _serialized(value.value)
     elif isinstance(value, Tensor):
-        yield from _pieces((value.info, value.constant))
+        yield from _serialized((value.info, value.constant))
     elif isinstance(value, Layer):
         yield from _graph(Graph([value], value.outputs))
     elif isinstance(value, Graph):
         yield from _graph(value)
     elif dataclasses.is_dataclass(value):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        yield from _pieces((type(value), *fields))
+        yield from _serialized((type(value), *fields))
     elif isinstance(value, Mapping | Set):
         items = value.items() if isinstance(value, Mapping) else value
         yield from (f"set of {len(value)}", *sorted(map(digest, items)))
     elif isinstance(value, list | tuple):
         yield f"list of {len(value)}"
         for item in value:
-            yield from _pieces(item)
+            yield from _serialized(item)
     else:
         raise TypeError(f"cannot digest {value!r}; pass numbers, strings or bytes that describe it")
 
 
-def _graph(graph: Graph) -> Iterator[str | bytes | memoryview]:
+def _without_values(value: object) -> _Chunks:
+    if isinstance(value, Tensor):
+        yield ascii((value.info, bool(value.constant)))
+    else:
+        yield ascii(value)
+
+
+def _graph(graph: Graph, serialized: Callable[[object], _Chunks] = _serialized) -> _Chunks:
+    """Each layer in order. A tensor is described where it first appears, and then has a number."""
     numbers: dict[Tensor, int] = {}
     yield f"graph of {len(graph)}"
     for layer in graph:
-        yield from _pieces((layer.descriptor, len(layer.inputs), len(layer.outputs)))
+        yield from serialized((layer.descriptor, len(layer.inputs), len(layer.outputs)))
         for tensor in layer.inputs + layer.outputs:
             if tensor not in numbers:
                 numbers[tensor] = len(numbers)
-                yield from _pieces(tensor)
+                yield from serialized(tensor)
             yield f"tensor {numbers[tensor]}"
-    yield from _pieces([numbers.get(tensor, tensor) for tensor in graph.outputs])
+    yield from serialized([numbers.get(tensor, tensor) for tensor in graph.outputs])

@@ -1,12 +1,10 @@
 """The flags that give a model its inputs: arrays, images, numbers, or seeded random values."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -14,12 +12,10 @@ import typer
 from ..errors import InputError, OptionError, suggest
 from ..graph.constant import Array
 from ..graph.tensor import TensorInfo, TensorSpec
-from ..limits import Limits
+from ..testing.arrays import NamedSpecs, are_unnamed, random_array, read_arrays
 from .images import ImageFlags
 from .loading import Many, flag
 from .output import Output
-
-Specs = Mapping[str, TensorSpec]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +31,11 @@ class InputFlags(ImageFlags):
     ] = None
     seed: Annotated[int, typer.Option(min=0, help="The seed of random inputs.")] = 0
 
-    def arrays(self, specs: Specs, out: Output) -> dict[str, Array]:
+    def arrays(self, specs: NamedSpecs, out: Output) -> dict[str, Array]:
         """An array for each input. The user is told of those that are random."""
         return self.described(specs, out)[0]
 
-    def described(self, specs: Specs, out: Output) -> tuple[dict[str, Array], dict[str, str]]:
+    def described(self, specs: NamedSpecs, out: Output) -> tuple[dict[str, Array], dict[str, str]]:
         """The arrays, and where each came from."""
         arrays: dict[str, Array] = {}
         sources: dict[str, str] = {}
@@ -54,13 +50,18 @@ class InputFlags(ImageFlags):
         for name, spec in specs.items():
             if name not in arrays:
                 info = _sample(spec, sizes)
-                Limits().check("tensor_bytes", info.nbytes, f"input {name!r}")
-                arrays[name], sources[name] = _random(info, generator), f"random, seed {self.seed}"
+                arrays[name] = random_array(info, generator, f"input {name!r}")
+                sources[name] = f"random, seed {self.seed}"
                 out.note(f"Using seeded random input for {name!r}: {info}, seed {self.seed}.")
         return arrays, sources
 
     def _read(
-        self, name: str | None, source: str, specs: Specs, taken: Mapping[str, Array], out: Output
+        self,
+        name: str | None,
+        source: str,
+        specs: NamedSpecs,
+        taken: Mapping[str, Array],
+        out: Output,
     ) -> dict[str, Array]:
         path = Path(source)
         if name and (literal := _literal(name, source, specs[name])) is not None:
@@ -70,14 +71,11 @@ class InputFlags(ImageFlags):
                 start = file.read(6)
         except OSError as error:
             raise InputError(f"cannot read the input {source}: {error.strerror}") from None
-        loaded = _load(path) if start.startswith((b"\x93NUMPY", b"PK")) else None
+        is_numpy = start.startswith((b"\x93NUMPY", b"PK"))
+        loaded = read_arrays(path, {} if name else specs, "input") if is_numpy else None
         if isinstance(loaded, dict):
-            if name is None and not all(
-                key.startswith("arr_") and key not in specs for key in loaded
-            ):
+            if name is None and not are_unnamed(loaded, specs):
                 return loaded
-            if name is None and len(loaded) == len(specs):  # As `np.savez(file, a, b)` saves them.
-                return dict(zip(specs, loaded.values(), strict=True))
             if name not in loaded and len(loaded) != 1:
                 raise InputError(f"{source} holds {list(loaded)}, and the inputs are {list(specs)}")
             loaded = loaded[name] if name in loaded else next(iter(loaded.values()))
@@ -87,7 +85,7 @@ class InputFlags(ImageFlags):
         return {name: self.image(path, name, specs[name], out) if loaded is None else loaded}
 
 
-def _split(text: str, specs: Specs) -> tuple[str | None, str]:
+def _split(text: str, specs: NamedSpecs) -> tuple[str | None, str]:
     """Both names and paths may hold "=", so the model's names decide."""
     for name in sorted(specs, key=len, reverse=True):
         if text.startswith(f"{name}="):
@@ -112,16 +110,7 @@ def _literal(name: str, text: str, spec: TensorSpec) -> Array | None:
     return array if array.ndim else np.full(spec.sample().shape, array)
 
 
-def _load(path: Path) -> Array | dict[str, Array]:
-    try:
-        with path.open("rb") as file:
-            loaded: Any = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read the input {path} as numpy arrays: {error}") from None
-
-
-def _named_sizes(specs: Specs, arrays: Mapping[str, Array]) -> dict[int | str, int]:
+def _named_sizes(specs: NamedSpecs, arrays: Mapping[str, Array]) -> dict[int | str, int]:
     """The symbolic sizes that the given inputs decide."""
     shapes = [(specs[name].shape or (), x.shape) for name, x in arrays.items() if name in specs]
     pairs = (pair for both in shapes for pair in zip(*both, strict=False))
@@ -131,14 +120,3 @@ def _named_sizes(specs: Specs, arrays: Mapping[str, Array]) -> dict[int | str, i
 def _sample(spec: TensorSpec, sizes: Mapping[int | str, int]) -> TensorInfo:
     shape = [sizes.get(size, 1) if isinstance(size, str) else size for size in spec.shape or ()]
     return TensorInfo(shape, spec.dtype, spec.quantization)
-
-
-def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
-    if info.is_float:
-        return np.asarray(generator.uniform(-1, 1, info.shape), info.dtype)
-    if info.dtype.kind != "b" and (info.quantization or info.dtype.itemsize == 1):
-        bounds = np.iinfo(info.dtype)
-        values = generator.integers(bounds.min, bounds.max, info.shape, info.dtype, endpoint=True)
-        return np.asarray(values)
-    # Wider integers are indices or masks, for which only small values are sure to be valid.
-    return np.asarray(generator.integers(0, 2, info.shape), info.dtype)

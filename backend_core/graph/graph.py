@@ -8,6 +8,7 @@ from functools import cached_property
 
 from .builder.network import Network
 from .layer import AnyLayer
+from .names import numbered_repeats
 from .tensor import Tensor
 
 
@@ -95,13 +96,7 @@ class SubgraphView(Graph):
 
 
 def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-    named: dict[str, Tensor] = {}
-    for index, tensor in enumerate(tensors):
-        name = tensor.name
-        while name in named:
-            name += f"#{index}"
-        named[name] = tensor
-    return named
+    return dict(zip(numbered_repeats([tensor.name for tensor in tensors]), tensors, strict=True))
 
 
 def live_layers(layers: Sequence[AnyLayer], outputs: Iterable[Tensor]) -> list[AnyLayer]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from ..collector import no_full_collections
-from ..errors import ModelError, OptionError, UnsupportedLayerError, suggest
+from ..errors import ModelError, OptionError, UnsupportedLayerError
 from ..graph.builder.network import Network
 from ..graph.graph import Graph, live_layers
 from ..graph.layer import AnyLayer
@@ -21,7 +21,7 @@ from .partition.partitioner import Distribution, Distributor, unique_names
 from .partition.placement import PlacementRow, Placer
 from .partition.substitution import Partition
 from .partition.support import LateFailure
-from .passes import EARLY, LATE, NAMES
+from .passes import EARLY, LATE, skipped_passes
 from .passes.folding import Folding
 from .passes.rewriter import run_passes
 from .settings import OptimizerOptions, Settings
@@ -123,7 +123,7 @@ def _rewrite(
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     layers: Sequence[AnyLayer] = live_layers(network.layers, outputs)
     _validate(network, layers, outputs, settings.limits)
-    skipped = _skipped_passes(backends)
+    skipped = skipped_passes(backends)
     for passes, keep_quantized in ((EARLY, True), (LATE, False)):
         layers, outputs = folding.fold_all(layers, outputs, keep_quantized=keep_quantized)
         if settings.passes:
@@ -134,14 +134,6 @@ def _rewrite(
     # A rewrite can leave both a layer and something that was made from it.
     named = zip(layers, unique_names(layers), strict=True)
     return [x if x.name == name else replace(x, name=name) for x, name in named], outputs
-
-
-def _skipped_passes(backends: Selection) -> set[str]:
-    for backend in backends:
-        for name in sorted(set(backend.capabilities.skipped_passes) - NAMES):
-            hint = suggest(name, sorted(NAMES))
-            log.warning("Backend %r skips %r, which is not a pass. %s", backend.id, name, hint)
-    return {name for backend in backends for name in backend.capabilities.skipped_passes}
 
 
 def _validate(

@@ -18,15 +18,15 @@ from .declarations import Support
 from .marker import hookimpl
 from .workload import Workload
 
-Check = Callable[..., str | None]
+SupportCheck = Callable[..., str | None]
 """Returns the reason to refuse a layer, or None to accept it."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Registration:
     create: Callable[..., Workload]
-    check: Check | None
+    check: SupportCheck | None
     dtypes: frozenset[DType] | None
     quantized: bool
 
@@ -49,12 +49,12 @@ class WorkloadTable:
     """
 
     def __init__(self) -> None:
-        self._entries: dict[type[Descriptor], list[_Entry]] = {}
+        self._entries: dict[type[Descriptor], list[_Registration]] = {}
 
     def workload(
         self,
         *types: type[Descriptor],
-        check: Check | None = None,
+        check: SupportCheck | None = None,
         dtypes: Iterable[DTypeLike] | None = None,
         quantized: bool = False,
     ) -> Callable[[F], F]:
@@ -63,7 +63,9 @@ class WorkloadTable:
 
         def register(create: F) -> F:
             for kind in types:
-                self._entries.setdefault(kind, []).append(_Entry(create, check, allowed, quantized))
+                self._entries.setdefault(kind, []).append(
+                    _Registration(create, check, allowed, quantized)
+                )
             return create
 
         return register
@@ -71,7 +73,7 @@ class WorkloadTable:
     def function(
         self,
         *types: type[Descriptor],
-        check: Check | None = None,
+        check: SupportCheck | None = None,
         dtypes: Iterable[DTypeLike] | None = None,
         quantized: bool = False,
     ) -> Callable[[F], F]:
@@ -103,7 +105,7 @@ class WorkloadTable:
         workload: Workload = _call(found.create, layer, offered)
         return workload
 
-    def _find(self, layer: AnyLayer, offered: Mapping[str, Any]) -> _Entry | str:
+    def _find(self, layer: AnyLayer, offered: Mapping[str, Any]) -> _Registration | str:
         reasons = []
         for entry in self._entries.get(type(layer.descriptor), ()):
             if (reason := _refusal(entry, layer, offered)) is None:
@@ -112,7 +114,7 @@ class WorkloadTable:
         return "; ".join(dict.fromkeys(reasons)) or f"no workload for {layer.type}"
 
 
-def _refusal(entry: _Entry, layer: AnyLayer, offered: Mapping[str, Any]) -> str | None:
+def _refusal(entry: _Registration, layer: AnyLayer, offered: Mapping[str, Any]) -> str | None:
     for tensor in layer.inputs + layer.outputs:
         if tensor.quantization and not entry.quantized:
             return f"{layer.type} does not take quantized {tensor.dtype}"

@@ -19,7 +19,7 @@ Networks = Model | OptimizedNetwork | Iterable[OptimizedNetwork]
 
 
 @dataclass(frozen=True)
-class Part:
+class PartitionSummary:
     """A partition."""
 
     backend: str
@@ -71,7 +71,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Explanation:
-    partitions: tuple[Part, ...]
+    partitions: tuple[PartitionSummary, ...]
     fusions: tuple[Fusion, ...]
     crossings: tuple[Crossing, ...]
     refusals: tuple[Refused, ...]
@@ -92,7 +92,9 @@ def explain(networks: Networks) -> Explanation:
     groups = (Refused(*key, tuple(names)) for key, names in refusals.items())
     return Explanation(
         partitions=tuple(
-            Part(partition.backend.id, tuple(layer.name for layer in partition.subgraph))
+            PartitionSummary(
+                partition.backend.id, tuple(layer.name for layer in partition.subgraph)
+            )
             for stage in stages
             for partition in stage.partitions
         ),

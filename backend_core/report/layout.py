@@ -19,7 +19,7 @@ Point = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Layout:
+class DiagramGeometry:
     width: int
     height: int
     centres: Sequence[Point]
@@ -29,7 +29,7 @@ class Layout:
     """For each arrow, whether it goes round the boxes. The longest of a large graph do not."""
 
 
-def lay_out(count: int, arrows: Sequence[Arrow]) -> Layout:
+def lay_out(count: int, arrows: Sequence[Arrow]) -> DiagramGeometry:
     """Lay out `count` boxes from top to bottom."""
     pairs = [(arrow.source, arrow.target) for arrow in arrows]
     height, width, nodes, splines = _graphviz(count, _affordable(count, pairs))
@@ -51,7 +51,7 @@ def lay_out(count: int, arrows: Sequence[Arrow]) -> Layout:
         paths.append(f"M{first}C{' '.join(rest)}")
     right, bottom = point(width, 0)
     routed = [pair in splines for pair in pairs]
-    return Layout(right + _MARGIN, bottom + _MARGIN // 3, centres, paths, routed)
+    return DiagramGeometry(right + _MARGIN, bottom + _MARGIN // 3, centres, paths, routed)
 
 
 def _affordable(count: int, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

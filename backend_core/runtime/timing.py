@@ -17,6 +17,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from ..cache.digests import structure_digest
 from ..cache.disk import DiskCache
 from ..errors import InputError
 from ..graph.constant import Array
@@ -176,13 +177,9 @@ def _facts(placer: Placer) -> Iterator[object]:
     for backend in placer.backends:
         instance = backend.instance
         yield backend.id, instance.description, instance.driver, sorted(backend.options.items())
-    numbers: dict[Tensor, int] = {}
-    for layer in placer.graph:
-        rule = placer.settings.constraint(layer)
-        yield layer.descriptor, rule.pin, sorted(rule.excluded)
-        for x in layer.inputs + layer.outputs:
-            yield numbers.setdefault(x, len(numbers)), x.info, bool(x.constant)
-        yield [placer.graph.is_output(y) for y in layer.outputs]
+    yield structure_digest(placer.graph)
+    for rule in map(placer.settings.constraint, placer.graph):
+        yield rule.pin, sorted(rule.excluded)
 
 
 def _encoded(choices: Choices, placer: Placer) -> bytes:

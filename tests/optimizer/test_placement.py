@@ -148,6 +148,15 @@ def test_a_backend_opts_out_of_a_pass(plan, fake, biased):
     assert len(plan(biased, [fake("one")]).placement) == 1
 
 
+def test_a_backend_opts_out_of_a_pass_by_its_released_name(plan, fake, caplog):
+    net = bc.Network()
+    x = net.input("x", (2,))
+    net.output("y", net.add(net.unary(x, "exp"), net.unary(x, "exp")))
+    assert len(plan(net, [fake("one", skipped_passes=frozenset({"merge_twins"}))]).placement) == 3
+    assert len(plan(net, [fake("one")]).placement) == 2
+    assert "not a pass" not in caplog.text
+
+
 def test_a_misspelt_pass_is_reported(plan, fake, biased, caplog):
     plan(biased, [fake("one", skipped_passes=frozenset({"fold_pading"}))])
     assert "Did you mean 'fold_padding'?" in caplog.text

@@ -15,6 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 from ...errors import ModelError, UnsupportedLayerError
 from ...frontend.imported import Expansion, Lowering, Node, Operation
 from ...graph.layers.base import require
+from ...graph.names import UniqueNames
 from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
 from . import functions, schemas
@@ -60,7 +61,7 @@ class GraphReader:
         self._functions = defined
         self._limits = limits
         self._prefix = prefix
-        self._taken: dict[str, int] = {}
+        self._taken = UniqueNames()
         self._refusals: dict[str, list[str]] = {}
 
     def graph(
@@ -233,12 +234,7 @@ class GraphReader:
         return unique
 
     def _fresh(self, stem: str) -> str:
-        name = stem = self._prefix + stem
-        while name in self._taken:
-            self._taken[stem] += 1
-            name = f"{stem}#{self._taken[stem]}"
-        self._taken[name] = 1
-        return name
+        return self._taken.claim(self._prefix + stem)
 
     def _find(self, name: str | bytes, scope: Scope, role: str) -> str:
         if (unique := scope.names.get(text(name))) is None:

@@ -22,7 +22,7 @@ from ...graph.tensor import Tensor, TensorInfo, TensorSpec
 from ...limits import Limits
 from .file import FileNode
 from .operators.common import scalar
-from .scope import Binding, Body, Scope, Variable
+from .scope import ResourceVariable, SubgraphBody, SubgraphScope, TensorValue
 
 CALLS = {
     "CALL_ONCE": ("init_subgraph_index",),
@@ -34,24 +34,26 @@ CALLS = {
 
 
 class Call(Protocol):
-    def __call__(self, which: int, body: Body, arguments: Sequence[Binding]) -> list[Binding]:
+    def __call__(
+        self, which: int, body: SubgraphBody, arguments: Sequence[TensorValue]
+    ) -> list[TensorValue]:
         """Translate one of the node's subgraphs into `body`, and return its outputs."""
 
 
-def var_handle(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def var_handle(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     require(len(node.outputs) == 1, "expected one output")
     container, shared = (node.options.get(key, "") for key in ("container", "shared_name"))
     scope.bound[node.outputs[0]] = scope.names.variable((container, shared), shared or name)
 
 
-def read_variable(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def read_variable(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     require(len(node.inputs) == len(node.outputs) == 1, "expected one input and one output")
     variable, tensor = scope.handle(node.inputs[0]), scope.subgraph.tensors[node.outputs[0]]
     scope.names.settle(variable, tensor)
     scope.body.copy(scope.body.latest(variable), scope.write(node.outputs[0])[0], tensor.spec, name)
 
 
-def assign_variable(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def assign_variable(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     require(len(node.inputs) == 2, "expected two inputs")
     variable, value = scope.handle(node.inputs[0]), scope.value(node.inputs[1])
     scope.names.settle(variable, scope.subgraph.tensors[node.inputs[1]])
@@ -62,9 +64,9 @@ def assign_variable(scope: Scope, node: FileNode, name: str, call: Call) -> None
     scope.body.state[variable] = value
 
 
-def call_once(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def call_once(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     """What the subgraph assigns is what its variables hold in a new or reset state."""
-    outer, once = scope.body, Body()
+    outer, once = scope.body, SubgraphBody()
     call(0, once, [])
     computed = {}
     for variable, value in once.state.items():
@@ -91,17 +93,17 @@ def _select(node: Node) -> Tensor:
     return node.network.select(node.input(0), node.input(1), node.input(2))
 
 
-def composite(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def composite(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     results = call(0, scope.body, [scope.binding(index) for index in node.inputs])
     require(len(results) == len(node.outputs), "its subgraph has another number of outputs")
     scope.bound.update(zip(node.outputs, results, strict=True))
 
 
-def if_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def if_(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     require(node.inputs, "it has no condition")
     outer, condition = scope.body, scope.value(node.inputs[0])
     arguments = [scope.binding(index) for index in node.inputs[1:]]
-    branches = [Body(state=dict(outer.state)) for _ in range(2)]
+    branches = [SubgraphBody(state=dict(outer.state)) for _ in range(2)]
     results = [call(which, branch, arguments) for which, branch in enumerate(branches)]
     used = list(branches[0].state | branches[1].state)
     captured = [*_values(arguments), *map(outer.latest, used)]
@@ -121,12 +123,12 @@ def _choose(then: Expansion, otherwise: Expansion, node: Node) -> Expansion:
     return then if scalar(node, 0) else otherwise
 
 
-def while_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
+def while_(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     outer = scope.body
     arguments = [scope.binding(index) for index in node.inputs]
     fresh = scope.names.fresh
-    parameters = [a if isinstance(a, Variable) else tuple(map(fresh, a)) for a in arguments]
-    test, body = Body(), Body()
+    parameters = [a if isinstance(a, ResourceVariable) else tuple(map(fresh, a)) for a in arguments]
+    test, body = SubgraphBody(), SubgraphBody()
     verdict, results = _values(call(0, test, parameters)), call(1, body, parameters)
     require(len(verdict) == 1, "its condition must have one output")
     require(all(v.name == value for v, value in test.state.items()), "its condition assigns")
@@ -151,7 +153,7 @@ def while_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
     for target, inner in names.items():
         body.copy(moving[inner], target, inputs[inner], name)
     condition = {verdict[0]: TensorSpec(None, np.dtype(bool))}
-    loop = _Loop(
+    loop = _WhileLoop(
         name,
         carried,
         NetworkTemplate(inputs, condition, test.operations, test.constants | fixed),
@@ -166,7 +168,7 @@ def while_(scope: Scope, node: FileNode, name: str, call: Call) -> None:
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _WhileLoop:
     name: str
     carried: Sequence[str]
     test: NetworkTemplate
@@ -189,20 +191,28 @@ class _Loop:
         return [values[name] for name in self.carried]
 
 
-def _values(bindings: Sequence[Binding]) -> list[str]:
-    names = [name for binding in bindings if not isinstance(binding, Variable) for name in binding]
+def _values(bindings: Sequence[TensorValue]) -> list[str]:
+    names = [
+        name
+        for binding in bindings
+        if not isinstance(binding, ResourceVariable)
+        for name in binding
+    ]
     require(all(names), "an operand is missing")
     return names
 
 
 def _outputs(
-    scope: Scope, node: FileNode, results: Sequence[Binding], variables: Sequence[Variable]
+    scope: SubgraphScope,
+    node: FileNode,
+    results: Sequence[TensorValue],
+    variables: Sequence[ResourceVariable],
 ) -> tuple[tuple[str, ...], list[TensorSpec]]:
     """Name a call's outputs, and then the values that it leaves in `variables`."""
     require(len(results) == len(node.outputs), "its subgraph has another number of outputs")
     outputs: dict[str, TensorSpec] = {}
     for index, result in zip(node.outputs, results, strict=True):
-        if isinstance(result, Variable):
+        if isinstance(result, ResourceVariable):
             scope.bound[index] = result
         else:
             outputs |= dict.fromkeys(scope.write(index), scope.subgraph.tensors[index].spec)
@@ -212,7 +222,7 @@ def _outputs(
     return tuple(outputs), list(outputs.values())
 
 
-STRUCTURAL: dict[str, Callable[[Scope, FileNode, str, Call], None]] = {
+STRUCTURAL: dict[str, Callable[[SubgraphScope, FileNode, str, Call], None]] = {
     "ASSIGN_VARIABLE": assign_variable,
     "CALL_ONCE": call_once,
     "IF": if_,

@@ -13,7 +13,7 @@ from flatbuffers import number_types
 from ...errors import LimitError, ModelError
 from ...limits import Limits
 from .schema import Meter, fields, flexible_map, has_newer_fields, member, union, vector
-from .tensors import FileTensor, TensorReader, beyond
+from .tensors import FileTensor, TensorDecoder, beyond
 
 T = TypeVar("T")
 ABSENT = -1
@@ -92,7 +92,7 @@ class _Parser:
         self._model = tflite.Model.GetRootAs(data)
         self._codes = [self._code(code) for code in self._tables(self._model, "OperatorCodes")]
         buffers = self._tables(self._model, "Buffers")
-        self._tensors = TensorReader(data, buffers, self._meter, limits)
+        self._tensors = TensorDecoder(data, buffers, self._meter, limits)
 
     def file(self) -> File:
         if (version := self._model.Version()) != 3:

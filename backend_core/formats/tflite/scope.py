@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import ModelError
 from ...frontend.imported import Node, Operation
 from ...graph.constant import Constant
+from ...graph.names import UniqueNames
 from ...graph.tensor import Tensor, TensorInfo, TensorSpec
 from ...limits import Limits
 from .file import ABSENT, Subgraph
@@ -18,7 +19,7 @@ from .tensors import FileTensor
 
 
 @dataclass(eq=False)
-class Variable:
+class ResourceVariable:
     """A variable tensor or a resource variable. Its name is that of its value as a body starts."""
 
     name: str
@@ -31,7 +32,7 @@ class Variable:
         return TensorSpec.of(self.initial.info)
 
 
-Binding = tuple[str, ...] | Variable
+TensorValue = tuple[str, ...] | ResourceVariable
 """What a tensor stands for: a value, a complex value's two parts, or the variable of a handle."""
 
 
@@ -40,23 +41,15 @@ class Names:
 
     def __init__(self, limits: Limits):
         self.limits = limits
-        self.variables: dict[Hashable, Variable] = {}
-        self._taken: dict[str, int] = {}
+        self.variables: dict[Hashable, ResourceVariable] = {}
+        self.fresh = UniqueNames().claim
 
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._taken[stem] += 1
-            name = f"{stem}#{self._taken[stem]}"
-        self._taken[name] = 1
-        return name
-
-    def variable(self, key: Hashable, name: str) -> Variable:
+    def variable(self, key: Hashable, name: str) -> ResourceVariable:
         if key not in self.variables:
-            self.variables[key] = Variable(self.fresh(name))
+            self.variables[key] = ResourceVariable(self.fresh(name))
         return self.variables[key]
 
-    def settle(self, variable: Variable, like: FileTensor) -> None:
+    def settle(self, variable: ResourceVariable, like: FileTensor) -> None:
         """Give a variable the type of the first tensor that it is used with, and zeros."""
         if variable.initial is None:
             info = TensorInfo(like.shape, like.spec.dtype, like.spec.quantization)
@@ -69,15 +62,15 @@ class Names:
 
 
 @dataclass
-class Body:
+class SubgraphBody:
     """Operations in the making: a model's, a branch's or a loop's."""
 
     operations: list[Operation] = field(default_factory=list)
     constants: dict[str, Tensor] = field(default_factory=dict)
-    state: dict[Variable, str] = field(default_factory=dict)
+    state: dict[ResourceVariable, str] = field(default_factory=dict)
     """The latest value of each variable that has been used."""
 
-    def latest(self, variable: Variable) -> str:
+    def latest(self, variable: ResourceVariable) -> str:
         return self.state.setdefault(variable, variable.name)
 
     def copy(self, source: str, target: str, spec: TensorSpec, origin: str) -> None:
@@ -94,20 +87,20 @@ def _first_input(node: Node) -> Tensor:
 _COPY = Operator(_first_input)
 
 
-class Scope:
+class SubgraphScope:
     """One use of a subgraph."""
 
-    def __init__(self, names: Names, body: Body, subgraph: Subgraph, prefix: str = ""):
+    def __init__(self, names: Names, body: SubgraphBody, subgraph: Subgraph, prefix: str = ""):
         self.names, self.body, self.subgraph, self.prefix = names, body, subgraph, prefix
-        self.bound: dict[int, Binding] = {}
+        self.bound: dict[int, TensorValue] = {}
 
-    def bind_inputs(self, arguments: Sequence[Binding]) -> None:
+    def bind_inputs(self, arguments: Sequence[TensorValue]) -> None:
         if len(arguments) != len(self.subgraph.inputs):
             count = len(self.subgraph.inputs)
             raise ModelError(f"a subgraph with {count} inputs is given {len(arguments)}")
         self.bound.update(zip(self.subgraph.inputs, arguments, strict=True))
 
-    def binding(self, index: int) -> Binding:
+    def binding(self, index: int) -> TensorValue:
         """What a tensor holds at this point."""
         if index == ABSENT:
             return ("",)
@@ -120,7 +113,7 @@ class Scope:
 
     def read(self, index: int) -> tuple[str, ...]:
         """The value of a tensor, or the two of a complex one."""
-        if isinstance(binding := self.binding(index), Variable):
+        if isinstance(binding := self.binding(index), ResourceVariable):
             raise ModelError(f"the handle {self.subgraph.tensors[index].name!r} is not a value")
         return binding
 
@@ -131,8 +124,8 @@ class Scope:
             raise ModelError("an operand is missing or complex")
         return names[0]
 
-    def handle(self, index: int) -> Variable:
-        if not isinstance(binding := self.binding(index), Variable):
+    def handle(self, index: int) -> ResourceVariable:
+        if not isinstance(binding := self.binding(index), ResourceVariable):
             raise ModelError("expected the handle of a variable")
         return binding
 
@@ -147,7 +140,7 @@ class Scope:
             self.bound[index] = names
         return names
 
-    def _variable(self, tensor: FileTensor) -> Variable:
+    def _variable(self, tensor: FileTensor) -> ResourceVariable:
         variable = self.names.variable(id(tensor), self.prefix + tensor.name)
         self.names.settle(variable, tensor)
         return variable

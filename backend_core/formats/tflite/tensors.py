@@ -60,7 +60,7 @@ def beyond(data: bytes, offset: int, size: int) -> Array | None:
     return np.frombuffer(data, np.uint8, size, offset)
 
 
-class TensorReader:
+class TensorDecoder:
     """Reads tensors, and gives those that share a buffer one constant."""
 
     def __init__(self, data: bytes, buffers: Sequence[Any], meter: Meter, limits: Limits):

@@ -15,7 +15,7 @@ from .control import STRUCTURAL
 from .file import ABSENT, File, FileNode, Signature, Subgraph
 from .operators import OPERATORS
 from .operators.common import scalar
-from .scope import Binding, Body, Names, Scope
+from .scope import Names, SubgraphBody, SubgraphScope, TensorValue
 
 
 def translate(
@@ -23,9 +23,9 @@ def translate(
 ) -> NetworkTemplate:
     entry = _entry(file, signature)
     support.check(file, entry.subgraph, provided, limits)
-    subgraph, names, body = file.subgraphs[entry.subgraph], Names(limits), Body()
+    subgraph, names, body = file.subgraphs[entry.subgraph], Names(limits), SubgraphBody()
     inputs, outputs = _specs(subgraph, entry.inputs), _specs(subgraph, entry.outputs)
-    scope = Scope(names, body, subgraph)
+    scope = SubgraphScope(names, body, subgraph)
     scope.bound.update({index: (names.fresh(name),) for name, index in entry.inputs.items()})
     _Translator(file, provided).subgraph(scope)
     results = {name: scope.value(index) for name, index in entry.outputs.items()}
@@ -68,7 +68,7 @@ class _Translator:
     def __init__(self, file: File, provided: Mapping[str, Lowering]):
         self._file, self._provided = file, provided
 
-    def subgraph(self, scope: Scope) -> None:
+    def subgraph(self, scope: SubgraphScope) -> None:
         for node in scope.subgraph.nodes:
             name = scope.prefix + scope.subgraph.node_name(node)
             try:
@@ -79,17 +79,19 @@ class _Translator:
             except ModelError as error:
                 raise ModelError(f"node {name!r} ({node.type}): {error}") from None
 
-    def _structure(self, scope: Scope, node: FileNode, name: str) -> None:
-        def call(which: int, body: Body, arguments: Sequence[Binding]) -> list[Binding]:
+    def _structure(self, scope: SubgraphScope, node: FileNode, name: str) -> None:
+        def call(
+            which: int, body: SubgraphBody, arguments: Sequence[TensorValue]
+        ) -> list[TensorValue]:
             subgraph = self._file.subgraphs[support.callees(node)[which]]
-            inner = Scope(scope.names, body, subgraph, f"{name}/")
+            inner = SubgraphScope(scope.names, body, subgraph, f"{name}/")
             inner.bind_inputs(arguments)
             self.subgraph(inner)
             return [inner.binding(index) for index in subgraph.outputs]
 
         STRUCTURAL[node.type](scope, node, name, call)
 
-    def _operation(self, scope: Scope, node: FileNode, name: str) -> None:
+    def _operation(self, scope: SubgraphScope, node: FileNode, name: str) -> None:
         tensors, operator = scope.subgraph.tensors, OPERATORS.get(node.type)
         ours = None if node.type in self._provided else operator
         reads = [scope.read(index) for index in node.inputs]
@@ -126,7 +128,7 @@ class _Translator:
             add(operation)
 
 
-def _updated(scope: Scope, node: FileNode, place: int) -> str:
+def _updated(scope: SubgraphScope, node: FileNode, place: int) -> str:
     """The name of what a node leaves in one of its inputs; "" unless that is a variable."""
     require(place < len(node.inputs) and node.inputs[place] != ABSENT, f"input {place} is missing")
     index = node.inputs[place]

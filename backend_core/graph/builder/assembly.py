@@ -14,6 +14,7 @@ from ...errors import ModelError
 from ..constant import Constant
 from ..layer import AnyLayer, Layer
 from ..layers.base import Arithmetic, Descriptor, Rounding, require, require_real
+from ..names import UniqueNames
 from ..tensor import Quantization, Tensor, TensorInfo
 
 Folder = Callable[[AnyLayer], Sequence[Constant] | None]
@@ -51,7 +52,7 @@ class Assembly:
         self.variables: dict[str, Variable] = {}
         self.layers: list[AnyLayer] = []
         """In an order that they can run in."""
-        self._names: dict[str, int] = {}
+        self._names = UniqueNames()
         self._scope: tuple[str, tuple[str, ...]] | None = None
         self._fold: Folder | None = None
 
@@ -62,7 +63,7 @@ class Assembly:
         """A network made of existing tensors and layers."""
         network = cls()
         network.inputs, network.layers, network.outputs = dict(inputs), list(layers), dict(outputs)
-        network._names = {layer.name: 1 for layer in network.layers}
+        network._names = UniqueNames(layer.name for layer in network.layers)
         return network
 
     @classmethod
@@ -142,18 +143,18 @@ class Assembly:
         """Add a layer of any type, a plugin's own too, and return its outputs."""
         kind = type(descriptor).__name__
         stem, origins = self._scope or (kind.lower(), ())
-        name = self._unique(options.get("name") or stem)
+        name = self._names.claim(options.get("name") or stem)
         try:
             descriptor, infos = _check(descriptor, inputs, options)
         except ModelError as error:
-            del self._names[name]
+            self._names.release(name)
             raise ModelError(f"layer {name!r} ({kind}): {error}") from None
         names = [name] if len(infos) == 1 else [f"{name}:{i}" for i in range(len(infos))]
         layer = Layer(
             name, descriptor, inputs, tuple(map(Tensor, names, infos)), origins or (name,)
         )
         if self._fold and all(x.constant for x in inputs) and (folded := self._fold(layer)):
-            del self._names[name]
+            self._names.release(name)
             return tuple(map(Tensor, names, infos, folded))
         self.layers.append(layer)
         return layer.outputs
@@ -183,14 +184,6 @@ class Assembly:
         """Name the layer in errors that come up while its descriptor is worked out."""
         stem = self._scope[0] if self._scope else kind.__name__.lower()
         return _named(f"layer {options.get('name') or stem!r} ({kind.__name__})")
-
-    def _unique(self, stem: str) -> str:
-        name = stem
-        while name in self._names:
-            self._names[stem] += 1
-            name = f"{stem}#{self._names[stem]}"
-        self._names[name] = 1
-        return name
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from .reduction import Reduce
 if TYPE_CHECKING:
     from ..layer import AnyLayer
 
-_Kind = Literal["add", "subtract", "multiply", "rescale", "leaky", "total"]
+_FixedPointKind = Literal["add", "subtract", "multiply", "rescale", "leaky", "total"]
 
 
 class Multiplier(NamedTuple):
@@ -51,7 +51,7 @@ class FixedPoint:
     - total: `m[0]` of the sum of `a` over the layer's axes
     """
 
-    kind: _Kind
+    kind: _FixedPointKind
     multipliers: tuple[Multiplier, ...]
     headroom: int = 0
 
@@ -85,7 +85,7 @@ class FixedPoint:
 
     @classmethod
     def _scaling(
-        cls, kind: _Kind, factors: Sequence[float], headroom: int = 0
+        cls, kind: _FixedPointKind, factors: Sequence[float], headroom: int = 0
     ) -> FixedPoint | None:
         fits = all(abs(factor) < 2**29 for factor in factors)
         return cls(kind, tuple(map(Multiplier.of, factors)), headroom) if fits else None

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from ...graph.graph import Graph, live_layers
 from ...graph.layer import AnyLayer
+from ...graph.names import numbered_repeats
 from .edges import Edge, connect
 from .grouping import partition
 from .placement import Choices, Placed, PlacementRow, Placer
@@ -71,13 +72,4 @@ class Distribution:
 
 def unique_names(layers: Sequence[AnyLayer]) -> list[str]:
     """The layers' names, with a number added to each that an earlier layer has."""
-    counts = dict.fromkeys((layer.name for layer in layers), 0)
-    names = []
-    for layer in layers:
-        name, repeated = layer.name, counts[layer.name] > 0
-        counts[layer.name] = max(counts[layer.name], 1)
-        while repeated and name in counts:
-            counts[layer.name] += 1
-            name = f"{layer.name}#{counts[layer.name]}"
-        names.append(name)
-    return names
+    return numbered_repeats([layer.name for layer in layers])

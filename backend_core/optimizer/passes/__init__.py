@@ -1,5 +1,10 @@
 """The backend-neutral passes, in the order that they run."""
 
+import logging
+from collections.abc import Iterable
+
+from ...errors import suggest
+from ...registry.backend import Backend
 from . import (
     activations,
     affine,
@@ -12,16 +17,22 @@ from . import (
     windows,
 )
 
-_TIDY = (movement.merge_transposes, chains.merge_chains, movement.merge_reshapes)
+log = logging.getLogger("backend_core")
+
+_TIDY = (
+    movement.merge_transposes,
+    chains.simplify_reshape_transpose_chains,
+    movement.merge_reshapes,
+)
 
 EARLY = (
-    movement.drop_identities,
-    quantized.delay_unlabelling,
+    movement.eliminate_identities,
+    quantized.sink_storage_casts,
     movement.merge_casts,
-    siblings.merge_twins,
-    quantized.delay_dequantize,
+    siblings.eliminate_common_subexpressions,
+    quantized.sink_dequantize,
     quantized.keep_weights_quantized,
-    quantized.fold_quantized_layers,
+    quantized.fuse_qdq_layers,
 )
 """These run while the constants that are dequantized are still integers."""
 
@@ -32,16 +43,43 @@ LATE = (
     movement.merge_concats,
     windows.fold_space_to_batch,
     windows.fold_padding,
-    activations.recognise_activations,
-    normalization.recognise_normalization,
-    attention.recognise_attention,
+    activations.fuse_activations,
+    normalization.fuse_normalization,
+    attention.fuse_attention,
     normalization.fold_into_normalization,
     affine.fold_scale_and_bias,
-    quantized.fold_quantized_sums,
+    quantized.fuse_qdq_products,
     *_TIDY,
     movement.fold_matmul_transposes,
-    movement.drop_identities,
-    siblings.merge_matmuls,
+    movement.eliminate_identities,
+    siblings.fuse_parallel_matmuls,
 )
 
 NAMES = frozenset(rewrite.name for rewrite in EARLY + LATE)
+
+RELEASED_NAMES = {
+    "delay_dequantize": "sink_dequantize",
+    "delay_unlabelling": "sink_storage_casts",
+    "drop_identities": "eliminate_identities",
+    "fold_quantized_layers": "fuse_qdq_layers",
+    "fold_quantized_sums": "fuse_qdq_products",
+    "merge_chains": "simplify_reshape_transpose_chains",
+    "merge_matmuls": "fuse_parallel_matmuls",
+    "merge_twins": "eliminate_common_subexpressions",
+    "recognise_activations": "fuse_activations",
+    "recognise_attention": "fuse_attention",
+    "recognise_normalization": "fuse_normalization",
+}
+"""The names of plugin API 1.0, which `Capabilities.skipped_passes` accepts too."""
+
+
+def skipped_passes(backends: Iterable[Backend]) -> set[str]:
+    """The passes that any of the backends opts out of. A name that is no pass gets a warning."""
+    skipped: set[str] = set()
+    for backend in backends:
+        names = {RELEASED_NAMES.get(name, name) for name in backend.capabilities.skipped_passes}
+        for name in sorted(names - NAMES):
+            hint = suggest(name, sorted(NAMES))
+            log.warning("Backend %r skips %r, which is not a pass. %s", backend.id, name, hint)
+        skipped |= names
+    return skipped

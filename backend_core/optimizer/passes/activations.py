@@ -10,7 +10,7 @@ from .algebra import affine, close, function_of, polynomial, product
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
-class _Gate(NamedTuple):
+class _GatedActivation(NamedTuple):
     """The gate is `slope * function(polynomial of x) + offset`."""
 
     activation: ActivationFunction
@@ -21,15 +21,15 @@ class _Gate(NamedTuple):
 
 _TANH_SCALE = math.sqrt(2 / math.pi)
 _GATES = {
-    "sigmoid": _Gate("silu", 1, 0, (0, 1)),
-    "hard_sigmoid": _Gate("hard_swish", 1, 0, (0.5, 1 / 6)),
-    "erf": _Gate("gelu", 0.5, 0.5, (0, math.sqrt(0.5))),
-    "tanh": _Gate("gelu_tanh", 0.5, 0.5, (0, _TANH_SCALE, 0, 0.044715 * _TANH_SCALE)),
+    "sigmoid": _GatedActivation("silu", 1, 0, (0, 1)),
+    "hard_sigmoid": _GatedActivation("hard_swish", 1, 0, (0.5, 1 / 6)),
+    "erf": _GatedActivation("gelu", 0.5, 0.5, (0, math.sqrt(0.5))),
+    "tanh": _GatedActivation("gelu_tanh", 0.5, 0.5, (0, _TANH_SCALE, 0, 0.044715 * _TANH_SCALE)),
 }
 
 
 @rewrites(Binary)
-def recognise_activations(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def fuse_activations(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """GELU in both forms, SiLU and hard swish become one layer each."""
     terms = product(layer, upstream)
     if not terms or len(terms.factors) != 2 or terms.divisors:

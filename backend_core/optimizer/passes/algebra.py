@@ -82,7 +82,7 @@ def _affine_step(layer: AnyLayer) -> Affine | None:
 
 
 @dataclass
-class Product:
+class ProductTerms:
     """`coefficient * factors / divisors`, and the layers that compute it."""
 
     coefficient: float
@@ -91,11 +91,11 @@ class Product:
     layers: list[AnyLayer]
 
 
-def product(layer: AnyLayer, upstream: Upstream) -> Product | None:
+def product(layer: AnyLayer, upstream: Upstream) -> ProductTerms | None:
     """Flatten the multiplications and divisions that end at `layer`."""
     if function_of(layer) not in ("multiply", "divide"):
         return None
-    result = Product(1.0, [], [], [layer])
+    result = ProductTerms(1.0, [], [], [layer])
     for link in result.layers:
         for index, x in enumerate(link.inputs):
             divides = index == 1 and link.descriptor.function == "divide"

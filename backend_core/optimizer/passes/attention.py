@@ -14,7 +14,7 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 @rewrites(MatMul)
-def recognise_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """`softmax(query @ key + mask) @ value` becomes one layer, wherever its scale is applied."""
     if len(layer.inputs) > 2 or layer.descriptor.transpose_a or not _on_floats(layer):
         return None

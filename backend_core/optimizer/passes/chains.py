@@ -10,19 +10,21 @@ from ...graph.tensor import Shape
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
-class _Loop(NamedTuple):
+class _StridedLoop(NamedTuple):
     """One of the nested loops that read the source. None has a size of 1."""
 
     size: int
     stride: int
 
 
-_Form = tuple[Shape, Sequence[int]]
+_ViewedTranspose = tuple[Shape, Sequence[int]]
 """A shape to view the source in, and the transpose to apply to that."""
 
 
 @rewrites(Reshape, Transpose)
-def merge_chains(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def simplify_reshape_transpose_chains(
+    layer: AnyLayer, upstream: Upstream, net: Draft
+) -> Rewrite | None:
     """A run becomes at most a reshape, a transpose and a reshape, if that is less work."""
     x, earlier = upstream.chain(layer.inputs[0], (Reshape, Transpose))
     chain, shape = [layer, *earlier], layer.output.shape
@@ -34,7 +36,7 @@ def merge_chains(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | N
     if len(loops) < 2:
         return Rewrite(chain, [net.shaped(x, shape)])
 
-    def length(form: _Form) -> int:
+    def length(form: _ViewedTranspose) -> int:
         view, order = form
         return 1 + (view != x.shape) + (tuple(view[axis] for axis in order) != shape)
 
@@ -44,9 +46,9 @@ def merge_chains(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | N
     return Rewrite(chain, [net.shaped(net.transpose(net.shaped(x, best[0]), best[1]), shape)])
 
 
-def _loops(chain: Sequence[AnyLayer]) -> list[_Loop] | None:
+def _loops(chain: Sequence[AnyLayer]) -> list[_StridedLoop] | None:
     """The fewest loops that give the chain's output, outermost first, if there are any."""
-    loops = _joined([_Loop(chain[0].output.info.size, 1)])
+    loops = _joined([_StridedLoop(chain[0].output.info.size, 1)])
     for layer in chain:
         if isinstance(layer.descriptor, Transpose):
             if (axes := _by_axis(loops, layer.inputs[0].shape)) is None:
@@ -55,17 +57,17 @@ def _loops(chain: Sequence[AnyLayer]) -> list[_Loop] | None:
     return loops
 
 
-def _joined(loops: Sequence[_Loop]) -> list[_Loop]:
-    result: list[_Loop] = []
+def _joined(loops: Sequence[_StridedLoop]) -> list[_StridedLoop]:
+    result: list[_StridedLoop] = []
     for size, stride in loops:
         if result and result[-1].stride == size * stride:
             size *= result.pop().size
         if size > 1:
-            result.append(_Loop(size, stride))
+            result.append(_StridedLoop(size, stride))
     return result
 
 
-def _by_axis(loops: Sequence[_Loop], shape: Shape) -> list[list[_Loop]] | None:
+def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedLoop]] | None:
     """The loops that run within each axis, or None if one cannot be cut where an axis ends."""
     pending, axes = list(reversed(loops)), []
     for rest in shape:
@@ -75,21 +77,21 @@ def _by_axis(loops: Sequence[_Loop], shape: Shape) -> list[list[_Loop]] | None:
             if size % rest and rest % size:
                 return None
             if size > rest:
-                pending.append(_Loop(size // rest, stride))
+                pending.append(_StridedLoop(size // rest, stride))
                 size, stride = rest, stride * (size // rest)
-            inside.append(_Loop(size, stride))
+            inside.append(_StridedLoop(size, stride))
             rest //= size
         axes.append(inside)
     return axes
 
 
-def _forms(loops: Sequence[_Loop], source: Shape, result: Shape) -> list[_Form]:
+def _forms(loops: Sequence[_StridedLoop], source: Shape, result: Shape) -> list[_ViewedTranspose]:
     """Ways to run the loops as one transpose: on their own axes, the result's, or the source's."""
     forms = [_form(loops)]
     axes = _by_axis(loops, result)
     if axes and all(len(inside) < 2 for inside in axes):
         forms.append(
-            _form([inside[0] if inside else _Loop(1, math.prod(source)) for inside in axes])
+            _form([inside[0] if inside else _StridedLoop(1, math.prod(source)) for inside in axes])
         )
     strides = [math.prod(source[axis + 1 :]) for axis in range(len(source))]
     order = [
@@ -98,7 +100,7 @@ def _forms(loops: Sequence[_Loop], source: Shape, result: Shape) -> list[_Form]:
         for axis, size in enumerate(source)
         if size > 1 and loop.stride <= strides[axis] < loop.size * loop.stride
     ]
-    if _joined([_Loop(source[axis], strides[axis]) for axis in order]) == list(loops):
+    if _joined([_StridedLoop(source[axis], strides[axis]) for axis in order]) == list(loops):
         units = [axis for axis, size in enumerate(source) if size == 1]
         places = [axis for axis, size in enumerate(result) if size == 1]
         for place, axis in zip(places if len(places) == len(units) else units, units, strict=True):
@@ -107,6 +109,6 @@ def _forms(loops: Sequence[_Loop], source: Shape, result: Shape) -> list[_Form]:
     return forms[::-1]
 
 
-def _form(loops: Sequence[_Loop]) -> _Form:
+def _form(loops: Sequence[_StridedLoop]) -> _ViewedTranspose:
     stored = sorted(range(len(loops)), key=lambda axis: -loops[axis].stride)
     return tuple(loops[a].size for a in stored), [stored.index(a) for a in range(len(loops))]

@@ -17,7 +17,7 @@ _WIDEST_CONCAT = 32
 
 
 @rewrites(Binary, BroadcastTo, Cast, Concat, Pad, Reduce, Resize, Slice, Split)
-def drop_identities(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def eliminate_identities(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """A layer that gives back its input goes."""
     sources = [x for x in layer.inputs if x.info.size]
     if isinstance(layer.descriptor, Binary):

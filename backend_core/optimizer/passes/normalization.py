@@ -25,7 +25,7 @@ class _Deviation:
 
 
 @rewrites(Binary)
-def recognise_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def fuse_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """A tensor, centred or not, over its root mean square becomes a LayerNormalization."""
     if function_of(layer) == "add":
         a, b = layer.inputs

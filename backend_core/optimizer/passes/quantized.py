@@ -31,7 +31,7 @@ _ON_REALS = (
 
 
 @rewrites(Reshape, Slice, Split, Transpose)
-def delay_unlabelling(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def sink_storage_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Moved integers keep their quantization, so that a cast which restores it can cancel."""
     source = upstream.producer(layer.inputs[0], Cast)
     if not source or not _is_narrow(x := source.inputs[0]) or source.descriptor != Cast(x.dtype):
@@ -41,7 +41,7 @@ def delay_unlabelling(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrit
 
 
 @rewrites(Movement)
-def delay_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def sink_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Data moves while it is still integers, so that a Dequantize meets the layer that needs it."""
     source = upstream.producer(layer.inputs[0], Dequantize)
     if not source or (isinstance(layer.descriptor, Pad) and layer.descriptor.value):
@@ -66,7 +66,7 @@ def keep_weights_quantized(layer: AnyLayer, upstream: Upstream, net: Draft) -> R
 
 
 @rewrites(Quantize)
-def fold_quantized_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def fuse_qdq_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Dequantize, a layer without weights, and Quantize become that layer, quantized."""
     if not _is_narrow(result := layer.output):
         return None
@@ -74,10 +74,14 @@ def fold_quantized_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Re
         (x,) = source.inputs
         same = x.info == result.info
         return Rewrite([layer, source], [x if same else net.apply(layer.descriptor, x)])
-    start, tail = _tail(layer, upstream)
+    start, trailing = _trailing_layers(layer, upstream)
     core = upstream.sole_producer(start, _ON_REALS)
-    if tail and isinstance(tail[-1].descriptor, Activation) and _dequantizer(start, upstream):
-        core = tail.pop()
+    if (
+        trailing
+        and isinstance(trailing[-1].descriptor, Activation)
+        and _dequantizer(start, upstream)
+    ):
+        core = trailing.pop()
     if not core or _has_empty_window(core):
         return None
     found = [_dequantizer(x, upstream) for x in core.inputs]
@@ -85,17 +89,17 @@ def fold_quantized_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Re
         return None
     descriptor = core.descriptor.changed(rounding=layer.descriptor.rounding)
     computed = net.apply_like(result, descriptor, *(source.inputs[0] for source in sources))
-    return Rewrite([core, *sources, *tail, layer], [_finished(computed, tail, layer, net)])
+    return Rewrite([core, *sources, *trailing, layer], [_finished(computed, trailing, layer, net)])
 
 
 @rewrites(Quantize)
-def fold_quantized_sums(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def fuse_qdq_products(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Dequantize, a convolution or matmul, and Quantize become a sum of integers."""
-    start, tail = _tail(layer, upstream)
+    start, trailing = _trailing_layers(layer, upstream)
     core, result = upstream.sole_producer(start, WEIGHTED), layer.output
     if not core or not _is_narrow(result) or not (data := _dequantizer(core.inputs[0], upstream)):
         return None
-    matched, (x,), weights = [core, data, *tail, layer], data.inputs, core.inputs[1]
+    matched, (x,), weights = [core, data, *trailing, layer], data.inputs, core.inputs[1]
     if source := _dequantizer(weights, upstream, per_tensor=False):
         (weights,) = source.inputs
         matched.append(source)
@@ -108,7 +112,7 @@ def fold_quantized_sums(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewr
         operands.append(whole)
     descriptor = core.descriptor.changed(rounding=layer.descriptor.rounding)
     computed = net.apply_like(result, descriptor, *operands)
-    return Rewrite(matched, [_finished(computed, tail, layer, net)])
+    return Rewrite(matched, [_finished(computed, trailing, layer, net)])
 
 
 def _is_narrow(x: Tensor) -> bool:
@@ -141,13 +145,13 @@ def _has_empty_window(layer: AnyLayer) -> bool:
     return any(max(pads) >= (size if dilation == 1 else 1) for pads, size, dilation in axes)
 
 
-def _tail(quantize: AnyLayer, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
+def _trailing_layers(quantize: AnyLayer, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
     """The layers before a Quantize that may as well come after it: clamps and rearrangements."""
-    start, tail = upstream.chain(quantize.inputs[0], (Activation, Reshape, Transpose))
-    for index, layer in enumerate(tail):
+    start, trailing = upstream.chain(quantize.inputs[0], (Activation, Reshape, Transpose))
+    for index, layer in enumerate(trailing):
         if isinstance(layer.descriptor, Activation) and _bounds(layer.descriptor) is None:
-            return layer.output, tail[:index]
-    return start, tail
+            return layer.output, trailing[:index]
+    return start, trailing
 
 
 def _bounds(activation: Activation) -> tuple[float, float] | None:
@@ -157,12 +161,12 @@ def _bounds(activation: Activation) -> tuple[float, float] | None:
     return (0, np.inf) if activation.function == "relu" else None
 
 
-def _finished(x: Tensor, tail: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
+def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
     """Put the tail after `x`, less the clamps that saturation already does."""
     assert x.quantization
     stored, scale = np.iinfo(x.dtype), x.quantization.scale
     lowest, highest = (end - x.quantization.zero_point for end in (stored.min, stored.max))
-    for layer in reversed(tail):
+    for layer in reversed(trailing):
         if not isinstance(layer.descriptor, Activation):
             (x,) = net.repeat(layer, x)
         elif (bounds := _bounds(layer.descriptor)) and not (

@@ -14,7 +14,7 @@ from ...graph.layers.base import Descriptor, Movement
 from ...graph.tensor import Tensor
 
 Kinds = type[Descriptor] | tuple[type[Descriptor], ...]
-Key = Callable[[AnyLayer], Hashable]
+LayerKey = Callable[[AnyLayer], Hashable]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Draft(Network):
 class Upstream:
     """What a rule may ask about the graph. The layers before its own are already rewritten."""
 
-    def __init__(self, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], constraint: Key):
+    def __init__(self, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], constraint: LayerKey):
         self._layers, self._constraint = layers, constraint
         self._producers = {tensor: layer for layer in layers for tensor in layer.outputs}
         self._uses = Counter(tensor for layer in layers for tensor in layer.inputs)
@@ -96,7 +96,7 @@ class Upstream:
         """The first layer for which this pass asked with `key`, of those that may merge."""
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
-    def alike(self, layer: AnyLayer, key: Key) -> Sequence[AnyLayer]:
+    def alike(self, layer: AnyLayer, key: LayerKey) -> Sequence[AnyLayer]:
         """The layers that had the same `key` when this pass began, of those that may merge."""
         if self._groups is None:
             self._groups = {}
@@ -130,7 +130,7 @@ def run_passes(
     layers: Sequence[AnyLayer],
     outputs: Sequence[Tensor],
     fold: Folder,
-    constraint: Key,
+    constraint: LayerKey,
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     """Return the new layers and outputs. Layers that the user sends different ways never merge."""
     rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
@@ -141,7 +141,11 @@ def run_passes(
 
 class _Rewriter(Upstream):
     def __init__(
-        self, layers: Sequence[AnyLayer], outputs: Sequence[Tensor], fold: Folder, constraint: Key
+        self,
+        layers: Sequence[AnyLayer],
+        outputs: Sequence[Tensor],
+        fold: Folder,
+        constraint: LayerKey,
     ):
         super().__init__(layers, outputs, self._constraint_of)
         self.outputs, self._fold, self._given = outputs, fold, constraint

@@ -12,21 +12,23 @@ _MOST_MATMULS = 8
 
 
 @rewrites(base.Descriptor)
-def merge_twins(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def eliminate_common_subexpressions(
+    layer: AnyLayer, upstream: Upstream, net: Draft
+) -> Rewrite | None:
     """Equal layers on the same inputs become one. A plugin's may not be pure, and so stay."""
     if not type(layer.descriptor).__module__.startswith(_OWN_TYPES):
         return None
     inputs = tuple((x.constant, x.info) if x.constant else x for x in layer.inputs)
-    twin = upstream.first(layer, (layer.descriptor, inputs, layer.output.info))
-    return None if twin is layer else Rewrite([twin, layer], twin.outputs)
+    earlier = upstream.first(layer, (layer.descriptor, inputs, layer.output.info))
+    return None if earlier is layer else Rewrite([earlier, layer], earlier.outputs)
 
 
 @rewrites(MatMul)
-def merge_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+def fuse_parallel_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """A few matmuls of one input by constant weights become one wider matmul, and a split."""
-    if _kinship(layer) is None:
+    if _merge_key(layer) is None:
         return None
-    group = upstream.alike(layer, _kinship)
+    group = upstream.alike(layer, _merge_key)
     if not 1 < len(group) <= _MOST_MATMULS or group[0] is not layer:
         return None
     x, widths = layer.inputs[0], [member.output.shape[-1] for member in group]
@@ -42,7 +44,7 @@ def merge_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | 
     return Rewrite(group, parts, siblings=group[1:])
 
 
-def _kinship(layer: AnyLayer) -> Hashable:
+def _merge_key(layer: AnyLayer) -> Hashable:
     """What matmuls must share in order to merge, or None if this one cannot."""
     if not isinstance(layer.descriptor, MatMul) or layer.inputs[1].rank != 2:
         return None

@@ -17,12 +17,13 @@ from ...registry.backend import REFERENCE
 from ...registry.registry import BackendOptions
 from ...runtime.runtime import Runtime
 from ..agreement import Tolerance
+from ..arrays import NamedSpecs
 from ..environment import environment
 from .candidates import Candidate, candidates
 from .judging import Judge, Terms
 from .recording import Recorder
 from .report import ComparisonReport
-from .samples import NamedSpecs, Samples, gather, random_samples
+from .samples import Samples, gather, random_samples
 
 _FOR_BOTH_SIDES = ("shapes", "signature", "limits", "passes", "max_plans")
 

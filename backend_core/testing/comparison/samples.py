@@ -1,6 +1,5 @@
 """Sets of named arrays, from the forms in which `compare` takes them."""
 
-import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any
@@ -9,10 +8,8 @@ import numpy as np
 
 from ...errors import InputError, OptionError, suggest
 from ...graph.constant import Array
-from ...graph.tensor import TensorInfo, TensorSpec
-from ...limits import Limits
+from ..arrays import NamedSpecs, random_array, read_arrays
 
-NamedSpecs = Mapping[str, TensorSpec]
 Sample = Mapping[str, Any] | str | PathLike[str]
 """Arrays by name, or a .npz file of them. A .npy file will do where there is one name."""
 Samples = Sample | Iterable[Sample] | Callable[[NamedSpecs], Iterable[Sample]]
@@ -32,7 +29,10 @@ def gather(given: Samples, specs: NamedSpecs, what: str) -> list[Mapping[str, An
 def random_samples(specs: NamedSpecs, count: int, seed: int) -> list[Mapping[str, Any]]:
     """Sample `i` comes from `seed + i`. Each symbolic size is 1."""
     generators = map(np.random.default_rng, range(seed, seed + count))
-    return [{name: _random(x.sample(), each) for name, x in specs.items()} for each in generators]
+    return [
+        {name: random_array(x.sample(), each, "a random input") for name, x in specs.items()}
+        for each in generators
+    ]
 
 
 def _named(sample: Sample, specs: NamedSpecs, what: str) -> Mapping[str, Any]:
@@ -51,25 +51,8 @@ def _named(sample: Sample, specs: NamedSpecs, what: str) -> Mapping[str, Any]:
 
 
 def _read(path: str | PathLike[str], specs: NamedSpecs, what: str) -> Mapping[str, Array]:
-    try:
-        with open(path, "rb") as file:
-            loaded: Any = np.load(file, allow_pickle=False)
-            if not isinstance(loaded, np.ndarray):
-                return dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read {what}s from {path}: {error}") from None
+    if isinstance(loaded := read_arrays(path, specs, what), dict):
+        return loaded
     if len(specs) != 1:
         raise InputError(f"{path} holds one array, and the {what}s are {list(specs)}; use .npz")
     return dict.fromkeys(specs, loaded)
-
-
-def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
-    Limits().check("tensor_bytes", info.nbytes, "a random input")
-    if info.is_float:
-        return np.asarray(generator.uniform(-1, 1, info.shape), info.dtype)
-    if info.dtype != bool and (info.quantization or info.dtype.itemsize == 1):
-        bounds = np.iinfo(info.dtype)
-        values = generator.integers(bounds.min, bounds.max, info.shape, info.dtype, endpoint=True)
-        return np.asarray(values)
-    # Wider integers are indices or masks, for which only small values are sure to be valid.
-    return np.asarray(generator.integers(0, 2, info.shape), info.dtype)

@@ -52,7 +52,7 @@ class Growth(CaseBuilder):
     def attempt(self, step: Callable[[], object]) -> bool:
         """Call `step`, and undo what it added if a layer turns out impossible or unfit."""
         count, checkpoints = len(self.layers), len(self.drift.checkpoints)
-        values, inexact, names = dict(self.values), dict(self.drift.inexact), dict(self._names)
+        values, inexact, names = dict(self.values), dict(self.drift.inexact), self._names.copy()
         try:
             step()
         except (ModelError, Unfit):

@@ -17,12 +17,12 @@ from backend_core.plugin import FixedPoint, WorkloadTable
 from ..numerics import Array, from_real, to_real
 
 F = TypeVar("F", bound=Callable[..., Any])
-Check = Callable[[Layer[Any]], str | None]
+LayerCheck = Callable[[Layer[Any]], str | None]
 
 table = WorkloadTable()
 
 
-def on_stored(*types: type[Descriptor], check: Check | None = None) -> Callable[[F], F]:
+def on_stored(*types: type[Descriptor], check: LayerCheck | None = None) -> Callable[[F], F]:
     """Register a function of the values as they are stored."""
 
     def register(function: F) -> F:

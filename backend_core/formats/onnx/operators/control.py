@@ -129,7 +129,7 @@ def _loop(
 
 
 @dataclass(frozen=True)
-class _Scan:
+class _ScanLoop:
     body: _Repeated
     states: int
     input_axes: Ints
@@ -208,7 +208,7 @@ def scan(
         require(len(values) in (0, count), f"expected {count} axes or directions, not {values}")
         return values or (0,) * count
 
-    plan = _Scan(
+    plan = _ScanLoop(
         repeated,
         states,
         each(scan_input_axes, num_scan_inputs),

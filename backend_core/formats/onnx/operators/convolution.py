@@ -8,7 +8,7 @@ from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor
 from ..table import Ints, reads
-from .window import AutoPad, Window
+from .window import AutoPad, WindowAttributes
 
 
 @reads("Conv")
@@ -24,7 +24,7 @@ def convolution(
     pads: Ints = (),
 ) -> Tensor:
     x, weights = node.input(0), node.input(1)
-    window = Window.of(
+    window = WindowAttributes.of(
         node, x.shape[2:], kernel(weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     return convolved(net, x, weights, node.optional(2), window, group)
@@ -44,7 +44,7 @@ def convolved(
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None,
-    window: Window,
+    window: WindowAttributes,
     groups: int,
     **options: Unpack[LayerOptions],
 ) -> Tensor:
@@ -77,7 +77,9 @@ def transpose_convolution(
     x, weights = node.input(0), node.input(1)
     spatial = x.shape[2:]
     pads = () if auto_pad == "VALID" else pads
-    window = Window.of(node, spatial, kernel(weights, kernel_shape), strides, dilations, pads)
+    window = WindowAttributes.of(
+        node, spatial, kernel(weights, kernel_shape), strides, dilations, pads
+    )
     padding, extra = list(window.padding), list(output_padding or (0,) * len(spatial))
     require(len(extra) == len(spatial), f"output_padding {extra} does not fit {x.info}")
     if output_shape or auto_pad.startswith("SAME"):

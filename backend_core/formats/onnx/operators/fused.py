@@ -13,10 +13,10 @@ from .common import iota, refuse_outputs
 from .convolution import convolved, kernel
 from .matrices import gemm
 from .normalization import rms_normalization
-from .window import AutoPad, Window
+from .window import AutoPad, WindowAttributes
 
-Fused = Literal["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh", "Clip"]
-_FUNCTIONS: dict[Fused, ActivationFunction] = {
+FusedResults = Literal["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh", "Clip"]
+_FUNCTIONS: dict[FusedResults, ActivationFunction] = {
     "Relu": "relu", "LeakyRelu": "leaky_relu", "Sigmoid": "sigmoid", "HardSigmoid": "hard_sigmoid",
     "Tanh": "tanh", "Clip": "clip",
 }  # fmt: skip
@@ -33,7 +33,7 @@ def fused_convolution(
     net: Network,
     node: Node,
     *,
-    activation: Fused,
+    activation: FusedResults,
     activation_params: Floats = (),
     auto_pad: AutoPad = "NOTSET",
     group: int = 1,
@@ -44,7 +44,7 @@ def fused_convolution(
 ) -> Tensor:
     x, weights = node.input(0), node.input(1)
     sizes = kernel(weights, kernel_shape)
-    window = Window.of(node, x.shape[2:], sizes, strides, dilations, pads, auto_pad)
+    window = WindowAttributes.of(node, x.shape[2:], sizes, strides, dilations, pads, auto_pad)
     y = convolved(net, x, weights, node.optional(2), window, group)
     y = net.add(y, residual) if (residual := node.optional(3)) else y
     return net.activation(y, _FUNCTIONS[activation], *activation_params)
@@ -55,7 +55,7 @@ def fused_gemm(
     net: Network,
     node: Node,
     *,
-    activation: Fused,
+    activation: FusedResults,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     alpha: float = 1.0,

@@ -15,11 +15,11 @@ from ....graph.layers.spatial import Pooling, PoolingFunction
 from ....graph.tensor import Shape, Tensor
 from ..table import Ints, reads
 from .common import along, generated, integers, iota, wants, widened
-from .window import AutoPad, Window
+from .window import AutoPad, WindowAttributes
 
 
 def pooling(
-    function: PoolingFunction, window: Window, ceil_mode: int = 0, count_padding: int = 0
+    function: PoolingFunction, window: WindowAttributes, ceil_mode: int = 0, count_padding: int = 0
 ) -> Pooling:
     return Pooling(
         function,
@@ -46,7 +46,9 @@ def average_pool(
     pads: Ints = (),
 ) -> Tensor:
     x = node.input(0)
-    window = Window.of(node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = WindowAttributes.of(
+        node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
+    )
     return net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
 
 
@@ -64,7 +66,9 @@ def max_pool(
     pads: Ints = (),
 ) -> list[Tensor]:
     x = node.input(0)
-    window = Window.of(node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = WindowAttributes.of(
+        node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
+    )
     pooled = net.apply(pooling("max", window, ceil_mode), x)
     if not wants(node, 1):
         return [pooled]
@@ -81,7 +85,9 @@ def max_pool(
     return [pooled, net.reshape(net.add(within, starts), pooled.shape)]
 
 
-def _places(window: Window, spatial: Shape, counts: Shape, column_major: int = 0) -> Array:
+def _places(
+    window: WindowAttributes, spatial: Shape, counts: Shape, column_major: int = 0
+) -> Array:
     """[window position, element of the window] to the flat place that it covers, or -1."""
     rank = len(spatial)
     coordinates = []
@@ -96,7 +102,9 @@ def _places(window: Window, spatial: Shape, counts: Shape, column_major: int = 0
     return places.reshape(math.prod(counts), math.prod(window.sizes))
 
 
-def _candidates(window: Window, spatial: Shape, counts: Shape, column_major: int) -> Array:
+def _candidates(
+    window: WindowAttributes, spatial: Shape, counts: Shape, column_major: int
+) -> Array:
     """`_places`, with each window's first real place standing in for its padding."""
     places = _places(window, spatial, counts, column_major)
     first = np.take_along_axis(places, (places >= 0).argmax(1, keepdims=True), 1)
@@ -117,7 +125,9 @@ def lp_pool(
     pads: Ints = (),
 ) -> Tensor:
     x = widened(net, node.input(0))
-    window = Window.of(node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = WindowAttributes.of(
+        node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
+    )
     counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
     # With what a window overhangs as padding too, every mean is over the whole window.
     padding = tuple(
@@ -158,7 +168,7 @@ def max_unpool(
     net: Network, node: Node, *, kernel_shape: Ints, strides: Ints = (), pads: Ints = ()
 ) -> Tensor:
     x = node.input(0)
-    window = Window.of(node, x.shape[2:], kernel_shape, strides, pads=pads)
+    window = WindowAttributes.of(node, x.shape[2:], kernel_shape, strides, pads=pads)
     shape = integers(node, 2) or x.shape[:2] + tuple(
         (count - 1) * stride + size - sum(cut)
         for count, stride, size, cut in zip(
@@ -176,7 +186,7 @@ def col2im(
 ) -> Tensor:
     """Each pixel gathers the one column element, if any, that each place in a block gives it."""
     x, image = widened(net, node.input(0)), integers(node, 1)
-    window = Window.of(node, image, integers(node, 2), strides, dilations, pads)
+    window = WindowAttributes.of(node, image, integers(node, 2), strides, dilations, pads)
     counts = pooling("average", window).positions(image, window.sizes)
     blocks, block = math.prod(counts), math.prod(window.sizes)
     fits = x.rank == 3 and x.shape[1] % block == 0 and x.shape[2] == blocks
@@ -188,7 +198,7 @@ def col2im(
     return net.cast(net.reshape(total, (batch, channels, *image)), node.input(0).dtype)
 
 
-def _sources(window: Window, image: Shape, counts: Shape) -> Array:
+def _sources(window: WindowAttributes, image: Shape, counts: Shape) -> Array:
     """The inverse of `_places`: [element of the window, place] to a flat column index, or -1."""
     places = _places(window, image, counts).T
     sources = np.full((len(places), math.prod(image) + 1), -1)

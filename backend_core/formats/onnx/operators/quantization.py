@@ -47,14 +47,14 @@ class Scaling:
                 fixed = Quantization(values, offsets, axis)
         return cls(node, scales, zeros, axis, block, fixed)
 
-    def labelled(self, net: Network, x: Tensor) -> Tensor:
+    def with_quantization(self, net: Network, x: Tensor) -> Tensor:
         return net.apply(Cast(x.dtype, self.fixed), x)
 
     def dequantized(self, net: Network, x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
         require(x.dtype.kind in "iu", f"expected integers, not {x.dtype}")
         dtype = self.scale.dtype if dtype is None else dtype
         if self.fixed:
-            return net.dequantize(self.labelled(net, x), dtype)
+            return net.dequantize(self.with_quantization(net, x), dtype)
         scale = self._spread(net, widened(net, self.scale), x.shape)
         real = net.cast(x, scale.dtype)
         if self.zero:

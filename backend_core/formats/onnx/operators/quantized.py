@@ -14,7 +14,7 @@ from .convolution import convolved, kernel
 from .normalization import softmax_rows
 from .pooling import pooled_globally, pooling
 from .quantization import Scaling, quantized_dynamically
-from .window import AutoPad, Window
+from .window import AutoPad, WindowAttributes
 
 
 @reads("ConvInteger")
@@ -30,7 +30,7 @@ def integer_convolution(
     pads: Ints = (),
 ) -> Tensor:
     x, w = node.input(0), node.input(1)
-    window = Window.of(
+    window = WindowAttributes.of(
         node, x.shape[2:], kernel(w, kernel_shape), strides, dilations, pads, auto_pad
     )
     x, w = _centred(net, x, zero_point(node, 2)), _centred(net, w, zero_point(node, 3))
@@ -51,7 +51,7 @@ def linear_convolution(
     channels_last: int = 0,
 ) -> Tensor:
     x, w, bias = _channels_first(net, node.input(0), channels_last), node.input(3), node.optional(8)
-    window = Window.of(
+    window = WindowAttributes.of(
         node, x.shape[2:], kernel(w, kernel_shape), strides, dilations, pads, auto_pad
     )
     data, weights, result = (
@@ -61,7 +61,7 @@ def linear_convolution(
     )
     dtype = node.input(7).dtype
     if data.fixed and weights.fixed and result.fixed:
-        x, w = data.labelled(net, x), weights.labelled(net, w)
+        x, w = data.with_quantization(net, x), weights.with_quantization(net, w)
         y = convolved(net, x, w, bias, window, group, quantization=result.fixed, stored_as=dtype)
     else:
         x, w = _centred(net, x, zero_point(node, 2)), _centred(net, w, zero_point(node, 5))
@@ -81,7 +81,7 @@ def linear_matmul(net: Network, node: Node) -> Tensor:
     a, b, dtype = node.input(0), node.input(3), node.input(7).dtype
     left, right, result = Scaling.of(node, 1, 2), Scaling.of(node, 4, 5, -1), Scaling.of(node, 6, 7)
     if left.fixed and left.fixed.axis is None and right.fixed and result.fixed:
-        a, b = left.labelled(net, a), right.labelled(net, b)
+        a, b = left.with_quantization(net, a), right.with_quantization(net, b)
         return net.cast(net.matmul(a, b, quantization=result.fixed, stored_as=dtype), dtype)
     sums = integer_sums(net, a, zero_point(node, 2), b, zero_point(node, 5))
     return _requantized(net, sums, _per_row(net, left.scale), _per_column(net, right.scale), result)
@@ -98,7 +98,11 @@ def linear_gemm(
     result = Scaling.of(node, 7, 8) if node.optional(7) else None
     plain = alpha == 1 and (not c or c.shape == (b.shape[0 if transB else 1],))
     if plain and left.fixed and right.fixed and result and result.fixed:
-        a, b, dtype = left.labelled(net, a), right.labelled(net, b), node.input(8).dtype
+        a, b, dtype = (
+            left.with_quantization(net, a),
+            right.with_quantization(net, b),
+            node.input(8).dtype,
+        )
         y = net.matmul(
             a, b, c, transpose_b=bool(transB), quantization=result.fixed, stored_as=dtype
         )
@@ -282,7 +286,7 @@ def linear_pool(
     channels_last: int = 0,
 ) -> Tensor:
     x = Scaling.of(node, 1, 2).dequantized(net, _channels_first(net, node.input(0), channels_last))
-    window = Window.of(node, x.shape[2:], kernel_shape, strides, (), pads, auto_pad)
+    window = WindowAttributes.of(node, x.shape[2:], kernel_shape, strides, (), pads, auto_pad)
     y = net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
     return _channels_back(net, _result(net, node, y, 3), channels_last)
 

@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[str, tuple[ActivationFunction, Floats]] = {
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _Direction:
     """One direction's share of a node's inputs."""
 
     net: Network
@@ -63,7 +63,9 @@ class _Pass:
         return self.net.fill(shape, 0, self.node.input(0).dtype)
 
 
-_Cell = Callable[[_Pass, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru, list[Tensor]]]
+_Cell = Callable[
+    [_Direction, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru, list[Tensor]]
+]
 """From a pass, its activations and the shared attributes, to a layer and its inputs after x."""
 
 
@@ -90,7 +92,9 @@ def _recurrent(
             "lengths": bool(lengths),
         }
         own = activations[index * len(activations) // directions :]
-        layer, inputs = cell(_Pass(net, node, index, directions, units, bool(layout)), own, shared)
+        layer, inputs = cell(
+            _Direction(net, node, index, directions, units, bool(layout)), own, shared
+        )
         results.append(net.layer(layer, x, *inputs, *lengths))
     sequences, *states = zip(*results, strict=True)
     outputs = [net.stack(sequences, 1 + layout), *(net.stack(state, layout) for state in states)]
@@ -149,7 +153,7 @@ def lstm(
         return net.concat([parts[gate] for gate in kept], 0)
 
     def cell(
-        one: _Pass, functions: Sequence[Activation], shared: dict[str, Any]
+        one: _Direction, functions: Sequence[Activation], shared: dict[str, Any]
     ) -> tuple[Lstm, list[Tensor]]:
         peepholes = [gates(one.part(given), "iof") for given in node.inputs[7:8] if given]
         layer = Lstm(
@@ -194,7 +198,7 @@ def gru(
     activation_beta: Floats = (),
 ) -> list[Tensor]:
     def cell(
-        one: _Pass, functions: Sequence[Activation], shared: dict[str, Any]
+        one: _Direction, functions: Sequence[Activation], shared: dict[str, Any]
     ) -> tuple[Gru, list[Tensor]]:
         layer = Gru(
             linear_before_reset=bool(linear_before_reset),
@@ -228,7 +232,7 @@ def rnn(
     units = _units(node.input(2), hidden_size)
 
     def cell(
-        one: _Pass, functions: Sequence[Activation], shared: dict[str, Any]
+        one: _Direction, functions: Sequence[Activation], shared: dict[str, Any]
     ) -> tuple[Gru, list[Tensor]]:
         # A step from 0 to 1, so steep that no clip keeps the reset gate from opening.
         step = Activation("hard_sigmoid", 1e30, 0.0)

@@ -21,7 +21,7 @@ from ..table import Ints, reads
 from .common import along, continued, generated, iota, widened
 from .convolution import kernel
 from .pooling import pooling
-from .window import Window
+from .window import WindowAttributes
 
 _Tap = tuple[Tensor, Tensor | None]
 """Whole-numbered places along one axis, as floats, and their weights."""
@@ -129,7 +129,9 @@ def deformable_convolution(
 ) -> Tensor:
     x, weights, offsets = (widened(net, node.input(index)) for index in range(3))
     (batch, channels), spatial = x.shape[:2], x.shape[2:]
-    window = Window.of(node, spatial, kernel(weights, kernel_shape), strides, dilations, pads)
+    window = WindowAttributes.of(
+        node, spatial, kernel(weights, kernel_shape), strides, dilations, pads
+    )
     require(len(spatial) <= 3, f"expected 1 to 3 spatial axes, not {x.info}")
     counts = pooling("average", window).positions(spatial, window.sizes)
     samples, area, places = batch * offset_group, math.prod(window.sizes), math.prod(counts)
@@ -153,7 +155,7 @@ def deformable_convolution(
     return net.cast(net.reshape(result, (batch, outputs, *counts)), node.input(0).dtype)
 
 
-def _regular(window: Window, counts: Shape, axis: int) -> Array:
+def _regular(window: WindowAttributes, counts: Shape, axis: int) -> Array:
     """[element of the window, window position] to its coordinate along one axis."""
     within = np.indices(window.sizes)[axis].reshape(-1, 1) * window.dilations[axis]
     starts = np.indices(counts)[axis].ravel() * window.strides[axis]

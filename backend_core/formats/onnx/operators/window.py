@@ -14,7 +14,7 @@ AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowAttributes:
     """Each field has an entry for each spatial axis."""
 
     sizes: Ints

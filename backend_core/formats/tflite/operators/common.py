@@ -97,7 +97,7 @@ def every_input(node: Node) -> list[Tensor]:
     return [node.input(index) for index in range(len(node.inputs))]
 
 
-def labelled(net: Network, x: Tensor, quantization: Quantization | None) -> Tensor:
+def with_quantization(net: Network, x: Tensor, quantization: Quantization | None) -> Tensor:
     """The same stored values under another quantization, or none."""
     return x if x.quantization == quantization else net.apply(Cast(x.dtype, quantization), x)
 

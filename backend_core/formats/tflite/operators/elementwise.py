@@ -11,7 +11,7 @@ from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation, BinaryFunction, Relation, UnaryFunction
 from ....graph.tensor import Tensor
 from . import fixed_point, lookup
-from .common import FUSES, declared, every_input, fused, labelled, option, reshaped, scaled
+from .common import FUSES, declared, every_input, fused, option, reshaped, scaled, with_quantization
 from .table import operator
 
 _ACTIVATIONS = {
@@ -137,7 +137,9 @@ def compare(node: Node) -> Tensor:
 @operator("SELECT", "SELECT_V2")
 def select(node: Node) -> Tensor:
     net, condition = node.network, node.input(0)
-    a, b = (labelled(net, node.input(index), declared(node).quantization) for index in (1, 2))
+    a, b = (
+        with_quantization(net, node.input(index), declared(node).quantization) for index in (1, 2)
+    )
     if node.type == "SELECT" and condition.rank == 1 and a.rank > 1:  # It chooses whole rows.
         condition = reshaped(net, condition, *condition.shape, *[1] * (a.rank - 1))
     return net.select(condition, a, b)

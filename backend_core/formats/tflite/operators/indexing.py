@@ -13,11 +13,11 @@ from .common import (
     float_weights,
     integer,
     integers,
-    labelled,
     option,
     positions,
     ranked,
     reshaped,
+    with_quantization,
     zero,
 )
 from .table import operator
@@ -56,7 +56,7 @@ def embedding_lookup(node: Node) -> Tensor:
     # The table stays in eight bits: only the rows that are asked for become floats.
     info = TensorInfo(table.shape[:1], np.float32)
     scales = net.gather(derived(info, np.array, table.quantization.scales, info.dtype), indices)
-    rows = net.cast(net.gather(labelled(net, table, None), indices), np.float32)
+    rows = net.cast(net.gather(with_quantization(net, table, None), indices), np.float32)
     scales = reshaped(net, scales, *indices.shape, *[1] * (table.rank - 1))
     return net.cast(net.multiply(rows, scales), declared(node).dtype)
 
@@ -64,7 +64,7 @@ def embedding_lookup(node: Node) -> Tensor:
 @operator("SCATTER_ND")
 def scatter_nd(node: Node) -> Tensor:
     net = node.network
-    updates = labelled(net, node.input(1), None)
+    updates = with_quantization(net, node.input(1), None)
     zeros = net.broadcast_to(zero(net, updates), integers(node, 2))
     if updates.dtype == bool:
         counts = net.cast(zeros, np.int32), _indices(node, 0), net.cast(updates, np.int32)
@@ -77,7 +77,7 @@ def sparse_to_dense(node: Node) -> Tensor:
     net, indices = node.network, _indices(node, 0)
     if indices.rank < 2:
         indices = net.reshape(indices, (indices.info.size, 1))
-    values, default = (labelled(net, node.input(index), None) for index in (2, 3))
+    values, default = (with_quantization(net, node.input(index), None) for index in (2, 3))
     background = net.broadcast_to(reshaped(net, default), integers(node, 1))
     return net.scatter_nd(background, indices, net.broadcast_to(values, indices.shape[:1]))
 
@@ -108,7 +108,7 @@ def one_hot(node: Node) -> Tensor:
     axis = checked_axis(option(node, "axis"), indices.rank + 1)
     spaced = net.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     classes = _along(net, positions(node, integer(node, 1), indices.dtype), axis, spaced.rank)
-    on, off = (reshaped(net, labelled(net, node.input(index), None)) for index in (2, 3))
+    on, off = (reshaped(net, with_quantization(net, node.input(index), None)) for index in (2, 3))
     return net.select(net.compare(spaced, classes, "equal"), on, off)
 
 
@@ -127,7 +127,7 @@ def reverse_sequence(node: Node) -> Tensor:
 def dynamic_update_slice(node: Node) -> Tensor:
     """The start is data, as in a cache of keys and values: one plan serves every position."""
     net, x, starts = node.network, node.input(0), _indices(node, 2)
-    update = labelled(net, node.input(1), x.quantization)
+    update = with_quantization(net, node.input(1), x.quantization)
     require(
         update.rank == x.rank
         and starts.shape == (x.rank,)
@@ -161,7 +161,7 @@ def matrix_set_diag(node: Node) -> Tensor:
     x, diagonal = node.input(0), node.input(1)
     fits = x.rank > 1 and diagonal.shape == (*x.shape[:-2], min(x.shape[-2:]))
     require(fits, f"{diagonal.info} is not the diagonal of {x.info}")
-    diagonal = labelled(node.network, diagonal, x.quantization)
+    diagonal = with_quantization(node.network, diagonal, x.quantization)
     return _with_diagonal(node, x, diagonal, *x.shape[-2:])
 
 

@@ -17,11 +17,11 @@ from .common import (
     float_weights,
     fused,
     integers,
-    labelled,
     option,
     ranked,
     reshaped,
     scaled,
+    with_quantization,
 )
 from .table import operator
 
@@ -151,7 +151,9 @@ def batch_matmul(node: Node) -> Tensor:
 
 def _centred(net: Network, x: Tensor) -> Tensor:
     offset = x.quantization.zero_point if x.quantization else 0
-    return net.subtract(net.cast(x, np.int16), offset) if offset else labelled(net, x, None)
+    return (
+        net.subtract(net.cast(x, np.int16), offset) if offset else with_quantization(net, x, None)
+    )
 
 
 def _weights(node: Node, x: Tensor, weights: Tensor) -> Tensor:

@@ -17,12 +17,12 @@ from .common import (
     fused,
     integer,
     integers,
-    labelled,
     option,
     pairs,
     positions,
     scalar,
     scaled,
+    with_quantization,
     zero,
 )
 from .table import operator
@@ -158,7 +158,7 @@ def split_v(node: Node) -> tuple[Tensor, ...]:
 
 @operator("PAD", "PADV2", complex="by_parts")
 def pad(node: Node) -> Tensor:
-    x = labelled(node.network, node.input(0), declared(node).quantization)
+    x = with_quantization(node.network, node.input(0), declared(node).quantization)
     value = 0
     if node.optional(2):
         value = scalar(node, 2)

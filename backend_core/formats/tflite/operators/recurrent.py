@@ -17,7 +17,7 @@ from ....graph.layers.integer_recurrent import QLstm, QuantizedLstm
 from ....graph.layers.recurrent import Lstm, LstmGates
 from ....graph.tensor import Quantization, Tensor
 from . import fixed_point
-from .common import declared, float_weights, labelled, option, ranked, real, reshaped
+from .common import declared, float_weights, option, ranked, real, reshaped, with_quantization
 from .fixed_point import scale_of
 from .table import operator
 
@@ -162,7 +162,7 @@ def _basic_lstm(node: Node) -> Sequence[Tensor]:
     )
     weights = net.split(matrix, (x.shape[1], hidden.shape[1]), 1)
     if x.quantization:  # The kernel takes this range for granted, whatever the file says.
-        x, hidden = (labelled(net, t, Quantization(2.0**-7, 128)) for t in (x, hidden))
+        x, hidden = (with_quantization(net, t, Quantization(2.0**-7, 128)) for t in (x, hidden))
     descriptor = QuantizedLstm() if x.quantization else Lstm()
     _, *state = net.layer(descriptor, net.reshape(x, (1, *x.shape)), *weights, bias, hidden, cell)
     scratch = net.fill((x.shape[0], bias.shape[0]), 0, declared(node, 3).dtype)
@@ -265,21 +265,21 @@ def _stored(node: Node, first: int, *values: Tensor) -> list[Tensor]:
     """The new values of the inputs from `first` on, in the form that those have."""
     net, olds = node.network, map(node.input, range(first, first + len(values)))
     return [
-        labelled(net, reshaped(net, new, *old.shape), old.quantization)
+        with_quantization(net, reshaped(net, new, *old.shape), old.quantization)
         for new, old in zip(values, olds, strict=True)
     ]
 
 
 def _stack(net: Network, parts: Sequence[Tensor]) -> Tensor:
     """Join the gates' rows. Each keeps its own scale."""
-    joined = net.concat([labelled(net, part, None) for part in parts], 0)
+    joined = net.concat([with_quantization(net, part, None) for part in parts], 0)
     scaled = [(part.quantization, part.shape[0]) for part in parts if part.quantization]
     if not scaled:
         return joined
     require(not any(own.axis for own, _ in scaled), "the scales of weights must lie along axis 0")
     # LiteRT takes these weights as symmetric, and never reads their zero points.
     scales = np.concatenate([np.resize(own.scales, rows) for own, rows in scaled])
-    return labelled(net, joined, Quantization(scales, 0, 0))
+    return with_quantization(net, joined, Quantization(scales, 0, 0))
 
 
 def _side_by_side(net: Network, weights: Tensor, auxiliary: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import numpy as np
 from ....frontend.imported import Node
 from ....graph.layers.selection import DetectionPostProcess, NonMaxSuppression, NonZero, TopK
 from ....graph.tensor import Tensor
-from .common import declared, integer, labelled, number, positions, ranked, real, scalar
+from .common import declared, integer, number, positions, ranked, real, scalar, with_quantization
 from .table import operator
 
 
@@ -18,7 +18,7 @@ def topk_v2(node: Node) -> list[Tensor]:
 
 @operator("WHERE", counted=True)
 def where(node: Node) -> tuple[Tensor, ...]:
-    return node.network.layer(NonZero(), labelled(node.network, node.input(0), None))
+    return node.network.layer(NonZero(), with_quantization(node.network, node.input(0), None))
 
 
 @operator("UNIQUE", counted=True)

@@ -8,7 +8,7 @@ from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.layers.spatial import Coordinates, PoolingFunction, Resize
 from ....graph.tensor import Quantization, Tensor, TensorInfo
-from .common import declared, derived, fused, integers, labelled, option, pairs, ranked
+from .common import declared, derived, fused, integers, option, pairs, ranked, with_quantization
 from .linear import WINDOWED, padding_of, per_axis
 from .table import operator
 
@@ -34,7 +34,7 @@ def pool_2d(node: Node) -> Tensor:
         layout="channels_last",
         rounding="double",
     )
-    return fused(node, labelled(net, y, declared(node).quantization))
+    return fused(node, with_quantization(net, y, declared(node).quantization))
 
 
 @operator("RESIZE_BILINEAR")
@@ -88,7 +88,7 @@ def _integer_bilinear(
 
 def _as_stored(net: Network, x: Tensor) -> Tensor:
     """LiteRT averages the stored values: a half goes away from a stored 0, not from a real one."""
-    return labelled(net, x, Quantization(1)) if x.quantization else x
+    return with_quantization(net, x, Quantization(1)) if x.quantization else x
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR")

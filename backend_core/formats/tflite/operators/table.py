@@ -9,15 +9,15 @@ from typing import Any, Literal, TypeVar
 from ....frontend.imported import Node
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor
-from .common import declared, labelled
+from .common import declared, with_quantization
 
-Reader = Callable[[Node], Tensor | Sequence[Tensor]]
-R = TypeVar("R", bound=Reader)
+BuiltinReader = Callable[[Node], Tensor | Sequence[Tensor]]
+R = TypeVar("R", bound=BuiltinReader)
 
 
 @dataclass(frozen=True)
 class Operator:
-    read: Reader
+    read: BuiltinReader
     custom: bool = False
     note: str = ""
     """What of it is not read, for the manual."""
@@ -43,7 +43,7 @@ class Operator:
                 f"output {index} is {tensor.dtype}, but the file declares {spec.dtype}",
             )
             # Operators that only move data copy its bytes, whatever scale the output declares.
-            outputs[index] = labelled(node.network, tensor, spec.quantization)
+            outputs[index] = with_quantization(node.network, tensor, spec.quantization)
         return outputs
 
 

@@ -1,0 +1,36 @@
+"""Makes names unique by numbering the repeats: `conv`, `conv#2`, `conv#3`."""
+
+from collections.abc import Iterable, Sequence
+
+
+class UniqueNames:
+    """Hands out names that differ from each other and from those that were `taken` before."""
+
+    def __init__(self, taken: Iterable[str] = ()):
+        # The last number tried for each name, so that many repeats stay linear.
+        self._counts = dict.fromkeys(taken, 1)
+
+    def claim(self, stem: str) -> str:
+        """Return `stem` if it is free, or else `stem` with a number added."""
+        name = stem
+        while name in self._counts:
+            self._counts[stem] += 1
+            name = f"{stem}#{self._counts[stem]}"
+        self._counts[name] = 1
+        return name
+
+    def release(self, name: str) -> None:
+        """Make a claimed name free again."""
+        del self._counts[name]
+
+    def copy(self) -> "UniqueNames":
+        return UniqueNames(self._counts)
+
+
+def numbered_repeats(names: Sequence[str]) -> list[str]:
+    """Make a list of names unique. The first use of each name stays as it is."""
+    unique, seen, result = UniqueNames(names), set(), []
+    for name in names:
+        result.append(unique.claim(name) if name in seen else name)
+        seen.add(name)
+    return result
