@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Generator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,25 +16,37 @@ import pytest
 if TYPE_CHECKING:
     from backend_core.testing import ComparisonReport
 
-_CHOSEN = pytest.StashKey[list[str]]()
 _FLAG: dict[str, Any] = {
     "action": "append",
     "dest": "backend_core_backends",
     "metavar": "ID,...",
-    "help": "the backends for the `backend` fixture (default: all that are available)",
+    "help": "the backends for the `backend` fixture (default: all that are available). "
+    "--backend does the same in a project that has no such flag of its own",
 }
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     parser.getgroup("backend-core").addoption("--backend-core-backend", **_FLAG)
+    # A fixture hides those of the plugins loaded before it, so ours take only the free names.
+    taken = _fixture_names(pluginmanager)
+    fixtures = ModuleType(f"{__name__}_fixtures")
+    for function in (backend, assert_backends_agree):
+        if function.__name__ not in taken:
+            setattr(fixtures, function.__name__, pytest.fixture(scope="session")(function))
+    pluginmanager.register(fixtures)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: pytest.Parser) -> Generator[None, object, object]:
-    """The short flag is added last, so that a project which has its own `--backend` keeps it."""
+def pytest_load_initial_conftests(
+    parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, object]:
+    """Add `--backend` only to a run that passes it, and that pytest would otherwise reject.
+
+    A nested `conftest.py` is read during collection, and may still want that name.
+    """
     result = yield
-    groups = [parser._anonymous, *parser._groups]
-    if not any("--backend" in option.names() for group in groups for option in group.options):
+    _, unknown = parser.parse_known_and_unknown_args(args)
+    if any(argument.partition("=")[0] == "--backend" for argument in unknown):
         parser.getgroup("backend-core").addoption("--backend", **_FLAG)
     return result
 
@@ -43,25 +56,27 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         _chosen(session.config)
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    # Only our own `backend` asks for this name, so a project's fixture or parameter is left alone.
-    if "_backend_core_id" in metafunc.fixturenames:
+@pytest.hookimpl(wrapper=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
+    """Go over the backends, unless the project or another plugin gave `backend` its values."""
+    result = yield
+    # Only our own `backend` fixture asks for this name.
+    if "_backend_core_id" in metafunc.fixturenames and not _has_values(metafunc):
         ids = _chosen(metafunc.config)
         metafunc.parametrize("_backend_core_id", ids, indirect=True, scope="session")
+    return result
 
 
 @pytest.fixture(scope="session")
-def _backend_core_id(request: pytest.FixtureRequest) -> str:
-    return str(request.param)
+def _backend_core_id(request: pytest.FixtureRequest) -> str | None:
+    return getattr(request, "param", None)
 
 
-@pytest.fixture(scope="session")
-def backend(_backend_core_id: str) -> str:
+def backend(request: pytest.FixtureRequest, _backend_core_id: str | None) -> str:
     """The id of each available backend in turn, or of each that `--backend` names."""
-    return _backend_core_id
+    return _backend_core_id or str(request.param)
 
 
-@pytest.fixture(scope="session")
 def assert_backends_agree(
     pytestconfig: pytest.Config,
 ) -> Generator[Callable[..., ComparisonReport]]:
@@ -85,15 +100,29 @@ def assert_backends_agree(
         yield check
 
 
-def _chosen(config: pytest.Config) -> list[str]:
-    if _CHOSEN not in config.stash:
-        from backend_core import Error, Runtime
+def _fixture_names(pluginmanager: pytest.PytestPluginManager) -> set[str]:
+    plugins = pluginmanager.get_plugins()
+    holders = (plugin if isinstance(plugin, ModuleType) else type(plugin) for plugin in plugins)
+    return {
+        getattr(value, "name", name)
+        for holder in holders
+        for name, value in vars(holder).items()
+        if type(value) is type(_backend_core_id)
+    }
 
-        flags = config.getoption(_FLAG["dest"]) or ()
-        named = [name.strip() for ids in flags for name in ids.split(",")]
-        try:
-            with Runtime() as runtime:
-                config.stash[_CHOSEN] = list(runtime.select(list(dict.fromkeys(named)) or None).ids)
-        except Error as error:
-            raise pytest.UsageError(f"--backend: {error}") from None
-    return config.stash[_CHOSEN]
+
+def _has_values(metafunc: pytest.Metafunc) -> bool:
+    return any("backend" in call.params for call in metafunc._calls)
+
+
+@functools.cache
+def _chosen(config: pytest.Config) -> list[str]:
+    from backend_core import Error, Runtime
+
+    flags = config.getoption(_FLAG["dest"]) or ()
+    named = [name.strip() for ids in flags for name in ids.split(",")]
+    try:
+        with Runtime() as runtime:
+            return list(runtime.select(list(dict.fromkeys(named)) or None).ids)
+    except Error as error:
+        raise pytest.UsageError(f"--backend: {error}") from None

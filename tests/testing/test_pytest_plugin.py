@@ -61,6 +61,51 @@ def test_own(backend):
     assert (status, "1 passed" in text) == (0, True), text
 
 
+OWN_TEST = """
+import sys
+
+def test_own(backend):
+    assert backend == "postgres"
+    assert not {"backend_core", "numpy", "pyopencl"} & sys.modules.keys()
+"""
+OWN_VALUES = "def pytest_generate_tests(metafunc): metafunc.parametrize('backend', ['postgres'])\n"
+OWN_FIXTURE = "import pytest\n@pytest.fixture\ndef backend(): return 'postgres'\n"
+OWN_FLAG = "def pytest_addoption(parser): parser.addoption('--backend')\n"
+LAST = "import pytest\n@pytest.hookimpl(trylast=True)\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments"),
+    [
+        pytest.param({"conftest.py": OWN_VALUES}, [], id="values"),
+        pytest.param({"conftest.py": LAST + OWN_VALUES}, [], id="values given last"),
+        pytest.param({"other.py": OWN_VALUES}, ["-p", "other"], id="a plugin's values"),
+        pytest.param({"other.py": OWN_FIXTURE}, ["-p", "other"], id="a plugin's fixture"),
+        pytest.param(
+            {"conftest.py": OWN_FIXTURE, "a/b/conftest.py": OWN_FLAG}, [], id="a nested flag"
+        ),
+    ],
+)
+def test_a_project_with_its_own_backend_runs_as_without_us(run_pytest, tmp_path, files, arguments):
+    for name, source in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(source)
+    status, text = run_pytest(OWN_TEST, *arguments)
+    assert (status, " 1 passed" in text) == (0, True), text
+
+
+def test_a_test_may_name_its_backends_through_the_fixture(run_pytest):
+    source = """
+import pytest
+
+@pytest.mark.parametrize("backend", ["ref"], indirect=True)
+def test_named(backend):
+    assert backend == "ref"
+"""
+    status, text = run_pytest(source)
+    assert (status, " 1 passed" in text) == (0, True), text
+
+
 def test_the_fixture_goes_over_the_available_backends(run_pytest):
     status, text = run_pytest(AGREEMENT, "-k", "test_each")
     assert status == 0, text
