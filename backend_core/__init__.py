@@ -22,9 +22,7 @@ from .graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec, bfloat16
 from .graph.visitor import Visitor
 from .limits import Limits
 from .memory.handles import aligned_empty
-from .optimizer.optimize import OptimizedNetwork, optimize
 from .optimizer.partition.placement import PlacementRow, Refusal
-from .registry.backend import Selection
 from .registry.registry import BackendStatus
 from .runtime.execution.debugging import Intermediate
 from .runtime.execution.profile import Profile, ProfileEvent, ProfileRow
@@ -36,6 +34,7 @@ from .runtime.model import Model
 from .runtime.plan.plan import Copy
 from .runtime.runner import WorkingMemory
 from .runtime.runtime import Runtime
+from .runtime.selection import OptimizedNetwork, Selection, optimize
 from .runtime.session import MemoryReport
 from .runtime.state import State
 

@@ -9,6 +9,7 @@ import typer
 
 from .. import report
 from ..report.explanation import Explanation, Gap
+from ..runtime.inspection import Inspector
 from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag
 from .output import Output, size, table
@@ -28,7 +29,7 @@ def explain(
 ) -> None:
     """Show the partitions, fusions, copies and refusals, and which missing layer costs most."""
     with loading.load(source, out) as model:
-        if model._static is None:  # Its plans follow from its inputs.
+        if not Inspector(model).is_static:
             inputs = given.arrays(model.inputs, out)
             with out.working("Running"):
                 model.run(inputs)

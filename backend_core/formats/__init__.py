@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from ..collector import no_full_collections
 from ..errors import ModelError, OptionError
-from ..frontend.imported import NetworkTemplate
+from ..frontend.imported import ImportedGraph
 from ..limits import Limits
 from ..plugin.operators import FileOperator
 from .sniffing import sniff
@@ -22,9 +22,9 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | M
 
 
 @no_full_collections()
-def read_template(
+def import_graph(
     source: Source, operators: Iterable[FileOperator], limits: Limits, signature: str | None = None
-) -> NetworkTemplate:
+) -> ImportedGraph:
     """Read a path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
 
     Nothing refers to the source afterwards.

@@ -1,6 +1,6 @@
 """A model whose shapes are not yet known: what a file is read into, once.
 
-A template is a list of operations on named values. Given the shapes of its inputs, `tracing`
+A imported is a list of operations on named values. Given the shapes of its inputs, `tracing`
 lowers each operation onto layers, so a reader only ever deals with static shapes.
 """
 
@@ -43,7 +43,7 @@ class Expansion:
     constants: Mapping[str, Tensor] = field(default_factory=dict)
 
 
-RunTemplate = Callable[["NetworkTemplate", Mapping[str, Array]], dict[str, Array]]
+RunBody = Callable[["ImportedGraph", Mapping[str, Array]], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Control:
 
     `drive` gets the operation's inputs, None where left out, and a function that runs a body. It
     returns the outputs, which `outputs` describes. Bodies are planned and partitioned like any
-    model; make each body's template once, as plans are kept by its identity.
+    model; make each body's imported once, as plans are kept by its identity.
     """
 
-    drive: Callable[[Sequence[Array | None], RunTemplate], Sequence[Array]]
+    drive: Callable[[Sequence[Array | None], RunBody], Sequence[Array]]
     outputs: Sequence[TensorSpec]
 
 
@@ -110,7 +110,7 @@ Lowering = Callable[[Node], Tensor | Sequence[Tensor | None] | Expansion | Contr
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkTemplate:
+class ImportedGraph:
     """Operations in an order that they can run in. Each name is defined once."""
 
     inputs: Mapping[str, TensorSpec]

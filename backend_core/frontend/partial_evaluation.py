@@ -23,7 +23,7 @@ _SHAPE_ARITHMETIC = (Movement, Concat, Binary, Unary, Cast, Comparison, Select)
 """Layers that do not summarise many values in a few."""
 
 
-class Foresight:
+class PartialEvaluator:
     """Each layer is looked at once when it is added, and evaluated once at most."""
 
     def __init__(
@@ -40,12 +40,12 @@ class Foresight:
         self._varying = {x for x in self._given if _is_shape_like(x) and not repeated}
         """Of those, the ones that depend on an input, and the inputs that they may depend on."""
         self._known: dict[Tensor, Tensor] = {}
-        self._deciding: dict[str, None] = {}
+        self._static_inputs: dict[str, None] = {}
 
     @property
-    def deciding(self) -> tuple[str, ...]:
+    def static_inputs(self) -> tuple[str, ...]:
         """The inputs whose values have been used."""
-        return tuple(self._deciding)
+        return tuple(self._static_inputs)
 
     def add(self, layer: AnyLayer) -> None:
         sources = [x for x in layer.inputs if not x.constant]
@@ -73,7 +73,7 @@ class Foresight:
                 pending.pop()
             elif top in self._given:
                 name, value = self._given[top]
-                self._deciding[name] = None
+                self._static_inputs[name] = None
                 self._known[top] = Tensor(top.name, top.info, Constant.of(value))
             elif missing := self._missing(layer := self._producers[top]):
                 pending += missing

@@ -1,4 +1,4 @@
-"""Lowers a template onto layers, for given input shapes, as far as shapes can be known."""
+"""Lowers a imported onto layers, for given input shapes, as far as shapes can be known."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ..graph.constant import Array
 from ..graph.graph import live_layers
 from ..graph.tensor import Tensor, TensorInfo, TensorSpec
 from ..limits import Limits
-from .imported import Control, Expansion, NetworkTemplate, Node, Operation
-from .partial_evaluation import Foresight
+from .imported import Control, Expansion, ImportedGraph, Node, Operation
+from .partial_evaluation import PartialEvaluator
 
 MAX_RANK = 32
 """Far above what models use, and low enough for numpy to take twice as many axes."""
@@ -23,22 +23,22 @@ MAX_RANK = 32
 
 @dataclass(frozen=True)
 class Stage:
-    """The part of a template that one static network computes, and what remains after it."""
+    """The part of a imported that one static network computes, and what remains after it."""
 
     network: Network
-    deciding: tuple[str, ...] = ()
+    static_inputs: tuple[str, ...] = ()
     """The inputs whose values this stage was made for."""
     controls: Sequence[tuple[Operation, Control]] = ()
     """Loops to drive once the network has run."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     """The constant inputs of those loops."""
-    rest: NetworkTemplate | None = None
+    rest: ImportedGraph | None = None
     """Its inputs are among this stage's inputs, the network's outputs and the loops' outputs."""
 
 
 @no_full_collections()
-def trace(
-    template: NetworkTemplate,
+def specialize(
+    imported: ImportedGraph,
     inputs: Mapping[str, TensorInfo],
     values: Mapping[str, Array],
     fold: Folder,
@@ -50,35 +50,35 @@ def trace(
     `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
     `evaluate` folds whatever a lowering needs to know.
     """
-    return _Tracer(template, inputs, values, fold, evaluate, limits).stage()
+    return _Specialization(imported, inputs, values, fold, evaluate, limits).stage()
 
 
 class _NotYetKnown(Exception):
     """A lowering needs a value that only a run can give."""
 
 
-class _Tracer:
+class _Specialization:
     def __init__(
         self,
-        template: NetworkTemplate,
+        imported: ImportedGraph,
         inputs: Mapping[str, TensorInfo],
         values: Mapping[str, Array],
         fold: Folder,
         evaluate: Folder,
         limits: Limits,
     ):
-        self.template, self.limits = template, limits
+        self.imported, self.limits = imported, limits
         self.network = Network.folding(fold)
         self.network.inputs = {name: Tensor(name, info) for name, info in inputs.items()}
-        self.tensors = ChainMap(dict(self.network.inputs), dict(template.constants))
-        self.foresight = Foresight(self.network.inputs, values, evaluate, template.repeated)
+        self.tensors = ChainMap(dict(self.network.inputs), dict(imported.constants))
+        self.evaluator = PartialEvaluator(self.network.inputs, values, evaluate, imported.repeated)
         self.deferred: list[Operation] = []
         self.waiting: set[str] = set()
         self.controls: list[tuple[Operation, Control]] = []
         self.unsupported: list[str] = []
 
     def stage(self) -> Stage:
-        pending, expanded = list(reversed(self.template.operations)), 0
+        pending, expanded = list(reversed(self.imported.operations)), 0
         while pending:
             operation = pending.pop()
             if not self.waiting.isdisjoint(operation.inputs):
@@ -90,11 +90,11 @@ class _Tracer:
                 pending += reversed(expansion.operations)
         if self.unsupported:
             raise UnsupportedLayerError("\n".join(self.unsupported))
-        results = {name: self.template.results.get(name, name) for name in self.template.outputs}
+        results = {name: self.imported.results.get(name, name) for name in self.imported.outputs}
         if self.waiting.isdisjoint(results.values()):
             for name, result in results.items():
                 self.network.output(name, self._tensor(result, f"output {name!r}"))
-            return Stage(self._pruned(), self.foresight.deciding)
+            return Stage(self._pruned(), self.evaluator.static_inputs)
         return self._cut(results)
 
     def _cut(self, results: Mapping[str, str]) -> Stage:
@@ -115,9 +115,9 @@ class _Tracer:
         for operation, control in self.controls:
             specs.update(zip(operation.outputs, control.outputs, strict=False))
         inputs = {name: specs[name] for name in later if name and name in specs}
-        rest = NetworkTemplate(inputs, self.template.outputs, self.deferred, constants, results)
-        rest = replace(rest, repeated=self.template.repeated)
-        return Stage(self._pruned(), self.foresight.deciding, self.controls, constants, rest)
+        rest = ImportedGraph(inputs, self.imported.outputs, self.deferred, constants, results)
+        rest = replace(rest, repeated=self.imported.repeated)
+        return Stage(self._pruned(), self.evaluator.static_inputs, self.controls, constants, rest)
 
     def _pruned(self) -> Network:
         self.network.layers = live_layers(self.network.layers, self.network.outputs.values())
@@ -176,7 +176,7 @@ class _Tracer:
         self.limits.check("layers", len(layers), "the model")
         made: set[Tensor] = set()
         for layer in layers[first:]:
-            self.foresight.add(layer)
+            self.evaluator.add(layer)
             made.update(layer.outputs)
         for tensor in made:
             self._admit(tensor.info, where)
@@ -189,7 +189,7 @@ class _Tracer:
             self.limits.check("tensor_bytes", extent, f"{where}: {info}")
 
     def _value(self, tensor: Tensor, needed: bool) -> Array | None:
-        value = self.foresight.value(tensor, needed)
+        value = self.evaluator.value(tensor, needed)
         if value is None and needed:
             raise _NotYetKnown
         return value

@@ -49,7 +49,7 @@ class Constraint:
 
 
 @dataclass(frozen=True)
-class Settings:
+class OptimizerSettings:
     """`OptimizerOptions`, checked and with defaults."""
 
     pin: Mapping[Selector, str] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
 
     @classmethod
-    def of(cls, options: OptimizerOptions, backends: Sequence[str]) -> Settings:
+    def of(cls, options: OptimizerOptions, backends: Sequence[str]) -> OptimizerSettings:
         for name in options:
             if name not in (known := OptimizerOptions.__annotations__):
                 raise OptionError(f"unknown keyword {name!r}. {suggest(name, known)}")

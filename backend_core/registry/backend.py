@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any
 
-from ..cache.programs import FilePath, Programs
-from ..errors import BackendUnavailableError, Error, OptionError
+from ..cache.programs import Programs
+from ..errors import BackendUnavailableError, OptionError
 from ..memory.handles import HOST_MEMORY, TensorHandleFactory
 from ..memory.stream import Stream
 from ..plugin.declarations import Instance
@@ -75,62 +75,42 @@ class Backend:
         return f"<backend {self.id!r}>"
 
 
-class Selection:
-    """The backends of one model, in order of preference, from `Runtime.select`.
+class BackendSet:
+    """The backends that are open for one model, in order of preference, and their programs."""
 
-    Networks that are optimized for one selection share its weights and working memory.
-    """
-
-    _fastest: Callable[[Any], Any]
-    """Places an optimized network by time. The runtime sets it, as only that can run one."""
-
-    def __init__(self, open_reference: Callable[[], Backend], programs: Programs):
-        self._programs = programs
+    def __init__(
+        self,
+        programs: Programs,
+        open_reference: Callable[[], Backend],
+        retire: Callable[[Backend], None],
+    ):
+        self.programs = programs
+        self.retire = retire
+        """Tells the registry that a backend's context must not be given to another model."""
         self._backends: list[Backend] = []
         self._open_reference = open_reference
         self._reference: Backend | None = None
-        self._closed = False
         self._cleanup = ExitStack()
-        self._on_close(programs.close)
-        self._when_idle: Callable[[Callable[[], None], float | None], None] = lambda act, _: act()
+        self._cleanup.callback(programs.close)
 
     @property
     def ids(self) -> Sequence[str]:
         return [backend.id for backend in self._backends]
 
-    def save_programs(self, path: FilePath) -> None:
-        """Write all that its backends have compiled so far to one file."""
-        if self._closed:
-            raise Error("the model is closed")
-        self._programs.save(path)
+    def add(self, backend: Backend) -> None:
+        self._backends.append(backend)
+        self._cleanup.callback(backend.call, "close_model_context")
 
-    def close(self, timeout: float | None = None) -> None:
-        """Wait for the runs in flight, unload its networks and close the model contexts."""
-        self._when_idle(self._release, timeout)
+    def reference(self) -> Backend:
+        """`ref`, to fold constants with, whether or not it was selected."""
+        if self._reference is None:
+            self._reference = self._open_reference()
+            self._cleanup.callback(self._reference.call, "close_model_context")
+        return self._reference
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def close(self) -> None:
+        """Close the model contexts."""
+        self._cleanup.close()
 
     def __iter__(self) -> Iterator[Backend]:
         return iter(self._backends)
-
-    def _release(self) -> None:
-        self._closed = True
-        self._cleanup.close()
-
-    def _add(self, backend: Backend) -> None:
-        self._backends.append(backend)
-        self._on_close(lambda: backend.call("close_model_context"))
-
-    def _on_close(self, callback: Callable[[], object]) -> None:
-        self._cleanup.callback(callback)
-
-    def _folding_backend(self) -> Backend:
-        """`ref`, whether or not it was selected."""
-        if self._reference is None:
-            backend = self._reference = self._open_reference()
-            self._on_close(lambda: backend.call("close_model_context"))
-        return self._reference

@@ -15,7 +15,7 @@ from ..cache.programs import Programs
 from ..errors import BackendError, BackendUnavailableError, OptionError, suggest
 from ..plugin.declarations import BackendInfo, Instance
 from . import discovery
-from .backend import REFERENCE, Backend, Selection
+from .backend import REFERENCE, Backend, BackendSet
 from .plugin import Plugin
 
 log = logging.getLogger("backend_core")
@@ -65,14 +65,14 @@ class Registry:
 
     def select(
         self, wanted: Sequence[object] | None, options: BackendOptions | None, programs: Programs
-    ) -> Selection:
+    ) -> BackendSet:
         """Open the backends that are wanted, by id or as plugins, or else all that can work."""
         options = {} if options is None else options
         if isinstance(wanted, str) or (wanted is not None and not wanted):
             raise OptionError(f"backends must be a list such as ['cl', 'ref'], not {wanted!r}")
         if not isinstance(options, Mapping):
             raise OptionError(f"options must be a dict for each backend id, not {options!r}")
-        selection = Selection(lambda: self._open(REFERENCE, {}, programs), programs)
+        selection = BackendSet(programs, lambda: self._open(REFERENCE, {}, programs), self.retire)
         with self._lock, ExitStack() as on_error:
             on_error.callback(selection.close)
             if wanted is None:
@@ -80,7 +80,7 @@ class Registry:
             for choice in wanted or ():
                 backend = self._open(choice, options, programs)
                 twice = backend.id in selection.ids
-                selection._add(backend)
+                selection.add(backend)
                 if twice:
                     raise OptionError(f"backend {backend.id!r} is listed twice")
             known = [*selection.ids, *self._ids()]
@@ -113,10 +113,10 @@ class Registry:
     def _ids(self) -> list[str]:
         return sorted({*self._entry_points, *self._plugins})
 
-    def _select_default(self, selection: Selection, options: BackendOptions) -> None:
+    def _select_default(self, selection: BackendSet, options: BackendOptions) -> None:
         for status in self.statuses():
             try:
-                selection._add(self._open(status.id, options, selection._programs))
+                selection.add(self._open(status.id, options, selection.programs))
             except (BackendUnavailableError, BackendError) as error:
                 if len(self._entry_points.get(status.id, ())) > 1:
                     raise

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from ..graph.layer import AnyLayer
 from ..graph.tensor import Quantization, Tensor, TensorInfo
-from ..optimizer.optimize import OptimizedNetwork
 from ..optimizer.partition.placement import PlacementRow
+from ..runtime.selection import OptimizedNetwork
 from .explanation import fused_groups
 
 COLOURS = ("#2f6fde", "#e08a1e", "#1f9d74", "#a455c9", "#c9527f", "#2a9fb8", "#8a8f2a")

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from ..errors import OptionError
 from ..graph.layer import AnyLayer
 from ..graph.tensor import Tensor
-from ..optimizer.optimize import OptimizedNetwork
 from ..optimizer.partition.edges import EdgeKind, edge_kind
 from ..optimizer.partition.placement import SLOWER
 from ..optimizer.partition.support import EXCLUDED
 from ..registry.backend import Backend
+from ..runtime.inspection import Inspector
 from ..runtime.model import Model
+from ..runtime.selection import OptimizedNetwork
 
 Networks = Model | OptimizedNetwork | Iterable[OptimizedNetwork]
 
@@ -119,10 +120,7 @@ def listed(networks: Networks) -> Sequence[OptimizedNetwork]:
 
 
 def _plans_of(model: Model) -> list[OptimizedNetwork]:
-    loaded = {plan.summary: plan for plan in list(model._resources._plans)}
-    plans = [loaded.get(summary) for summary in getattr(model._thread, "plans", ())]
-    stages = [plan.optimized for plan in plans or [model._static] if plan]
-    if not stages:
+    if not (stages := Inspector(model).networks()):
         raise OptionError("the model has no plan to show: run it first, and keep it open")
     return stages
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from ..graph.layer import AnyLayer
 from ..graph.tensor import Tensor
-from ..optimizer.optimize import OptimizedNetwork
+from ..runtime.selection import OptimizedNetwork
 
 
 def live_bytes(stage: OptimizedNetwork) -> list[tuple[AnyLayer, dict[str, int]]]:

@@ -9,21 +9,21 @@ from dataclasses import replace
 from typing import Any, Unpack, cast
 
 from ..errors import InputError, ModelError, OptionError, suggest
-from ..formats import Source, read_template
-from ..frontend.imported import NetworkTemplate
+from ..formats import Source, import_graph
+from ..frontend.imported import ImportedGraph
 from ..graph.builder.assembly import Variable
 from ..graph.builder.network import Network
 from ..limits import Limits
 from ..optimizer.optimize import require_outputs
-from ..optimizer.settings import OptimizerOptions, Settings
+from ..optimizer.settings import OptimizerOptions, OptimizerSettings
 from ..registry.backend import REFERENCE
 from ..registry.registry import BackendOptions
 from .io.inputs import checked_shape
 from .model import UNDECLARED, Model, _stateless
+from .plan.plan import next_name
 from .runtime import Runtime
 from .settings import RuntimeOptions, require_count
-from .shapes.specializer import Planner
-from .state import next_name
+from .shapes.specializer import Specializer
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -52,20 +52,49 @@ def load(
     `max_plans` plans are kept for different shapes. `extra_outputs` names values inside the model
     to return as well, which keeps them from being fused away.
     """
+    return open_model(
+        source,
+        backends,
+        options,
+        runtime=runtime,
+        shapes=shapes,
+        signature=signature,
+        max_plans=max_plans,
+        extra_outputs=extra_outputs,
+        **keywords,
+    )
+
+
+def open_model(
+    source: Source | Network,
+    backends: Sequence[object] | None,
+    options: BackendOptions | None = None,
+    keep_weights: bool = False,
+    /,
+    *,
+    runtime: Runtime | None = None,
+    shapes: Shapes | None = None,
+    signature: str | None = None,
+    max_plans: int = 32,
+    extra_outputs: Sequence[str] = (),
+    **keywords: Any,
+) -> Model:
+    """`load`, and whether a static model must keep the file's weights after it has been loaded."""
     require_count("max_plans", max_plans)
     running, optimizer = _divided(keywords)
     with ExitStack() as on_error:
         shared, runtime = runtime is not None, runtime or on_error.enter_context(Runtime())
         selection = on_error.enter_context(runtime.select(backends, options, **running))
-        planner = Planner(runtime, selection, Settings.of(optimizer, selection.ids), max_plans)
-        parsed: Network | NetworkTemplate
+        settings = OptimizerSettings.of(optimizer, selection.ids)
+        specializer = Specializer(selection._session, settings, max_plans)
+        parsed: Network | ImportedGraph
         if isinstance(source, Network):
             if shapes or signature:
                 raise OptionError("shapes and signature apply to files, not to a Network")
             require_outputs(parsed := _exposing(source, extra_outputs))
         else:
-            parsed = _returning(_template(source, planner, shapes, signature), extra_outputs)
-        model = Model(parsed, planner, selection if shared else runtime)
+            parsed = _returning(_imported(source, specializer, shapes, signature), extra_outputs)
+        model = Model(parsed, specializer, selection if shared else runtime, keep_weights)
         on_error.pop_all()
         return model
 
@@ -86,32 +115,36 @@ def read(
     with ExitStack() as cleanup:
         runtime = runtime or cleanup.enter_context(Runtime())
         selection = cleanup.enter_context(runtime.select(backends or [REFERENCE]))
-        planner = Planner(runtime, selection, Settings(limits=limits or Limits()), 1)
-        template = _template(source, planner, shapes, signature)
-        inputs = _stateless(template).inputs
+        specializer = Specializer(
+            selection._session, OptimizerSettings(limits=limits or Limits()), 1
+        )
+        imported = _imported(source, specializer, shapes, signature)
+        inputs = _stateless(imported).inputs
         if loose := {name: str(spec) for name, spec in inputs.items() if not spec.is_static}:
             raise OptionError(f"a Network is static: give shapes= for {loose}")
         infos = {name: spec.sample() for name, spec in inputs.items()}
-        stage = planner.trace(_stateless(template), infos, {})
+        stage = specializer.specialize(_stateless(imported), infos, {})
     if stage.rest is not None:
         raise ModelError(
             "its shapes or branches depend on data, so it is not one Network; use load"
         )
     network = Network.of(stage.network.inputs, stage.network.layers, stage.network.outputs)
-    for name, (start, _) in template.variables.items():
+    for name, (start, _) in imported.variables.items():
         assert start.constant
         update = network.outputs.pop(next_name(name))
         network.variables[name] = Variable(network.inputs.pop(name), start.constant, update)
     return network
 
 
-def _template(
-    source: Source, planner: Planner, shapes: Shapes | None, signature: str | None
-) -> NetworkTemplate:
-    lists = [backend.call("file_operators", Sequence) or () for backend in planner.backends]
+def _imported(
+    source: Source, specializer: Specializer, shapes: Shapes | None, signature: str | None
+) -> ImportedGraph:
+    lists = [
+        backend.call("file_operators", Sequence) or () for backend in specializer.session.backends
+    ]
     operators = [operator for listed in reversed(lists) for operator in listed]
-    template = read_template(source, operators, planner.settings.limits, signature)
-    inputs = dict(template.inputs)
+    imported = import_graph(source, operators, specializer.settings.limits, signature)
+    inputs = dict(imported.inputs)
     if not isinstance(shapes or {}, Mapping):
         raise OptionError(f"shapes must be a dict by input name, not {shapes!r}")
     for name, shape in (shapes or {}).items():
@@ -121,7 +154,7 @@ def _template(
             inputs[name] = replace(inputs[name], shape=checked_shape(name, inputs[name], shape))
         except InputError as error:
             raise OptionError(*error.args) from None
-    return replace(template, inputs=inputs)
+    return replace(imported, inputs=inputs)
 
 
 def _divided(keywords: Mapping[str, Any]) -> tuple[RuntimeOptions, OptimizerOptions]:
@@ -134,10 +167,10 @@ def _divided(keywords: Mapping[str, Any]) -> tuple[RuntimeOptions, OptimizerOpti
     return cast(RuntimeOptions, running), cast(OptimizerOptions, optimizer)
 
 
-def _returning(template: NetworkTemplate, names: Sequence[str]) -> NetworkTemplate:
-    _require_values(names, (name for op in template.operations for name in op.outputs if name))
-    extra = {name: UNDECLARED for name in names if name not in template.outputs}
-    return replace(template, outputs={**template.outputs, **extra})
+def _returning(imported: ImportedGraph, names: Sequence[str]) -> ImportedGraph:
+    _require_values(names, (name for op in imported.operations for name in op.outputs if name))
+    extra = {name: UNDECLARED for name in names if name not in imported.outputs}
+    return replace(imported, outputs={**imported.outputs, **extra})
 
 
 def _exposing(network: Network, names: Sequence[str]) -> Network:

@@ -8,53 +8,57 @@ from collections.abc import Mapping
 from ..errors import RunTimeoutError
 from ..graph.constant import Array
 from ..graph.tensor import TensorSpec
-from ..optimizer.optimize import OptimizedNetwork
-from .plan.plan import Plan
+from ..optimizer.partition.partitioner import PartitionedGraph
+from .execution.context import RunContext
+from .plan.plan import Plan, PlanLease
 from .runner import Runner
-from .scheduling.admission import Run
-from .session import Resources
+from .scheduling.admission import Ticket
+from .session import Session
 from .settings import require_seconds
-from .shapes.plan_cache import Lease
 
 
 class LoadedNetwork(Runner):
     """One static plan, from `Runtime.load`. It is unloaded when it is closed or dropped."""
 
-    def __init__(self, optimized: OptimizedNetwork, resources: Resources):
-        super().__init__(resources, {n: entry.initial for n, entry in optimized._variables.items()})
-        with resources.admitted(Run(None)) as run:
-            self._plan = resources.load(optimized)
-            self._unload = weakref.finalize(self, resources.unload, self._plan)
+    def __init__(self, partitioned: PartitionedGraph, session: Session):
+        signature = partitioned.signature
+        super().__init__(session, {n: entry.initial for n, entry in signature.variables.items()})
+        with session.admitted() as run:
+            self._plan = session.compile(partitioned)
+            self._unload = weakref.finalize(self, session.unload, self._plan)
             self._unload.atexit = False
-            resources.warm(self._plan, run)
-        self.placement = optimized.placement
+            session.warm(self._plan, run)
+        self.placement = self._plan.summary.placement
         self.copies = tuple(self._plan.summary.copies)
         """What each run copies: its inputs and outputs, and tensors between backends."""
-        self.inputs = {name: TensorSpec.of(t.info) for name, t in optimized.inputs.items()}
-        self.outputs = {name: TensorSpec.of(t.info) for name, t in optimized.outputs.items()}
+        self.inputs = {name: TensorSpec.of(t.info) for name, t in signature.inputs.items()}
+        self.outputs = {name: TensorSpec.of(t.info) for name, t in signature.outputs.items()}
 
     def close(self, timeout: float | None = None) -> None:
-        def mine(run: Run) -> bool:
-            return run.owner is self
+        def mine(run: Ticket) -> bool:
+            return run.owner is self._caller
 
         require_seconds("timeout", timeout)
-        gate = self._resources.gate
-        if gate.forked:
+        admission = self._session.admission
+        if admission.forked:
             return
-        gate.require_outside(mine)
-        self._closed = True
-        if not gate.wait(lambda run: mine(run) and not run.failed, timeout):
-            for run in filter(mine, list(gate.runs)):
-                self._resources.dispatcher.fail(run, RunTimeoutError("the network was closed"))
+        admission.require_outside(mine)
+        self._caller.closed = True
+        if not admission.wait(lambda run: mine(run) and not run.failed, timeout):
+            for run in filter(mine, list(admission.runs)):
+                run.fail(RunTimeoutError("the network was closed"))
             raise RunTimeoutError(f"runs were still in flight after {timeout:g} s, and were failed")
-        if gate.wait(mine, 0):  # Or else a failed run still holds this, and unloads it by ending.
+        if admission.wait(
+            mine, 0
+        ):  # Or else a failed run still holds this, and unloads it by ending.
             self._unload()
+            vars(self).pop("_plan", None)  # Its constants go with it.
 
-    def _compute(self, values: Mapping[str, Array], run: Run) -> dict[str, Array]:
-        return self._resources.execute(self._plan, values, run)
+    def _compute(self, values: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
+        return self._session.execute(self._plan, values, run)
 
     def _only_plan(self) -> Plan:
         return self._plan
 
-    def _lease(self, values: Mapping[str, Array]) -> Lease:
-        return Lease(self._plan)
+    def _lease(self, values: Mapping[str, Array]) -> PlanLease:
+        return PlanLease(self._plan)

@@ -3,40 +3,39 @@
 from __future__ import annotations
 
 import functools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from ..errors import DeviceLostError, OptionError
+from ..errors import OptionError
 from ..graph.constant import Array, Constant
 from ..graph.tensor import TensorSpec
 from ..plugin.instruments import Instrument
+from .caller import Caller
+from .execution.context import RunContext
 from .execution.debugging import Intermediate, debugger
-from .execution.pool import Pool
+from .execution.pool import WorkspacePool
 from .execution.profile import Profile
 from .execution.profiler import Profiler
 from .io.binding import Binding
 from .io.inputs import checked_inputs
-from .plan.plan import Plan
-from .scheduling.admission import Run
+from .plan.plan import Plan, PlanLease
 from .scheduling.executor import RunFuture
-from .session import MemoryReport, Resources
+from .session import MemoryReport, Session
 from .settings import require_count, require_seconds
-from .shapes.plan_cache import Lease
 from .state import State
 
 
 class WorkingMemory:
     """Buffers and queues of the caller's own, for `run(..., memory=)`. Its runs take turns."""
 
-    def __init__(self, resources: Resources, pool: Pool):
-        self._resources, self._pool = resources, pool
-        self._release = resources.release_with(self, functools.partial(resources.close_pool, pool))
+    def __init__(self, session: Session, pool: WorkspacePool):
+        self._session, self._pool = session, pool
+        self._release = session.release_with(self, functools.partial(session.close_pool, pool))
 
     def close(self) -> None:
         """Wait for its runs, and free it."""
-        self._resources.retire_pool(self._pool)
+        self._session.retire_pool(self._pool)
         self._release()
 
     def __enter__(self) -> Self:
@@ -47,17 +46,22 @@ class WorkingMemory:
 
 
 class Runner(ABC):
-    """Any thread may call any method."""
+    """Runs, binds and profiles whatever a subclass computes. Any thread may call any method."""
 
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 
-    def __init__(self, resources: Resources, initial: Mapping[str, Constant]):
-        self._resources, self._initial = resources, initial
-        self._thread = threading.local()
-        self._closed = False
-        self.state = self.new_state()
+    def __init__(self, session: Session, initial: Mapping[str, Constant]):
+        self._session, self._caller = session, Caller(session, initial)
+
+    @property
+    def state(self) -> State:
         """The state that runs use by default."""
+        return self._caller.state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._caller.state = state
 
     def run(
         self,
@@ -73,8 +77,9 @@ class Runner(ABC):
         After `timeout` seconds it raises RunTimeoutError, and the state is as it was. `debug` is
         called with each tensor that a backend makes.
         """
-        run = Run(self, None if memory is None else self._own(memory), debug and debugger(debug))
-        return self._call(self._compute, self._checked(inputs), state, run, timeout)
+        pool = None if memory is None else self._own(memory)
+        run = self._caller.context(pool, debug and debugger(debug))
+        return self._caller.call(self._compute, self._checked(inputs), state, run, timeout)
 
     def submit(
         self,
@@ -91,10 +96,7 @@ class Runner(ABC):
         """
         require_seconds("timeout", timeout)
         values = {name: array.copy() for name, array in self._checked(inputs).items()}
-        run, state = Run(self), self._state(state)
-        work = functools.partial(self._perform, self._compute, values, state, run)
-        series = state if self._initial else None
-        return self._resources.dispatcher.submit(run, work, timeout, series, block)
+        return self._caller.submit(self._compute, values, state, timeout, block)
 
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
@@ -104,7 +106,8 @@ class Runner(ABC):
         Each is a numpy array, a DLPack producer on the host, a DeviceTensor, or an object of a
         backend's own, such as a pyopencl array. Those left out are allocated on their device.
         """
-        return Binding(self, {} if inputs is None else inputs, {} if outputs is None else outputs)
+        given = ({} if inputs is None else inputs, {} if outputs is None else outputs)
+        return Binding(self._caller, self._lease, (self.inputs, self.outputs), *given)
 
     def profile(
         self, inputs: Mapping[str, Any], *, runs: int = 1, instruments: Sequence[Instrument] = ()
@@ -112,34 +115,34 @@ class Runner(ABC):
         """Measure each layer in that many runs, after one to warm up. The state is left alone."""
         require_count("runs", runs)
         values, profiler = self._checked(inputs), Profiler(instruments)
-        pool = self._resources.own_pool(profiling=True)
-        with WorkingMemory(self._resources, pool):
+        pool = self._session.own_pool(profiling=True)
+        with WorkingMemory(self._session, pool):
             for _ in range(runs + 1):
-                run = Run(self, pool, profiler.observe)
+                run = self._caller.context(pool, profiler.observe)
                 with profiler.timing_run():
-                    self._call(self._compute, values, self.new_state(), run, None)
+                    self._caller.call(self._compute, values, self.new_state(), run)
         return Profile(tuple(profiler.runs[1:]))
 
     def working_memory(self) -> WorkingMemory:
         """Acquire a working memory for the caller alone. It does not count towards the cap."""
-        memory = WorkingMemory(self._resources, self._resources.own_pool())
-        with self._resources.admitted(Run(self, memory._pool)) as run:
+        memory = WorkingMemory(self._session, self._session.own_pool())
+        with self._session.admitted(memory._pool, self._caller) as run:
             if plan := self._only_plan():
-                self._resources.warm(plan, run)
+                self._session.warm(plan, run)
         return memory
 
     def release_memory(self) -> None:
         """Free the working memories that no run is using. The next run acquires one again."""
-        with self._resources.admitted(Run(self)):
-            self._resources.pool.trim()
+        with self._session.admitted(owner=self._caller):
+            self._session.pool.trim()
 
     @property
     def memory_report(self) -> MemoryReport:
-        return self._resources.report()
+        return self._session.report()
 
     def new_state(self) -> State:
         """Fresh variables, for a further stream of inputs."""
-        return State(self._initial)
+        return self._caller.new_state()
 
     @abstractmethod
     def close(self, timeout: float | None = None) -> None:
@@ -155,7 +158,7 @@ class Runner(ABC):
         self.close()
 
     @abstractmethod
-    def _compute(self, values: Mapping[str, Array], run: Run) -> dict[str, Array]:
+    def _compute(self, values: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
         """Run on checked inputs and variables."""
 
     @abstractmethod
@@ -163,55 +166,13 @@ class Runner(ABC):
         """The plan, if it is the same for all inputs."""
 
     @abstractmethod
-    def _lease(self, values: Mapping[str, Array]) -> Lease:
+    def _lease(self, values: Mapping[str, Array]) -> PlanLease:
         """The plan for inputs like these, which stays loaded until the lease is given back."""
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         return checked_inputs(self.inputs, inputs)
 
-    def _own(self, memory: WorkingMemory) -> Pool:
-        if not isinstance(memory, WorkingMemory) or memory._resources is not self._resources:
+    def _own(self, memory: WorkingMemory) -> WorkspacePool:
+        if not isinstance(memory, WorkingMemory) or memory._session is not self._session:
             raise OptionError("memory must come from this model's working_memory()")
         return memory._pool
-
-    def _state(self, state: State | None) -> State:
-        if state is None:
-            return self.state
-        if not isinstance(state, State) or not state._fits(self.state):
-            raise OptionError("state must come from this model's new_state()")
-        return state
-
-    def _call(
-        self,
-        compute: Callable[[Mapping[str, Array], Run], dict[str, Array]],
-        values: Mapping[str, Array],
-        state: State | None,
-        run: Run,
-        timeout: float | None,
-    ) -> dict[str, Array]:
-        resources, state = self._resources, self._state(state)
-        self._thread.plans = run.plans
-        if timeout is not None or resources.settings.hang_timeout is not None:
-            require_seconds("timeout", timeout)
-            work = functools.partial(self._perform, compute, values, state, run)
-            return resources.dispatcher.call(run, work, timeout)
-        try:
-            resources.gate.enter(run)
-            return self._perform(compute, values, state, run)
-        finally:
-            resources.gate.leave(run)
-
-    def _perform(
-        self,
-        compute: Callable[[Mapping[str, Array], Run], dict[str, Array]],
-        values: Mapping[str, Array],
-        state: State,
-        run: Run,
-    ) -> dict[str, Array]:
-        try:
-            outputs = state._advance(compute, values, run)
-        except DeviceLostError as error:
-            self._resources.report_loss(error, run)
-            raise
-        run.check()
-        return outputs

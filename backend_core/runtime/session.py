@@ -1,4 +1,4 @@
-"""What the plans of one selection of backends share, from the first load to the close."""
+"""The owner of one model's backends, memory, plans and threads."""
 
 from __future__ import annotations
 
@@ -7,34 +7,37 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from ..collector import no_full_collections
 from ..errors import BackendError, DeviceLostError, Error, RunTimeoutError
+from ..graph.builder.network import Network
 from ..graph.constant import Array
 from ..memory.manager import MemoryManager
-from ..optimizer.optimize import OptimizedNetwork
-from ..registry.backend import Backend, Selection
+from ..optimizer.optimize import optimize_network
+from ..optimizer.partition.partitioner import PartitionedGraph
+from ..optimizer.settings import OptimizerSettings
+from ..registry.backend import BackendSet
 from ..registry.plugin import lost_backend
-from .execution.executable import BoundPlan
-from .execution.linker import Outside
-from .execution.pool import Pool
-from .execution.working_memory import Workspace
+from .execution.context import RunContext
+from .execution.executable import Executable
+from .execution.linker import ExternalBuffers
+from .execution.pool import WorkspacePool
+from .execution.timer import RunTimer, Trial, sample_input
+from .execution.workspace import Workspace
 from .plan.constants import ConstantStore
-from .plan.plan import Plan
-from .scheduling.admission import Gate, Run
-from .scheduling.executor import Dispatcher
+from .plan.plan import Plan, constant_bytes
+from .plan.workloads import create_workloads
+from .scheduling.admission import Admission, Closable, Ticket
+from .scheduling.executor import Executor
 from .settings import RuntimeSettings, require_seconds
 
 log = logging.getLogger("backend_core")
 
 _LAST_PATIENCE = 1.0
 """The seconds that closing gives to the threads of runs that have timed out or been failed."""
-
-OnLoss = Callable[[Sequence[Backend], str | None], None]
-"""Hears of backends whose contexts must not be used again, and why, if a backend said so."""
 
 
 @dataclass(frozen=True)
@@ -54,28 +57,45 @@ class MemoryReport:
     plans: int
 
 
-class Resources:
-    def __init__(self, selection: Selection, settings: RuntimeSettings, on_loss: OnLoss):
-        self.backends, self.settings, self._on_loss = list(selection), settings, on_loss
-        self.manager = MemoryManager(settings.allocators_of(selection))
-        self.constants = ConstantStore(self.manager)
-        self.gate = Gate()
-        self.dispatcher = Dispatcher(self.gate, settings, self._hung)
-        self.pool = Pool(self.gate, settings.max_working_memories, lambda: Workspace(self.manager))
+class Session:
+    """Compiles and runs plans on one set of backends, from the first load to the close.
+
+    Its plans share the constants and the working memories. `peers` holds the open sessions of its
+    runtime, which lose a device together. A session is among them until it is closed.
+    """
+
+    def __init__(self, backends: BackendSet, settings: RuntimeSettings, peers: dict[Session, None]):
+        self.backends, self.settings, self._peers = backends, settings, peers
+        self.manager = manager = MemoryManager(settings.allocators_of(backends))
+        self.constants = ConstantStore(manager)
+        self.admission = Admission()
+        self.executor = Executor(self.admission, settings, backends)
+        cap = settings.max_working_memories
+        self.pool = WorkspacePool(self.admission, cap, functools.partial(Workspace, manager))
         self.pools = {self.pool}
-        self.on_execute: Callable[[OptimizedNetwork, Mapping[str, Array]], object] | None = None
-        """Hears of each plan that is about to run, with its inputs and variables."""
         self.released = threading.Event()
-        self._plans: dict[Plan, None] = {}
+        self.plans: dict[Plan, None] = {}
         self._releases: set[Callable[[], object]] = set()
         self._closing = threading.RLock()
         self._abandoned = False
+        peers[self] = None
+
+    def optimize(self, network: Network, settings: OptimizerSettings) -> PartitionedGraph:
+        return optimize_network(network, self.backends, settings, RunTimer(self._trial))
 
     @no_full_collections()
-    def load(self, optimized: OptimizedNetwork) -> Plan:
+    def compile(self, partitioned: PartitionedGraph) -> Plan:
+        """Create the workloads. Where a backend fails, divide the graph again without it."""
+        limits = partitioned.settings.limits
         self._notify("before_load")
-        plan = Plan(optimized, self.constants, self.settings.strategy)
-        self._plans[plan] = None
+        limits.check("memory_bytes", constant_bytes(partitioned), "the model's constants")
+        workloads, failures = create_workloads(partitioned, self.constants, {})
+        while failures:
+            partitioned = partitioned.without(failures)
+            workloads, failures = create_workloads(partitioned, self.constants, workloads)
+        plan = Plan(partitioned, workloads, self.settings.strategy)
+        limits.check("memory_bytes", plan.run_bytes + self.constants.nbytes, "the model's memory")
+        self.plans[plan] = None
         with ExitStack() as on_error:
             on_error.callback(self.unload, plan)
             self._notify("after_workloads_created")
@@ -85,21 +105,20 @@ class Resources:
 
     def unload(self, plan: Plan) -> None:
         """No run may be using it. It takes no lock, since the garbage collector may call."""
-        if self.gate.forked or self._plans.pop(plan, True):
+        if self.admission.forked or self.plans.pop(plan, True):
             return
         try:
             self._notify("before_unload")
         finally:
             for workspace in self._workspaces():
                 workspace.forget(plan)
-            plan.workloads.clear()
         self._notify("after_unload")
 
-    def execute(self, plan: Plan, inputs: Mapping[str, Array], run: Run) -> dict[str, Array]:
+    def execute(self, plan: Plan, inputs: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
         pool = run.pool or self.pool
         run.plans[plan.summary] = None
-        if self.on_execute:
-            self.on_execute(plan.optimized, inputs)
+        if run.on_stage:
+            run.on_stage(plan, inputs)
         workspace = pool.take(run)
         try:
             run.check()
@@ -114,7 +133,7 @@ class Resources:
             backend.call("after_run")
         return outputs
 
-    def warm(self, plan: Plan, run: Run) -> BoundPlan:
+    def warm(self, plan: Plan, run: RunContext) -> Executable:
         """Allocate a working memory for a plan and bind it, so that a first run need not."""
         pool = run.pool or self.pool
         workspace = pool.take(run)
@@ -123,28 +142,34 @@ class Resources:
         finally:
             pool.give(workspace)
 
-    def own_pool(self, outside: Outside | None = None, profiling: bool = False) -> Pool:
+    def own_pool(
+        self, external: ExternalBuffers | None = None, profiling: bool = False
+    ) -> WorkspacePool:
         """One working memory outside the cap, whose users take turns."""
-        pool = Pool(self.gate, 1, functools.partial(Workspace, self.manager, outside, profiling))
+        pool = WorkspacePool(
+            self.admission, 1, functools.partial(Workspace, self.manager, external, profiling)
+        )
         self.pools.add(pool)
         return pool
 
-    def retire_pool(self, pool: Pool) -> None:
+    def retire_pool(self, pool: WorkspacePool) -> None:
         """Close a pool once the runs on it have ended."""
 
-        def using(run: Run) -> bool:
-            return run.pool is pool and not run.failed
+        def using(run: Ticket) -> bool:
+            return _computes_in(pool, run) and not run.failed
 
-        if not self.gate.forked:
-            self.gate.require_outside(using)
+        if not self.admission.forked:
+            self.admission.require_outside(using)
             pool.closed = True
-            self.gate.wait(using, None)
+            self.admission.wait(using, None)
             self.close_pool(pool)
 
-    def close_pool(self, pool: Pool) -> None:
+    def close_pool(self, pool: WorkspacePool) -> None:
         """Free a pool, unless a run that timed out still computes in it. This takes no lock."""
         pool.closed = True
-        if not self.gate.forked and not any(run.pool is pool for run in list(self.gate.runs)):
+        if not self.admission.forked and not any(
+            _computes_in(pool, run) for run in list(self.admission.runs)
+        ):
             self.pools.discard(pool)
             pool.close()
 
@@ -153,29 +178,32 @@ class Resources:
 
         def once() -> None:
             self._releases.discard(finalizer)
-            if not gate.forked:
+            if not admission.forked:
                 release()
 
-        gate, finalizer = self.gate, weakref.finalize(holder, once)
+        admission, finalizer = self.admission, weakref.finalize(holder, once)
         finalizer.atexit = False
         self._releases.add(finalizer)
         return finalizer
 
     @contextmanager
-    def admitted(self, run: Run) -> Iterator[Run]:
-        """Count something as a run in flight, so that closing waits for it."""
+    def admitted(
+        self, pool: WorkspacePool | None = None, owner: Closable | None = None
+    ) -> Iterator[RunContext]:
+        """Count the block as a run in flight, so that closing waits for it."""
+        run = RunContext(self.admission, owner, pool)
         try:
-            self.gate.enter(run)
+            self.admission.enter(run)
             yield run
         except DeviceLostError as error:
             self.report_loss(error, run)
             raise
         finally:
-            self.gate.leave(run)
+            self.admission.leave(run)
 
     def report(self) -> MemoryReport:
-        layouts = [plan.layout for plan in list(self._plans)]
-        largest = max(layouts, key=lambda layout: layout.nbytes, default=None)
+        layouts = [plan.buffers for plan in list(self.plans)]
+        largest = max(layouts, key=lambda buffers: buffers.nbytes, default=None)
         return MemoryReport(
             planned=largest.nbytes if largest else 0,
             live=largest.live_bytes if largest else 0,
@@ -186,62 +214,77 @@ class Resources:
             plans=len(layouts),
         )
 
-    def report_loss(self, error: DeviceLostError, finder: Run) -> None:
-        if not self.gate.lost:
-            finder.claim()  # It keeps its own error, which has the backend's traceback.
-            blamed = [b for b in self.backends if b.id == lost_backend(error)]
-            self._on_loss(blamed or self.backends, str(error) if blamed else None)
-            self.lose(str(error))
+    def report_loss(self, error: DeviceLostError, finder: Ticket) -> None:
+        """Fail the runs here, and in each session on the device that the error names."""
+        if self.admission.lost:
+            return
+        finder.claim()  # It keeps its own error, which has the backend's traceback.
+        blamed = [backend for backend in self.backends if backend.id == lost_backend(error)]
+        for backend in blamed or self.backends:
+            self.backends.retire(backend)
+        for peer in list(self._peers):
+            if any(own.shares_device(lost) for own in peer.backends for lost in blamed):
+                peer.admission.lose(str(error))
+        self.admission.lose(str(error))
 
-    def lose(self, reason: str) -> None:
-        """Fail the runs in flight, and all later ones."""
-        self.gate.lost = self.gate.lost or reason.rstrip(".")
-        for run in list(self.gate.runs):
-            self.dispatcher.fail(run, DeviceLostError(f"{self.gate.lost}. Load the model again."))
-        self.gate.notify()
-
-    def when_idle(self, release: Callable[[], None], timeout: float | None) -> None:
-        """Refuse new runs, and call `release` once those in flight have ended.
+    def close(self, timeout: float | None = None) -> None:
+        """Refuse new runs, and free everything once those in flight have ended.
 
         After `timeout` they are failed. While a failed run's thread is still in a backend, nothing
         can be freed: another thread then does that, if it ever returns.
         """
         require_seconds("timeout", timeout)
-        if self.gate.forked or self._abandoned:
+        if self.admission.forked or self._abandoned:
             return
-        self.gate.require_outside(_any)
-        self.gate.closed = True
-        self.gate.wait(lambda run: not run.failed, timeout)
-        late = any(not run.failed for run in list(self.gate.runs))
-        if self.gate.wait(_any, 0 if late else _LAST_PATIENCE):
-            self._release(release)
+        self.admission.require_outside(_any)
+        self.admission.closed = True
+        self.admission.wait(lambda run: not run.failed, timeout)
+        late = any(not run.failed for run in list(self.admission.runs))
+        if self.admission.wait(_any, 0 if late else _LAST_PATIENCE):
+            self._release()
             return
         self._abandoned = True
-        for run in list(self.gate.runs):
-            self.dispatcher.fail(run, RunTimeoutError("the model was closed before the run ended"))
-        self._on_loss(self.backends, None)
+        for run in list(self.admission.runs):
+            run.fail(RunTimeoutError("the model was closed before the run ended"))
+        for backend in self.backends:
+            self.backends.retire(backend)
         name = "backend-core close"
-        threading.Thread(target=self._release, args=[release], name=name, daemon=True).start()
+        threading.Thread(target=self._release, name=name, daemon=True).start()
         if late:
             raise RunTimeoutError(f"runs were still in flight after {timeout:g} s, and were failed")
 
-    def close(self) -> None:
+    @contextmanager
+    def _trial(self, partitioned: PartitionedGraph) -> Iterator[Trial]:
+        plan = self.compile(partitioned)
+        inputs = {name: sample_input(tensor) for name, tensor in plan.inputs.items()}
+        try:
+            yield lambda observer: self.execute(
+                plan, inputs, RunContext(self.admission, observer=observer)
+            )
+        finally:
+            self.unload(plan)
+
+    def _free(self) -> None:
         with ExitStack() as steps:
+            steps.callback(self._peers.pop, self, None)
+            steps.callback(self.backends.close)
             steps.callback(self.constants.close)
             for release in list(self._releases):
                 steps.callback(release)
             for pool in list(self.pools):
                 steps.callback(self.close_pool, pool)
-            for plan in list(self._plans):
+            for plan in list(self.plans):
                 steps.callback(self.unload, plan)
 
-    def _release(self, release: Callable[[], None]) -> None:
-        self.gate.wait(_any, None)
+    def _release(self) -> None:
+        self.admission.wait(_any, None)
         try:
             with self._closing:
-                release()
+                self._free()
         except Exception as error:
-            if self.gate.lost:  # Nothing can be expected to work there, and the user has been told.
+            if (
+                self.admission.lost
+            ):  # Nothing can be expected to work there, and the user has been told.
                 log.debug("Closing a model on a lost device failed: %s", error)
             elif isinstance(error, Error):
                 raise
@@ -249,10 +292,6 @@ class Resources:
                 raise BackendError(f"closing failed: {type(error).__name__}: {error}") from error
         finally:
             self.released.set()
-
-    def _hung(self, reason: str) -> None:
-        self._on_loss(self.backends, None)
-        self.lose(reason)
 
     def _workspaces(self) -> list[Workspace]:
         return [workspace for pool in list(self.pools) for workspace in list(pool.all)]
@@ -262,5 +301,9 @@ class Resources:
             backend.call(hook)
 
 
-def _any(run: Run) -> bool:
+def _computes_in(pool: WorkspacePool, run: Ticket) -> bool:
+    return isinstance(run, RunContext) and run.pool is pool
+
+
+def _any(run: Ticket) -> bool:
     return True

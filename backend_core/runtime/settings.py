@@ -12,7 +12,7 @@ from ..memory.handles import TensorHandleFactory
 from ..memory.manager import Allocator
 from ..memory.packing import pack_offsets
 from ..memory.planning import MemoryStrategy, separate, single_axis
-from ..registry.backend import Selection
+from ..registry.backend import BackendSet
 
 STRATEGIES: dict[str, MemoryStrategy] = {
     "offsets": pack_offsets,
@@ -71,8 +71,8 @@ class RuntimeSettings:
         chosen = self.memory_strategy
         return STRATEGIES[chosen] if isinstance(chosen, str) else chosen
 
-    def allocators_of(self, selection: Selection) -> dict[TensorHandleFactory, Allocator]:
-        memories = {backend.id: backend.memory for backend in selection}
+    def allocators_of(self, backends: BackendSet) -> dict[TensorHandleFactory, Allocator]:
+        memories = {backend.id: backend.memory for backend in backends}
         found: dict[TensorHandleFactory, Allocator] = {}
         for name, allocator in self.allocators.items():
             if (memory := memories.get(name)) is None:

@@ -6,15 +6,15 @@ import threading
 from collections.abc import Callable, Mapping
 
 from ..graph.constant import Array, Constant
-from .scheduling.admission import Run
+from .execution.context import RunContext
+from .plan.plan import next_name
 
 _PATIENCE = 0.05
 """How often a run that waits its turn looks whether it has been failed, in seconds."""
 
 
-def next_name(variable: str) -> str:
-    """The name of the hidden output that carries a variable's next value."""
-    return f"{variable}\0next"
+Compute = Callable[[Mapping[str, Array], RunContext], dict[str, Array]]
+"""Runs a model on checked inputs and variables."""
 
 
 class State:
@@ -45,9 +45,9 @@ class State:
 
     def _advance(
         self,
-        compute: Callable[[Mapping[str, Array], Run], dict[str, Array]],
+        compute: Compute,
         inputs: Mapping[str, Array],
-        run: Run,
+        run: RunContext,
     ) -> dict[str, Array]:
         """Run with the variables as further inputs. A failed run leaves them as they were."""
         if not self._initial:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backend_core.runtime import timing
+from backend_core.runtime.execution import timer
 
 X = {"x": np.float32([-1, 2])}
 A, B, C = "head/a", "head/b", "c"
@@ -32,8 +32,8 @@ class Clock:
 @pytest.fixture(autouse=True)
 def clock(monkeypatch, tmp_path):
     monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path))
-    monkeypatch.setattr(timing, "time", clock := Clock())
-    monkeypatch.setattr(timing, "_MOST_ROUNDS", 3)
+    monkeypatch.setattr(timer, "time", clock := Clock())
+    monkeypatch.setattr(timer, "_MOST_ROUNDS", 3)
     return clock
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, shape_inference
 
 from ...errors import ModelError
-from ...frontend.imported import Lowering, NetworkTemplate
+from ...frontend.imported import ImportedGraph, Lowering
 from ...graph.layers.base import require
 from ...graph.tensor import TensorSpec
 from ...limits import Limits
@@ -23,7 +23,7 @@ def read(
     folder: Path | None,
     operators: Mapping[str, Lowering],
     limits: Limits,
-) -> NetworkTemplate:
+) -> ImportedGraph:
     """Read a model, whose external data is in `folder`. The result refers to no file or message.
 
     `operators` holds readers by "domain.Operator", which take precedence over our own.
@@ -38,7 +38,7 @@ def read(
     require(body.outputs, "the model has no outputs")
     specs = body.inputs
     inferred = [] if all(body.declared) else _inferred(model, initializers)
-    return NetworkTemplate(
+    return ImportedGraph(
         inputs={n: _input(n, s) for n, s in specs.items() if n not in reader.defaults},
         outputs={
             name: spec or inferred[index]

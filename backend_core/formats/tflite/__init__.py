@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ...frontend.imported import Lowering, NetworkTemplate
+from ...frontend.imported import ImportedGraph, Lowering
 from ...limits import Limits
 from .file import parse
 from .translation import translate
@@ -12,7 +12,7 @@ __all__ = ["read"]
 
 def read(
     data: bytes, *, signature: str | None, operators: Mapping[str, Lowering], limits: Limits
-) -> NetworkTemplate:
+) -> ImportedGraph:
     """Read the first subgraph under its tensors' names, or a signature under the signature's.
 
     `operators` are readers by custom code or builtin name, and take precedence over ours.

@@ -15,7 +15,7 @@ from typing import Protocol
 import numpy as np
 
 from ...errors import ModelError
-from ...frontend.imported import Control, Expansion, NetworkTemplate, Node, Operation, RunTemplate
+from ...frontend.imported import Control, Expansion, ImportedGraph, Node, Operation, RunBody
 from ...graph.constant import Array, Constant
 from ...graph.layers.base import require
 from ...graph.tensor import Tensor, TensorInfo, TensorSpec
@@ -156,8 +156,8 @@ def while_(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
     loop = _WhileLoop(
         name,
         carried,
-        NetworkTemplate(inputs, condition, test.operations, test.constants | fixed),
-        NetworkTemplate(
+        ImportedGraph(inputs, condition, test.operations, test.constants | fixed),
+        ImportedGraph(
             inputs, {n: inputs[names[n]] for n in names}, body.operations, body.constants | fixed
         ),
         names,
@@ -171,13 +171,13 @@ def while_(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
 class _WhileLoop:
     name: str
     carried: Sequence[str]
-    test: NetworkTemplate
-    body: NetworkTemplate
+    test: ImportedGraph
+    body: ImportedGraph
     successors: Mapping[str, str]
     """For each output of the body, the input that it becomes."""
     limits: Limits
 
-    def drive(self, inputs: Sequence[Array | None], run: RunTemplate) -> list[Array]:
+    def drive(self, inputs: Sequence[Array | None], run: RunBody) -> list[Array]:
         values = {n: x for n, x in zip(self.carried, inputs, strict=True) if x is not None}
         for trips in itertools.count(1):
             feed = {name: values[name] for name in self.body.inputs}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ...errors import ModelError, OptionError, UnsupportedLayerError, suggest
-from ...frontend.imported import Lowering, NetworkTemplate, Node, Operation
+from ...frontend.imported import ImportedGraph, Lowering, Node, Operation
 from ...graph.layers.base import require
 from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
@@ -20,7 +20,7 @@ from .scope import Names, SubgraphBody, SubgraphScope, TensorValue
 
 def translate(
     file: File, signature: str | None, provided: Mapping[str, Lowering], limits: Limits
-) -> NetworkTemplate:
+) -> ImportedGraph:
     entry = _entry(file, signature)
     support.check(file, entry.subgraph, provided, limits)
     subgraph, names, body = file.subgraphs[entry.subgraph], Names(limits), SubgraphBody()
@@ -30,7 +30,7 @@ def translate(
     _Translator(file, provided).subgraph(scope)
     results = {name: scope.value(index) for name, index in entry.outputs.items()}
     variables = {v.name: (v.initial, body.latest(v)) for v in names.variables.values() if v.initial}
-    return NetworkTemplate(
+    return ImportedGraph(
         inputs, outputs, body.operations, body.constants, results, variables=variables
     )
 

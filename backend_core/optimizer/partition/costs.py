@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,22 +14,22 @@ from ...graph.graph import Graph
 from ...graph.layer import AnyLayer
 from ...registry.backend import Backend
 from .edges import edge_kind
-from .partitioner import Distribution
-from .placement import Choices, Placed, Placer
+from .partitioner import PartitionedGraph, Partitioner
+from .placement import Choices, Placed
 
-Prices = dict[AnyLayer, dict[Backend, float]]
+LayerCosts = dict[AnyLayer, dict[Backend, float]]
 """The seconds that each layer takes on each backend that accepts it."""
 Assignment = Sequence[Backend]
 """A backend for each layer of the graph, in order."""
 
 _MARGIN = 0.97
-"""What a rival must beat the time of a simpler placement by, so that noise does not decide."""
+"""What a candidate must beat the time of a simpler placement by, so that noise does not decide."""
 _MIXTURE_MARGIN = 0.85
 """The same for a measured mixture, whose crossings make its time swing with other load."""
 
 
 @dataclass(frozen=True)
-class Transfer:
+class TransferCost:
     """What it costs to use one backend's memory from the host."""
 
     wait: float
@@ -46,47 +46,58 @@ class Timing:
     """By placed layer. A fused group's time is shared among its members."""
 
 
-class Bench(Protocol):
+class Timer(Protocol):
     """Measures. The runtime provides it, since the optimizer cannot run anything."""
 
-    def time(self, rivals: Sequence[Distribution]) -> Sequence[Timing]: ...
-    def transfer(self, backend: Backend) -> Transfer: ...
+    has_run: bool
+    """Whether `time` has been called."""
+
+    def time(self, candidates: Sequence[PartitionedGraph]) -> Sequence[Timing]: ...
+    def transfer(self, backend: Backend) -> TransferCost: ...
 
 
-def fastest(placer: Placer, distribute: Callable[[Choices], Distribution], bench: Bench) -> Choices:
+def fastest(partitioner: Partitioner, timer: Timer) -> Choices:
     """Choices under which no plain order of preference is faster."""
-    graph, backends = placer.graph, placer.backends
-    rivals: dict[Hashable, Distribution] = {}
+    graph, backends = partitioner.placer.graph, partitioner.placer.backends
+    candidates: dict[Hashable, PartitionedGraph] = {}
 
     def enter(choices: Choices) -> None:
-        rival = distribute(choices)
-        rivals.setdefault(tuple((entry.layer, entry.backend) for entry in rival.placed), rival)
+        candidate = partitioner.partition(choices)
+        candidates.setdefault(
+            tuple((entry.layer, entry.backend) for entry in candidate.placed), candidate
+        )
 
     for order in _orders(backends):
         enter(dict.fromkeys(graph, order))
-    plain = list(rivals.values())
+    plain = list(candidates.values())
     if len(plain) == 1:
         return {}
-    estimates = [{entry.layer: _estimate(entry) for entry in rival.placed} for rival in plain]
+    estimates = [
+        {entry.layer: _estimate(entry) for entry in candidate.placed} for candidate in plain
+    ]
     estimated = all(None not in known.values() for known in estimates)
-    timings = [Timing(0, {})] * len(plain) if estimated else bench.time(plain)
-    prices: Prices = {layer: {} for layer in graph}
-    for rival, timing in zip(plain, timings, strict=True):
-        _add_prices(prices, rival.placed, timing.layers)
-    model = _Model(graph, prices, {backend: bench.transfer(backend) for backend in backends})
+    timings = [Timing(0, {})] * len(plain) if estimated else timer.time(plain)
+    prices: LayerCosts = {layer: {} for layer in graph}
+    for candidate, timing in zip(plain, timings, strict=True):
+        _add_prices(prices, candidate.placed, timing.layers)
+    model = _CostModel(graph, prices, {backend: timer.transfer(backend) for backend in backends})
     for assignment in model.candidates():
         firsts = {backend: _led_by(backend, backends) for backend in backends}
         enter({layer: firsts[backend] for layer, backend in zip(graph, assignment, strict=True)})
-    finalists = list(rivals.values())
+    finalists = list(candidates.values())
     if estimated:
-        totals = [model.cost(_assignment(graph, rival.placed, backends)) for rival in finalists]
+        totals = [
+            model.cost(_assignment(graph, candidate.placed, backends)) for candidate in finalists
+        ]
     elif len(finalists) == len(plain):
         totals = [timing.total for timing in timings]
     else:
         best = min(timing.total for timing in timings)
-        close = [rival for rival, t in zip(plain, timings, strict=True) if t.total <= 2 * best]
+        close = [
+            candidate for candidate, t in zip(plain, timings, strict=True) if t.total <= 2 * best
+        ]
         finalists = close + finalists[len(plain) :]
-        totals = [timing.total for timing in bench.time(finalists)]
+        totals = [timing.total for timing in timer.time(finalists)]
     winner = 0
     for index, total in enumerate(totals):
         first_mixture = finalists[winner] in plain and finalists[index] not in plain
@@ -116,7 +127,9 @@ def _estimate(entry: Placed) -> float | None:
     )
 
 
-def _add_prices(prices: Prices, placed: Sequence[Placed], times: Mapping[AnyLayer, float]) -> None:
+def _add_prices(
+    prices: LayerCosts, placed: Sequence[Placed], times: Mapping[AnyLayer, float]
+) -> None:
     """A layer whose pieces lie on several backends counts for the one that has most of the time."""
     shares: dict[AnyLayer, dict[Backend, float]] = {}
     for entry in placed:
@@ -134,10 +147,10 @@ def _assignment(graph: Graph, placed: Sequence[Placed], backends: Sequence[Backe
     return [homes.get(layer, backends[0]) for layer in graph]
 
 
-class _Model:
+class _CostModel:
     """Predicts a placement's time from its layers' prices and its crossings."""
 
-    def __init__(self, graph: Graph, prices: Prices, transfers: Mapping[Backend, Transfer]):
+    def __init__(self, graph: Graph, prices: LayerCosts, transfers: Mapping[Backend, TransferCost]):
         self._graph, self._transfers = graph, transfers
         # A change of layout that cancelled in every order has no price, and may go anywhere.
         self._prices = [prices[layer] or dict.fromkeys(transfers, 0.0) for layer in graph]

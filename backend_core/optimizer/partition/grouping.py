@@ -7,10 +7,10 @@ from ...graph.graph import Graph
 from ...graph.layer import AnyLayer
 from ...registry.backend import Backend
 
-Group = tuple[Backend, list[AnyLayer]]
+LayerGroup = tuple[Backend, list[AnyLayer]]
 
 
-def partition(graph: Graph, backends: Mapping[AnyLayer, Backend]) -> list[Group]:
+def partition(graph: Graph, backends: Mapping[AnyLayer, Backend]) -> list[LayerGroup]:
     """Few and large groups, in running order, so that no cycle can form between them.
 
     A group takes every layer of its backend that is ready, until none is. Which backend starts

@@ -20,7 +20,7 @@ from ...graph.layers.window import Windowed
 from ...graph.tensor import Tensor
 from ...registry.backend import Backend
 
-Order = tuple[int, ...]
+Permutation = tuple[int, ...]
 
 _SPATIAL = (
     Windowed, blocks.BatchToSpace, blocks.DepthToSpace, blocks.SpaceToBatch, blocks.SpaceToDepth,
@@ -38,23 +38,23 @@ _ALONG_AXES = (
 _ONE_FOR_EACH_AXIS = ("padding", "scales", "shape", "starts", "steps")
 
 
-class Layouts:
-    """A tensor's twin holds the same values in another layout. Each is made once."""
+class LayoutConverter:
+    """Converts layers and tensors between channels-first and channels-last, each only once."""
 
     def __init__(self, graph: Graph, backends: Iterable[Backend], fold: Folder):
         self._fold = fold
         self._preferred = {backend: layout for backend in backends if (layout := _asked(backend))}
-        self._twins: dict[tuple[Tensor, Order], Tensor] = {}
+        self._converted_tensors: dict[tuple[Tensor, Permutation], Tensor] = {}
         self._transposes: dict[tuple[Tensor, Tensor], AnyLayer] = {}
-        self._turned: dict[tuple[AnyLayer, Layout], AnyLayer | None] = {}
+        self._converted: dict[tuple[AnyLayer, Layout], AnyLayer | None] = {}
         self.borders: set[AnyLayer] = set()
         """The model's own changes of layout. They run only if their result is still needed."""
         for layer in graph if self._preferred else ():
             if isinstance(layer.descriptor, Transpose) and (x := layer.inputs[0]).rank > 2:
                 order = layer.descriptor.permutation
                 if order in (_order(layout, x.rank) for layout in get_args(Layout)):
-                    self._twins.setdefault((x, order), layer.output)
-                    self._twins.setdefault((layer.output, _inverse(order)), x)
+                    self._converted_tensors.setdefault((x, order), layer.output)
+                    self._converted_tensors.setdefault((layer.output, _inverse(order)), x)
                     self.borders.add(layer)
 
     def __bool__(self) -> bool:
@@ -63,16 +63,24 @@ class Layouts:
     def choices(
         self, layer: AnyLayer, backend: Backend, arriving: Layout | None
     ) -> list[tuple[AnyLayer, Layout | None]]:
-        """The forms in which to offer a layer, best first, with the layout that each turned to.
+        """The versions of a layer to offer, best first, with the layout each was converted to.
 
-        A layer that has no layout of its own follows its input, if that is `arriving` turned.
+        A layer with no layout of its own follows its input, if that was converted to `arriving`.
         """
         wanted, descriptor = self._preferred.get(backend), layer.descriptor
         if isinstance(descriptor, _SPATIAL):
-            if wanted and wanted != descriptor.layout and (turned := self._turn(layer, wanted)):
-                return [(turned, wanted)]
-        elif arriving and wanted in (None, arriving) and (turned := self._turn(layer, arriving)):
-            return [(turned, arriving), (layer, None)]
+            if (
+                wanted
+                and wanted != descriptor.layout
+                and (converted := self._convert(layer, wanted))
+            ):
+                return [(converted, wanted)]
+        elif (
+            arriving
+            and wanted in (None, arriving)
+            and (converted := self._convert(layer, arriving))
+        ):
+            return [(converted, arriving), (layer, None)]
         return [(layer, None)]
 
     def transpose(
@@ -87,10 +95,10 @@ class Layouts:
             self._transposes[source, result] = made
         return self._transposes[source, result]
 
-    def _turn(self, layer: AnyLayer, layout: Layout) -> AnyLayer | None:
-        if (layer, layout) not in self._turned:
-            self._turned[layer, layout] = self._rebuilt(layer, layout)
-        return self._turned[layer, layout]
+    def _convert(self, layer: AnyLayer, layout: Layout) -> AnyLayer | None:
+        if (layer, layout) not in self._converted:
+            self._converted[layer, layout] = self._rebuilt(layer, layout)
+        return self._converted[layer, layout]
 
     def _rebuilt(self, layer: AnyLayer, layout: Layout) -> AnyLayer | None:
         descriptor: Descriptor = layer.descriptor
@@ -108,25 +116,28 @@ class Layouts:
             if kept != sorted(kept):
                 return None
         else:
-            outputs = tuple(self._twin(y, order) for y in outputs)
+            outputs = tuple(self._converted_tensor(y, order) for y in outputs)
         if isinstance(descriptor, _SPATIAL):
             descriptor = descriptor.changed(layout=layout)
         else:
             descriptor = _reordered(descriptor, order)
-        inputs = (*(self._twin(x, order) for x in data), *layer.inputs[len(data) :])
-        if any(x.constant and not twin.constant for x, twin in zip(data, inputs, strict=False)):
+        inputs = (*(self._converted_tensor(x, order) for x in data), *layer.inputs[len(data) :])
+        if any(
+            x.constant and not converted.constant
+            for x, converted in zip(data, inputs, strict=False)
+        ):
             return None
         return replace(layer, descriptor=descriptor, inputs=inputs, outputs=outputs)
 
-    def _twin(self, x: Tensor, order: Order) -> Tensor:
-        if (x, order) not in self._twins:
+    def _converted_tensor(self, x: Tensor, order: Permutation) -> Tensor:
+        if (x, order) not in self._converted_tensors:
             if x.constant:
                 net, shape = Network.folding(self._fold), (1,) * (len(order) - x.rank) + x.shape
-                twin = net.transpose(net.reshape(x, shape), order) if x.rank else x
+                converted = net.transpose(net.reshape(x, shape), order) if x.rank else x
             else:
-                twin = Tensor(x.name, x.info.with_shape(x.shape[axis] for axis in order))
-            self._twins[x, order] = twin
-        return self._twins[x, order]
+                converted = Tensor(x.name, x.info.with_shape(x.shape[axis] for axis in order))
+            self._converted_tensors[x, order] = converted
+        return self._converted_tensors[x, order]
 
 
 def _asked(backend: Backend) -> Layout | None:
@@ -139,18 +150,18 @@ def _asked(backend: Backend) -> Layout | None:
     return layout
 
 
-def _order(layout: Layout, rank: int) -> Order:
+def _order(layout: Layout, rank: int) -> Permutation:
     """The transpose that leads to `layout` from the other one."""
     if layout == "channels_last":
         return (0, *range(2, rank), 1)
     return (0, rank - 1, *range(1, rank - 1))
 
 
-def _inverse(order: Sequence[int]) -> Order:
+def _inverse(order: Sequence[int]) -> Permutation:
     return tuple(map(order.index, range(len(order))))
 
 
-def _reordered(descriptor: Descriptor, order: Order) -> Descriptor:
+def _reordered(descriptor: Descriptor, order: Permutation) -> Descriptor:
     changes: dict[str, Any] = {}
     for name, value in vars(descriptor).items():
         if name == "axis":

@@ -1,60 +1,92 @@
-"""Places, partitions and substitutes, until no backend gives a layer back."""
+"""Places, groups and substitutes, until no backend gives a layer back."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import logging
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
+from ...graph.builder.assembly import Variable
 from ...graph.graph import Graph, live_layers
 from ...graph.layer import AnyLayer
 from ...graph.names import numbered_repeats
+from ...graph.tensor import Tensor
+from ..settings import OptimizerSettings
 from .edges import Edge, connect
 from .grouping import partition
 from .placement import Choices, Placed, PlacementRow, Placer
 from .substitution import Partition, optimize_subgraph
 from .support import LateFailure
 
-
-class Distributor:
-    """Keeps the backends' answers, so that a subgraph which comes up again is not offered again."""
-
-    def __init__(self, placer: Placer):
-        self.placer = placer
-        self.answers: dict[Hashable, Partition] = {}
-
-    def distribute(self, choices: Choices) -> Distribution:
-        return Distribution(self, choices)
+log = logging.getLogger("backend_core")
 
 
-class Distribution:
-    """One way to divide a graph among backends."""
+@dataclass(frozen=True)
+class Signature:
+    """The tensors by which a graph meets its caller, by name."""
 
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    variables: Mapping[str, Variable]
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedGraph:
+    """One way to divide a graph among backends. It is the optimizer's result."""
+
+    partitioner: Partitioner
+    choices: Choices
+    failures: Sequence[LateFailure]
+    """What backends had accepted and then failed on, and so are not given here."""
     placed: Sequence[Placed]
-    rows: tuple[PlacementRow, ...]
+    placement: tuple[PlacementRow, ...]
     graph: Graph
     partitions: Sequence[Partition]
     edges: Sequence[Edge]
 
-    def __init__(self, distributor: Distributor, choices: Choices):
-        self._placer, self._answers = distributor.placer, distributor.answers
-        self.choices = choices
-        self.redo()
+    @property
+    def signature(self) -> Signature:
+        return self.partitioner.signature
 
-    def redo(self) -> None:
-        """Start from the placement again, without what the backends have withdrawn."""
-        while failures := self._attempt():
-            self._placer.offers.withdraw(failures)
-        self.edges = connect(self.partitions)
-        self.rows = tuple(
+    @property
+    def settings(self) -> OptimizerSettings:
+        return self.partitioner.placer.settings
+
+    def without(self, failures: Sequence[LateFailure]) -> PartitionedGraph:
+        """The graph divided again, with these failures counted as refusals too."""
+        _report(failures, self.settings)
+        return self.partitioner.partition(self.choices, [*self.failures, *failures])
+
+
+class Partitioner:
+    """Divides one graph. A subgraph that comes up again is not offered to its backend again."""
+
+    def __init__(self, placer: Placer, signature: Signature):
+        self.placer, self.signature = placer, signature
+        self._answers: dict[Hashable, Partition] = {}
+
+    def partition(self, choices: Choices, failures: Sequence[LateFailure] = ()) -> PartitionedGraph:
+        results = self.placer.graph.outputs
+        while True:
+            placed = self.placer.place(choices, failures)
+            graph = Graph(live_layers([entry.layer for entry in placed], results), results)
+            self.placer.settings.limits.check("layers", len(graph), "the model")
+            placed = [entry for entry in placed if entry.layer in graph]
+            partitions, handed_back = self._substitute(graph, placed)
+            if not handed_back:
+                break
+            _report(handed_back, self.placer.settings)
+            failures = [*failures, *handed_back]
+        rows = tuple(
             PlacementRow(name, entry.backend.id, entry.refusals, layer.type, layer.origins)
-            for entry, layer, name in zip(
-                self.placed, self.graph, unique_names(self.graph.layers), strict=True
-            )
+            for entry, layer, name in zip(placed, graph, unique_names(graph.layers), strict=True)
         )
+        edges = connect(partitions)
+        return PartitionedGraph(self, choices, failures, placed, rows, graph, partitions, edges)
 
-    def _attempt(self) -> list[LateFailure]:
-        placed, results = self._placer.place(self.choices), self._placer.graph.outputs
-        graph = Graph(live_layers([entry.layer for entry in placed], results), results)
-        self._placer.settings.limits.check("layers", len(graph), "the model")
+    def _substitute(
+        self, graph: Graph, placed: Sequence[Placed]
+    ) -> tuple[list[Partition], list[LateFailure]]:
         partitions: list[Partition] = []
         failures: list[LateFailure] = []
         for backend, layers in partition(graph, {entry.layer: entry.backend for entry in placed}):
@@ -65,9 +97,14 @@ class Distribution:
                 partitions.append(self._answers.setdefault(key, answer))
             else:
                 failures += answer
-        self.placed = [entry for entry in placed if entry.layer in graph]
-        self.graph, self.partitions = graph, partitions
-        return failures
+        return partitions, failures
+
+
+def _report(failures: Sequence[LateFailure], settings: OptimizerSettings) -> None:
+    for failure in failures:
+        if settings.late_failure == "error":
+            raise failure.error
+        log.warning("%s. Placing it elsewhere.", str(failure.error).rstrip("."))
 
 
 def unique_names(layers: Sequence[AnyLayer]) -> list[str]:

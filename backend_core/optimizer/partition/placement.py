@@ -12,10 +12,11 @@ from ...graph.graph import Graph
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import Layout
 from ...graph.tensor import Tensor
+from ...plugin.declarations import Support
 from ...registry.backend import Backend
-from ..settings import Constraint, Settings
-from .layouts import Layouts
-from .support import Offers
+from ..settings import Constraint, OptimizerSettings
+from .layouts import LayoutConverter
+from .support import LateFailure, SupportQueries, Withdrawn
 
 SLOWER = "accepted, but the model is faster with it elsewhere"
 
@@ -45,37 +46,46 @@ class PlacementRow:
 
 @dataclass(frozen=True)
 class Placed:
+    """A layer with the backend that took it."""
+
     layer: AnyLayer
     backend: Backend
     refusals: tuple[Refusal, ...]
     source: AnyLayer
-    """The layer of the graph that this is, or is a piece of, or changes the layout for."""
+    """The layer of the graph that this is, or was decomposed from, or changes the layout for."""
 
 
 class Placer:
     """Places one graph, again after each round of late failures."""
 
-    def __init__(self, graph: Graph, backends: Iterable[Backend], settings: Settings, fold: Folder):
+    def __init__(
+        self, graph: Graph, backends: Iterable[Backend], settings: OptimizerSettings, fold: Folder
+    ):
         self.graph, self.backends, self.settings = graph, list(backends), settings
-        self.offers = Offers(settings, fold)
-        self.layouts = Layouts(graph, self.backends, fold)
+        self.support = SupportQueries(settings, fold)
+        self.layouts = LayoutConverter(graph, self.backends, fold)
 
-    def place(self, choices: Choices) -> list[Placed]:
-        """Every layer, whole or in pieces, in an order that they can run in."""
-        attempt = _Attempt(self)
+    def place(self, choices: Choices, failures: Sequence[LateFailure]) -> list[Placed]:
+        """Every layer, whole or decomposed, in an order that they can run in."""
+        withdrawn = {
+            (failure.backend, layer): Support.no(str(failure.error))
+            for failure in failures
+            for layer in failure.layers
+        }
+        attempt = _Attempt(self, withdrawn)
         for layer in self.graph:
             attempt.add(layer, choices.get(layer, self.backends))
         attempt.require(self.graph.outputs)
         if not (unplaced := attempt.unplaced):
             return attempt.placed
         message = f"no backend can run {len(unplaced)} of the layers:\n" + "\n".join(unplaced)
-        if error := self.offers.last_error:
-            raise BackendError(message) from error.__cause__
+        if failures:
+            raise BackendError(message) from failures[-1].error.__cause__
         raise UnsupportedLayerError(message)
 
 
 @dataclass(frozen=True)
-class _Request:
+class _PlacementRequest:
     """A layer to place, with what it inherits from the one that it was made from."""
 
     layer: AnyLayer
@@ -89,17 +99,18 @@ class _Request:
 class _Attempt:
     """One walk over the graph. A change of layout is placed only when something reads it."""
 
-    def __init__(self, placer: Placer):
-        self._placer, self._offers, self._layouts = placer, placer.offers, placer.layouts
+    def __init__(self, placer: Placer, withdrawn: Withdrawn):
+        self._withdrawn = withdrawn
+        self._placer, self._support, self._layouts = placer, placer.support, placer.layouts
         self.placed: list[Placed] = []
         self.unplaced: list[str] = []
         self._made: set[Tensor] = set(placer.graph.inputs)
-        self._on_demand: dict[Tensor, _Request] = {}
-        self._turned: dict[Tensor, Layout] = {}
+        self._on_demand: dict[Tensor, _PlacementRequest] = {}
+        self._converted: dict[Tensor, Layout] = {}
 
     def add(self, layer: AnyLayer, order: Sequence[Backend]) -> None:
         rule = self._placer.settings.constraint(layer)
-        request = _Request(layer, self._placer.graph, layer, rule, order)
+        request = _PlacementRequest(layer, self._placer.graph, layer, rule, order)
         if layer in self._layouts.borders:
             self._on_demand[layer.output] = request
         else:
@@ -115,14 +126,14 @@ class _Attempt:
             for request in reversed(chain):
                 self._place_or_explain(request)
 
-    def _place_or_explain(self, request: _Request) -> None:
+    def _place_or_explain(self, request: _PlacementRequest) -> None:
         if (refusals := self._place(request)) is not None:
             layer, pin = request.layer, request.rule.pin
             reasons = " | ".join(f"{backend}: {reason}" for backend, reason in refusals)
             pinned = f", pinned to {pin!r}" if pin else ""
             self.unplaced.append(f"  {layer.name!r} ({layer.type}{pinned}): {reasons}")
 
-    def _place(self, request: _Request) -> Sequence[Refusal] | None:
+    def _place(self, request: _PlacementRequest) -> Sequence[Refusal] | None:
         """Returns the refusals if it finds no place."""
         reasons: dict[Backend, str] = {}
         for backend in self._allowed(request.order, request.rule):
@@ -132,7 +143,7 @@ class _Attempt:
                 self._accept(request, backend, *answer, self._refusals(request, backend, reasons))
                 return None
         # No one backend takes all of it, but several may between them.
-        pieces, depth = self._offers.pieces(request.layer, request.depth), request.depth + 1
+        pieces, depth = self._support.decomposition(request.layer, request.depth), request.depth + 1
         if pieces is not None and all(
             self._place(replace(request, layer=piece, graph=pieces, depth=depth)) is None
             for piece in pieces
@@ -144,22 +155,24 @@ class _Attempt:
         return [backend for backend in backends if backend.id == rule.pin] if rule.pin else backends
 
     def _offer(
-        self, backend: Backend, request: _Request
+        self, backend: Backend, request: _PlacementRequest
     ) -> tuple[list[AnyLayer], AnyLayer, Layout | None] | str:
-        """The layers that `backend` would run and the form that they stand for, or its reason."""
+        """What `backend` would run, the layer as offered and its layout; or else its reason."""
         layer = request.layer
-        arriving = next((self._turned[x] for x in layer.inputs if x in self._turned), None)
+        arriving = next((self._converted[x] for x in layer.inputs if x in self._converted), None)
         reason = ""
         for form, layout in self._layouts.choices(layer, backend, arriving):
             graph = request.graph if form is layer else Graph([form], form.outputs)
-            taken = self._offers.offer(backend, form, graph, request.rule, request.depth)
+            taken = self._support.offer(
+                backend, form, graph, request.rule, self._withdrawn, request.depth
+            )
             if not isinstance(taken, str):
                 return taken, form, layout
             reason = taken
         return reason
 
     def _refusals(
-        self, request: _Request, taker: Backend, reasons: Mapping[Backend, str]
+        self, request: _PlacementRequest, taker: Backend, reasons: Mapping[Backend, str]
     ) -> tuple[Refusal, ...]:
         """One for each backend that the user prefers to `taker`."""
         refusals = []
@@ -172,7 +185,7 @@ class _Attempt:
 
     def _accept(
         self,
-        request: _Request,
+        request: _PlacementRequest,
         backend: Backend,
         taken: Sequence[AnyLayer],
         form: AnyLayer,
@@ -181,22 +194,24 @@ class _Attempt:
     ) -> None:
         layer = request.layer
         if layout:
-            for x, twin in zip(layer.inputs, form.inputs, strict=True):
-                if twin is not x and not x.constant and twin not in self._on_demand:
-                    self._defer(request, self._layouts.transpose(layer, x, twin, layout))
-            for y, twin in zip(layer.outputs, form.outputs, strict=True):
-                if twin is not y:
-                    self._defer(request, self._layouts.transpose(layer, twin, y, layout, back=True))
-                    self._turned[y] = layout
+            for x, converted in zip(layer.inputs, form.inputs, strict=True):
+                if converted is not x and not x.constant and converted not in self._on_demand:
+                    self._defer(request, self._layouts.transpose(layer, x, converted, layout))
+            for y, converted in zip(layer.outputs, form.outputs, strict=True):
+                if converted is not y:
+                    self._defer(
+                        request, self._layouts.transpose(layer, converted, y, layout, back=True)
+                    )
+                    self._converted[y] = layout
         if self._layouts:
             self.require(form.inputs)
             self._made.update(form.outputs)
         self.placed += [Placed(part, backend, refusals, request.source) for part in taken]
 
-    def _defer(self, request: _Request, transpose: AnyLayer) -> None:
+    def _defer(self, request: _PlacementRequest, transpose: AnyLayer) -> None:
         # A backend that wants a layout need not be able to transpose, so the pin does not pass on.
         rule = Constraint(excluded=request.rule.excluded)
         graph = Graph([transpose], transpose.outputs)
-        self._on_demand[transpose.output] = _Request(
+        self._on_demand[transpose.output] = _PlacementRequest(
             transpose, graph, request.source, rule, request.order
         )

@@ -17,15 +17,15 @@ from ...limits import Limits
 from ...memory.stream import Stream
 from ...plugin.declarations import Support
 from ...plugin.workload import Buffers, Workload, steps_of
-from ...registry.backend import Backend, Selection
+from ...registry.backend import Backend, BackendSet
 from ...registry.plugin import failure
 
 
 class Folding:
     """Turns layers on constants into constants. Large ones are recipes, computed when read."""
 
-    def __init__(self, selection: Selection, limits: Limits):
-        self._selection, self._limits = selection, limits
+    def __init__(self, backends: BackendSet, limits: Limits):
+        self._backends, self._limits = backends, limits
 
     def fold(self, layer: AnyLayer) -> Sequence[Constant] | None:
         """The layer's outputs, or None if it must be left to run."""
@@ -35,7 +35,7 @@ class Folding:
             return None
         if not all(tensor.constant for tensor in layer.inputs):
             return None
-        backend = self._selection._folding_backend()
+        backend = self._backends.reference()
         graph = Graph([layer], layer.outputs)
         if not backend.call("is_layer_supported", Support, required=True, layer=layer, graph=graph):
             return None

@@ -7,7 +7,7 @@ from ...graph.constant import Array
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
 from ...optimizer.partition.substitution import Task
-from .executable import Observer, Work
+from .executable import Observer, StepGroup
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Intermediate:
 
 
 def debugger(callback: Callable[[Intermediate], object]) -> Observer:
-    def observe(work: Work) -> None:
+    def observe(work: StepGroup) -> None:
         with work.blamed():
             for step in work.steps:
                 step()

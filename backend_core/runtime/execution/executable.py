@@ -21,7 +21,7 @@ from ...registry.plugin import failure
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class StepGroup:
     """The steps of one task, or of one copy."""
 
     backend: Backend
@@ -39,25 +39,25 @@ class Work:
             raise _blame(self, error) from error
 
 
-Observer = Callable[[Work], None]
+Observer = Callable[[StepGroup], None]
 """Takes the place of a run's loop: it calls the steps of each work, and finishes their stream."""
 
-Transfer = tuple[str, Work, Callable[[Array], object]]
+HostTransfer = tuple[str, StepGroup, Callable[[Array], object]]
 """The name of an input or output, and what copies its array in or out."""
 
 
 @dataclass
-class BoundPlan:
+class Executable:
     """A flat list of steps on actual buffers, with the waits and copies between backends."""
 
-    works: list[Work] = field(default_factory=list)
+    groups: list[StepGroup] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    owners: list[Work] = field(default_factory=list)
+    owners: list[StepGroup] = field(default_factory=list)
     """For each step."""
-    writers: list[Transfer] = field(default_factory=list)
+    writers: list[HostTransfer] = field(default_factory=list)
     outputs: list[tuple[str, Shape, DType]] = field(default_factory=list)
-    readers: list[Transfer] = field(default_factory=list)
-    unfinished: list[Work] = field(default_factory=list)
+    readers: list[HostTransfer] = field(default_factory=list)
+    unfinished: list[StepGroup] = field(default_factory=list)
     """The last work on each stream that a run must wait for."""
     visible: list[tuple[str, Array]] = field(default_factory=list)
     """Outputs that the host can read where they lie."""
@@ -95,7 +95,7 @@ class BoundPlan:
     def _observe(self, inputs: Mapping[str, Array], observer: Observer) -> dict[str, Array]:
         for name, work, write in self.writers:
             observer(replace(work, steps=[functools.partial(write, inputs[name])]))
-        for work in self.works:
+        for work in self.groups:
             observer(work)
         outputs = {name: np.empty(shape, dtype) for name, shape, dtype in self.outputs}
         for name, work, read in self.readers:
@@ -103,7 +103,7 @@ class BoundPlan:
         return outputs
 
 
-def _blame(work: Work | None, error: Exception) -> Error:
+def _blame(work: StepGroup | None, error: Exception) -> Error:
     if work is None:
         return BackendError(f"the run failed: {type(error).__name__}: {error}")
     layer = work.subject.layer if isinstance(work.subject, Task) and work.steps else None

@@ -17,27 +17,29 @@ from ...optimizer.partition.substitution import Task
 from ...plugin.workload import Buffers, Step, steps_of
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from ..plan.buffers import Key, Place
+from ..plan.buffers import BufferKey, Location
 from ..plan.plan import Plan
-from .executable import BoundPlan, Work
+from .executable import Executable, StepGroup
 
 
-class Memory(Protocol):
+class Blocks(Protocol):
     """What binding needs of a working memory."""
 
-    def block(self, place: Place, user: TensorHandleFactory) -> Any: ...
+    def block(self, place: Location, user: TensorHandleFactory) -> Any: ...
     def stream(self, backend: Backend) -> Stream: ...
 
 
 @dataclass
-class Outside:
+class ExternalBuffers:
     """The caller's memory, for the inputs that a run is not given and outputs that it keeps."""
 
     shared: set[str] = field(default_factory=set)
     """The inputs that are read where they lie."""
     written: set[str] = field(default_factory=set)
     """The outputs that are written where they lie."""
-    places: dict[Key, dict[TensorHandleFactory, tuple[Any, int]]] = field(default_factory=dict)
+    places: dict[BufferKey, dict[TensorHandleFactory, tuple[Any, int]]] = field(
+        default_factory=dict
+    )
     """For the buffers of those: the block and the offset in each memory that uses them."""
     sources: dict[str, TensorHandle] = field(default_factory=dict)
     """The inputs that are copied, from the host or inside their backend's memory."""
@@ -45,20 +47,25 @@ class Outside:
     """Likewise, outputs."""
 
 
-def bind(plan: Plan, memory: Memory, outside: Outside | None = None) -> BoundPlan:
-    return _Binder(plan, memory, outside or Outside()).bind()
+def link(plan: Plan, memory: Blocks, external: ExternalBuffers | None = None) -> Executable:
+    return _Linker(plan, memory, external or ExternalBuffers()).bind()
 
 
-class _Binder:
-    def __init__(self, plan: Plan, memory: Memory, outside: Outside):
-        self._plan, self._layout, self._memory, self._outside = plan, plan.layout, memory, outside
-        self._bound = BoundPlan()
-        self._busy: Work | None = None
+class _Linker:
+    def __init__(self, plan: Plan, memory: Blocks, external: ExternalBuffers):
+        self._plan, self._buffers, self._memory, self._external = (
+            plan,
+            plan.buffers,
+            memory,
+            external,
+        )
+        self._bound = Executable()
+        self._busy: StepGroup | None = None
 
-    def bind(self) -> BoundPlan:
+    def bind(self) -> Executable:
         self._bind_inputs()
-        edges = list(reversed(self._plan.optimized.edges))
-        for index, partition in enumerate(self._plan.optimized.partitions):
+        edges = list(reversed(self._plan.partitioned.edges))
+        for index, partition in enumerate(self._plan.partitioned.partitions):
             while edges and edges[-1].partition == index:
                 edge = edges.pop()
                 if edge.kind == "copy" and edge.tensor.info.size:
@@ -71,23 +78,23 @@ class _Binder:
         return self._bound
 
     def _handle(self, what: Hashable, backend: Backend, info: TensorInfo) -> TensorHandle:
-        layout, memory = self._layout, self._layout.memory(what, backend)
-        own = isinstance(what, Tensor) and layout.home(what) is memory
-        storage = layout.storage.get(what) if own and isinstance(what, Tensor) else None
-        root, inside = layout.root((what, memory))
-        if root in self._outside.places:
-            block, offset = self._outside.places[root][memory]
+        buffers, memory = self._buffers, self._buffers.memory(what, backend)
+        own = isinstance(what, Tensor) and buffers.home(what) is memory
+        storage = buffers.storage.get(what) if own and isinstance(what, Tensor) else None
+        root, inside = buffers.root((what, memory))
+        if root in self._external.places:
+            block, offset = self._external.places[root][memory]
             return TensorHandle(memory, block, offset + inside, info, storage)
-        place = layout.place((what, memory))
+        place = buffers.place((what, memory))
         return TensorHandle(memory, self._memory.block(place, memory), place.offset, info, storage)
 
     def _tensor(self, tensor: Tensor, backend: Backend) -> TensorHandle:
         return self._handle(tensor, backend, tensor.info)
 
-    def _work(self, backend: Backend, subject: Task | Tensor, *steps: Step) -> Work:
-        return Work(backend, self._memory.stream(backend), subject, steps)
+    def _work(self, backend: Backend, subject: Task | Tensor, *steps: Step) -> StepGroup:
+        return StepGroup(backend, self._memory.stream(backend), subject, steps)
 
-    def _add(self, work: Work) -> None:
+    def _add(self, work: StepGroup) -> None:
         """Add one backend's steps, after a wait for the backend that worked last."""
         bound, busy = self._bound, self._busy
         if busy and busy.backend is not work.backend and type(busy.stream) is not Stream:
@@ -98,13 +105,13 @@ class _Binder:
         bound.steps += work.steps
         bound.owners += [work] * len(work.steps)
         if work.steps or work.outputs:
-            bound.works.append(work)
+            bound.groups.append(work)
 
     def _bind_task(self, backend: Backend, task: Task) -> None:
         outputs = [self._tensor(tensor, backend) for tensor in task.layer.outputs]
         stream = self._memory.stream(backend)
         if (created := self._plan.workloads.get(task)) is None:
-            self._bound.works.append(Work(backend, stream, task, (), outputs))
+            self._bound.groups.append(StepGroup(backend, stream, task, (), outputs))
             return
         inputs = [
             created.residents[operand].handle_of(operand)
@@ -121,7 +128,7 @@ class _Binder:
             steps = steps_of(created.workload, buffers)
         except Exception as error:
             raise failure(backend.id, "bind", task.layer, error) from error
-        self._add(Work(backend, stream, task, steps, outputs))
+        self._add(StepGroup(backend, stream, task, steps, outputs))
 
     def _copy(
         self,
@@ -147,11 +154,11 @@ class _Binder:
 
     def _bind_inputs(self) -> None:
         for name, tensor in self._plan.inputs.items():
-            backend = self._layout.homes.get(tensor)
-            if backend is None or not tensor.info.size or name in self._outside.shared:
+            backend = self._buffers.homes.get(tensor)
+            if backend is None or not tensor.info.size or name in self._external.shared:
                 continue
             handle, work = self._tensor(tensor, backend), self._work(backend, tensor)
-            if source := self._outside.sources.get(name):
+            if source := self._external.sources.get(name):
                 self._copy(tensor, source, backend, handle, backend)
             elif (data := handle.host_bytes()) is not None:
                 write = functools.partial(np.copyto, typed(data, tensor.info))
@@ -163,14 +170,14 @@ class _Binder:
                 )
 
     def _bind_outputs(self) -> None:
-        plan, bound, outside = self._plan, self._bound, self._outside
-        for name, target in outside.targets.items():
-            backend = self._layout.homes[tensor := plan.outputs[name]]
+        plan, bound, external = self._plan, self._bound, self._external
+        for name, target in external.targets.items():
+            backend = self._buffers.homes[tensor := plan.outputs[name]]
             self._copy(tensor, self._tensor(tensor, backend), backend, target, backend)
         input_names = {tensor: name for name, tensor in plan.inputs.items()}
         unfinished = {self._busy.backend: self._busy} if self._busy else {}
         for name, tensor in plan.outputs.items():
-            if name in outside.written or name in outside.targets:
+            if name in external.written or name in external.targets:
                 continue
             bound.outputs.append((name, tensor.shape, tensor.dtype))
             if tensor.constant:
@@ -178,7 +185,7 @@ class _Binder:
             elif tensor in input_names:
                 bound.passed.append((name, input_names[tensor]))
             elif tensor.info.size:
-                backend = self._layout.homes[tensor]
+                backend = self._buffers.homes[tensor]
                 handle = self._tensor(tensor, backend)
                 if (data := handle.host_bytes()) is not None:
                     bound.visible.append((name, typed(data, tensor.info)))
@@ -195,6 +202,6 @@ def _views(handles: list[TensorHandle]) -> list[Any]:
 
 
 def _mover(
-    move: Callable[[TensorHandle, Array, Stream], None], handle: TensorHandle, work: Work
+    move: Callable[[TensorHandle, Array, Stream], None], handle: TensorHandle, work: StepGroup
 ) -> Callable[[Array], None]:
     return lambda array: move(handle, as_bytes(array), work.stream)

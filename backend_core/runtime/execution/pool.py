@@ -7,41 +7,41 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ...errors import Error
-from ..scheduling.admission import Gate, Run
-from .working_memory import Workspace
+from ..scheduling.admission import Admission, Ticket
+from .workspace import Workspace
 
 
-class Pool:
+class WorkspacePool:
     """As many working memories as have been in use at once, up to a cap. Waiters are served in
     order. While nobody waits no lock is taken, since a list's `pop` and `append` are atomic."""
 
-    def __init__(self, gate: Gate, cap: int | None, make: Callable[[], Workspace]):
-        self._gate, self._cap, self._make = gate, cap, make
+    def __init__(self, admission: Admission, cap: int | None, make: Callable[[], Workspace]):
+        self._admission, self._cap, self._make = admission, cap, make
         self.all: list[Workspace] = []
         self.closed = False
         self._idle: list[Workspace] = []
-        self._waiting: deque[Run] = deque()
+        self._waiting: deque[Ticket] = deque()
 
-    def take(self, run: Run) -> Workspace:
+    def take(self, run: Ticket) -> Workspace:
         if not self._waiting and not self.closed:
             try:
                 return self._idle.pop()
             except IndexError:
                 pass
-        with self._gate.changed:
+        with self._admission.changed:
             self._waiting.append(run)
             try:
                 while (workspace := self._offer(run)) is None:
-                    self._gate.changed.wait()
+                    self._admission.changed.wait()
                 return workspace
             finally:
                 self._waiting.remove(run)
-                self._gate.changed.notify_all()
+                self._admission.changed.notify_all()
 
     def give(self, workspace: Workspace) -> None:
         self._idle.append(workspace)
         if self._waiting:
-            self._gate.notify()
+            self._admission.notify()
 
     def trim(self) -> None:
         """Free the memory of those that no run is using."""
@@ -58,7 +58,7 @@ class Pool:
             while self.all:
                 steps.callback(self.all.pop().release)
 
-    def _offer(self, run: Run) -> Workspace | None:
+    def _offer(self, run: Ticket) -> Workspace | None:
         run.check()
         if self.closed:
             raise Error("the working memory is closed")

@@ -1,4 +1,4 @@
-"""Times the works of a run one by one. A run that is not profiled never comes here."""
+"""Times the groups of a run one by one. A run that is not profiled never comes here."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ...graph.work import count_operations
 from ...optimizer.partition.substitution import Task
 from ...plugin.instruments import Instrument
 from ...registry.backend import Backend
-from .executable import Work
+from .executable import StepGroup
 from .profile import ProfileEvent
 
 
@@ -41,7 +41,7 @@ class Profiler:
         partitions = [_partition(backend, list(events)) for backend, events in groups]
         self.runs.append(ProfileEvent("run", "run", start, duration, children=partitions))
 
-    def observe(self, work: Work) -> None:
+    def observe(self, work: StepGroup) -> None:
         if not work.steps:
             return
         backend, subject = work.backend, work.subject

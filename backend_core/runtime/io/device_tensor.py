@@ -16,26 +16,25 @@ from ...memory.handles import TensorHandle, TensorHandleFactory, typed
 from ...memory.stream import Stream
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from ..scheduling.admission import Run
-from ..session import Resources
+from ..session import Session
 
 
-class Holdings:
+class Allocations:
     """The blocks of one binding. They are freed with the last tensor on them, or with the model."""
 
-    def __init__(self, resources: Resources, model: object):
-        self.resources = resources
+    def __init__(self, session: Session, model: object):
+        self.session = session
         self._model = model  # A model that is dropped would close, and take the blocks along.
         self._lock = threading.RLock()
         self._streams: dict[Backend, Stream] = {}
         self._cleanup = contextlib.ExitStack()
-        resources.release_with(self, self._cleanup.close)
+        session.release_with(self, self._cleanup.close)
 
     def allocate(
         self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo
     ) -> DeviceTensor:
-        allocation = self.resources.manager.acquire(memory, max(info.nbytes, 1))
-        self._cleanup.callback(self.resources.manager.release, allocation)
+        allocation = self.session.manager.acquire(memory, max(info.nbytes, 1))
+        self._cleanup.callback(self.session.manager.release, allocation)
         tensor = DeviceTensor(TensorHandle(memory, allocation.block, 0, info), backend, self)
         if info.size:
             with self.using(backend) as stream:
@@ -47,7 +46,7 @@ class Holdings:
     @contextlib.contextmanager
     def using(self, backend: Backend) -> Iterator[Stream]:
         """A stream for the caller's own transfers, while the model is kept from closing."""
-        with self.resources.admitted(Run(None)), self.transferring(backend) as stream:
+        with self.session.admitted(), self.transferring(backend) as stream:
             yield stream
 
     @contextlib.contextmanager
@@ -68,8 +67,8 @@ class DeviceTensor:
     It is valid until the model that made it is closed. Each run overwrites an output.
     """
 
-    def __init__(self, handle: TensorHandle, backend: Backend, holdings: Holdings):
-        self._handle, self._backend, self._holdings = handle, backend, holdings
+    def __init__(self, handle: TensorHandle, backend: Backend, allocations: Allocations):
+        self._handle, self._backend, self._allocations = handle, backend, allocations
 
     @property
     def shape(self) -> Shape:
@@ -87,25 +86,25 @@ class DeviceTensor:
     @property
     def native(self) -> Any:
         """The backend's own object on the same memory: a pyopencl array for `cl`."""
-        with self._holdings.using(self._backend):
+        with self._allocations.using(self._backend):
             return self._handle.factory.unwrap(self._handle)
 
     def numpy(self) -> Array:
         """A copy on the host."""
-        with self._holdings.using(self._backend) as stream:
+        with self._allocations.using(self._backend) as stream:
             return self._handle.read(stream)
 
     @contextlib.contextmanager
     def map(self, *, write: bool = True) -> Iterator[Array]:
         """Its values as an array, inside the `with` block only. Run nothing on it meanwhile."""
         mapping = contextlib.ExitStack()
-        with self._holdings.resources.admitted(Run(None)):
-            with self._holdings.transferring(self._backend) as stream:
+        with self._allocations.session.admitted():
+            with self._allocations.transferring(self._backend) as stream:
                 data = mapping.enter_context(self._handle.mapped(stream, write=write))
             try:
                 yield typed(data, self._handle.info)
             finally:
-                with self._holdings.transferring(self._backend):
+                with self._allocations.transferring(self._backend):
                     mapping.close()
 
     def __getitem__(self, rows: slice) -> DeviceTensor:
@@ -114,7 +113,7 @@ class DeviceTensor:
             raise InputError(f"a sub-tensor is a range of the first axis, not {rows!r}")
         start, stop, _ = rows.indices(self.shape[0])
         handle = self._handle.subtensor(start, max(start, stop))
-        return DeviceTensor(handle, self._backend, self._holdings)
+        return DeviceTensor(handle, self._backend, self._allocations)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -10,60 +10,66 @@ import numpy as np
 from ...graph.tensor import Tensor
 from ...memory.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
 from ...optimizer.partition.substitution import Task
-from ..execution.executable import BoundPlan
-from ..execution.linker import Outside
-from ..execution.working_memory import import_block
+from ..execution.executable import Executable
+from ..execution.linker import ExternalBuffers
+from ..execution.workspace import import_block
 from ..plan.plan import Plan
 
 Handles = Mapping[str, TensorHandle]
 
 
-class Sharing:
-    """`outside` for the binder, and the reason for each copy. A tensor that is in neither its
+class ZeroCopy:
+    """`external` for the binder, and the reason for each copy. A tensor that is in neither its
     shared nor its copied ones goes in and out of each run as an array on the host."""
 
     def __init__(self, plan: Plan, inputs: Handles, outputs: Handles, overwritten: Collection[str]):
-        self._plan, self._layout = plan, plan.layout
-        self.outside = outside = Outside()
+        self._plan, self._buffers = plan, plan.buffers
+        self.external = external = ExternalBuffers()
         self.input_reasons: dict[str, str] = {}
         self.output_reasons: dict[str, str] = {}
         returned, given = set(plan.outputs.values()), set(plan.inputs.values())
         for name, handle in inputs.items():
             tensor = plan.inputs[name]
-            if tensor in returned or tensor not in self._layout.homes:
+            if tensor in returned or tensor not in self._buffers.homes:
                 self.input_reasons[name] = "it is an output too"
                 continue
             reason = (
                 "the backend writes over it" if name in overwritten else self._place(tensor, handle)
             )
             self._record(
-                name, tensor, handle, reason, outside.shared, outside.sources, self.input_reasons
+                name, tensor, handle, reason, external.shared, external.sources, self.input_reasons
             )
         for name, handle in outputs.items():
             tensor = plan.outputs[name]
             if tensor in given or tensor.constant:
                 self.output_reasons[name] = "no layer makes it"
                 continue
-            root = self._layout.root((tensor, self._layout.home(tensor)))[0]
+            root = self._buffers.root((tensor, self._buffers.home(tensor)))[0]
             if any(overlap(handle, other) for other in inputs.values()):
                 reason = "it overlaps an input"
-            elif root[0] in given or root in outside.places:
+            elif root[0] in given or root in external.places:
                 reason = "it is a view of an input or of another output"
             else:
                 reason = self._place(tensor, handle)
             self._record(
-                name, tensor, handle, reason, outside.written, outside.targets, self.output_reasons
+                name,
+                tensor,
+                handle,
+                reason,
+                external.written,
+                external.targets,
+                self.output_reasons,
             )
 
-    def overwritten(self, bound: BoundPlan) -> set[str]:
+    def overwritten(self, bound: Executable) -> set[str]:
         """The shared inputs that a workload computes in. The caller's memory must not change."""
         roots = {
-            self._layout.root((tensor, self._layout.home(tensor)))[0][0]
-            for work in bound.works
+            self._buffers.root((tensor, self._buffers.home(tensor)))[0][0]
+            for work in bound.groups
             if work.steps and isinstance(work.subject, Task)
             for tensor in work.subject.layer.outputs
         }
-        return {name for name in self.outside.shared if self._plan.inputs[name] in roots}
+        return {name for name in self.external.shared if self._plan.inputs[name] in roots}
 
     def _record(
         self,
@@ -82,17 +88,17 @@ class Sharing:
         if (data := handle.host_bytes()) is not None:
             copied[name] = TensorHandle(HOST_MEMORY, data, 0, handle.info)
         elif (
-            block := import_block(handle.factory, handle.block, home := self._layout.home(tensor))
+            block := import_block(handle.factory, handle.block, home := self._buffers.home(tensor))
         ) is not None:
             copied[name] = TensorHandle(home, block, handle.offset, handle.info)
 
     def _place(self, tensor: Tensor, handle: TensorHandle) -> str | None:
         """Put the buffer that `tensor` lies in on the caller's memory, or say why it cannot be."""
-        root, offset = self._layout.root((tensor, self._layout.home(tensor)))
-        if offset or self._layout.size(root) != tensor.info.nbytes:
+        root, offset = self._buffers.root((tensor, self._buffers.home(tensor)))
+        if offset or self._buffers.size(root) != tensor.info.nbytes:
             return "it is part of a larger tensor"
-        keys = [root, *self._layout.aliases(root)]
-        stored = (self._layout.storage.get(what) for what, _ in keys if isinstance(what, Tensor))
+        keys = [root, *self._buffers.aliases(root)]
+        stored = (self._buffers.storage.get(what) for what, _ in keys if isinstance(what, Tensor))
         if any(storage and storage.alignment > 1 for storage in stored):
             return "the backend stores it with an alignment of its own"
         places = {}
@@ -100,7 +106,7 @@ class Sharing:
             if isinstance(place := _import(handle, memory), str):
                 return place
             places[memory] = place
-        self.outside.places[root] = places
+        self.external.places[root] = places
         return None
 
 

@@ -11,30 +11,30 @@ from ...graph.tensor import Tensor
 from ...memory.handles import TensorHandleFactory
 from ...memory.planning import MemoryPlan, MemoryRequest, MemoryStrategy, live_peak, validate
 from ...memory.storage import Storage
-from ...optimizer.optimize import OptimizedNetwork
+from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.substitution import Task
 from ...registry.backend import Backend
-from .workloads import Created
+from .workloads import CompiledTask
 
-Key = tuple[Hashable, TensorHandleFactory]
+BufferKey = tuple[Hashable, TensorHandleFactory]
 """A tensor, or a task and the index of its scratch buffer; and the memory that it is used in."""
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     memory: TensorHandleFactory
     """The factory that owns the block. Another may have imported it."""
     block: int
     offset: int
 
 
-class Layout:
+class BufferAssignment:
     """The plan of one network's working memory."""
 
     def __init__(
         self,
-        optimized: OptimizedNetwork,
-        workloads: Mapping[Task, Created],
+        partitioned: PartitionedGraph,
+        workloads: Mapping[Task, CompiledTask],
         inputs: Iterable[Tensor],
         outputs: Iterable[Tensor],
         strategy: MemoryStrategy,
@@ -46,14 +46,14 @@ class Layout:
         self.live_bytes = 0
         """The largest sum of buffers that are alive at once, added up over the memories."""
         self._memories: dict[tuple[Hashable, Backend], TensorHandleFactory] = {}
-        for edge in optimized.edges:
+        for edge in partitioned.edges:
             self._memories[edge.tensor, edge.source] = edge.source_memory
             self._memories[edge.tensor, edge.destination] = edge.destination_memory
-        self._aliases: dict[Key, tuple[Key, int]] = {}
-        self._sizes: dict[Key, int] = {}
-        self._uses: list[tuple[Key, int]] = []
-        self._places: dict[Key, Place] = {}
-        end = self._walk(optimized, workloads)
+        self._aliases: dict[BufferKey, tuple[BufferKey, int]] = {}
+        self._sizes: dict[BufferKey, int] = {}
+        self._uses: list[tuple[BufferKey, int]] = []
+        self._places: dict[BufferKey, Location] = {}
+        end = self._walk(partitioned, workloads)
         for tensors, time in ((inputs, -1), (outputs, end)):
             self._uses += [((t, self.home(t)), time) for t in tensors if t in self.homes]
         memories = {memory for (_, memory), _ in self._uses} | {*self._memories.values()}
@@ -73,22 +73,22 @@ class Layout:
     def home(self, tensor: Tensor) -> TensorHandleFactory:
         return self.memory(tensor, self.homes[tensor])
 
-    def size(self, key: Key) -> int:
+    def size(self, key: BufferKey) -> int:
         return self._sizes[key]
 
-    def aliases(self, root: Key) -> list[Key]:
+    def aliases(self, root: BufferKey) -> list[BufferKey]:
         """What lies in a buffer, other than its own tensor."""
         return [key for key in list(self._aliases) if self.root(key)[0] == root]
 
-    def place(self, key: Key) -> Place:
+    def place(self, key: BufferKey) -> Location:
         root, offset = self.root(key)
         place = self._places[root]
-        return Place(place.memory, place.block, place.offset + offset)
+        return Location(place.memory, place.block, place.offset + offset)
 
-    def _walk(self, optimized: OptimizedNetwork, workloads: Mapping[Task, Created]) -> int:
+    def _walk(self, partitioned: PartitionedGraph, workloads: Mapping[Task, CompiledTask]) -> int:
         """Record each buffer's size and uses, and return the number of steps."""
-        time, edges = 0, list(reversed(optimized.edges))
-        for index, partition in enumerate(optimized.partitions):
+        time, edges = 0, list(reversed(partitioned.edges))
+        for index, partition in enumerate(partitioned.partitions):
             backend, memory = partition.backend, partition.backend.memory
             self.storage.update(partition.storage)
             for tensor in partition.subgraph.inputs:
@@ -121,7 +121,7 @@ class Layout:
                 time += 1
         return time
 
-    def root(self, key: Key) -> tuple[Key, int]:
+    def root(self, key: BufferKey) -> tuple[BufferKey, int]:
         """The buffer that `key` lies in, and how far in. Chains are shortened on the way."""
         chain = []
         while key in self._aliases:
@@ -135,7 +135,7 @@ class Layout:
 
     def _pack(self, strategy: MemoryStrategy) -> None:
         alignment = self.alignment
-        spans: dict[TensorHandleFactory, dict[Key, tuple[int, int]]] = {}
+        spans: dict[TensorHandleFactory, dict[BufferKey, tuple[int, int]]] = {}
         for key, time in self._uses:
             root = self.root(key)[0]
             first, last = spans.setdefault(root[1], {}).get(root, (time, time))
@@ -158,7 +158,7 @@ class Layout:
             )
             self.blocks[memory] = list(plan.blocks)
             for root, place in zip(roots, plan.places, strict=True):
-                self._places[root] = Place(memory, *place)
+                self._places[root] = Location(memory, *place)
 
 
 def _planned(

@@ -23,7 +23,7 @@ _SHARED_BYTES = 1 << 20
 """A larger constant is not copied to a device that can read it where it lies."""
 
 
-class Resident:
+class DeviceConstant:
     """A constant in a backend's memory. That is freed when the last plan lets go of this."""
 
     def __init__(self, constant: Constant, handle: TensorHandle):
@@ -42,16 +42,16 @@ class ConstantStore:
         self._lock = threading.Lock()
         self._streams: dict[Backend, Stream] = {}
         self._residents: weakref.WeakValueDictionary[
-            tuple[TensorHandleFactory, Constant], Resident
+            tuple[TensorHandleFactory, Constant], DeviceConstant
         ] = weakref.WeakValueDictionary()
-        self._releases: list[weakref.finalize[Any, Resident]] = []
+        self._releases: list[weakref.finalize[Any, DeviceConstant]] = []
 
     @property
     def nbytes(self) -> int:
         with self._lock:
             return sum(resident.handle.nbytes for resident in self._residents.values())
 
-    def get(self, backend: Backend, constant: Constant) -> Resident:
+    def get(self, backend: Backend, constant: Constant) -> DeviceConstant:
         with self._lock:
             if (resident := self._residents.get((backend.memory, constant))) is None:
                 resident = self._upload(backend, constant)
@@ -65,7 +65,7 @@ class ConstantStore:
         while self._streams:
             self._streams.popitem()[1].close()
 
-    def _upload(self, backend: Backend, constant: Constant) -> Resident:
+    def _upload(self, backend: Backend, constant: Constant) -> DeviceConstant:
         value, memory = constant.value, backend.memory
         data = as_bytes(np.require(value, requirements=["C", "A"]))
         data.flags.writeable = False
@@ -75,7 +75,7 @@ class ConstantStore:
             shared = self._manager.share(memory, data) if data.size > _SHARED_BYTES else None
         allocation = shared or self._manager.acquire(memory, max(data.size, 1))
         handle = TensorHandle(memory, allocation.block, 0, TensorInfo(value.shape, value.dtype))
-        resident = Resident(constant, handle)
+        resident = DeviceConstant(constant, handle)
         release = weakref.finalize(resident, _release, self._manager, allocation)
         release.atexit = False
         if len(self._releases) > 2 * len(self._residents):

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...graph.tensor import Tensor
 from ...memory.planning import MemoryStrategy
-from ...optimizer.optimize import OptimizedNetwork
+from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.placement import PlacementRow
-from ..state import next_name
-from .buffers import Layout
-from .constants import ConstantStore
-from .workloads import create_workloads
+from ...optimizer.partition.substitution import Task
+from .buffers import BufferAssignment
+from .workloads import CompiledTask
 
 CALLER = "caller"
 _APART = "the backends share no memory"
+
+
+def next_name(variable: str) -> str:
+    """The name of the hidden output that carries a variable's next value."""
+    return f"{variable}\0next"
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Copy:
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class PlanSummary:
     """What can still be asked of a plan that has been unloaded."""
 
     placement: tuple[PlacementRow, ...]
@@ -39,37 +43,47 @@ class Summary:
 
 
 class Plan:
-    """Workloads, constants and the layout of memory. Variables count as inputs and outputs."""
+    """What a graph compiles to: its workloads, and where its buffers lie in a working memory.
 
-    def __init__(self, optimized: OptimizedNetwork, store: ConstantStore, strategy: MemoryStrategy):
-        self.optimized = optimized
-        limits = optimized._settings.limits
-        limits.check("memory_bytes", _constant_bytes(optimized), "the model's constants")
-        self.workloads = create_workloads(optimized, store)
-        self.backends = list(dict.fromkeys(part.backend for part in optimized.partitions))
+    It never changes, and all threads share it. Variables count as inputs and outputs.
+    """
+
+    def __init__(
+        self,
+        partitioned: PartitionedGraph,
+        workloads: Mapping[Task, CompiledTask],
+        strategy: MemoryStrategy,
+    ):
+        self.partitioned, self.workloads = partitioned, workloads
+        signature, variables = partitioned.signature, partitioned.signature.variables
+        self.backends = list(dict.fromkeys(part.backend for part in partitioned.partitions))
         self.listeners = [b for b in self.backends if b.plugin.implements("after_run")]
-        self.inputs = optimized.inputs | {n: v.tensor for n, v in optimized._variables.items()}
-        self.outputs = optimized.outputs | {next_name(n): t for n, t in optimized._updates.items()}
-        self.layout = Layout(
-            optimized, self.workloads, self.inputs.values(), self.outputs.values(), strategy
+        self.inputs = {**signature.inputs, **{n: v.tensor for n, v in variables.items()}}
+        self.outputs = {
+            **signature.outputs,
+            **{next_name(n): v.update for n, v in variables.items()},
+        }
+        self.buffers = BufferAssignment(
+            partitioned, self.workloads, self.inputs.values(), self.outputs.values(), strategy
         )
-        # Outputs may be views of one small buffer, and each is returned as an array of its own.
-        returned = sum(tensor.info.nbytes for tensor in self.outputs.values())
-        total = max(self.layout.nbytes, returned) + store.nbytes
-        limits.check("memory_bytes", total, "the model's memory")
         unbound = dict.fromkeys([*self.inputs, *self.outputs], "it is not bound")
-        self.summary = Summary(optimized.placement, self.copies(unbound, unbound))
+        self.summary = PlanSummary(partitioned.placement, self.copies(unbound, unbound))
+
+    @property
+    def run_bytes(self) -> int:
+        """What one run needs. Outputs may be views of one small buffer, yet each is an array."""
+        return max(self.buffers.nbytes, sum(t.info.nbytes for t in self.outputs.values()))
 
     def copies(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> list[Copy]:
         """Those between backends, and of the inputs and outputs that are named, with a reason."""
         copies = [
             Copy(name, tensor.info.nbytes, CALLER, self.holder(tensor), inputs[name])
             for name, tensor in self.inputs.items()
-            if name in inputs and tensor in self.layout.homes
+            if name in inputs and tensor in self.buffers.homes
         ]
         copies += [
             Copy(e.tensor.name, e.tensor.info.nbytes, e.source.id, e.destination.id, _APART)
-            for e in self.optimized.edges
+            for e in self.partitioned.edges
             if e.kind == "copy"
         ]
         copies += [
@@ -80,12 +94,22 @@ class Plan:
         return [copy for copy in copies if copy.nbytes]
 
     def holder(self, tensor: Tensor) -> str:
-        backend = self.layout.homes.get(tensor)
+        backend = self.buffers.homes.get(tensor)
         return backend.id if backend else CALLER
 
 
-def _constant_bytes(optimized: OptimizedNetwork) -> int:
+@dataclass(frozen=True)
+class PlanLease:
+    """A plan that one caller goes on using."""
+
+    plan: Plan
+    static_inputs: tuple[str, ...] = ()
+    """The inputs whose values it was made for."""
+    give_back: Callable[[], object] = lambda: None
+
+
+def constant_bytes(partitioned: PartitionedGraph) -> int:
     """Before any is computed: a recipe may be far larger than the file that it came from."""
-    tensors = [tensor for layer in optimized.graph for tensor in layer.inputs]
-    tensors += optimized.outputs.values()
+    tensors = [tensor for layer in partitioned.graph for tensor in layer.inputs]
+    tensors += partitioned.graph.outputs
     return sum({t.constant: t.info.nbytes for t in tensors if t.constant}.values())

@@ -2,32 +2,32 @@
 
 from collections.abc import Iterable, Mapping
 
-from ...frontend.imported import NetworkTemplate
+from ...frontend.imported import ImportedGraph
 from ...graph.constant import SMALL_BYTES, Constant
-from ...optimizer.optimize import OptimizedNetwork
+from ...optimizer.partition.partitioner import PartitionedGraph
 
 
 class FileWeights:
     """Most are views of one buffer that holds the whole file, and any one of them keeps it."""
 
-    def __init__(self, template: NetworkTemplate, initial: Mapping[str, Constant]):
-        self._weights = _sources(tensor.constant for tensor in template.constants.values())
+    def __init__(self, imported: ImportedGraph, initial: Mapping[str, Constant]):
+        self._weights = _sources(tensor.constant for tensor in imported.constants.values())
         self._initial = list(initial.values())
 
-    def detach_kept(self, optimized: OptimizedNetwork) -> None:
+    def detach_kept(self, partitioned: PartitionedGraph) -> None:
         """Before workloads take views of them, copy those that must stay, if they are few."""
-        kept = self._weights & self._kept(optimized)
+        kept = self._weights & self._kept(partitioned)
         if 2 * _nbytes(kept) < _nbytes(self._weights):
             for constant in kept:
                 constant._detach()
 
-    def forget_others(self, optimized: OptimizedNetwork) -> None:
-        for constant in self._weights - self._kept(optimized):
+    def forget_others(self, partitioned: PartitionedGraph) -> None:
+        for constant in self._weights - self._kept(partitioned):
             constant._forget()
 
-    def _kept(self, optimized: OptimizedNetwork) -> set[Constant]:
-        tensors = [*optimized.outputs.values(), *optimized._updates.values()]
-        for partition in optimized.partitions:
+    def _kept(self, partitioned: PartitionedGraph) -> set[Constant]:
+        tensors = list(partitioned.graph.outputs)
+        for partition in partitioned.partitions:
             if not partition.backend.capabilities.reads_constants_once:
                 layers = [*partition.subgraph, *(task.layer for task in partition.tasks)]
                 tensors += [tensor for layer in layers for tensor in layer.inputs]

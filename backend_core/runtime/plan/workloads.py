@@ -1,4 +1,4 @@
-"""Creates the workloads of an optimized network, and places again what fails."""
+"""Creates the workloads of a partitioned graph, and collects the failures."""
 
 from __future__ import annotations
 
@@ -9,51 +9,48 @@ from dataclasses import dataclass
 from ...errors import BackendError, DeviceLostError, LimitError, ModelError
 from ...graph.constant import Constant
 from ...graph.tensor import Tensor
-from ...optimizer.optimize import OptimizedNetwork
+from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.substitution import Task
 from ...optimizer.partition.support import LateFailure
 from ...plugin.workload import Workload
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from .constants import ConstantStore, Resident
+from .constants import ConstantStore, DeviceConstant
 
 
 @dataclass(frozen=True)
-class Created:
+class CompiledTask:
     """A workload, with its constants in place."""
 
     workload: Workload
     inputs: Sequence[Tensor | Constant]
-    residents: Mapping[Tensor | Constant, Resident]
+    residents: Mapping[Tensor | Constant, DeviceConstant]
 
 
-def create_workloads(optimized: OptimizedNetwork, store: ConstantStore) -> dict[Task, Created]:
-    """One for each task that has work to do. Late failures change `optimized`."""
-    created: dict[Task, Created] = {}
-    while True:
-        failures = []
-        for partition in optimized.partitions:
-            for task in partition.tasks:
-                empty = not any(tensor.info.size for tensor in task.layer.outputs)
-                if task.deleted or empty or task in created:
-                    continue
-                try:
-                    created[task] = _create(partition.backend, task, store)
-                except DeviceLostError:
-                    raise
-                except BackendError as error:
-                    failures.append(LateFailure(partition.backend, task.originals, error))
-        if not failures:
-            tasks = (task for partition in optimized.partitions for task in partition.tasks)
-            return {task: created[task] for task in tasks if task in created}
-        optimized._distribute(failures)
+def create_workloads(
+    partitioned: PartitionedGraph, store: ConstantStore, earlier: Mapping[Task, CompiledTask]
+) -> tuple[dict[Task, CompiledTask], list[LateFailure]]:
+    """One for each task that has work to do. Those in `earlier` are not created again."""
+    created: dict[Task, CompiledTask] = {}
+    failures = []
+    for partition in partitioned.partitions:
+        for task in partition.tasks:
+            if task.deleted or not any(tensor.info.size for tensor in task.layer.outputs):
+                continue
+            try:
+                created[task] = earlier.get(task) or _create(partition.backend, task, store)
+            except DeviceLostError:
+                raise
+            except BackendError as error:
+                failures.append(LateFailure(partition.backend, task.originals, error))
+    return created, failures
 
 
-def _create(backend: Backend, task: Task, store: ConstantStore) -> Created:
+def _create(backend: Backend, task: Task, store: ConstantStore) -> CompiledTask:
     layer = task.layer
     workload = backend.call("create_workload", Workload, required=True, layer=layer)
     inputs = tuple(layer.inputs if workload.inputs is None else workload.inputs)
-    residents: dict[Tensor | Constant, Resident] = {}
+    residents: dict[Tensor | Constant, DeviceConstant] = {}
     own = set(layer.inputs)
     try:
         for operand in inputs:
@@ -67,4 +64,4 @@ def _create(backend: Backend, task: Task, store: ConstantStore) -> Created:
         raise
     except Exception as error:
         raise failure(backend.id, "create_workload", layer, error) from error
-    return Created(workload, inputs, residents)
+    return CompiledTask(workload, inputs, residents)

@@ -6,37 +6,41 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ...errors import DeviceLostError, Error
 
-if TYPE_CHECKING:
-    from ..execution.executable import Observer
-    from ..execution.pool import Pool
-    from ..plan.plan import Summary
-    from ..runner import Runner
+
+class Closable(Protocol):
+    """A model or network. Several can share a session, and each be closed on its own."""
+
+    closed: bool
 
 
-class Run:
-    """One call, through all its stages. Whoever first claims or fails it decides how it ends."""
+class Ticket:
+    """One call that is in flight. Whoever first claims or fails it decides how it ends."""
 
-    __slots__ = ("_verdicts", "observer", "owner", "plans", "pool", "since", "thread")
+    __slots__ = ("_verdicts", "admission", "on_failure", "owner", "since", "thread")
 
-    def __init__(
-        self, owner: Runner | None, pool: Pool | None = None, observer: Observer | None = None
-    ):
-        self.owner, self.pool, self.observer = owner, pool, observer
-        self.plans: dict[Summary, None] = {}
-        """Those that it has used."""
+    def __init__(self, admission: Admission, owner: Closable | None = None):
+        self.admission = admission
+        """That of the session which it runs in. It may also borrow memory from others."""
+        self.owner = owner
+        """The model or network that was called, if any."""
         self.thread: int | None = threading.get_ident()
         self.since: float | None = None
         """When the plan that it is computing started."""
+        self.on_failure: Callable[[Error], None] | None = None
+        """Tells a caller who waits on another thread."""
         self._verdicts: list[Error | None] = []
 
-    def fail(self, error: Error) -> bool:
-        """End it with `error` from another thread. Returns False if it had ended already."""
+    def fail(self, error: Error) -> None:
+        """End it for its caller now, unless it has ended. Its thread stops when it next can."""
         self._verdicts.append(error)
-        return self._verdicts[0] is error
+        if self._verdicts[0] is error:
+            if tell := self.on_failure:
+                tell(error)
+            self.admission.notify()
 
     def claim(self) -> bool:
         """Make it too late to fail the run. Returns False if it has been failed."""
@@ -56,14 +60,17 @@ class Run:
             raise error
 
 
-class Gate:
-    """A run takes no lock here: it signs in and then looks at the flags, and closing does the
-    reverse, so one always sees the other."""
+class Admission:
+    """The runs in flight in one session, and whether more may start.
+
+    Entering takes no lock. A run adds itself and then reads the flags, while closing sets the flag
+    and then reads the runs, so one of the two always sees the other.
+    """
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
         """Notified when a wait for a working memory, for room or for the runs may be over."""
-        self.runs: set[Run] = set()
+        self.runs: set[Ticket] = set()
         self.closed = False
         self.lost: str | None = None
         self._process = os.getpid()
@@ -73,33 +80,40 @@ class Gate:
     def forked(self) -> bool:
         return os.getpid() != self._process
 
-    def enter(self, run: Run) -> None:
+    def enter(self, run: Ticket) -> None:
         """Call `leave` afterwards, even if this raises."""
         self.runs.add(run)
         if os.getpid() != self._process:
             raise forked("model")
-        if self.closed or (run.owner is not None and run.owner._closed):
+        if self.closed or (run.owner is not None and run.owner.closed):
             raise Error("the model is closed")
         if self.lost:
             raise DeviceLostError(f"{self.lost}. Load the model again.")
 
-    def lend(self, run: Run) -> None:
+    def lend(self, run: Ticket) -> None:
         """Keep this model open for a run of another that uses its memory. Call `leave` after."""
         self.runs.add(run)
         if self.closed or self.forked:
             raise Error("a bound DeviceTensor belongs to a model that is closed")
 
-    def leave(self, run: Run) -> None:
+    def leave(self, run: Ticket) -> None:
         self.runs.discard(run)
         if self._waiters:
             self.notify()
+
+    def lose(self, reason: str) -> None:
+        """Fail the runs in flight, and all later ones, because the device is gone."""
+        self.lost = self.lost or reason.rstrip(".")
+        for run in list(self.runs):
+            run.fail(DeviceLostError(f"{self.lost}. Load the model again."))
+        self.notify()
 
     def notify(self) -> None:
         if not self.forked:
             with self.changed:
                 self.changed.notify_all()
 
-    def wait(self, chosen: Callable[[Run], bool], timeout: float | None) -> bool:
+    def wait(self, chosen: Callable[[Ticket], bool], timeout: float | None) -> bool:
         """Wait until none of the chosen runs is in flight, and return whether that came about."""
         with self.changed, self.listening():
             return self.changed.wait_for(lambda: not any(map(chosen, list(self.runs))), timeout)
@@ -113,7 +127,7 @@ class Gate:
         finally:
             self._waiters.pop()
 
-    def require_outside(self, chosen: Callable[[Run], bool]) -> None:
+    def require_outside(self, chosen: Callable[[Ticket], bool]) -> None:
         if any(chosen(run) and run.thread == threading.get_ident() for run in list(self.runs)):
             raise Error("a model cannot be closed from inside one of its own runs")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -13,8 +14,9 @@ from typing import Any
 
 from ...errors import Error, LimitError, RunTimeoutError
 from ...graph.constant import Array
+from ...registry.backend import BackendSet
 from ..settings import RuntimeSettings
-from .admission import Gate, Run
+from .admission import Admission, Ticket
 
 Outputs = dict[str, Array]
 
@@ -29,8 +31,8 @@ class RunFuture(Future[Outputs]):
 
 
 @dataclass(eq=False)
-class _Job:
-    run: Run
+class _QueuedRun:
+    run: Ticket
     work: Callable[[], Outputs]
     timeout: float | None
     deadline: float | None
@@ -40,19 +42,22 @@ class _Job:
     future: RunFuture = field(default_factory=RunFuture)
 
 
-class Dispatcher:
-    """No thread outlives its work, so an idle model has none, and a hung one blocks no exit."""
+class Executor:
+    """Gives a thread to each run that is submitted or may time out, and watches the deadlines.
 
-    def __init__(self, gate: Gate, settings: RuntimeSettings, on_hang: Callable[[str], object]):
-        self._gate, self._settings, self._on_hang = gate, settings, on_hang
+    No thread outlives its work, so an idle model has none, and a hung one blocks no exit.
+    """
+
+    def __init__(self, admission: Admission, settings: RuntimeSettings, backends: BackendSet):
+        self._admission, self._settings, self._backends = admission, settings, backends
         self._width = settings.max_working_memories or min(os.cpu_count() or 1, 4)
-        self._queued: dict[_Job, None] = {}
-        self._started: set[_Job] = set()
+        self._queued: dict[_QueuedRun, None] = {}
+        self._started: set[_QueuedRun] = set()
         self._watching = False
 
     def submit(
         self,
-        run: Run,
+        run: Ticket,
         work: Callable[[], Outputs],
         timeout: float | None,
         series: object,
@@ -61,69 +66,63 @@ class Dispatcher:
         job = self._job(run, work, timeout, series)
         job.submitted = True
         try:
-            self._gate.enter(run)
-            with self._gate.changed:
+            self._admission.enter(run)
+            with self._admission.changed:
                 self._wait_for_room(job, block)
                 self._queued[job] = None
                 self._advance()
         except BaseException:
-            self._gate.leave(run)
+            self._admission.leave(run)
             raise
         return job.future
 
-    def call(self, run: Run, work: Callable[[], Outputs], timeout: float | None) -> Outputs:
+    def call(self, run: Ticket, work: Callable[[], Outputs], timeout: float | None) -> Outputs:
         """Wait for `work` on another thread, since a driver's call cannot be interrupted."""
         job = self._job(run, work, timeout, None)
         try:
-            self._gate.enter(run)
-            with self._gate.changed:
+            self._admission.enter(run)
+            with self._admission.changed:
                 run.check()
                 self._start(job)
                 self._advance()
         except BaseException:
-            self._gate.leave(run)
+            self._admission.leave(run)
             raise
         try:
             return job.future.result()
         except KeyboardInterrupt:
-            self.fail(run, Error("the run was interrupted"))
+            run.fail(Error("the run was interrupted"))
             raise
 
-    def fail(self, run: Run, error: Error) -> None:
-        """End a run for its caller now. If it is computing, its thread stops when it next can."""
-        if run.owner is not None and run.owner._resources.dispatcher is not self:
-            run.owner._resources.dispatcher.fail(run, error)  # It only borrows this model's memory.
-            return
-        if not run.fail(error):
-            return
-        with self._gate.changed:
-            job = next((job for job in (*self._started, *self._queued) if job.run is run), None)
+    def _failed(self, job: _QueuedRun, error: Error) -> None:
+        with self._admission.changed:
             if job in self._queued:
                 del self._queued[job]
-                self._gate.leave(run)
+                self._admission.leave(job.run)
                 job.future.set_running_or_notify_cancel()
+            elif job not in self._started:
+                return  # Its caller is still submitting it, and checks the ticket.
             self._started.discard(job)
-            self._gate.changed.notify_all()
-        if job:
-            with contextlib.suppress(InvalidStateError):
-                job.future.set_exception(error)
-            with self._gate.changed:
-                self._advance()
+        with contextlib.suppress(InvalidStateError):
+            job.future.set_exception(error)
+        with self._admission.changed:
+            self._advance()
 
     def _job(
-        self, run: Run, work: Callable[[], Outputs], timeout: float | None, series: object
-    ) -> _Job:
+        self, run: Ticket, work: Callable[[], Outputs], timeout: float | None, series: object
+    ) -> _QueuedRun:
         run.thread = None
-        job = _Job(
+        job = _QueuedRun(
             run, work, timeout, None if timeout is None else time.monotonic() + timeout, series
         )
         # As the first callback, this lets the user's own callbacks close the model. It forgets the
         # job, so that a future which is kept does not keep the model.
         held = [job]
+        run.on_failure = functools.partial(self._failed, job)
         job.future.add_done_callback(lambda _: self._done(held.pop()))
         return job
 
-    def _wait_for_room(self, job: _Job, block: bool) -> None:
+    def _wait_for_room(self, job: _QueuedRun, block: bool) -> None:
         limit = self._settings.max_queued
         while len(self._queued) >= limit:
             if not block:
@@ -131,7 +130,7 @@ class Dispatcher:
             left = None if job.deadline is None else job.deadline - time.monotonic()
             if left is not None and left <= 0:
                 raise RunTimeoutError(f"the queue had no room within {job.timeout:g} s")
-            self._gate.changed.wait(left)
+            self._admission.changed.wait(left)
             job.run.check()
         job.run.check()
 
@@ -139,7 +138,10 @@ class Dispatcher:
         """Start what can start. The caller holds the lock."""
         busy = {job.series for job in self._started}
         for job in list(self._queued):
-            if sum(other.submitted for other in self._started) >= self._width or self._gate.lost:
+            if (
+                sum(other.submitted for other in self._started) >= self._width
+                or self._admission.lost
+            ):
                 break
             if job.series is None or job.series not in busy:
                 del self._queued[job]
@@ -148,18 +150,18 @@ class Dispatcher:
         if not self._watching and self._next_check() is not None:
             self._watching = True
             threading.Thread(target=self._watch, name="backend-core watchdog", daemon=True).start()
-        self._gate.changed.notify_all()
+        self._admission.changed.notify_all()
 
-    def _start(self, job: _Job) -> None:
+    def _start(self, job: _QueuedRun) -> None:
         if job.future.set_running_or_notify_cancel():
             self._started.add(job)
             thread = threading.Thread(target=self._work, args=[job], daemon=True)
             thread.name = "backend-core run"
             thread.start()
         else:
-            self._gate.leave(job.run)
+            self._admission.leave(job.run)
 
-    def _work(self, job: _Job) -> None:
+    def _work(self, job: _QueuedRun) -> None:
         run, outputs, error = job.run, {}, None
         run.thread = threading.get_ident()
         try:
@@ -168,9 +170,9 @@ class Dispatcher:
             error = raised
         run.thread = None
         if not run.claim():  # Whoever failed it has told the caller.
-            self._gate.leave(run)
+            self._admission.leave(run)
             return
-        with self._gate.changed:
+        with self._admission.changed:
             self._started.remove(job)
             self._advance()
         if error is None:
@@ -178,15 +180,16 @@ class Dispatcher:
         else:
             job.future.set_exception(error)
 
-    def _done(self, job: _Job) -> None:
-        with self._gate.changed:
+    def _done(self, job: _QueuedRun) -> None:
+        job.run.on_failure = None
+        with self._admission.changed:
             if job in self._queued:  # It was cancelled.
                 del self._queued[job]
                 job.future.set_running_or_notify_cancel()
-                self._gate.leave(job.run)
+                self._admission.leave(job.run)
                 self._advance()
             elif job.run.claimed:
-                self._gate.leave(job.run)
+                self._admission.leave(job.run)
 
     def _next_check(self) -> float | None:
         """When the watchdog must look next, if at all."""
@@ -195,24 +198,28 @@ class Dispatcher:
         ]
         if (limit := self._settings.hang_timeout) is not None:
             now = time.monotonic()
-            times += [(run.since or now) + limit for run in list(self._gate.runs)]
-        return min(times, default=None) if not self._gate.lost else None
+            times += [(run.since or now) + limit for run in list(self._admission.runs)]
+        return min(times, default=None) if not self._admission.lost else None
 
     def _watch(self) -> None:
         while True:
-            with self._gate.changed, self._gate.listening():
+            with self._admission.changed, self._admission.listening():
                 if (due := self._next_check()) is None:
                     self._watching = False
                     return
-                self._gate.changed.wait(max(due - time.monotonic(), 0.001))
+                self._admission.changed.wait(max(due - time.monotonic(), 0.001))
             self._expire(time.monotonic())
 
     def _expire(self, now: float) -> None:
-        with self._gate.changed:
+        with self._admission.changed:
             late = [j for j in (*self._started, *self._queued) if j.deadline and j.deadline <= now]
         for job in late:
-            self.fail(job.run, RunTimeoutError(f"the run did not end within {job.timeout:g} s"))
+            job.run.fail(RunTimeoutError(f"the run did not end within {job.timeout:g} s"))
         limit = self._settings.hang_timeout
-        starts = [since for run in list(self._gate.runs) if (since := run.since)]
+        starts = [since for run in list(self._admission.runs) if (since := run.since)]
         if limit is not None and starts and now - min(starts) >= limit:
-            self._on_hang(f"the device hangs: a run has computed for over hang_timeout={limit:g} s")
+            for backend in self._backends:
+                self._backends.retire(backend)
+            self._admission.lose(
+                f"the device hangs: a run has computed for over hang_timeout={limit:g} s"
+            )

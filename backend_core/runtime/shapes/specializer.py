@@ -6,52 +6,52 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...frontend.imported import NetworkTemplate
-from ...frontend.specialization import Stage, trace
+from ...frontend.imported import ImportedGraph
+from ...frontend.specialization import Stage, specialize
 from ...graph.constant import Array
 from ...graph.tensor import TensorInfo
-from ...optimizer.optimize import OptimizedNetwork
+from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.passes.folding import Folding
-from ...optimizer.settings import Settings
-from ...registry.backend import Selection
-from ..runtime import Runtime
-from ..scheduling.admission import Run
-from .plan_cache import Entry, PlanCache
+from ...optimizer.settings import OptimizerSettings
+from ..execution.context import RunContext
+from ..session import Session
+from .plan_cache import CachedPlan, PlanCache
 
 
-class Planner:
-    def __init__(self, runtime: Runtime, backends: Selection, settings: Settings, max_plans: int):
-        self.runtime, self.backends, self.settings = runtime, backends, settings
-        self.resources = runtime._resources_of(backends)
-        self.cache = PlanCache(max_plans, self.resources.unload)
-        self._folding = Folding(backends, settings.limits)
+class Specializer:
+    def __init__(self, session: Session, settings: OptimizerSettings, max_plans: int):
+        self.session, self.settings = session, settings
+        self.cache = PlanCache(max_plans, session.unload)
+        self._folding = Folding(session.backends, settings.limits)
 
-    def trace(
+    def specialize(
         self,
-        template: NetworkTemplate,
+        imported: ImportedGraph,
         inputs: Mapping[str, TensorInfo],
         values: Mapping[str, Array],
     ) -> Stage:
         folding, limits = self._folding, self.settings.limits
-        return trace(template, inputs, values, folding.fold_keeping_quantized, folding.fold, limits)
+        return specialize(
+            imported, inputs, values, folding.fold_keeping_quantized, folding.fold, limits
+        )
 
-    def optimize(self, stage: Stage) -> OptimizedNetwork:
-        return OptimizedNetwork(stage.network, self.backends, self.settings)
+    def optimize(self, stage: Stage) -> PartitionedGraph:
+        return self.session.optimize(stage.network, self.settings)
 
-    def acquire(self, template: NetworkTemplate, values: Mapping[str, Array]) -> Entry:
+    def acquire(self, imported: ImportedGraph, values: Mapping[str, Array]) -> CachedPlan:
         """The first stage's plan for these inputs. Release it to the cache afterwards."""
-        return self.cache.acquire(template, values, self._make)
+        return self.cache.acquire(imported, values, self._make)
 
     def run(
-        self, template: NetworkTemplate, values: Mapping[str, Array], run: Run
+        self, imported: ImportedGraph, values: Mapping[str, Array], run: RunContext
     ) -> dict[str, Array]:
-        def run_body(body: NetworkTemplate, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        def run_body(body: ImportedGraph, inputs: Mapping[str, Array]) -> dict[str, Array]:
             return self.run(body, {k: np.asarray(v, order="C") for k, v in inputs.items()}, run)
 
         while True:
-            entry = self.acquire(template, values)
+            entry = self.acquire(imported, values)
             try:
-                outputs = self.resources.execute(entry.plan, values, run)
+                outputs = self.session.execute(entry.plan, values, run)
             finally:
                 self.cache.release(entry)
             stage = entry.stage
@@ -67,12 +67,12 @@ class Planner:
                 for name, result in zip(operation.outputs, results, strict=False):
                     if name:
                         known[name] = np.asarray(result, order="C")
-            template = stage.rest
+            imported = stage.rest
 
-    def _make(self, template: NetworkTemplate, values: Mapping[str, Array]) -> Entry:
+    def _make(self, imported: ImportedGraph, values: Mapping[str, Array]) -> CachedPlan:
         infos = {
             name: TensorInfo(values[name].shape, values[name].dtype, spec.quantization)
-            for name, spec in template.inputs.items()
+            for name, spec in imported.inputs.items()
         }
-        stage = self.trace(template, infos, values)
-        return Entry(stage, self.resources.load(self.optimize(stage)))
+        stage = self.specialize(imported, infos, values)
+        return CachedPlan(stage, self.session.compile(self.optimize(stage)))

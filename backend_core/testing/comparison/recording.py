@@ -8,19 +8,19 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any
 
 from ...graph.builder.network import Network
 from ...graph.constant import Array
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
 from ...graph.work import count_operations
-from ...optimizer.optimize import OptimizedNetwork
-from ...registry.backend import Backend, Selection
-from ...runtime.load import load
+from ...registry.backend import Backend
+from ...runtime.inspection import Inspector
 from ...runtime.loaded_network import LoadedNetwork
 from ...runtime.runtime import Runtime
+from ...runtime.selection import OptimizedNetwork
 
 Values = Mapping[Tensor, Array]
 
@@ -45,46 +45,26 @@ class RecordedRun:
     stages: list[RecordedStage] = field(default_factory=list)
     trips: Counter[OptimizedNetwork] = field(default_factory=Counter)
 
-
-class _KeepingWeights:
-    """Stands in for a runtime. A model would drop the weights that its parts are loaded from."""
-
-    def __init__(self, runtime: Runtime):
-        self._runtime = runtime
-
-    def select(self, *arguments: Any, **keywords: Any) -> Selection:
-        selection = self._runtime.select(*arguments, **keywords)
-        for backend in selection:
-            backend.capabilities = replace(backend.capabilities, reads_constants_once=False)
-        return selection
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._runtime, name)
+    def note(self, optimized: OptimizedNetwork, inputs: Values) -> None:
+        self.trips[optimized] += 1
+        if self.trips[optimized] <= _KEPT_TRIPS:
+            self.stages.append(RecordedStage(optimized, inputs))
 
 
 class Recorder:
     """A loaded model, and the networks that its runs go through."""
 
     def __init__(self, runtime: Runtime, source: Any, backends: Sequence[object], **keywords: Any):
-        self._runtime = runtime
-        self._current: RecordedRun | None = None
         self._exposed: dict[tuple[object, ...], LoadedNetwork] = {}
-        keeping = cast(Runtime, _KeepingWeights(runtime))
-        self.model = load(source, backends, runtime=keeping, **keywords)
-        self.model._resources.on_execute = self._note
-        self._selection = self.model._planner.backends
-        self._settings = replace(self.model._planner.settings, passes=False)
-        self.backends: list[Backend] = list(self._selection)
+        self._inspector = Inspector.load(source, backends, runtime=runtime, **keywords)
+        self.model = self._inspector.model
+        self.backends: list[Backend] = list(self._inspector.selection)
 
     def run(self, inputs: Mapping[str, Any]) -> RecordedRun:
         """State carries over from one call to the next."""
-        run = self._current = RecordedRun()
-        try:
-            started = time.perf_counter()
-            run.outputs = self.model.run(inputs)
-            run.seconds = time.perf_counter() - started
-        finally:
-            self._current = None
+        run, started = RecordedRun(), time.perf_counter()
+        run.outputs = self._inspector.run(inputs, run.note)
+        run.seconds = time.perf_counter() - started
         return run
 
     def time(self, inputs: Mapping[str, Any]) -> float:
@@ -127,19 +107,7 @@ class Recorder:
     ) -> LoadedNetwork:
         sources = {f"x{index}": tensor for index, tensor in enumerate(inputs)}
         results = {f"y{index}": tensor for index, tensor in enumerate(outputs)}
-        settings = replace(self._settings, pin={"*": pin}, exclude={}) if pin else self._settings
-        network = Network.of(sources, part, results)
-        return self._runtime.load(OptimizedNetwork(network, self._selection, settings))
-
-    def _note(self, optimized: OptimizedNetwork, values: Mapping[str, Array]) -> None:
-        if (run := self._current) is None:
-            return
-        run.trips[optimized] += 1
-        if run.trips[optimized] <= _KEPT_TRIPS:
-            named = optimized.inputs | {n: v.tensor for n, v in optimized._variables.items()}
-            run.stages.append(
-                RecordedStage(optimized, {t: values[name] for name, t in named.items()})
-            )
+        return self._inspector.load_part(Network.of(sources, part, results), pin)
 
 
 def _run_part(

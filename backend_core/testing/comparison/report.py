@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...optimizer.optimize import OptimizedNetwork
 from ...report import html
+from ...runtime.selection import OptimizedNetwork
 from ..agreement import Agreement
 
 

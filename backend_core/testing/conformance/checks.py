@@ -13,10 +13,10 @@ from typing import Any
 from ...errors import Error
 from ...graph.builder.network import Network
 from ...graph.constant import Array
-from ...optimizer.optimize import OptimizedNetwork, optimize
-from ...registry.backend import REFERENCE, Selection
+from ...registry.backend import REFERENCE
 from ...runtime.loaded_network import LoadedNetwork
 from ...runtime.runtime import Runtime
+from ...runtime.selection import OptimizedNetwork, Selection, optimize
 from ..agreement import check_agreement
 from ..cases import Case
 from ..environment import environment

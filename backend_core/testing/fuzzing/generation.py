@@ -13,9 +13,8 @@ from ... import layers
 from ...errors import OptionError
 from ...graph.graph import live_layers
 from ...graph.tensor import Tensor
-from ...limits import Limits
-from ...optimizer.passes.folding import Folding
 from ...registry.backend import REFERENCE
+from ...runtime.inspection import constant_folder
 from ...runtime.runtime import Runtime
 from ..cases import Case, all_cases
 from ..cases.linear import multiply
@@ -76,7 +75,7 @@ def _grow(below: Below, max_layers: int, runtime: Runtime | None) -> RandomNetwo
     with ExitStack() as cleanup:
         runtime = runtime or cleanup.enter_context(Runtime())
         reference = cleanup.enter_context(runtime.select([REFERENCE]))
-        net = Growth(below, Folding(reference, Limits()).fold)
+        net = Growth(below, constant_folder(reference))
         net.type = net.pick(("float32",) * 6 + ("qint8", "float16") + TYPES)
         target = 1 + max(below(max_layers), below(max_layers))
         net.data(new_shape(net))

@@ -7,7 +7,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import backend_core as bc
-from backend_core.formats import read_template
+from backend_core.formats import import_graph
 from backend_core.plugin import FileOperator
 
 from .building import XNNPACK, Draw, Graph, build, check, const, given, out, single
@@ -102,9 +102,7 @@ def test_a_plugins_reader_wins_and_sees_the_options(name):
     def lower(node):
         raise AssertionError("reading a file lowers nothing")
 
-    (operation,) = read_template(
-        data, [FileOperator("tflite", name, lower)], bc.Limits()
-    ).operations
+    (operation,) = import_graph(data, [FileOperator("tflite", name, lower)], bc.Limits()).operations
     assert operation.lower is lower
     assert operation.attributes["outputs"][0].dtype == np.float32
     if options:

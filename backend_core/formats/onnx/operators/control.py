@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ....frontend.imported import Control, Expansion, NetworkTemplate, Node, RunTemplate
+from ....frontend.imported import Control, Expansion, ImportedGraph, Node, RunBody
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
@@ -36,7 +36,7 @@ class _Repeated:
     """A body that is run again and again."""
 
     name: str
-    template: NetworkTemplate
+    template: ImportedGraph
     limits: Limits
 
     @classmethod
@@ -46,7 +46,7 @@ class _Repeated:
         expected = len(dtypes) - len(body.captures)
         require(len(names) == len(dtypes), f"its body must have {expected} inputs")
         results = {str(index): name for index, name in enumerate(body.outputs)}
-        template = NetworkTemplate(
+        template = ImportedGraph(
             {name: TensorSpec(None, dtype) for name, dtype in zip(names, dtypes, strict=True)},
             {key: spec or _OPEN for key, spec in zip(results, body.declared, strict=True)},
             body.operations,
@@ -56,14 +56,12 @@ class _Repeated:
         )
         return cls(node.name, body.templates.setdefault(tuple(dtypes), template), node.limits)
 
-    def control(
-        self, node: Node, drive: Callable[[Arguments, RunTemplate], list[Array]]
-    ) -> Control:
+    def control(self, node: Node, drive: Callable[[Arguments, RunBody], list[Array]]) -> Control:
         """The node's outputs go with the body's last ones."""
         specs = list(self.template.outputs.values())[-len(node.output_names) :]
         return Control(drive, [TensorSpec(None, spec.dtype) for spec in specs])
 
-    def step(self, run: RunTemplate, trip: int, inputs: Sequence[Array]) -> list[Array]:
+    def step(self, run: RunBody, trip: int, inputs: Sequence[Array]) -> list[Array]:
         self.limits.check("loop_trips", trip + 1, f"node {self.name!r}")
         named = dict(zip(self.template.inputs, inputs, strict=True))
         for name, spec in self.template.inputs.items():
@@ -107,7 +105,7 @@ def loop(net: Network, node: Node, *, body: Body) -> Control:
 
 
 def _loop(
-    body: _Repeated, carried: int, ranks: Sequence[int], arguments: Arguments, run: RunTemplate
+    body: _Repeated, carried: int, ranks: Sequence[int], arguments: Arguments, run: RunBody
 ) -> list[Array]:
     count, condition = arguments[:2]
     values = [value for value in arguments[2:] if value is not None]
@@ -137,7 +135,7 @@ class _ScanLoop:
     output_axes: Ints
     output_directions: Ints
 
-    def drive(self, arguments: Arguments, run: RunTemplate) -> list[Array]:
+    def drive(self, arguments: Arguments, run: RunBody) -> list[Array]:
         values = [value for value in arguments if value is not None]
         end = self.states + len(self.input_axes)
         state, sequences = values[: self.states], values[self.states : end]
@@ -161,7 +159,7 @@ class _ScanLoop:
             )
         ]
 
-    def drive_batches(self, arguments: Arguments, run: RunTemplate) -> list[Array]:
+    def drive_batches(self, arguments: Arguments, run: RunBody) -> list[Array]:
         """Opset 8: every value has a batch axis first, and each sample may have a length."""
         lengths, values = arguments[0], [value for value in arguments[1:] if value is not None]
         end = self.states + len(self.input_axes)

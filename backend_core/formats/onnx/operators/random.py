@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ....frontend.imported import Control, Expansion, Lowering, Node, Operation, RunTemplate
+from ....frontend.imported import Control, Expansion, Lowering, Node, Operation, RunBody
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
@@ -78,7 +78,7 @@ def _source(node: Node, info: TensorInfo, seed: float | None, draw: _Draw) -> Lo
     node.limits.check("tensor_bytes", info.nbytes, f"the output of node {node.name!r}")
     generator = np.random.default_rng(None if seed is None else int(np.float32(seed).view("u4")))
 
-    def drive(arguments: Sequence[Array | None], run: RunTemplate) -> list[Array]:
+    def drive(arguments: Sequence[Array | None], run: RunBody) -> list[Array]:
         with np.errstate(all="ignore"):
             return [np.asarray(draw(generator, info.shape)).astype(info.dtype)]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backend_core.frontend.imported import Control, Expansion, NetworkTemplate, Operation
-from backend_core.frontend.specialization import trace
+from backend_core.frontend.imported import Control, Expansion, ImportedGraph, Operation
+from backend_core.frontend.specialization import specialize
 from backend_core.optimizer.passes.folding import Folding
 
 X = np.arange(6, dtype=np.float32)
@@ -16,9 +16,9 @@ def op(text, lower):
     return Operation(outputs[0], kind, tuple(inputs), tuple(outputs), lower)
 
 
-def template(*operations, repeated=False, **constants):
+def imported(*operations, repeated=False, **constants):
     tensors = {name: bc.Network().constant(value) for name, value in constants.items()}
-    return NetworkTemplate({}, {"y": OPEN}, operations, tensors, repeated=repeated)
+    return ImportedGraph({}, {"y": OPEN}, operations, tensors, repeated=repeated)
 
 
 def head(node):
@@ -34,43 +34,47 @@ def total(node):
 
 
 @pytest.fixture
-def traced(runtime):
-    """Traces with these arrays as inputs. `traced.evaluated` counts the layers evaluated."""
+def specialized(runtime):
+    """Takes these arrays as inputs. `specialized.evaluated` counts the layers evaluated."""
     with runtime.select(["ref"]) as selection:
 
-        def traced(template, *, known=True, limits=None, **values):
+        def specialized(imported, *, known=True, limits=None, **values):
             values = {name: np.asarray(value) for name, value in values.items()}
             infos = {name: bc.TensorInfo(x.shape, x.dtype) for name, x in values.items()}
-            folding = Folding(selection, limits := limits or bc.Limits())
+            folding = Folding(selection._session.backends, limits := limits or bc.Limits())
 
             def evaluate(layer):
-                traced.evaluated += 1
+                specialized.evaluated += 1
                 return folding.fold(layer)
 
             fold = folding.fold_keeping_quantized
-            return trace(template, infos, values if known else {}, fold, evaluate, limits)
+            return specialize(imported, infos, values if known else {}, fold, evaluate, limits)
 
-        traced.evaluated = 0
-        yield traced
+        specialized.evaluated = 0
+        yield specialized
 
 
 HALVES = op("m = Double n", double), op("y = Head x m", head)
 
 
-def test_constants_fold_and_decide_nothing(traced):
-    stage = traced(template(*HALVES, n=2), x=X)
+def test_constants_fold_and_decide_nothing(specialized):
+    stage = specialized(imported(*HALVES, n=2), x=X)
     assert [layer.type for layer in stage.network] == ["Slice"]
-    assert (stage.network.outputs["y"].shape, stage.deciding, stage.rest) == ((4,), (), None)
+    assert (stage.network.outputs["y"].shape, stage.static_inputs, stage.rest) == ((4,), (), None)
 
 
-def test_a_shape_from_an_input_keys_the_plan(traced):
-    stage = traced(template(*HALVES), x=X, n=2)
+def test_a_shape_from_an_input_keys_the_plan(specialized):
+    stage = specialized(imported(*HALVES), x=X, n=2)
     assert [layer.type for layer in stage.network] == ["Slice"]
-    assert (stage.network.outputs["y"].shape, stage.deciding, stage.rest) == ((4,), ("n",), None)
+    assert (stage.network.outputs["y"].shape, stage.static_inputs, stage.rest) == (
+        (4,),
+        ("n",),
+        None,
+    )
 
 
-def test_without_values_the_model_is_cut_there(traced):
-    stage = traced(template(*HALVES), known=False, x=X, n=2)
+def test_without_values_the_model_is_cut_there(specialized):
+    stage = specialized(imported(*HALVES), known=False, x=X, n=2)
     assert (list(stage.network.outputs), list(stage.rest.inputs)) == (["m"], ["x", "m"])
 
 
@@ -79,24 +83,28 @@ def test_without_values_the_model_is_cut_there(traced):
     [(total, [1, 0, 1], False), (double, [[1]], False), (double, 1.0, False), (double, 1, True)],
     ids=["a summary", "a matrix", "a float", "in a loop"],
 )
-def test_a_size_from_data_keys_the_next_stage_and_not_this_one(lower, n, repeated, traced):
-    first = traced(template(op("m = Count n", lower), HALVES[1], repeated=repeated), x=X, n=n)
-    assert (first.deciding, list(first.network.outputs)) == ((), ["m"])
-    second = traced(first.rest, x=X, m=2)
-    assert (second.deciding, second.network.outputs["y"].shape, second.rest) == (("m",), (2,), None)
+def test_a_size_from_data_keys_the_next_stage_and_not_this_one(lower, n, repeated, specialized):
+    first = specialized(imported(op("m = Count n", lower), HALVES[1], repeated=repeated), x=X, n=n)
+    assert (first.static_inputs, list(first.network.outputs)) == ((), ["m"])
+    second = specialized(first.rest, x=X, m=2)
+    assert (second.static_inputs, second.network.outputs["y"].shape, second.rest) == (
+        ("m",),
+        (2,),
+        None,
+    )
     assert first.rest.repeated == repeated
 
 
-def test_a_stage_holds_all_that_does_not_wait(traced):
+def test_a_stage_holds_all_that_does_not_wait(specialized):
     join = op("y = Join part other c", lambda node: node.network.concat(node.inputs, 0))
     operations = op("m = Sum n", total), op("part = Head x m", head), op("other = Twice x", double)
-    stage = traced(template(*operations, join, c=[1.0]), x=X, n=[1, 1])
+    stage = specialized(imported(*operations, join, c=[1.0]), x=X, n=[1, 1])
     assert set(stage.network.outputs) == {"m", "other"}
     assert [operation.name for operation in stage.rest.operations] == ["part", "y"]
     assert list(stage.rest.constants) == ["c"]
 
 
-def test_asking_whether_a_value_is_constant_decides_nothing(traced):
+def test_asking_whether_a_value_is_constant_decides_nothing(specialized):
     seen = []
 
     def ask(node):
@@ -107,26 +115,26 @@ def test_asking_whether_a_value_is_constant_decides_nothing(traced):
         labelled = node.network.constant([4], np.int8, bc.Quantization(0.5))
         return node.network.dequantize(labelled)
 
-    stage = traced(template(HALVES[0], op("d = Real", real), op("y = Ask n m d", ask)), n=2)
+    stage = specialized(imported(HALVES[0], op("d = Real", real), op("y = Ask n m d", ask)), n=2)
     assert seen == [None, None, [2.0], None]
-    assert stage.deciding == ()
+    assert stage.static_inputs == ()
 
 
-def test_each_layer_is_evaluated_once_however_often_it_is_needed(traced):
+def test_each_layer_is_evaluated_once_however_often_it_is_needed(specialized):
     operations = []
     for step in range(50):
         operations.append(op(f"n{step + 1} = Same n{step}", lambda n: n.network.add(n.input(0), 0)))
         operations.append(op(f"x{step + 1} = Head x{step} n{step + 1}", head))
-    stage = traced(template(*operations, op("y = Twice x50", double)), x0=X, n0=3)
-    assert (stage.network.outputs["y"].shape, traced.evaluated) == ((3,), 50)
+    stage = specialized(imported(*operations, op("y = Twice x50", double)), x0=X, n0=3)
+    assert (stage.network.outputs["y"].shape, specialized.evaluated) == ((3,), 50)
 
 
-def test_an_expansion_takes_the_operation_s_place(traced):
+def test_an_expansion_takes_the_operation_s_place(specialized):
     def expand(node):
         inner = Operation("inner", "Head", ("t", "k"), ("y",), head, origin=node.name)
         return Expansion([inner], {"t": double(node), "k": node.network.constant(5)})
 
-    network = traced(template(op("y = Function x", expand)), x=X).network
+    network = specialized(imported(op("y = Function x", expand)), x=X).network
     assert [(layer.type, layer.origins) for layer in network] == [
         ("Binary", ("y",)),
         ("Slice", ("y",)),
@@ -134,22 +142,24 @@ def test_an_expansion_takes_the_operation_s_place(traced):
     assert network.outputs["y"].shape == (5,)
 
 
-def test_a_control_comes_between_two_stages(traced):
+def test_a_control_comes_between_two_stages(specialized):
     control = Control(lambda arguments, run: arguments[:1], [OPEN])
     loop = op("u = Loop t c", lambda node: control)
-    stage = traced(template(op("t = Twice x", double), loop, op("y = Twice u", double), c=1), x=X)
+    stage = specialized(
+        imported(op("t = Twice x", double), loop, op("y = Twice u", double), c=1), x=X
+    )
     assert stage.controls == [(loop, control)]
     assert (list(stage.network.outputs), list(stage.constants)) == (["t"], ["c"])
     assert list(stage.rest.inputs) == ["u"]
 
 
-def test_refusals_are_gathered(traced):
+def test_refusals_are_gathered(specialized):
     def refuse(node):
         raise bc.UnsupportedLayerError("no")
 
     operations = op("a = A x", refuse), op("b = B x", refuse), op("y = Twice a", double)
     with pytest.raises(bc.UnsupportedLayerError) as raised:
-        traced(template(*operations), x=X)
+        specialized(imported(*operations), x=X)
     assert str(raised.value) == "node 'a' (A): no\nnode 'b' (B): no"
 
 
@@ -163,9 +173,9 @@ def test_refusals_are_gathered(traced):
         (op("y = Odd x", lambda n: n.network.reshape(n.input(0), [6] + [1] * 70)), "71 axes"),
     ],
 )
-def test_a_fault_names_its_place(operation, message, traced):
+def test_a_fault_names_its_place(operation, message, specialized):
     with pytest.raises(bc.ModelError, match=message):
-        traced(template(operation), x=X)
+        specialized(imported(operation), x=X)
 
 
 def through(shape):
@@ -189,6 +199,6 @@ def endless(node):
         (op("y = Many x", lambda node: [double(node) for _ in range(101)]), "layers"),
     ],
 )
-def test_limits(operation, limit, traced):
+def test_limits(operation, limit, specialized):
     with pytest.raises(bc.LimitError, match=f"{limit}=100"):
-        traced(template(operation), limits=bc.Limits(**{limit: 100}), x=X)
+        specialized(imported(operation), limits=bc.Limits(**{limit: 100}), x=X)

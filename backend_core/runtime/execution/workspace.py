@@ -13,23 +13,26 @@ from ...memory.manager import Allocation, MemoryManager
 from ...memory.stream import Stream
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from ..plan.buffers import Place
+from ..plan.buffers import Location
 from ..plan.plan import Plan
-from .executable import BoundPlan, Observer
-from .linker import Outside, bind
+from .executable import Executable, Observer
+from .linker import ExternalBuffers, link
 
 
 class Workspace:
     """One working memory. It serves every plan of a model, and grows to the largest."""
 
     def __init__(
-        self, manager: MemoryManager, outside: Outside | None = None, profiling: bool = False
+        self,
+        manager: MemoryManager,
+        external: ExternalBuffers | None = None,
+        profiling: bool = False,
     ):
-        self._manager, self._outside, self._profiling = manager, outside, profiling
+        self._manager, self._external, self._profiling = manager, external, profiling
         self._blocks: dict[tuple[TensorHandleFactory, int], Allocation] = {}
         self._imports: dict[tuple[TensorHandleFactory, int, TensorHandleFactory], Any] = {}
         self._streams: dict[Backend, Stream] = {}
-        self._bound: dict[Plan, BoundPlan] = {}
+        self._bound: dict[Plan, Executable] = {}
         self._undrained = False
 
     @property
@@ -50,18 +53,18 @@ class Workspace:
             self._drain()
             raise
 
-    def bind(self, plan: Plan) -> BoundPlan:
+    def bind(self, plan: Plan) -> Executable:
         if bound := self._bound.get(plan):
             return bound
-        for memory, sizes in plan.layout.blocks.items():
+        for memory, sizes in plan.buffers.blocks.items():
             for index, size in enumerate(sizes):
                 block = self._blocks.get((memory, index))
                 if block is None or block.nbytes < size:
                     self._grow(memory, index, size)
-        bound = self._bound[plan] = bind(plan, self, self._outside)
+        bound = self._bound[plan] = link(plan, self, self._external)
         return bound
 
-    def block(self, place: Place, user: TensorHandleFactory) -> Any:
+    def block(self, place: Location, user: TensorHandleFactory) -> Any:
         block = self._blocks[place.memory, place.block].block
         if user is place.memory:
             return block

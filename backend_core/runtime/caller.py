@@ -1,0 +1,102 @@
+"""Takes the calls of one model or network into its session."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+
+from ..errors import DeviceLostError, OptionError
+from ..graph.constant import Array, Constant
+from .execution.context import RunContext
+from .execution.executable import Observer
+from .execution.pool import WorkspacePool
+from .plan.plan import PlanSummary
+from .scheduling.executor import RunFuture
+from .session import Session
+from .settings import require_seconds
+from .state import Compute, State
+
+
+class Caller:
+    """Admits each call, gives it its state, and moves it to another thread if it may time out."""
+
+    def __init__(self, session: Session, initial: Mapping[str, Constant]):
+        self.session, self._initial = session, initial
+        self.state = self.new_state()
+        """The state that runs use by default."""
+        self.closed = False
+        self._thread = threading.local()
+
+    @property
+    def last_plans(self) -> Sequence[PlanSummary]:
+        """Those that this thread's last run used."""
+        return list(getattr(self._thread, "plans", ()))
+
+    @last_plans.setter
+    def last_plans(self, plans: Sequence[PlanSummary]) -> None:
+        self._thread.plans = plans
+
+    @property
+    def variables(self) -> Mapping[str, Array]:
+        """The default state's values, to plan with."""
+        return self.state._values
+
+    def new_state(self) -> State:
+        return State(self._initial)
+
+    def context(
+        self, pool: WorkspacePool | None = None, observer: Observer | None = None
+    ) -> RunContext:
+        return RunContext(self.session.admission, self, pool, observer)
+
+    def call(
+        self,
+        compute: Compute,
+        values: Mapping[str, Array],
+        state: State | None,
+        run: RunContext,
+        timeout: float | None = None,
+    ) -> dict[str, Array]:
+        session, state = self.session, self._state(state)
+        self._thread.plans = run.plans
+        if timeout is not None or session.settings.hang_timeout is not None:
+            require_seconds("timeout", timeout)
+            work = functools.partial(self._perform, compute, values, state, run)
+            return session.executor.call(run, work, timeout)
+        try:
+            session.admission.enter(run)
+            return self._perform(compute, values, state, run)
+        finally:
+            session.admission.leave(run)
+
+    def submit(
+        self,
+        compute: Compute,
+        values: Mapping[str, Array],
+        state: State | None,
+        timeout: float | None,
+        block: bool,
+    ) -> RunFuture:
+        run, state = self.context(), self._state(state)
+        work = functools.partial(self._perform, compute, values, state, run)
+        series = state if self._initial else None
+        return self.session.executor.submit(run, work, timeout, series, block)
+
+    def _state(self, state: State | None) -> State:
+        if state is None:
+            return self.state
+        if not isinstance(state, State) or not state._fits(self.state):
+            raise OptionError("state must come from this model's new_state()")
+        return state
+
+    def _perform(
+        self, compute: Compute, values: Mapping[str, Array], state: State, run: RunContext
+    ) -> dict[str, Array]:
+        try:
+            outputs = state._advance(compute, values, run)
+        except DeviceLostError as error:
+            self.session.report_loss(error, run)
+            raise
+        run.check()
+        return outputs
