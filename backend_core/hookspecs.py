@@ -120,7 +120,8 @@ class IBackendInternal:
         """Return the layout in which to be offered spatial layers. By default, the file's.
 
         The engine adds transposes at the borders only: elementwise layers, concats and the like
-        follow their input's layout. Where a layer is turned, `graph` holds that layer alone.
+        follow their input's layout. When a layer that was converted to this layout is offered to
+        `is_layer_supported`, `graph` holds that layer alone.
         """
 
     @_hookspec
@@ -179,8 +180,9 @@ class ILayerSupport:
         """Required. Return `Support.yes()`, or `Support.no(reason)`.
 
         The layer's tensors give types, shapes, quantization and constant values, and `graph` its
-        neighbours. A composite layer that is refused is offered again in pieces. A layer whose
-        outputs are all empty is offered too, but never reaches `create_workload`.
+        neighbours. A composite layer that is refused is offered again as its decomposition into
+        simpler layers. A layer whose outputs are all empty is offered too, but never reaches
+        `create_workload`.
         """
 
     @_hookspec

@@ -105,7 +105,7 @@ ROWS = (
 
 
 def answer(runtime: bc.Runtime, backend: str, row: Row) -> str:
-    """The row's types that the backend takes, whole or in pieces, by group where it takes all."""
+    """The row's types that the backend takes, whole or decomposed, by group if it takes all."""
     words = []
     for word in row.types.split():
         types = GROUPS.get(word, (word,))

@@ -4,6 +4,19 @@ from pathlib import Path
 import pytest
 
 import backend_core as bc
+from tests.models.fetch import UNPUBLISHED
+
+
+class ModelFolder(type(Path())):
+    """A missing model fails its test, unless it is one that cannot be fetched."""
+
+    def has(self, name):
+        return name not in UNPUBLISHED or Path(self, name).exists()
+
+    def __truediv__(self, name):
+        if not self.has(name):
+            pytest.skip(f"{name} has no public copy")
+        return Path(self, name)
 
 
 @pytest.fixture(scope="session")
@@ -17,8 +30,8 @@ def runtime():
 def models():
     """The folder of trained public models."""
     if not (folder := os.environ.get("BACKEND_CORE_MODELS")):
-        pytest.skip("set BACKEND_CORE_MODELS to the folder of trained models")
-    return Path(folder)
+        pytest.skip("set BACKEND_CORE_MODELS to a folder filled by tests/models/fetch.py")
+    return ModelFolder(folder)
 
 
 @pytest.fixture(params=["ref", "cl"])

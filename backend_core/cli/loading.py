@@ -35,6 +35,8 @@ def flag(*names: str, metavar: str, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class PluginFlags:
+    """The flags that name plugins which are not installed."""
+
     plugin: Annotated[
         Many, flag(metavar="FILE|MODULE", help="Add a backend that is not installed.")
     ] = None
@@ -46,6 +48,8 @@ class PluginFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class BackendFlags(PluginFlags):
+    """The flags that choose backends and set their options."""
+
     backend: Annotated[
         Many,
         flag("--backend", "-b", metavar="ID,...", help="Backends in order of preference."),
@@ -78,6 +82,8 @@ class BackendFlags(PluginFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class LoadFlags(BackendFlags):
+    """The flags that stand for the keywords of `load`."""
+
     pin: Annotated[
         Many, flag(metavar="LAYERS=ID", help="Run a name, pattern or type on that backend.")
     ] = None

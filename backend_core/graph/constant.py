@@ -23,11 +23,11 @@ _lock = threading.Lock()
 
 
 class Constant:
-    """An immutable array, or the recipe for one.
+    """An immutable array, held in memory or computed from other constants when it is read.
 
     Deriving the same thing from the same sources gives the same object. That is how the plans of
-    one model share folded and packed weights: memory is keyed on this identity. A recipe is
-    evaluated each time that `value` is read, so an intermediate form is never held.
+    one model share folded and packed weights: memory is keyed on this identity. A derived
+    constant is computed each time that `value` is read, so intermediate arrays are never kept.
     """
 
     __slots__ = ("__weakref__", "_arguments", "_array", "_function")

@@ -26,12 +26,16 @@ class Allocator(Protocol):
 
 @dataclass(eq=False)
 class Allocation:
+    """A block of memory, its size, and the function that frees it if the engine must."""
+
     block: Any
     nbytes: int
     give_back: Callable[[], object] | None
 
 
 class MemoryManager:
+    """Allocates and frees the blocks of one model, and counts their bytes."""
+
     def __init__(self, allocators: Mapping[TensorHandleFactory, Allocator]):
         self._allocators = allocators
         self._process = os.getpid()

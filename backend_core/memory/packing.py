@@ -52,7 +52,7 @@ def _first_fits(requests: Sequence[MemoryRequest], max_block: int | None) -> Ite
 
 
 def _lives(requests: Sequence[MemoryRequest]) -> list[tuple[int, int]]:
-    """Lifetimes on a clock that ticks only where a birth follows a death. Overlaps are the same."""
+    """The lifetimes, renumbered with as few time steps as keep the same overlaps."""
     events = sorted({(r.first, False) for r in requests} | {(r.last, True) for r in requests})
     clock, tick, after_death = {}, 0, False
     for event in events:
@@ -94,7 +94,7 @@ def _first_fit(
 def _nodes(
     first: int, last: int, levels: int
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-    """The largest nodes that lie inside a lifetime, and those that lie partly inside it."""
+    """The segment tree's largest nodes inside a lifetime, and the nodes that it partly covers."""
     whole, partial = [], []
     low, high = first, last + 1
     for level in range(levels):
@@ -111,7 +111,7 @@ def _nodes(
 
 
 def _lowest_gap(taken: Sequence[_Extents], size: int, max_block: int | None) -> tuple[int, int]:
-    """Its address, and the number of looks that it took."""
+    """The lowest address at which a buffer fits, and how many probes finding it took."""
     start, previous, looks = 0, -1, 0
     while start != previous:
         previous, looks = start, looks + len(taken)

@@ -19,7 +19,7 @@ class MemoryRequest:
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """A strategy's answer."""
+    """What a memory strategy returns: the blocks to allocate, and where each buffer lies."""
 
     blocks: Sequence[int]
     """The size of each block."""

@@ -10,7 +10,7 @@ from ..graph.tensor import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class Storage:
-    """A backend's own form for a tensor. The logical form is dense and row-major."""
+    """A backend's own memory layout for a tensor, in place of the dense row-major one."""
 
     nbytes: int
     """The extent from its first byte to its last, with any padding."""

@@ -1,4 +1,4 @@
-"""Packs buffers in order of birth, from both ends of the space that they need at the least.
+"""Packs buffers in order of first use, from both ends of a space the size of their live peak.
 
 Each takes the smallest gap that holds it, and lies against the neighbour that lives longer, so
 that gaps join up again. That is exact for a chain and for nested lifetimes, and always quick.

@@ -39,6 +39,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Arrow:
+    """A tensor on its way from one box to another, which are given by their indices."""
+
     source: int
     target: int
     crossing: str
@@ -47,7 +49,7 @@ class Arrow:
 
 
 class Diagram:
-    """Every arrow points to a later box."""
+    """The boxes and arrows of a model's stages. Every arrow points to a later box."""
 
     def __init__(self, stages: Sequence[OptimizedNetwork]):
         self.boxes: list[Box] = []

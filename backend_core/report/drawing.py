@@ -26,6 +26,6 @@ def dot(networks: Networks) -> str:
 
 
 def _quoted(*lines: str) -> str:
-    """Graphviz reads backslash escapes and HTML entities even in a quoted label."""
+    """A label of these lines. Graphviz reads escapes and HTML entities even inside quotes."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "".join(f"{line[:200].translate(escapes)}\\l" for line in lines) + '"'

@@ -21,7 +21,7 @@ Networks = Model | OptimizedNetwork | Iterable[OptimizedNetwork]
 
 @dataclass(frozen=True)
 class PartitionSummary:
-    """A partition."""
+    """A backend, and the names of the layers that it runs one after another."""
 
     backend: str
     layers: tuple[str, ...]
@@ -72,6 +72,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Explanation:
+    """How a model is divided among backends and why, as plain data. `explain` returns it."""
+
     partitions: tuple[PartitionSummary, ...]
     fusions: tuple[Fusion, ...]
     crossings: tuple[Crossing, ...]

@@ -1,8 +1,9 @@
-"""Where the boxes and arrows of a diagram go. Graphviz decides."""
+"""Where the boxes and arrows of a diagram go: a layered layout, by Sugiyama's method."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .diagram import Arrow
@@ -10,16 +11,20 @@ from .diagram import Arrow
 WIDTH, HEIGHT = 200, 40
 """Of a box, in pixels."""
 
-_INCH = 72
+_COLUMN, _ROW = WIDTH + 30, HEIGHT + 22
+"""The distance between the centres of neighbouring boxes."""
 _MARGIN = 60
 _MOST_BENDS = 1200
-"""Graphviz adds a node for each rank that an arrow passes, and slows sharply beyond this many."""
+"""An arrow takes room in each row that it passes. More of those make the diagram too wide."""
 
 Point = tuple[int, int]
+_BoxPair = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class DiagramGeometry:
+    """The size of the canvas, and the places of the boxes and arrows on it, in pixels."""
+
     width: int
     height: int
     centres: Sequence[Point]
@@ -30,32 +35,34 @@ class DiagramGeometry:
 
 
 def lay_out(count: int, arrows: Sequence[Arrow]) -> DiagramGeometry:
-    """Lay out `count` boxes from top to bottom."""
+    """Lay out `count` boxes from top to bottom, with unconnected parts side by side."""
     pairs = [(arrow.source, arrow.target) for arrow in arrows]
-    height, width, nodes, splines = _graphviz(count, _affordable(count, pairs))
+    centres: dict[int, Point] = {}
+    bends: dict[_BoxPair, list[Point]] = {}
+    left = _MARGIN + WIDTH // 2
+    for boxes, routes in _components(count, _shortest(count, pairs)):
+        points = [*boxes.values(), *itertools.chain(*routes.values())]
+        shift = left - min(x for x, _ in points)
+        centres |= {box: (x + shift, y) for box, (x, y) in boxes.items()}
+        bends |= {pair: [(x + shift, y) for x, y in route] for pair, route in routes.items()}
+        left = max(x for x, _ in points) + shift + _COLUMN
+    paths = [
+        _through([centres[a], *bends[a, b], centres[b]])
+        if (a, b) in bends
+        else _beside(centres[a], centres[b])
+        for a, b in pairs
+    ]
+    return DiagramGeometry(
+        width=left - _COLUMN + WIDTH // 2 + _MARGIN,
+        height=max((y for _, y in centres.values()), default=0) + HEIGHT,
+        centres=[centres[box] for box in range(count)],
+        paths=paths,
+        routed=[pair in bends for pair in pairs],
+    )
 
-    def point(x: float, y: float) -> Point:
-        return round(x) + _MARGIN, round(height - y) + _MARGIN // 3
 
-    centres = [point(*nodes[index]) for index in range(count)]
-    paths = []
-    for source, target in pairs:
-        if spline := splines.get((source, target)):
-            points = [point(*pair) for pair in zip(spline[::2], spline[1::2], strict=True)]
-        else:
-            (x0, y0), (x1, y1) = centres[source], centres[target]
-            x0, x1 = x0 + WIDTH // 2, x1 + WIDTH // 2
-            bulge = max(x0, x1) + _MARGIN
-            points = [(x0, y0), (bulge, y0), (bulge, y1), (x1, y1)]
-        first, *rest = (f"{x},{y}" for x, y in points)
-        paths.append(f"M{first}C{' '.join(rest)}")
-    right, bottom = point(width, 0)
-    routed = [pair in splines for pair in pairs]
-    return DiagramGeometry(right + _MARGIN, bottom + _MARGIN // 3, centres, paths, routed)
-
-
-def _affordable(count: int, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The shortest arrows, which include one into each box that has any."""
+def _shortest(count: int, pairs: Sequence[_BoxPair]) -> list[_BoxPair]:
+    """The arrows to route: the shortest, which include one into each box that has any."""
     ranks = [0] * count
     for source, target in pairs:
         ranks[target] = max(ranks[target], ranks[source] + 1)
@@ -68,25 +75,52 @@ def _affordable(count: int, pairs: Sequence[tuple[int, int]]) -> list[tuple[int,
     return sorted(chosen)
 
 
-def _graphviz(
-    count: int, pairs: Sequence[tuple[int, int]]
-) -> tuple[float, float, dict[int, Sequence[float]], dict[tuple[int, int], Sequence[float]]]:
-    """The height, width, centres and splines, in pixels. It is never given a name."""
-    import pygraphviz  # Loading its libraries would slow every start of the command.
+def _components(
+    count: int, pairs: Sequence[_BoxPair]
+) -> Iterator[tuple[dict[int, Point], dict[_BoxPair, list[Point]]]]:
+    """For each connected part, the centres of its boxes and the bends of its arrows."""
+    import fast_sugiyama  # Only a report needs it, not every start of the command.
 
-    graph = pygraphviz.AGraph(directed=True, ranksep=0.25, nodesep=0.3, nslimit=8, mclimit=0.5)
-    graph.node_attr.update(
-        shape="box", label="", fixedsize=True, width=WIDTH / _INCH, height=HEIGHT / _INCH
+    # The library numbers the bends that it adds upwards, so the boxes go in as negative numbers.
+    edges = [(~source, ~target) for source, target in pairs]
+    layouts = fast_sugiyama.from_edges(
+        edges, vertex_spacing=_COLUMN, dummy_vertices=True, dummy_size=0.1, transpose=False
     )
-    graph.edge_attr.update(arrowhead="none")
-    graph.add_nodes_from(range(count))
-    graph.add_edges_from(pairs)
-    graph.layout("dot")
-    _, _, width, height = _numbers(graph.graph_attr["bb"])
-    nodes = {int(node): _numbers(node.attr["pos"]) for node in graph.nodes()}
-    splines = {(int(e[0]), int(e[1])): _numbers(e.attr["pos"] or "") for e in graph.edges()}
-    return height, width, nodes, splines
+    for positions, _, _, links in layouts if edges else ():
+        top = max(y for _, (_, y) in positions)
+        points = {
+            int(node): (round(x), HEIGHT + round((top - y) / _COLUMN) * _ROW)
+            for node, (x, y) in positions
+        }
+        segments = [(int(a), int(b)) for a, b in links or ()]
+        following = dict(segments)
+        routes = {}
+        for source, node in segments:
+            if source < 0:
+                route = []
+                while node >= 0:
+                    route.append(points[node])
+                    node = following[node]
+                routes[~source, ~node] = route
+        yield {~node: point for node, point in points.items() if node < 0}, routes
+    for box in sorted(set(range(count)).difference(*pairs)):
+        yield {box: (0, HEIGHT)}, {}
 
 
-def _numbers(points: str) -> Sequence[float]:
-    return [float(number) for number in points.replace(",", " ").split()]
+def _through(points: Sequence[Point]) -> str:
+    """From one box to another. It runs straight down through a row, and curves between rows."""
+    half = HEIGHT // 2
+    path = f"M{points[0][0]},{points[0][1] + half}"
+    for index, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise(points)):
+        middle = (y0 + y1) // 2
+        path += f"V{y0 + half}" if index else ""
+        path += f"C{x0},{middle} {x1},{middle} {x1},{y1 - half}"
+    return path
+
+
+def _beside(source: Point, target: Point) -> str:
+    """One curve from the right side of a box to that of another, whatever lies between."""
+    (x0, y0), (x1, y1) = source, target
+    x0, x1 = x0 + WIDTH // 2, x1 + WIDTH // 2
+    bulge = max(x0, x1) + _MARGIN
+    return f"M{x0},{y0}C{bulge},{y0} {bulge},{y1} {x1},{y1}"

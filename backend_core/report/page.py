@@ -82,5 +82,5 @@ def html(
 
 
 def _finite(value: float | None) -> float | str | None:
-    """JSON has no NaN or infinity."""
+    """The number, or its name if it is NaN or infinite, which JSON cannot hold."""
     return value if value is None or math.isfinite(value) else str(value)

@@ -65,7 +65,7 @@ def _tanh_table(fractional_bits: int) -> Array:
 
 
 def _every_int16() -> Array:
-    """In an order that lets a value, negative or not, be its own index."""
+    """All int16 values, ordered so that each, negative or not, is its own index."""
     return np.arange(2**16).astype(np.int16).astype(np.int64)
 
 

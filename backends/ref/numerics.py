@@ -1,4 +1,4 @@
-"""Between the values that tensors store and the numbers that layers compute on."""
+"""Converts between the values that tensors store and the numbers that layers compute on."""
 
 from typing import Any
 

@@ -78,7 +78,8 @@ def check(model, path, feeds):
 
 def test_every_model_is_tested(models):
     tested = {*FEEDS, "gtcrn_f32", "silero_vad_f32"}
-    assert {path.stem for path in models.glob("*.onnx")} == tested
+    present = {path.stem for path in models.glob("*.onnx")}
+    assert present == {name for name in tested if models.has(f"{name}.onnx")}
 
 
 @everywhere

@@ -22,7 +22,7 @@ ABSENT = -1
 
 @dataclass(frozen=True)
 class FileNode:
-    """An operator at work in a subgraph. Its tensors are indices into the subgraph's."""
+    """One use of an operator in a subgraph. Its tensors are indices into the subgraph's."""
 
     type: str
     """The builtin's name, or the custom code."""
@@ -36,13 +36,15 @@ class FileNode:
 
 @dataclass(frozen=True)
 class Subgraph:
+    """A graph of the file: the main one, a branch, or part of a loop."""
+
     tensors: Sequence[FileTensor]
     nodes: Sequence[FileNode]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
     def node_name(self, node: FileNode) -> str:
-        """The format does not name its nodes; tools show them by their first output."""
+        """The name of a node's first output. TFLite's nodes have no name of their own."""
         return self.tensors[node.outputs[0]].name if node.outputs else node.type.lower()
 
 
@@ -57,6 +59,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class File:
+    """The subgraphs and signatures of a TFLite file."""
+
     subgraphs: Sequence[Subgraph]
     signatures: Mapping[str, Signature]
 

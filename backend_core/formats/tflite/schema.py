@@ -19,7 +19,7 @@ from ...graph.constant import Array
 
 
 class Meter:
-    """Counts what has been decoded.
+    """Limits the bytes that are decoded to a multiple of the file's size.
 
     Many offsets may point at one vector, so a small file could otherwise decode without end.
     """

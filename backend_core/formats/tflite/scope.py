@@ -37,7 +37,7 @@ TensorValue = tuple[str, ...] | ResourceVariable
 
 
 class Names:
-    """What all the subgraphs of a model share."""
+    """The value names and resource variables that a model's subgraphs share."""
 
     def __init__(self, limits: Limits):
         self.limits = limits
@@ -63,7 +63,7 @@ class Names:
 
 @dataclass
 class SubgraphBody:
-    """Operations in the making: a model's, a branch's or a loop's."""
+    """The operations translated so far for a model, a branch or a loop."""
 
     operations: list[Operation] = field(default_factory=list)
     constants: dict[str, Tensor] = field(default_factory=dict)
@@ -88,7 +88,7 @@ _COPY = Operator(_first_input)
 
 
 class SubgraphScope:
-    """One use of a subgraph."""
+    """Maps a subgraph's tensors to their current values, for one call of that subgraph."""
 
     def __init__(self, names: Names, body: SubgraphBody, subgraph: Subgraph, prefix: str = ""):
         self.names, self.body, self.subgraph, self.prefix = names, body, subgraph, prefix

@@ -30,6 +30,8 @@ _MAX_RANK = 32
 
 @dataclass(frozen=True)
 class FileTensor:
+    """A tensor as the file declares it, with its data if it is constant."""
+
     name: str
     """Unique in its subgraph."""
     type: str

@@ -38,7 +38,7 @@ Pairs = Sequence[tuple[int, int]]
 
 
 class Shaping(Assembly):
-    """See `Network`."""
+    """The methods of `Network` that reshape, cut, join and index tensors."""
 
     def reshape(self, x: Tensor, shape: Sequence[int], **options: Unpack[LayerOptions]) -> Tensor:
         """One size may be -1."""

@@ -216,5 +216,5 @@ def _along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def _widened(net: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Half precision would overflow or round between the pieces, where the whole layer does not."""
+    """Cast half precision to float32, or a decomposition would round after each of its layers."""
     return [net.cast(x, "float32") if x.dtype.itemsize < 4 else x for x in inputs]

@@ -1,4 +1,8 @@
-"""The backend-neutral passes, in the order that they run."""
+"""The backend-neutral passes, in the order that they run.
+
+A pass is correct in any order. Its docstring says which others must have run for it to find its
+pattern. Constants are folded before each of the two lists.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -34,7 +38,7 @@ EARLY = (
     quantized.keep_weights_quantized,
     quantized.fuse_qdq_layers,
 )
-"""These run while the constants that are dequantized are still integers."""
+"""These run before a Dequantize of a constant is folded, so they see the integer weights."""
 
 LATE = (
     *_TIDY,

@@ -30,7 +30,10 @@ _GATES = {
 
 @rewrites(Binary)
 def fuse_activations(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """GELU in both forms, SiLU and hard swish become one layer each."""
+    """Replace the formulas of GELU (both forms), SiLU and hard swish by one layer each.
+
+    Needs `eliminate_common_subexpressions` before it, so that each use of `x` is one tensor.
+    """
     terms = product(layer, upstream)
     if not terms or len(terms.factors) != 2 or terms.divisors:
         return None

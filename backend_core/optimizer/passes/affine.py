@@ -30,7 +30,10 @@ class _PerChannel:
 
 @rewrites(BatchNormalization, Binary)
 def fold_scale_and_bias(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Batch normalization, or arithmetic with a constant, joins the convolution or matmul."""
+    """Fold batch normalization, or arithmetic with a constant, into the weights and bias before it.
+
+    Needs `fuse_activations` and `fuse_attention` before it, whose constants it would take.
+    """
     variable = [x for x in layer.inputs if not x.constant]
     if len(variable) != 1 or not (y := variable[0]).info.is_float or y.shape != layer.output.shape:
         return None

@@ -15,7 +15,10 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 @rewrites(MatMul)
 def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """`softmax(query @ key + mask) @ value` becomes one layer, wherever its scale is applied."""
+    """Replace `softmax(query @ key + mask) @ value` by one layer, wherever its scale is applied.
+
+    Needs `merge_reshapes` and `merge_transposes` before it.
+    """
     if len(layer.inputs) > 2 or layer.descriptor.transpose_a or not _on_floats(layer):
         return None
     weights, guard = _unguarded(layer.inputs[0], upstream)

@@ -1,4 +1,4 @@
-"""Shortens runs of reshapes and transposes, by working out the order in which they read."""
+"""Shortens chains of reshapes and transposes, by modelling them as nested strided loops."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ _ViewedTranspose = tuple[Shape, Sequence[int]]
 def simplify_reshape_transpose_chains(
     layer: AnyLayer, upstream: Upstream, net: Draft
 ) -> Rewrite | None:
-    """A run becomes at most a reshape, a transpose and a reshape, if that is less work."""
+    """Replace reshapes and transposes in a row by at most a reshape, a transpose and a reshape.
+
+    Needs no other pass.
+    """
     x, earlier = upstream.chain(layer.inputs[0], (Reshape, Transpose))
     chain, shape = [layer, *earlier], layer.output.shape
     transposes = sum(isinstance(link.descriptor, Transpose) for link in chain)

@@ -22,7 +22,7 @@ from ...registry.plugin import failure
 
 
 class Folding:
-    """Turns layers on constants into constants. Large ones are recipes, computed when read."""
+    """Evaluates layers whose inputs are all constant. A large result is computed when read."""
 
     def __init__(self, backends: BackendSet, limits: Limits):
         self._backends, self._limits = backends, limits

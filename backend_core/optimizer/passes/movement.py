@@ -18,7 +18,10 @@ _WIDEST_CONCAT = 32
 
 @rewrites(Binary, BroadcastTo, Cast, Concat, Pad, Reduce, Resize, Slice, Split)
 def eliminate_identities(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A layer that gives back its input goes."""
+    """Remove a layer whose output equals its input, such as a product with 1.
+
+    Needs no other pass.
+    """
     sources = [x for x in layer.inputs if x.info.size]
     if isinstance(layer.descriptor, Binary):
         a, b = layer.inputs
@@ -43,7 +46,10 @@ def _reorders(descriptor: Descriptor) -> bool:
 
 @rewrites(Cast)
 def merge_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A cast that loses nothing is skipped by the next one."""
+    """Skip a lossless cast that is followed by another cast.
+
+    Needs `sink_storage_casts` before it, to bring the two together.
+    """
     first = upstream.producer(layer.inputs[0], Cast)
     if not first or not _keeps_values((x := first.inputs[0]).dtype, first.output.dtype):
         return None
@@ -58,7 +64,10 @@ def _keeps_values(source: DType, target: DType) -> bool:
 
 @rewrites(Transpose)
 def merge_transposes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Two transposes in a row become one, and one that moves nothing goes."""
+    """Compose two transposes in a row, and remove one that moves nothing.
+
+    Needs no other pass.
+    """
     (x,), order, matched = layer.inputs, layer.descriptor.permutation, [layer]
     if first := upstream.producer(x, Transpose):
         (x,), order = first.inputs, [first.descriptor.permutation[axis] for axis in order]
@@ -70,7 +79,10 @@ def merge_transposes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite
 
 @rewrites(Reshape)
 def merge_reshapes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Two reshapes in a row become one, and one that changes nothing goes."""
+    """Compose two reshapes in a row, and remove one that changes nothing.
+
+    Needs no other pass.
+    """
     (x,), matched = layer.inputs, [layer]
     if first := upstream.producer(x, Reshape):
         (x,) = first.inputs
@@ -82,7 +94,10 @@ def merge_reshapes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
 
 @rewrites(Slice)
 def merge_slices(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A slice of a slice becomes one."""
+    """Compose a slice of a slice into one.
+
+    Needs no other pass.
+    """
     if not (first := upstream.producer(layer.inputs[0], Slice)):
         return None
     outer, inner = first.descriptor, layer.descriptor
@@ -95,7 +110,10 @@ def merge_slices(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | N
 
 @rewrites(Pad)
 def merge_pads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Two paddings with the same constant become one."""
+    """Compose two paddings with the same constant into one.
+
+    Needs no other pass.
+    """
     first, second = upstream.sole_producer(layer.inputs[0], Pad), layer.descriptor
     if not first or second.mode != "constant":
         return None
@@ -107,7 +125,10 @@ def merge_pads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | Non
 
 @rewrites(Concat)
 def merge_concats(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Empty parts go, inner concats on the same axis are spliced in, and a split is undone."""
+    """Flatten nested concats, drop empty parts, and cancel a concat of a split.
+
+    Needs no other pass.
+    """
     axis, result = layer.descriptor.axis, layer.output
     split = upstream.producer(layer.inputs[0], Split)
     if split and split.outputs == layer.inputs and split.descriptor.axis == axis:
@@ -129,7 +150,10 @@ def merge_concats(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | 
 
 @rewrites(MatMul)
 def fold_matmul_transposes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A transpose of an operand's last two axes becomes the matmul's flag."""
+    """Turn a transpose of an operand's last two axes into the matmul's flag.
+
+    Needs `merge_transposes` before it.
+    """
     inputs, matched = list(layer.inputs), [layer]
     flags = [layer.descriptor.transpose_a, layer.descriptor.transpose_b]
     for index, x in enumerate(inputs[:2]):

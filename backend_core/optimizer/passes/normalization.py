@@ -26,7 +26,10 @@ class _Deviation:
 
 @rewrites(Binary)
 def fuse_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A tensor, centred or not, over its root mean square becomes a LayerNormalization."""
+    """Replace the formula of layer or RMS normalization by a LayerNormalization.
+
+    Needs `eliminate_common_subexpressions` before it, so that the mean is computed once.
+    """
     if function_of(layer) == "add":
         a, b = layer.inputs
         return _distributed(layer, a, b, upstream, net) or _distributed(layer, b, a, upstream, net)
@@ -48,7 +51,10 @@ def fuse_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewri
 
 @rewrites(Binary)
 def fold_into_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A constant factor, and then a constant term, become a normalization's scale and offset."""
+    """Make a constant factor, and then a constant term, a normalization's scale and offset.
+
+    Needs `fuse_normalization` before it.
+    """
     function = function_of(layer)
     data, constant = layer.inputs[::-1] if layer.inputs[0].constant else layer.inputs
     source = upstream.sole_producer(data, LayerNormalization)

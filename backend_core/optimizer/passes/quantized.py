@@ -32,7 +32,10 @@ _ON_REALS = (
 
 @rewrites(Reshape, Slice, Split, Transpose)
 def sink_storage_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Moved integers keep their quantization, so that a cast which restores it can cancel."""
+    """Move a cast that only drops quantization parameters below a reshape, slice or transpose.
+
+    Needs no other pass. `merge_casts` can then cancel it with a cast that restores them.
+    """
     source = upstream.producer(layer.inputs[0], Cast)
     if not source or not _is_narrow(x := source.inputs[0]) or source.descriptor != Cast(x.dtype):
         return None
@@ -42,7 +45,10 @@ def sink_storage_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewri
 
 @rewrites(Movement)
 def sink_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Data moves while it is still integers, so that a Dequantize meets the layer that needs it."""
+    """Move a Dequantize below data movement, so that it meets the layer that computes.
+
+    Needs no other pass.
+    """
     source = upstream.producer(layer.inputs[0], Dequantize)
     if not source or (isinstance(layer.descriptor, Pad) and layer.descriptor.value):
         return None
@@ -57,7 +63,10 @@ def sink_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite 
 
 @rewrites(*WEIGHTED)
 def keep_weights_quantized(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Constant weights that are dequantized to float32 stay integers; the result is the same."""
+    """Give a float convolution or matmul the integers that its weights are dequantized from.
+
+    Needs `sink_dequantize` before it, and the Dequantize not yet folded.
+    """
     x, weights, *bias = layer.inputs
     source = _dequantizer(weights, upstream, per_tensor=False)
     if not source or not source.inputs[0].constant or not _fits(source.inputs[0], layer):
@@ -67,7 +76,10 @@ def keep_weights_quantized(layer: AnyLayer, upstream: Upstream, net: Draft) -> R
 
 @rewrites(Quantize)
 def fuse_qdq_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Dequantize, a layer without weights, and Quantize become that layer, quantized."""
+    """Replace Dequantize, a layer without weights, and Quantize by that layer on integers.
+
+    Needs `sink_dequantize` before it.
+    """
     if not _is_narrow(result := layer.output):
         return None
     if source := _dequantizer(layer.inputs[0], upstream):
@@ -94,7 +106,10 @@ def fuse_qdq_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite 
 
 @rewrites(Quantize)
 def fuse_qdq_products(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Dequantize, a convolution or matmul, and Quantize become a sum of integers."""
+    """Replace Dequantize, a convolution or matmul, and Quantize by that layer on integers.
+
+    Needs `keep_weights_quantized`, `fold_padding` and `fold_scale_and_bias` before it.
+    """
     start, trailing = _trailing_layers(layer, upstream)
     core, result = upstream.sole_producer(start, WEIGHTED), layer.output
     if not core or not _is_narrow(result) or not (data := _dequantizer(core.inputs[0], upstream)):
@@ -116,7 +131,7 @@ def fuse_qdq_products(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrit
 
 
 def _is_narrow(x: Tensor) -> bool:
-    """Whether it has one scale, and every step of it survives float32."""
+    """Whether `x` has one scale, and integers narrow enough for float32 to hold exactly."""
     return x.quantization is not None and x.quantization.axis is None and x.dtype.itemsize <= 2
 
 
@@ -162,7 +177,7 @@ def _bounds(activation: Activation) -> tuple[float, float] | None:
 
 
 def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
-    """Put the tail after `x`, less the clamps that saturation already does."""
+    """Apply the trailing layers to `x`, without the clamps that saturation makes redundant."""
     assert x.quantization
     stored, scale = np.iinfo(x.dtype), x.quantization.scale
     lowest, highest = (end - x.quantization.zero_point for end in (stored.min, stored.max))

@@ -19,18 +19,18 @@ LayerKey = Callable[[AnyLayer], Hashable]
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A rule's answer: `outputs` take the place of the outputs of the layer that it was shown."""
+    """What a rule returns on a match: the tensors that replace the given layer's outputs."""
 
     matched: Sequence[AnyLayer]
-    """The layers that it stands for, that one included. The first gives it its name. They stay
-    for as long as something else needs them."""
+    """The layers of the pattern. The replacement is named after the first. A matched layer whose
+    output is also needed elsewhere stays in the graph."""
     outputs: Sequence[Tensor]
     siblings: Sequence[AnyLayer] = ()
-    """Later layers that it replaces too. `outputs` goes on with theirs."""
+    """Later layers that are replaced too. `outputs` lists their replacements after the first."""
 
 
 class Draft(Network):
-    """Where a rule builds its replacement."""
+    """A scratch network, in which a rule builds the layers that replace its pattern."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class Draft(Network):
 
 
 class Upstream:
-    """What a rule may ask about the graph. The layers before its own are already rewritten."""
+    """A rule's view of the graph. The layers before the one it was given are already rewritten."""
 
     def __init__(self, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], constraint: LayerKey):
         self._layers, self._constraint = layers, constraint
@@ -93,11 +93,11 @@ class Upstream:
         return tensor, layers
 
     def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
-        """The first layer for which this pass asked with `key`, of those that may merge."""
+        """The first layer given with `key` in this pass, among those pinned and excluded alike."""
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
     def alike(self, layer: AnyLayer, key: LayerKey) -> Sequence[AnyLayer]:
-        """The layers that had the same `key` when this pass began, of those that may merge."""
+        """The layers that had the same `key`, pins and exclusions when this pass began."""
         if self._groups is None:
             self._groups = {}
             for other in self._layers:
@@ -132,7 +132,7 @@ def run_passes(
     fold: Folder,
     constraint: LayerKey,
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
-    """Return the new layers and outputs. Layers that the user sends different ways never merge."""
+    """Return the new layers and outputs. Layers with different pins or exclusions never merge."""
     rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
     for rewrite in passes:
         rewriter.sweep(rewrite)
@@ -262,7 +262,7 @@ def adopt(
 
 
 def _names(model: AnyLayer, built: Sequence[AnyLayer]) -> dict[AnyLayer, str]:
-    """The name of `model` goes to the first new layer of its type, or else that computes."""
+    """Name the new layers. The first of `model`'s type, or else that computes, gets its name."""
     heir = min(
         built,
         key=lambda new: (new.type != model.type, isinstance(new.descriptor, Movement)),

@@ -15,7 +15,10 @@ _MOST_MATMULS = 8
 def eliminate_common_subexpressions(
     layer: AnyLayer, upstream: Upstream, net: Draft
 ) -> Rewrite | None:
-    """Equal layers on the same inputs become one. A plugin's may not be pure, and so stay."""
+    """Merge equal layers on the same inputs. A plugin's own types stay: they may not be pure.
+
+    Needs `eliminate_identities` before it, so that equal values are the same tensor.
+    """
     if not type(layer.descriptor).__module__.startswith(_OWN_TYPES):
         return None
     inputs = tuple((x.constant, x.info) if x.constant else x for x in layer.inputs)
@@ -25,7 +28,10 @@ def eliminate_common_subexpressions(
 
 @rewrites(MatMul)
 def fuse_parallel_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A few matmuls of one input by constant weights become one wider matmul, and a split."""
+    """Replace matmuls of one input by constant weights with one wider matmul and a split.
+
+    Needs `fold_scale_and_bias` before it, which cannot see through the split.
+    """
     if _merge_key(layer) is None:
         return None
     group = upstream.alike(layer, _merge_key)

@@ -14,7 +14,10 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 @rewrites(Convolution, Pooling)
 def fold_padding(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Zeros around the spatial axes become the padding of a convolution or a counted mean."""
+    """Move zero padding of the spatial axes into a convolution's or an average pooling's window.
+
+    Needs `merge_pads` before it.
+    """
     pad, descriptor = upstream.producer(layer.inputs[0], Pad), layer.descriptor
     if not pad or (pad.descriptor.mode, pad.descriptor.value) != ("constant", 0):
         return None
@@ -35,7 +38,10 @@ def fold_padding(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | N
 
 @rewrites(BatchToSpace)
 def fold_space_to_batch(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """A convolution between SpaceToBatch and BatchToSpace is a dilated one."""
+    """Replace SpaceToBatch, a convolution and BatchToSpace by a dilated convolution.
+
+    Needs no other pass.
+    """
     start, activations = upstream.chain(layer.inputs[0], Activation)
     convolution = upstream.sole_producer(start, Convolution)
     if not convolution or not (spread := upstream.producer(convolution.inputs[0], SpaceToBatch)):

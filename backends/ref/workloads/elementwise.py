@@ -16,7 +16,7 @@ _ERF_TABLE = np.array([math.erf(i * _ERF_STEP) for i in range(4097)], np.float32
 
 
 def erf(x: Array) -> Array:
-    """Numpy has none. For float32, two terms of the series around a tabulated point suffice."""
+    """The error function, which numpy lacks. In float32, a series around tabulated points."""
     if x.dtype != np.float32:
         return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
     size = np.minimum(np.abs(x), 4)

@@ -1,4 +1,4 @@
-"""The table of workloads, and the two ways into it.
+"""The table of workloads, and the decorators that add a numpy function to it.
 
 Both decorate a function that takes a layer and its input arrays, and returns an array or a tuple
 of them. Inputs may be read-only or not contiguous. Overflow and NaN are results here, so numpy's

@@ -128,7 +128,7 @@ def _suppress(
 
 
 def _intersection_over_union(box: Array, others: Array) -> Array:
-    """0 where either has no area."""
+    """The overlap of boxes as a share of their union; 0 where either has no area."""
     area, areas = ((a[..., 2:] - a[..., :2]).prod(axis=-1) for a in (box, others))
     sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
     shared = np.maximum(sides, 0).prod(axis=-1)

@@ -28,7 +28,7 @@ def listed(file):
 
 
 REFUSED = listed("node_refusals.txt")
-DISPUTED = listed("node_disputes.txt")
+DISPUTED = dict(map(str.split, listed("node_disputes.txt")))
 LEFT_TO_REF = re.compile(r"float64|Fft|NonMaxSuppression|NonZero|TopK")
 
 
@@ -42,6 +42,20 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
 
 
+def check_dispute(case, wanted, outputs):
+    assert [(y.shape, y.dtype) for y in outputs] == [(y.shape, y.dtype) for y in wanted]
+    if (bound := DISPUTED[case.name]) == "random":
+        assert all(np.isin(y, (0, 1)).all() for y in outputs)
+        return
+    for actual, expected in zip(outputs, wanted, strict=True):
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, float(bound))
+    try:
+        Runner.assert_similar_outputs(wanted, outputs, case.rtol, case.atol)
+    except AssertionError:
+        return
+    raise AssertionError("it passes: take it out of node_disputes.txt")
+
+
 def run_all(cases, backends, runtime):
     """The names that pass, and the errors of those that are refused and of those that differ."""
     interface = Backend.using(backends, runtime=runtime)
@@ -51,8 +65,11 @@ def run_all(cases, backends, runtime):
             for inputs, expected in case.data_sets:
                 outputs = interface.run_model(case.model, arrays(inputs))
                 wanted = [np.asarray(x) for x in arrays(expected)]
-                Runner.assert_similar_outputs(wanted, outputs, case.rtol, case.atol)
-            passed.add(case.name)
+                if case.name in DISPUTED:
+                    check_dispute(case, wanted, outputs)
+                else:
+                    Runner.assert_similar_outputs(wanted, outputs, case.rtol, case.atol)
+                    passed.add(case.name)
         except bc.UnsupportedLayerError as error:
             refused[case.name] = str(error)
         except (AssertionError, bc.Error) as error:
@@ -60,15 +77,11 @@ def run_all(cases, backends, runtime):
     return passed, refused, wrong
 
 
-def unexplained(wrong):
-    """A disputed test may differ in its values, but it must run."""
-    return {n: e for n, e in wrong.items() if n not in DISPUTED or isinstance(e, bc.Error)}
-
-
 @pytest.mark.parametrize("backends", ["ref", pytest.param("cl,ref", marks=pytest.mark.long)])
 def test_each_passes_or_is_a_known_refusal(backends, cases, runtime):
     passed, refused, wrong = run_all(cases, backends.split(","), runtime)
-    assert not unexplained(wrong)
+    assert not wrong
+    assert DISPUTED.keys() <= {case.name for case in cases}
     assert refused.keys() == REFUSED.keys()
     assert not {name: text for name, text in refused.items() if REFUSED[name] not in text}
     assert len(passed) >= 1800
@@ -77,7 +90,7 @@ def test_each_passes_or_is_a_known_refusal(backends, cases, runtime):
 @pytest.mark.long
 def test_on_cl_alone(cases, runtime):
     passed, refused, wrong = run_all(cases, ["cl"], runtime)
-    assert not unexplained(wrong)
+    assert not wrong
     assert REFUSED.keys() <= refused.keys()
     further = {name: text for name, text in refused.items() if name not in REFUSED}
     assert not {name: text for name, text in further.items() if not LEFT_TO_REF.search(text)}

@@ -33,7 +33,7 @@ def if_(net: Network, node: Node, *, then_branch: Body, else_branch: Body) -> Ex
 
 @dataclass(frozen=True)
 class _Repeated:
-    """A body that is run again and again."""
+    """The body of a Loop or a Scan, ready to be run for each iteration."""
 
     name: str
     template: ImportedGraph

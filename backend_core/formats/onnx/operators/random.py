@@ -48,7 +48,7 @@ def random_uniform(
 
 @reads("Bernoulli", note=_NOTE)
 def bernoulli(net: Network, node: Node, *, dtype: int = 0, seed: float | None = None) -> Expansion:
-    """The standard's function would give 1 with the probability of 0."""
+    """1 with the input's probability. The standard's own expansion has it the wrong way round."""
     chances = widened(net, node.input(0))
     kind = data_type(dtype) if dtype else node.input(0).dtype
     draw = _source(node, chances.info, seed, lambda rng, size: rng.random(size, chances.dtype))

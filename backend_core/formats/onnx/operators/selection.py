@@ -23,7 +23,7 @@ from .common import continued, iota, number, reshaped
 def top_k(
     net: Network, node: Node, *, axis: int, k: int | None = None, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
-    """Without `sorted` any order will do, and this is one."""
+    """The result is always sorted, which the standard allows even without `sorted`."""
     count = int(number(node, 1)) if k is None else k
     return net.layer(TopK(count, axis, bool(largest)), node.input(0))
 

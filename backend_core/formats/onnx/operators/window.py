@@ -15,7 +15,7 @@ AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 
 @dataclass(frozen=True)
 class WindowAttributes:
-    """Each field has an entry for each spatial axis."""
+    """A sliding window's sizes, strides, dilations and padding, for each spatial axis."""
 
     sizes: Ints
     strides: Ints

@@ -153,7 +153,7 @@ def clamped(net: Network, x: Tensor, activation: int) -> Tensor:
 
 
 def _saturates_within(x: Tensor, low: float, high: float) -> bool:
-    """Converters mostly choose a range that leaves the activation nothing to do."""
+    """Whether the quantized range already lies within the activation's bounds."""
     if not (quantization := x.quantization) or quantization.axis is not None:
         return False
     stored, scale, zero_point = np.iinfo(x.dtype), quantization.scale, quantization.zero_point

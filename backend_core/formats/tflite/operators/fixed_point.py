@@ -44,12 +44,12 @@ def centred(net: Network, x: Tensor) -> Tensor:
 
 
 def in_units(node: Node, steps: Tensor, unit: float) -> Tensor:
-    """So many steps of a real size, as the node's output."""
+    """Requantize integers of a given scale to the node's output."""
     return stored(node, rescaled(node.network, steps, multiplier(unit / _output(node).scale)))
 
 
 def stored(node: Node, steps: Tensor) -> Tensor:
-    """Steps from the zero point, as the node's output."""
+    """Add the zero point of the node's output, and saturate to its type."""
     net, spec = node.network, declared(node)
     bounds, zero_point = np.iinfo(spec.dtype), _output(node).zero_point
     values = net.add(steps, zero_point) if zero_point else steps

@@ -36,7 +36,7 @@ def per_axis(node: Node, pattern: str, rank: int) -> list[int]:
 def padding_of(
     node: Node, x: Tensor, window: Sequence[int], dilations: Sequence[int]
 ) -> tuple[tuple[int, int], ...]:
-    """A backend may make the padded input, and a huge window must not make that huge."""
+    """The node's padding, within the size limit: a backend may materialize the padded input."""
     spatial = x.shape[1:-1]
     if option(node, "padding") != Padding.SAME:
         return ((0, 0),) * len(spatial)

@@ -49,7 +49,7 @@ def curve(node: Node, x: Tensor, name: str) -> Tensor:
 
 
 def softmax(node: Node, x: Tensor, beta: float) -> Tensor:
-    """A power is never taken to be less than exp(-10)."""
+    """LiteRT's int16 softmax, whose table of exponentials stops at exp(-10)."""
     net, values = node.network, node.network.cast(x, np.int32)
     info = TensorInfo((2**16,), np.int16)
     below = net.subtract(net.reduce(values, "max", -1, keep_dims=True), values)
@@ -88,7 +88,7 @@ def _table(
     result: Quantization,
     *more: Hashable,
 ) -> Array:
-    """In an order that lets a stored value, negative or not, be its own index."""
+    """A lookup table, ordered so that a stored value, negative or not, is its own index."""
     x = np.arange(256**source.itemsize).astype(source).astype(np.int64)
     with np.errstate(all="ignore"):
         y = function(x, given, result, *more)
@@ -113,7 +113,7 @@ def _hard_swish(x: Array, given: Quantization, result: Quantization) -> Array:
 
 
 def _sigmoid(x: Array, given: Quantization, result: Quantization, tanh: bool) -> Array:
-    """Between 256 samples of the sigmoid, a 24th apart, by a multiplier of 15 bits."""
+    """Interpolate between 256 samples of the sigmoid, a 24th apart, by a multiplier of 15 bits."""
     fraction, exponent = math.frexp(given.scale * 4096 * 3)
     shift = min(max(15 - exponent, 0), 31)
     position = _half_up(x * int(min(fraction * 2.0 ** (exponent + shift), 2**31)), shift)
@@ -128,7 +128,7 @@ def _sigmoid(x: Array, given: Quantization, result: Quantization, tanh: bool) ->
 
 
 def _curve(x: Array, given: Quantization, result: Quantization, name: str) -> Array:
-    """Between 513 samples of a function, which span the input's range."""
+    """Interpolate between 513 samples of a function, which span the input's range."""
     (first, last), (low, high) = (
         (np.array([-32768, 32767], np.float32) - own.zero_point) * own.scale
         for own in (given, result)
@@ -147,7 +147,7 @@ def _curve(x: Array, given: Quantization, result: Quantization, name: str) -> Ar
 
 
 def _samples(function: Callable[[Array], Array], places: Array, step: float) -> Array:
-    """Each is moved by half of the error that a straight line would make midway to the next."""
+    """The table's samples, each shifted by half of the interpolation error midway to the next."""
     values = _round(function(places))
     line = _round((function(places + step) + values) / 2)
     return values - _round((line - _round(function(places + step / 2))) / 2)

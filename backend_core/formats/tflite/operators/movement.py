@@ -225,7 +225,7 @@ def range_(node: Node) -> Tensor:
 
 
 def _progression(start: float, step: float, count: int, dtype: DType) -> Array:
-    """LiteRT adds the step again and again, which rounds otherwise than multiplying it."""
+    """A range by repeated addition, as in LiteRT. Multiplying the step would round differently."""
     terms = np.full(count, step, dtype)
     terms[:1] = start
     return terms.cumsum(dtype=dtype)

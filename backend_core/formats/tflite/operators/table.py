@@ -17,6 +17,8 @@ R = TypeVar("R", bound=BuiltinReader)
 
 @dataclass(frozen=True)
 class Operator:
+    """The reader of a TFLite operator, and what the translation must know of it."""
+
     read: BuiltinReader
     custom: bool = False
     note: str = ""
