@@ -1,20 +1,21 @@
 """`backend-core tune`.
 
 A backend takes part by declaring the option `tuning`, whose value is a level, and perhaps
-`tuning_file`. It reports each problem in a log record with a `tuned` attribute: a dict that has
-at least the `_FIELDS`.
+`tuning_file`. It reports each problem to the function in its option `on_tuned`.
 """
 
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..errors import OptionError
+from ..plugin import TuningResult
 from ..runtime.load import load
 from ..runtime.runtime import Runtime
 from .inputs import InputFlags
@@ -38,16 +39,19 @@ def tune(
 ) -> None:
     """Find the fastest kernels for a model's layers on this device, for later loads to use."""
     start = time.perf_counter()
-    with loading.runtime() as runtime, _reports() as problems:
+    problems: list[dict[str, Any]] = []
+    with loading.runtime() as runtime, _logged_results(problems):
         keywords = loading.keywords(runtime)
         backend = _tunable(runtime, loading.backends)
         options = keywords["options"].setdefault(backend, {})
         options.update({"tuning": level} | ({"tuning_file": str(file)} if file else {}))
+        if _has_option(runtime, backend, "on_tuned"):
+            options["on_tuned"] = lambda result: problems.append(_as_json(result))
         with out.working(f"Tuning {Path(source).name}"), load(source, **keywords) as model:
             # Symbolic shapes are only planned, and so tuned, by a run.
             model.run(given.described(model.inputs, out)[0])
     seconds = time.perf_counter() - start
-    files = sorted({str(problem["file"]) for problem in problems if "file" in problem})
+    files = sorted({str(problem["file"]) for problem in problems if problem.get("file")})
     out.result(
         {"model": source, "backend": backend, "level": level, "seconds": seconds}
         | {"files": files, "problems": problems}
@@ -66,16 +70,26 @@ def tune(
 def _tunable(runtime: Runtime, wanted: list[str] | None) -> str:
     """The first backend, in the order of preference, that can be tuned."""
     for name in wanted or [status.id for status in runtime.backends() if status.available]:
-        (status,) = runtime.backends(name.partition(":")[0])
-        if status.info and any(option.name == "tuning" for option in status.info.options):
+        if _has_option(runtime, name, "tuning"):
             return name
     which = f"none of {', '.join(wanted)}" if wanted else "no available backend"
     raise OptionError(f"{which} has the option 'tuning'. See `backend-core backends`")
 
 
+def _has_option(runtime: Runtime, backend: str, name: str) -> bool:
+    (status,) = runtime.backends(backend.partition(":")[0])
+    return bool(status.info and any(option.name == name for option in status.info.options))
+
+
+def _as_json(result: TuningResult) -> dict[str, Any]:
+    fields = asdict(result)
+    details: dict[str, Any] = fields.pop("details")
+    return details | fields
+
+
 @contextmanager
-def _reports() -> Iterator[list[dict[str, Any]]]:
-    problems: list[dict[str, Any]] = []
+def _logged_results(problems: list[dict[str, Any]]) -> Iterator[None]:
+    """Collects the results of backends written for plugin API 1.0, which log them."""
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -86,7 +100,7 @@ def _reports() -> Iterator[list[dict[str, Any]]]:
     log, collector = logging.getLogger("backend_core"), Collector()
     log.addHandler(collector)
     try:
-        yield problems
+        yield
     finally:
         log.removeHandler(collector)
 

@@ -15,6 +15,7 @@ from .instruments import Instrument
 from .marker import hookimpl
 from .operators import FileOperator
 from .table import WorkloadTable
+from .tuning import TuningResult
 from .views import OptimizationViews
 from .workload import Buffers, Step, Workload
 
@@ -42,6 +43,7 @@ __all__ = [
     "Support",
     "TensorHandle",
     "TensorHandleFactory",
+    "TuningResult",
     "Workload",
     "WorkloadTable",
     "cache_folder",

@@ -1,8 +1,8 @@
 """The hooks of `cl`.
 
-A subgraph is fused into groups (`fusion`), its tensors are given forms (`storage`), and each group
-becomes one layer (`lowering`). A group's workload comes from the table in `implementations`, which
-the modules in `workloads` fill, and is made of the templates in `kernels`.
+A subgraph is fused into groups, its tensors are given strided layouts, and each group becomes one
+layer (`compiler`). The modules in `workloads` register implementations (`selection`), which
+describe launches of the templates in `kernels` (`codegen`). `runtime` builds and runs those.
 
 Nothing here imports pyopencl before a device is wanted: a process may still fork until then.
 """
@@ -10,7 +10,6 @@ Nothing here imports pyopencl before a device is wanted: a process may still for
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from backend_core import BackendUnavailableError, Layer, SubgraphView
@@ -31,8 +30,9 @@ from backend_core.plugin import (
 from .tuning import LEVELS
 
 if TYPE_CHECKING:
-    from .codegen.group import Fused
-    from .runtime.device import Device, Target
+    from .codegen.fused_op import FusedDescriptor
+    from .compiler.dispatch import Dispatcher
+    from .runtime.device import CLDevice
 
 OPTIONS = (
     Option("fp16", bool, False, "Store a float32 model's tensors in half precision."),
@@ -64,6 +64,7 @@ OPTIONS = (
         choices=LEVELS,
     ),
     Option("tuning_file", str, "", "Where the winners are kept; by default, in the cache folder."),
+    Option("on_tuned", object, None, "A function to call with each TuningResult of a search."),
 )
 
 
@@ -89,56 +90,53 @@ def list_instances() -> list[Instance]:
 
 
 @hookimpl
-def create_backend_context(instance: Instance, options: Mapping[str, Any]) -> Device:
-    from .runtime.device import Device
+def create_backend_context(instance: Instance, options: Mapping[str, Any]) -> CLDevice:
+    from .runtime.device import CLDevice
 
-    return Device(instance.device, options)
+    return CLDevice(instance.device, options)
 
 
 @hookimpl
 def create_model_context(
-    context: Device, options: Mapping[str, Any], cache: ProgramCache
-) -> Target:
-    from .compiler.dispatch import create_workload
-    from .compiler.lookahead import Lookahead
-    from .drivers.pocl import compiles_in_other_processes
-    from .runtime.device import Target
+    context: CLDevice, options: Mapping[str, Any], cache: ProgramCache
+) -> Dispatcher:
+    from .compiler.dispatch import Dispatcher
     from .tuning.tuner import Tuner
 
-    tuner = Tuner(context.handle, options["tuning"], options["tuning_file"])
-    # A search runs its candidates, and so cannot be rehearsed.
-    ahead = options["tuning"] == "none" and compiles_in_other_processes(context.handle)
-    lookahead = Lookahead(context.programs, cache, create_workload) if ahead else None
-    return replace(Target.of(context, options, cache), tuner=tuner, lookahead=lookahead)
+    tuner = Tuner(context.handle, options["tuning"], options["tuning_file"], options["on_tuned"])
+    return Dispatcher(context, context.target(options, cache), cache, tuner)
 
 
 @hookimpl
-def tensor_handle_factory(context: Device) -> TensorHandleFactory:
+def tensor_handle_factory(context: CLDevice) -> TensorHandleFactory:
     return context.memory
 
 
 @hookimpl
-def create_stream(context: Device, profiling: bool) -> Stream:
+def create_stream(context: CLDevice, profiling: bool) -> Stream:
     return context.stream(profiling)
 
 
 @hookimpl
-def is_layer_supported(layer: Layer[Any], model_context: Target) -> Support:
+def is_layer_supported(layer: Layer[Any], model_context: Dispatcher) -> Support:
     from .compiler.support import refuse
 
-    reason = refuse(layer, model_context)
+    reason = refuse(layer, model_context.target)
     return Support.yes() if reason is None else Support.no(reason)
 
 
 @hookimpl
-def optimize_subgraph_view(subgraph: SubgraphView, model_context: Target) -> OptimizationViews:
+def optimize_subgraph_view(subgraph: SubgraphView, model_context: Dispatcher) -> OptimizationViews:
     from .compiler.lowering import lower
 
-    return lower(subgraph, model_context)
+    substitutions, ops = lower(subgraph, model_context.target)
+    model_context.add(ops)
+    return substitutions
 
 
 @hookimpl
-def create_workload(layer: Layer[Fused]) -> Workload:
-    from .compiler.dispatch import create_workload
+def create_workload(layer: Layer[FusedDescriptor], model_context: Dispatcher) -> Workload:
+    from .compiler.workload import ALIAS, workload_of
 
-    return create_workload(layer.descriptor.job)
+    op = layer.descriptor.op
+    return workload_of(op, model_context.build(op)) if op else ALIAS

@@ -1,1 +1,1 @@
-"""Writes the parts of a kernel that depend on types, forms and fused layers."""
+"""Writes the parts of a kernel that depend on types, layouts and fused layers."""

@@ -1,4 +1,4 @@
-"""Reads and writes a tensor of any form, at a kernel's own coordinates."""
+"""Reads and writes a tensor of any layout, at a kernel's own coordinates."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ Coordinate = str | int
 
 
 @dataclass(frozen=True)
-class Access:
-    """What a template uses for a tensor, from `Kernel.read` or `Kernel.write`.
+class TensorAccess:
+    """What a template uses for a tensor, from `KernelBuilder.read` or `KernelBuilder.write`.
 
-    The kernel's frame groups the tensor's axes into coordinates, such as pixel and channel. Sizes
-    and strides are arguments, so only the structure below reaches the source. Vectors lie along
-    the last coordinate, and the caller keeps them in range.
+    The kernel's index map groups the tensor's axes into coordinates, such as pixel and channel.
+    Sizes and strides are arguments, so only the structure below reaches the source. Vectors lie
+    along the last coordinate, and the caller keeps them in range.
     """
 
     name: str
@@ -26,7 +26,7 @@ class Access:
     """The numpy name of what memory holds."""
     held: str
     """The C type that `load` gives and `store` takes."""
-    runs: tuple[int, ...]
+    dimensions: tuple[int, ...]
     """For each coordinate, how many strides it takes."""
     last: Literal["unit", "zero", "any"]
     """The stride of the last coordinate."""
@@ -46,23 +46,24 @@ class Access:
         return np.dtype(self.dtype).itemsize
 
     @property
-    def unaligned(self) -> Access:
+    def unaligned(self) -> TensorAccess:
         """The same, for vectors that may start at any element."""
         return replace(self, aligned=1)
 
     def index(self, *at: Coordinate) -> str:
         """The element's distance from the pointer `name`."""
-        assert len(at) == len(self.runs), f"{self.name} has {len(self.runs)} coordinates"
+        counts = self.dimensions
+        assert len(at) == len(counts), f"{self.name} has {len(counts)} coordinates"
         terms = []
-        for position, (coordinate, count) in enumerate(zip(at, self.runs, strict=True)):
+        for position, (coordinate, count) in enumerate(zip(at, counts, strict=True)):
             if position == len(at) - 1 and self.last != "any":
                 terms += [f"({coordinate})"] if self.last == "unit" else []
                 continue
             rest = f"({coordinate})"
-            for run in reversed(range(count) if str(coordinate) != "0" else ()):
-                size, stride = (f"{self.name}_{what}{position}{run}" for what in ("size", "stride"))
+            for n in reversed(range(count) if str(coordinate) != "0" else ()):
+                size, stride = (f"{self.name}_{what}{position}{n}" for what in ("size", "stride"))
                 terms.append(
-                    f"(int)((uint){rest} % {size}) * {stride}" if run else f"{rest} * {stride}"
+                    f"(int)((uint){rest} % {size}) * {stride}" if n else f"{rest} * {stride}"
                 )
                 rest = f"(int)((uint){rest} / {size})"
         return " + ".join(terms) or "0"

@@ -1,10 +1,10 @@
-"""Builds a Result from a job's elementwise layers."""
+"""Translates the elementwise layers that are fused into a kernel to OpenCL C statements."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bflo
 from backend_core.plugin import FixedPoint
 
 from . import fixed_point
-from .access import Access
+from .access import TensorAccess
+from .arguments import KernelArguments
 from .expressions import ACTIVATIONS, FLOAT_FUNCTIONS, POWERS, RELATIONS, integer_function
-from .layout import Form
-from .result import Result, Statement
+from .layout import IndexMap, StridedLayout
+from .result import Epilogue, Statement
 from .types import held_type, stored_type
-
-if TYPE_CHECKING:
-    from .kernel import Frame, Kernel
 
 
 def sum_type(layer: Layer[Any]) -> str:
@@ -32,11 +30,14 @@ def sum_type(layer: Layer[Any]) -> str:
     return "long" if layer.output.dtype.itemsize == 8 else "int"
 
 
-class Epilogue:
-    """Every number is an argument, so that layers which differ only in them share a program."""
+class EpilogueBuilder:
+    """Builds an Epilogue: say what the kernel gives, `apply` each layer, then `finish`.
 
-    def __init__(self, kernel: Kernel, shape: Sequence[int], frame: Frame):
-        self._kernel, self._shape, self._frame = kernel, tuple(shape), frame
+    Every number is an argument, so that layers which differ only in them share a program.
+    """
+
+    def __init__(self, kernel: KernelArguments, shape: Sequence[int], index_map: IndexMap):
+        self._kernel, self._shape, self._index_map = kernel, tuple(shape), index_map
         self._statements: list[Statement] = []
         self._values: dict[Tensor, str] = {}
         self._source = ""
@@ -64,12 +65,12 @@ class Epilogue:
             )
             value = self._let(kind, f"{value} * {by_channel(scales, np.float32)}")
         if biases:
-            form = self._kernel.job.form(biases[0])
+            layout = self._kernel.op.layout(biases[0])
             strides = [
-                form.strides[0] if axis == channel_axis else 0 for axis in range(output.rank)
+                layout.strides[0] if axis == channel_axis else 0 for axis in range(output.rank)
             ]
             bias = self._load(
-                biases[0], Form(output.shape, tuple(strides), form.dtype, form.offset)
+                biases[0], StridedLayout(output.shape, tuple(strides), layout.dtype, layout.offset)
             )
             same = held_type(biases[0].info) == kind
             value = self._let(kind, f"{value} + {bias if same else f'convert_{kind}$({bias})'}")
@@ -107,9 +108,9 @@ class Epilogue:
         steps = self._times(f"source_ - {zeros}", *rule.multipliers[0])
         self._values[layer.output] = self._from_steps(steps, layer.output)
 
-    def bind(self, tensor: Tensor, form: Form) -> None:
-        """Read an operand through another form than its own."""
-        self._values[tensor] = self._load(tensor, form)
+    def bind(self, tensor: Tensor, layout: StridedLayout) -> None:
+        """Read an operand through another layout than its own."""
+        self._values[tensor] = self._load(tensor, layout)
 
     def apply(self, layer: Layer[Any]) -> None:
         """Add one elementwise layer."""
@@ -138,9 +139,9 @@ class Epilogue:
         if tensor.info.is_float:
             self._values[tensor] = self._clip(self._values[tensor], -math.inf, math.inf)
 
-    def finish(self, tensor: Tensor, output: Access | None) -> Result:
+    def finish(self, tensor: Tensor, output: TensorAccess | None) -> Epilogue:
         value = self._values.get(tensor) or self._stored(tensor)
-        return Result(self._source, tuple(self._statements), value, output, self._vectorizes)
+        return Epilogue(self._source, tuple(self._statements), value, output, self._vectorizes)
 
     def _float(self, layer: Layer[Any]) -> str:
         descriptor = layer.descriptor
@@ -153,9 +154,9 @@ class Epilogue:
             if function == "relu":
                 function, alpha, beta = "clip", 0, math.inf
             text, x = ACTIVATIONS[function], self._real(layer.inputs[0])
-            job = self._kernel.job
-            in_half = job.form(layer.output).dtype == np.float16
-            if function == "gelu" and in_half and job.target.schedule != "cpu":
+            op = self._kernel.op
+            in_half = op.layout(layer.output).dtype == np.float16
+            if function == "gelu" and in_half and op.target.schedule != "cpu":
                 text = ACTIVATIONS["gelu_for_half"]
             if "{alpha}" not in text:
                 return text.format(x=x)
@@ -198,9 +199,11 @@ class Epilogue:
         x, *vectors = layer.inputs
         axis = layer.descriptor.axis
         shape = (x.shape[axis], *[1] * (x.rank - axis - 1))
-        forms = [self._kernel.job.form(vector).reshaped(shape) for vector in vectors]
+        layouts = [self._kernel.op.layout(vector).reshaped(shape) for vector in vectors]
         scale, offset, mean, variance = (
-            self._load(vector, form) for vector, form in zip(vectors, forms, strict=True) if form
+            self._load(vector, layout)
+            for vector, layout in zip(vectors, layouts, strict=True)
+            if layout
         )
         spread = f"sqrt({variance} + {self._number(layer.descriptor.epsilon)})"
         return f"({self._real(x)} - {mean}) / {spread} * {scale} + {offset}"
@@ -229,7 +232,7 @@ class Epilogue:
                 number = self._kernel.scalar(tensor.value.item(), kind)
                 self._values[tensor] = self._let(kind, f"({kind}$){number}")
             else:
-                self.bind(tensor, self._kernel.job.form(tensor))
+                self.bind(tensor, self._kernel.op.layout(tensor))
         elif tensor.dtype in (np.float16, bfloat16) and self._computed(self._values[tensor]):
             # A fused result must be as coarse as it would have been in memory.
             rounder = "round_half" if tensor.dtype == np.float16 else "round_bfloat"
@@ -271,16 +274,16 @@ class Epilogue:
         if (axis := quantization.axis) is None:
             return self._number(quantization.scale), self._number(quantization.zero_point)
         table = Constant.derive(_parameter_table, quantization)
-        forms = (_along(info.shape[axis], np.float32, axis, info.rank, row) for row in (0, 1))
-        scale, zero = (self._load(table, form) for form in forms)
+        layouts = (_along(info.shape[axis], np.float32, axis, info.rank, row) for row in (0, 1))
+        scale, zero = (self._load(table, layout) for layout in layouts)
         return scale, zero
 
     def _number(self, value: float) -> str:
         return self._kernel.scalar(value, "float")
 
-    def _load(self, operand: Tensor | Constant, form: Form) -> str:
+    def _load(self, operand: Tensor | Constant, layout: StridedLayout) -> str:
         name = self._kernel.fresh_name("operand")
-        access = self._kernel.read(name, operand, self._frame, form.broadcast(self._shape))
+        access = self._kernel.read(name, operand, self._index_map, layout.broadcast(self._shape))
         self._statements.append(Statement(access.held, f"{name}_", access))
         return f"{name}_"
 
@@ -298,10 +301,10 @@ def _nearest(tensor: Tensor) -> str:
     return "nearest_step$" if held_type(tensor.info) == "float" else "rint"
 
 
-def _along(count: int, dtype: Any, axis: int, rank: int, row: int) -> Form:
+def _along(count: int, dtype: Any, axis: int, rank: int, row: int) -> StridedLayout:
     """One row of a table that has a value for each index along `axis`."""
     shape = tuple(count if other == axis else 1 for other in range(rank))
-    return Form(shape, (1,) * rank, np.dtype(dtype), row * count)
+    return StridedLayout(shape, (1,) * rank, np.dtype(dtype), row * count)
 
 
 def _parameter_table(quantization: Quantization) -> Any:

@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from backend_core import Tensor
 
-Run = tuple[int, int]
-"""A size and a stride: one axis, or several that follow each other in memory."""
+Dimension = tuple[int, int]
+"""The size and stride of a coalesced dimension: one axis, or several adjacent in memory."""
+IndexMap = Sequence[Sequence[int]]
+"""For each of a kernel's coordinates, the tensor axes that it counts through, outermost first."""
 
 
 @dataclass(frozen=True)
-class Form:
+class StridedLayout:
     """Element `index` of the tensor is at `offset + sum(index * strides)`, counted in elements.
 
-    Channels-last is an order of strides, and a transpose, slice or broadcast is another form on
+    Channels-last is an order of strides, and a transpose, slice or broadcast is another layout on
     the same memory. So a tensor keeps its logical shape, whatever the kernels around it prefer.
     """
 
@@ -32,7 +34,7 @@ class Form:
     @classmethod
     def dense(
         cls, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] | None = None
-    ) -> Form:
+    ) -> StridedLayout:
         """With no gaps. `order` lists the axes from the outermost; by default, row-major."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
@@ -41,7 +43,7 @@ class Form:
         return cls(tuple(shape), tuple(strides), np.dtype(dtype))
 
     @classmethod
-    def logical(cls, tensor: Tensor) -> Form:
+    def logical(cls, tensor: Tensor) -> StridedLayout:
         return cls.dense(tensor.shape, tensor.dtype)
 
     @property
@@ -57,54 +59,56 @@ class Form:
     @property
     def is_row_major(self) -> bool:
         """Whether it is dense in its logical order, at whatever offset."""
-        return self.size <= 1 or self.runs(range(len(self.shape))) == [(self.size, 1)]
+        return self.size <= 1 or self.coalesced(range(len(self.shape))) == [(self.size, 1)]
 
     def is_contiguous(self, axis: int) -> bool:
         return self.shape[axis] <= 1 or self.strides[axis] == 1
 
-    def runs(self, axes: Sequence[int]) -> list[Run]:
+    def coalesced(self, axes: Sequence[int]) -> list[Dimension]:
         """The given axes, outermost first, merged wherever one stride serves."""
-        runs: list[Run] = []
+        dimensions: list[Dimension] = []
         for axis in axes:
             size, stride = self.shape[axis], self.strides[axis]
             if size == 1:
                 continue
-            if runs and runs[-1][1] == size * stride:
-                size *= runs.pop()[0]
-            runs.append((size, stride))
-        return runs
+            if dimensions and dimensions[-1][1] == size * stride:
+                size *= dimensions.pop()[0]
+            dimensions.append((size, stride))
+        return dimensions
 
     def alignment(self, inner: Sequence[int]) -> int:
         """The power of two, up to 16, that divides the start of every row along `inner` axes."""
         outer = (s for axis, (n, s) in enumerate(self._axes()) if n > 1 and axis not in inner)
         return math.gcd(16, self.offset, *outer)
 
-    def transposed(self, permutation: Sequence[int]) -> Form:
+    def transposed(self, permutation: Sequence[int]) -> StridedLayout:
         shape = tuple(self.shape[axis] for axis in permutation)
         return replace(self, shape=shape, strides=tuple(self.strides[a] for a in permutation))
 
-    def sliced(self, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Form:
+    def sliced(
+        self, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]
+    ) -> StridedLayout:
         skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         strides = tuple(step * stride for step, stride in zip(steps, self.strides, strict=True))
-        return Form(tuple(shape), strides, self.dtype, self.offset + skipped)
+        return StridedLayout(tuple(shape), strides, self.dtype, self.offset + skipped)
 
-    def part(self, axis: int, start: int, size: int) -> Form:
+    def part(self, axis: int, start: int, size: int) -> StridedLayout:
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
         return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
 
-    def broadcast(self, shape: Sequence[int]) -> Form:
+    def broadcast(self, shape: Sequence[int]) -> StridedLayout:
         own = [stride if size > 1 else 0 for size, stride in self._axes()]
         return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(own)), *own))
 
-    def reshaped(self, shape: Sequence[int]) -> Form | None:
+    def reshaped(self, shape: Sequence[int]) -> StridedLayout | None:
         """None if a new axis would span a break in the strides."""
         if not self.size:
-            return Form.dense(shape, self.dtype)
-        runs = self.runs(range(len(self.shape)))
+            return StridedLayout.dense(shape, self.dtype)
+        dimensions = self.coalesced(range(len(self.shape)))
         strides, (left, stride) = [], (1, 1)
         for size in reversed(shape):
             if left == 1 and size > 1:
-                left, stride = runs.pop()
+                left, stride = dimensions.pop()
             if left % size:
                 return None
             strides.append(stride)
@@ -119,7 +123,7 @@ class Form:
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, self.dtype, data, self.offset * size, strides)
 
-    def _axes(self) -> list[Run]:
+    def _axes(self) -> list[Dimension]:
         return list(zip(self.shape, self.strides, strict=True))
 
 

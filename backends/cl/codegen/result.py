@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .access import Access, Coordinate
+from .access import Coordinate, TensorAccess
 from .types import widen
 
 
@@ -12,19 +12,19 @@ from .types import widen
 class Statement:
     type: str
     name: str
-    value: str | Access
+    value: str | TensorAccess
     """An expression in which `$` is the vector width, or an operand to load."""
 
 
 @dataclass(frozen=True)
-class Result:
-    """What a template stores through, from `Kernel.result`."""
+class Epilogue:
+    """What a template stores through, from `KernelBuilder.result`."""
 
     source: str
     """The C type of the value that the kernel gives, or "" if it gives none."""
     statements: tuple[Statement, ...]
     value: str
-    output: Access | None
+    output: TensorAccess | None
     vectorizes: bool
     """False if some step is written for scalars. A vector is then stored lane by lane."""
 
@@ -61,7 +61,7 @@ class Result:
         lines = [widen(f"const {self.source}$ source_ = {value};", width)] if self.source else []
         for entry in self.statements:
             text = entry.value
-            text = text.load(*at, width=width) if isinstance(text, Access) else text
+            text = text.load(*at, width=width) if isinstance(text, TensorAccess) else text
             lines.append(widen(f"const {entry.type}$ {entry.name} = {text};", width))
         return lines
 

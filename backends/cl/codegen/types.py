@@ -30,7 +30,7 @@ def held_type(info: TensorInfo) -> str:
 
 
 def real_type(info: TensorInfo) -> str:
-    """The type of the numbers that a tensor stands for, which `Access.real` gives."""
+    """The type of the numbers that a tensor stands for, which `TensorAccess.real` gives."""
     return "float" if info.quantization else held_type(info)
 
 

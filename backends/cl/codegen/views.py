@@ -1,4 +1,4 @@
-"""Layers that need no kernel, where their outputs can be other forms of their input's memory."""
+"""Layers that need no kernel, where their outputs can be other layouts of their input's memory."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -8,7 +8,7 @@ import numpy as np
 
 from backend_core import Layer, layers
 
-from .layout import Form
+from .layout import StridedLayout
 
 _VIEWS = (layers.Reshape, layers.Transpose, layers.Slice, layers.BroadcastTo, layers.Split)
 
@@ -19,23 +19,23 @@ def is_view(layer: Layer[Any]) -> bool:
     return relabels or type(layer.descriptor) in _VIEWS
 
 
-def output_forms(layer: Layer[Any], form: Form) -> Sequence[Form] | None:
-    """The outputs' forms, given the input's. None for a reshape that the strides do not allow."""
+def output_layouts(layer: Layer[Any], layout: StridedLayout) -> Sequence[StridedLayout] | None:
+    """The outputs' layouts, given the input's. None for a reshape that the strides do not allow."""
     match descriptor := layer.descriptor:
         case layers.Reshape():
-            reshaped = form.reshaped(descriptor.shape)
+            reshaped = layout.reshaped(descriptor.shape)
             return None if reshaped is None else [reshaped]
         case layers.Transpose():
-            return [form.transposed(descriptor.permutation)]
+            return [layout.transposed(descriptor.permutation)]
         case layers.Slice():
-            return [form.sliced(descriptor.starts, descriptor.steps, descriptor.shape)]
+            return [layout.sliced(descriptor.starts, descriptor.steps, descriptor.shape)]
         case layers.BroadcastTo():
-            return [form.broadcast(descriptor.shape)]
+            return [layout.broadcast(descriptor.shape)]
         case layers.Split():
             starts = accumulate(descriptor.sizes, initial=0)
             pairs = zip(starts, descriptor.sizes, strict=False)
-            return [form.part(descriptor.axis, start, size) for start, size in pairs]
-    return [form]
+            return [layout.part(descriptor.axis, start, size) for start, size in pairs]
+    return [layout]
 
 
 def is_reversible(layer: Layer[Any]) -> bool:
@@ -45,16 +45,16 @@ def is_reversible(layer: Layer[Any]) -> bool:
     )
 
 
-def input_form(layer: Layer[Any], form: Form) -> Form | None:
+def input_layout(layer: Layer[Any], layout: StridedLayout) -> StridedLayout | None:
     """The inverse of `output_forms`, for a reversible layer."""
     if isinstance(layer.descriptor, layers.Transpose):
-        return form.transposed(np.argsort(layer.descriptor.permutation).tolist())
-    return form.reshaped(layer.inputs[0].shape)
+        return layout.transposed(np.argsort(layer.descriptor.permutation).tolist())
+    return layout.reshaped(layer.inputs[0].shape)
 
 
-def concat_parts(layer: Layer[layers.Concat], form: Form) -> list[Form]:
-    """Where each input belongs in an output of that form."""
+def concat_parts(layer: Layer[layers.Concat], layout: StridedLayout) -> list[StridedLayout]:
+    """Where each input belongs in an output of that layout."""
     axis = layer.descriptor.axis
     sizes = [tensor.shape[axis] for tensor in layer.inputs]
     pairs = zip(accumulate(sizes, initial=0), sizes, strict=False)
-    return [form.part(axis, start, size) for start, size in pairs]
+    return [layout.part(axis, start, size) for start, size in pairs]

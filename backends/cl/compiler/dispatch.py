@@ -1,78 +1,128 @@
-"""Picks an implementation and a variant for a job, and binds its launches to memory."""
+"""Chooses the kernels for each fused op, and has the programs of a whole plan built together."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple, Protocol
 
-from backend_core import Constant, Tensor
-from backend_core.plugin import Buffers, Step, Workload
+from backend_core.plugin import ProgramCache
 
-from ..codegen.group import Job
-from ..codegen.kernel import Launch, Operand, Scratch
-from ..runtime.stream import queue_of
-from ..selection.implementations import DoesNotFit, Implementation, Variant, absorbers, candidates
+from ..codegen.fused_op import FusedOp
+from ..codegen.launch import DoesNotFit, Launch
+from ..codegen.target import CLTarget
+from ..runtime.device import CLDevice
+from ..runtime.launch import BuiltLaunch
+from ..selection.implementations import Implementation, Variant, absorbers, candidates
 from ..workloads.pointwise import pointwise
 
 Choice = tuple[Implementation, Variant]
 
 
-def create_workload(job: Job | None) -> Workload:
-    if job and job.target.lookahead:
-        job.target.lookahead.forget(job)
-    launches = _launches(job) if job else []
-    outputs = job.outputs if job else ()
-    inner = {stage.output: stage.form(stage.output) for stage in job.chain[:-1]} if job else {}
-    scratch: dict[Operand, int] = {}
-    inputs: list[Tensor | Constant] = []
-    for operand in dict.fromkeys(operand for launch in launches for operand in launch.operands):
-        if isinstance(operand, Scratch):
-            scratch[operand] = operand.nbytes
-        elif isinstance(operand, Tensor) and operand in inner:
-            scratch[operand] = inner[operand].size * inner[operand].dtype.itemsize
-        elif operand not in outputs:
-            inputs.append(operand)
+class VariantChooser(Protocol):
+    """What the dispatcher needs of a tuner."""
 
-    def bind(buffers: Buffers) -> list[Step]:
-        keys: list[Operand] = [*inputs, *scratch, *outputs]
-        places = [*buffers.inputs, *buffers.scratch, *buffers.outputs]
-        handles = dict(zip(keys, places, strict=False))
-        return [launch.bind(handles, queue_of(buffers.stream)) for launch in launches]
+    @property
+    def searches(self) -> bool:
+        """Whether `choose` may run kernels, and so take long."""
 
-    return Workload(bind, inputs, list(scratch.values()))
+    def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
+        """The best known way to run an op that has an anchor, or None for the default."""
 
 
-def choices(job: Job) -> Iterator[Choice]:
-    """Every way to run a job that has an anchor, the default first."""
-    stages = [(stage.anchor, stage.tail) for stage in job.chain]
-    together = absorbers(stages, job.target) if job.before else []
-    for implementation in together + candidates(job.layer, job.target):
-        for variant in implementation.variants(job):
+class _Described(NamedTuple):
+    """One way to run an op, not yet built."""
+
+    launches: Sequence[Launch]
+    absorbs: bool
+    """Whether the launches include the work of `FusedOp.before`."""
+
+
+class Dispatcher:
+    """The model's context: turns its fused ops into built launches.
+
+    When the first op of a plan is built, the launches of all of them are described, and their
+    programs handed to the compiler as one batch. Each op then picks up its own. If a built kernel
+    allows smaller work-groups than its launch needs, that op falls back to its next variant.
+    """
+
+    def __init__(
+        self, device: CLDevice, target: CLTarget, cache: ProgramCache, tuner: VariantChooser
+    ):
+        self.device, self.target = device, target
+        self._cache, self._tuner = cache, tuner
+        self._lock = threading.Lock()
+        # A plan may be dropped before its workloads are created, and its ops with it.
+        self._pending = weakref.WeakKeyDictionary[FusedOp, None]()
+        self._described = weakref.WeakKeyDictionary[FusedOp, _Described]()
+
+    def add(self, ops: Iterable[FusedOp]) -> None:
+        """Include these ops in the next batch. Under a search, each is tuned in its own turn."""
+        if not self._tuner.searches:
+            with self._lock:
+                self._pending.update(dict.fromkeys(ops))
+
+    def build(self, op: FusedOp) -> list[BuiltLaunch]:
+        """The launches of the first variant that fits. Raises DoesNotFit if none does."""
+        with self._lock:
+            if op in self._pending:
+                self._start_batch()
+            first = self._described.pop(op, None)
+        reasons: list[str] = []
+        for described in chain([first] if first else [], self._describe(op, reasons)):
+            try:
+                return self._build(op, described)
+            except DoesNotFit as error:
+                reasons.append(str(error))
+        raise DoesNotFit("; ".join(dict.fromkeys(reasons)))
+
+    def build_choice(self, op: FusedOp, choice: Choice) -> list[BuiltLaunch]:
+        """The launches of one of the op's `choices`. It may raise DoesNotFit."""
+        return self._build(op, _describe_choice(op, choice))
+
+    def _start_batch(self) -> None:
+        ops, self._pending = list(self._pending), weakref.WeakKeyDictionary()
+        launches: list[Launch] = []
+        for op in ops:
+            # A failure is met again when that op is built, and so is laid to its own layer.
+            with contextlib.suppress(Exception):
+                for stage in reversed(op.chain):
+                    described = self._described[stage] = next(self._describe(stage, []))
+                    launches += described.launches
+                    if described.absorbs:
+                        break
+        self.device.compiler.start_batch([launch.program for launch in launches], self._cache)
+
+    def _describe(self, op: FusedOp, reasons: list[str]) -> Iterator[_Described]:
+        """Each way that fits the device, best first. Why the others do not goes to `reasons`."""
+        if op.anchor is None:
+            yield _Described(pointwise(op), absorbs=False)
+            return
+        tuned = self._tuner.choose(op, self)
+        for choice in chain([tuned] if tuned else [], choices(op)):
+            try:
+                yield _describe_choice(op, choice)
+            except DoesNotFit as error:
+                reasons.append(f"{choice[0].name}: {error}")
+
+    def _build(self, op: FusedOp, described: _Described) -> list[BuiltLaunch]:
+        compiler = self.device.compiler
+        own = [BuiltLaunch.of(x, compiler.get(x.program, self._cache)) for x in described.launches]
+        return [*self.build(op.before), *own] if op.before and not described.absorbs else own
+
+
+def choices(op: FusedOp) -> Iterator[Choice]:
+    """Every implementation and variant that can run an op that has an anchor, the default first."""
+    stages = [(stage.anchor, stage.epilogue) for stage in op.chain]
+    together = absorbers(stages, op.target) if op.before else []
+    for implementation in together + candidates(op.layer, op.target):
+        for variant in implementation.variants(op):
             yield implementation, variant
 
 
-def launches_for(job: Job, implementation: Implementation, variant: Variant) -> Sequence[Launch]:
-    """One of the `choices`, after what must run before it. It may raise DoesNotFit."""
-    own = implementation.create(job, **variant)
-    return [*_launches(job.before), *own] if job.before and not implementation.absorbs else own
-
-
-def fits(job: Job, choice: Choice) -> bool:
-    try:
-        launches_for(job, *choice)
-    except DoesNotFit:
-        return False
-    return True
-
-
-def _launches(job: Job) -> Sequence[Launch]:
-    if job.anchor is None:
-        return pointwise(job)
-    reasons = []
-    tuned = job.target.tuner.choose(job) if job.target.tuner else None
-    for implementation, variant in chain([tuned] if tuned else [], choices(job)):
-        try:
-            return launches_for(job, implementation, variant)
-        except DoesNotFit as error:
-            reasons.append(f"{implementation.name}: {error}")
-    raise DoesNotFit("; ".join(reasons))
+def _describe_choice(op: FusedOp, choice: Choice) -> _Described:
+    implementation, variant = choice
+    return _Described(implementation.create(op, **variant), implementation.absorbs is not None)

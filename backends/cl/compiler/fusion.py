@@ -11,43 +11,43 @@ from backend_core import layers as types
 from backend_core.plugin import FixedPoint
 
 from ..codegen.expressions import is_pointwise
+from ..codegen.target import CLTarget
 from ..codegen.views import is_view
-from ..runtime.device import Target
 from ..selection.implementations import Implementation, absorbers, candidates
 
 _LONGEST_ROW = 3
 _PARAMETER_BYTES = 640
-"""A tail's share of the 1,024 bytes of arguments that every device allows a kernel."""
+"""An epilogue's share of the 1,024 bytes of arguments that every device allows a kernel."""
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     """At most one anchor, and elementwise layers. Only the last layer's outputs are stored."""
 
     layers: list[Layer[Any]] = field(default_factory=list)
     anchor: Layer[Any] | None = None
     implementation: Implementation | None = None
     parameter_bytes: int = 0
-    before: Group | None = None
+    before: FusionGroup | None = None
     """The group that makes the anchor's first input, if an implementation runs both as one."""
 
     @property
-    def chain(self) -> list[Group]:
+    def chain(self) -> list[FusionGroup]:
         return [*(self.before.chain if self.before else ()), self]
 
     @property
-    def tail(self) -> tuple[Layer[Any], ...]:
+    def epilogue(self) -> tuple[Layer[Any], ...]:
         return tuple(layer for layer in self.layers if layer is not self.anchor)
 
 
-def fuse(subgraph: SubgraphView, target: Target) -> list[Group]:
+def fuse(subgraph: SubgraphView, target: CLTarget) -> list[FusionGroup]:
     """Groups in running order.
 
     From the last layer back, a layer joins the group that all of its readers are in. Nothing
     outside then needs its result, so no group can close a cycle.
     """
-    groups: list[Group] = []
-    owners: dict[Layer[Any], Group] = {}
+    groups: list[FusionGroup] = []
+    owners: dict[Layer[Any], FusionGroup] = {}
     for layer in reversed(subgraph.layers):
         pointwise = is_pointwise(layer) and not is_view(layer)
         copies = is_view(layer) or type(layer.descriptor) is types.Concat
@@ -59,7 +59,7 @@ def fuse(subgraph: SubgraphView, target: Target) -> list[Group]:
             if pointwise
             else implementation and implementation.fuses and group.anchor is None
         ):
-            groups.append(group := Group())
+            groups.append(group := FusionGroup())
         if not pointwise:
             group.anchor, group.implementation = layer, implementation
         group.layers.append(layer)
@@ -71,17 +71,20 @@ def fuse(subgraph: SubgraphView, target: Target) -> list[Group]:
 
 
 def _absorb(
-    groups: list[Group], owners: dict[Layer[Any], Group], subgraph: SubgraphView, target: Target
-) -> list[Group]:
+    groups: list[FusionGroup],
+    owners: dict[Layer[Any], FusionGroup],
+    subgraph: SubgraphView,
+    target: CLTarget,
+) -> list[FusionGroup]:
     """From the last group back, link the longest rows that one implementation takes."""
-    absorbed: set[Group] = set()
+    absorbed: set[FusionGroup] = set()
     for group in groups:
         row = [] if group in absorbed else [group]
         while 0 < len(row) < _LONGEST_ROW and (feeder := _feeder(row[0], owners, subgraph)):
             row.insert(0, feeder)
         while len(row) > 1 and not (
             sum(member.parameter_bytes for member in row) <= _PARAMETER_BYTES // 2
-            and absorbers([(member.anchor, member.tail) for member in row], target)
+            and absorbers([(member.anchor, member.epilogue) for member in row], target)
         ):
             del row[0]
         for earlier, later in itertools.pairwise(row):
@@ -90,7 +93,9 @@ def _absorb(
     return [group for group in groups if group not in absorbed]
 
 
-def _feeder(group: Group, owners: dict[Layer[Any], Group], subgraph: SubgraphView) -> Group | None:
+def _feeder(
+    group: FusionGroup, owners: dict[Layer[Any], FusionGroup], subgraph: SubgraphView
+) -> FusionGroup | None:
     if not (group.anchor and group.implementation):
         return None
     tensor, *others = group.anchor.inputs
@@ -103,8 +108,8 @@ def _feeder(group: Group, owners: dict[Layer[Any], Group], subgraph: SubgraphVie
 
 
 def _readers_group(
-    layer: Layer[Any], subgraph: SubgraphView, owners: dict[Layer[Any], Group]
-) -> Group | None:
+    layer: Layer[Any], subgraph: SubgraphView, owners: dict[Layer[Any], FusionGroup]
+) -> FusionGroup | None:
     output = layer.output
     readers = subgraph.consumers(output)
     if len(layer.outputs) > 1 or subgraph.is_output(output) or not readers:
@@ -115,11 +120,11 @@ def _readers_group(
 
 
 def _parameter_bytes(layer: Layer[Any]) -> int:
-    """An upper bound: each operand but one, at worst with a run for each axis, and the numbers."""
+    """An upper bound: each operand but one, with a stride for each axis, and the scalars."""
     tensors = (*layer.inputs, layer.output)
     arrays = sum(tensor.info.size > 1 for tensor in layer.inputs) - 1
     arrays += sum(2 for t in tensors if t.quantization and t.quantization.axis is not None)
-    runs = max(sum(size > 1 for size in layer.output.shape), 2)
+    dimensions = max(sum(size > 1 for size in layer.output.shape), 2)
     numbers = 24 if FixedPoint.of(layer) else 8
     numbers += 8 * sum(t.quantization is not None or t.info.size == 1 for t in tensors)
-    return max(arrays, 0) * (12 + 8 * runs) + numbers
+    return max(arrays, 0) * (12 + 8 * dimensions) + numbers

@@ -10,23 +10,25 @@ from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import OptimizationViews
 
 from ..codegen import views
-from ..codegen.group import Fused, Job
+from ..codegen.fused_op import FusedDescriptor, FusedOp
 from ..codegen.layout import innermost
-from ..runtime.device import Target
-from ..selection.implementations import Needs
-from ..workloads.copies import Copy
-from .fusion import Group, fuse
-from .storage import Forms
+from ..codegen.target import CLTarget
+from ..selection.implementations import LayoutRequirements
+from ..workloads.copies import CopyDescriptor
+from .fusion import FusionGroup, fuse
+from .storage import LayoutAssignment
 
 
-def lower(subgraph: SubgraphView, target: Target) -> OptimizationViews:
-    return _Lowering(subgraph, target).run()
+def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, list[FusedOp]]:
+    """The substitutions to hand to the engine, and the ops in them."""
+    lowering = _Lowering(subgraph, target)
+    return lowering.run(), lowering.ops
 
 
 class _Lowering:
-    def __init__(self, subgraph: SubgraphView, target: Target):
+    def __init__(self, subgraph: SubgraphView, target: CLTarget):
         self.subgraph, self.target = subgraph, target
-        self.forms = Forms(subgraph, target)
+        self.layouts = LayoutAssignment(subgraph, target)
         self.groups = fuse(subgraph, target)
         self.needs = {
             group: group.implementation.needs(group.anchor, target)
@@ -41,6 +43,7 @@ class _Lowering:
                 self.wanted.setdefault(tensor, order)
         self.copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
         self.emitted: list[Layer[Any]] = []
+        self.ops: list[FusedOp] = []
 
     def run(self) -> OptimizationViews:
         answer = OptimizationViews(self.subgraph)
@@ -53,29 +56,29 @@ class _Lowering:
             else:
                 self._kernel(group)
             answer.substitute((x for member in group.chain for x in member.layers), self.emitted)
-        answer.storage = self.forms.storage()
+        answer.storage = self.layouts.storage()
         return answer
 
-    def _kernel(self, last: Group) -> None:
-        job, members = None, []
+    def _kernel(self, last: FusionGroup) -> None:
+        op, members = None, []
         for group in last.chain:
             anchor = group.anchor
             if anchor:
                 anchor = replace(anchor, inputs=self._prepared(group, self.needs[group]))
-            own = [*([anchor] if anchor else []), *group.tail]
+            own = [*([anchor] if anchor else []), *group.epilogue]
             outputs = group.layers[-1].outputs
             for tensor in outputs:
                 if group is last:
-                    self.forms.allocate(tensor, self._order(group, own, tensor))
+                    self.layouts.allocate(tensor, self._order(group, own, tensor))
                 else:
                     order = self.wanted.get(tensor) or self._order(group, own, tensor)
-                    self.forms.describe(tensor, order)
-            job = Job(self.target, anchor, group.tail, outputs, self.forms.forms, job)
+                    self.layouts.describe(tensor, order)
+            op = FusedOp(self.target, anchor, group.epilogue, outputs, self.layouts.layouts, op)
             members += own
-        self._emit(members[0].name, members, job, _read_by(members), outputs)
+        self._emit(members[0].name, members, op, _read_by(members), outputs)
 
     def _order(
-        self, group: Group, members: Sequence[Layer[Any]], output: Tensor
+        self, group: FusionGroup, members: Sequence[Layer[Any]], output: Tensor
     ) -> Sequence[int] | None:
         """The order of axes in which a group would like to write an output."""
         if group.anchor is None:
@@ -85,40 +88,40 @@ class _Lowering:
             return innermost(axis, output.rank)
         return self._order_like(members[0].inputs[:1], output)
 
-    def _prepared(self, group: Group, needs: Needs) -> tuple[Tensor, ...]:
-        """The anchor's inputs, each copied to a form that it takes where it has none."""
+    def _prepared(self, group: FusionGroup, needs: LayoutRequirements) -> tuple[Tensor, ...]:
+        """The anchor's inputs, each copied to a layout that it takes where it has none."""
         assert group.anchor
         inputs = list(group.anchor.inputs)
         demands = _demands(group, needs)
         for index, tensor in enumerate(inputs):
-            form = self.forms.of(tensor)
+            layout = self.layouts.of(tensor)
             axis = needs.contiguous.get(index)
             if not tensor.constant and (
-                (axis is not None and not form.is_contiguous(axis))
-                or (index in needs.row_major and not form.is_row_major)
-                or (index in needs.narrow and self.target.fp16 and form.dtype == "float32")
+                (axis is not None and not layout.is_contiguous(axis))
+                or (index in needs.row_major and not layout.is_row_major)
+                or (index in needs.narrow and self.target.fp16 and layout.dtype == "float32")
             ):
-                order = demands[index][1] if index in demands else form.order
+                order = demands[index][1] if index in demands else layout.order
                 inputs[index] = self._relaid(tensor, order, group.anchor)
         return tuple(inputs)
 
     def _relaid(self, tensor: Tensor, order: tuple[int, ...], reader: Layer[Any]) -> Tensor:
         if (tensor, order) not in self.copies:
             copy = self.copies[tensor, order] = Tensor(f"{tensor.name} (laid out)", tensor.info)
-            self.forms.allocate(copy, order)
+            self.layouts.allocate(copy, order)
             self._copy(replace(reader, name=f"{reader.name} (layout)"), [tensor], copy, None)
         return self.copies[tensor, order]
 
     def _view(self, layer: Layer[Any]) -> None:
         (source,) = layer.inputs
         aliased = list(layer.outputs)
-        if (layer, 0) not in self.forms.in_place:
-            forms = views.output_forms(layer, self.forms.of(source))
+        if (layer, 0) not in self.layouts.in_place:
+            layouts = views.output_layouts(layer, self.layouts.of(source))
             for index, tensor in enumerate(layer.outputs):
-                if not (forms and self.forms.alias(tensor, source, forms[index])):
+                if not (layouts and self.layouts.alias(tensor, source, layouts[index])):
                     aliased.remove(tensor)
-                    order = self.wanted.get(tensor) if forms else None
-                    self.forms.allocate(tensor, order)
+                    order = self.wanted.get(tensor) if layouts else None
+                    self.layouts.allocate(tensor, order)
                     self._copy(layer, [source], tensor, layer, index)
         if aliased:
             self._emit(layer.name, [layer], None, [source], aliased)
@@ -126,9 +129,9 @@ class _Lowering:
     def _concat(self, layer: Layer[Any]) -> None:
         output = layer.output
         order = self.wanted.get(output) or self._order_like(layer.inputs, output)
-        self.forms.allocate(output, order)
+        self.layouts.allocate(output, order)
         done = (
-            index for index in range(len(layer.inputs)) if (layer, index) in self.forms.in_place
+            index for index in range(len(layer.inputs)) if (layer, index) in self.layouts.in_place
         )
         self._copy(layer, layer.inputs, output, layer, done=frozenset(done))
 
@@ -141,35 +144,35 @@ class _Lowering:
         index: int = 0,
         done: frozenset[int] = frozenset(),
     ) -> None:
-        anchor = Layer(named.name, Copy(through, index, done), tuple(inputs), (output,))
-        job = Job(self.target, anchor, (), (output,), self.forms.forms)
-        self._emit(named.name, [named], job, inputs, [output])
+        anchor = Layer(named.name, CopyDescriptor(through, index, done), tuple(inputs), (output,))
+        op = FusedOp(self.target, anchor, (), (output,), self.layouts.layouts)
+        self._emit(named.name, [named], op, inputs, [output])
 
     def _emit(
         self,
         name: str,
         originals: Sequence[Layer[Any]],
-        job: Job | None,
+        op: FusedOp | None,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
     ) -> None:
         origins = tuple(dict.fromkeys(origin for layer in originals for origin in layer.origins))
         reads = tuple(dict.fromkeys(inputs))
-        self.emitted.append(Layer(name, Fused(job), reads, tuple(outputs), origins))
-        if job and job.target.lookahead:
-            job.target.lookahead.expect(job)
+        self.emitted.append(Layer(name, FusedDescriptor(op), reads, tuple(outputs), origins))
+        if op:
+            self.ops.append(op)
 
     def _order_like(self, inputs: Sequence[Tensor], output: Tensor) -> tuple[int, ...] | None:
         """The order of the largest input that has the output's axes."""
         alike = [t for t in inputs if t.rank == output.rank and not t.constant]
         if not alike:
             return None
-        form = self.forms.of(max(alike, key=lambda tensor: tensor.info.size))
+        layout = self.layouts.of(max(alike, key=lambda tensor: tensor.info.size))
         # Where the input has just one element along an axis, it says nothing about that axis.
-        if any(own == 1 and size > 1 for own, size in zip(form.shape, output.shape, strict=True)):
-            last = form.order[-1]
-            return innermost(last, output.rank) if form.shape[last] > 1 else None
-        return form.order
+        if any(own == 1 and size > 1 for own, size in zip(layout.shape, output.shape, strict=True)):
+            last = layout.order[-1]
+            return innermost(last, output.rank) if layout.shape[last] > 1 else None
+        return layout.order
 
 
 def _read_by(members: Sequence[Layer[Any]]) -> list[Tensor]:
@@ -177,7 +180,9 @@ def _read_by(members: Sequence[Layer[Any]]) -> list[Tensor]:
     return [tensor for layer in members for tensor in layer.inputs if tensor not in made]
 
 
-def _demands(group: Group, needs: Needs) -> dict[int, tuple[Tensor, tuple[int, ...]]]:
+def _demands(
+    group: FusionGroup, needs: LayoutRequirements
+) -> dict[int, tuple[Tensor, tuple[int, ...]]]:
     """For the anchor's inputs that must be laid out some way, an order of axes that serves."""
     assert group.anchor
     inputs = group.anchor.inputs

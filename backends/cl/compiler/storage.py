@@ -1,4 +1,4 @@
-"""Chooses a form for each tensor of a subgraph, and which tensors lie in another's memory."""
+"""Chooses a layout for each tensor of a subgraph, and which tensors lie in another's memory."""
 
 from __future__ import annotations
 
@@ -11,31 +11,31 @@ from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import Storage
 
 from ..codegen import views
-from ..codegen.layout import Form
-from ..runtime.device import Target
+from ..codegen.layout import StridedLayout
+from ..codegen.target import CLTarget
 
 _LONGEST_ROUTE = 8
 """How many layers ahead a producer looks for the place where its result will end up."""
 
 
-class Forms:
+class LayoutAssignment:
     """Tensors that enter or leave the subgraph are logical. The others are as kernels like them.
 
-    A view is a form on its input's memory. The other way round, a result that is headed for a
+    A view is a layout on its input's memory. The other way round, a result that is headed for a
     concatenation or for the border is written there directly, through any reshapes on the way.
     """
 
-    def __init__(self, subgraph: SubgraphView, target: Target):
-        self.forms = {tensor: Form.logical(tensor) for tensor in subgraph.inputs}
+    def __init__(self, subgraph: SubgraphView, target: CLTarget):
+        self.layouts = {tensor: StridedLayout.logical(tensor) for tensor in subgraph.inputs}
         self._roots = {tensor: tensor for tensor in subgraph.inputs}
         self._subgraph, self._target = subgraph, target
         self._routes = _routes(subgraph)
-        self._parts: dict[Layer[Any], list[Form]] = {}
+        self._parts: dict[Layer[Any], list[StridedLayout]] = {}
         self.in_place: set[tuple[Layer[Any], int]] = set()
         """The layers, with an input's index, whose output already holds that input."""
 
-    def of(self, tensor: Tensor) -> Form:
-        return self.forms.get(tensor) or Form.logical(tensor)
+    def of(self, tensor: Tensor) -> StridedLayout:
+        return self.layouts.get(tensor) or StridedLayout.logical(tensor)
 
     def stored_type(self, tensor: Tensor) -> np.dtype[Any]:
         narrow = self._target.fp16 and tensor.dtype == np.float32
@@ -44,77 +44,81 @@ class Forms:
 
     def allocate(self, tensor: Tensor, order: Sequence[int] | None) -> None:
         """Find room for a tensor that a kernel writes, which would like this order of axes."""
-        if tensor not in self.forms and not self._write_ahead(tensor, order):
-            self.forms[tensor], self._roots[tensor] = self._own_form(tensor, order), tensor
+        if tensor not in self.layouts and not self._write_ahead(tensor, order):
+            self.layouts[tensor], self._roots[tensor] = self._own_layout(tensor, order), tensor
 
     def describe(self, tensor: Tensor, order: Sequence[int] | None) -> None:
-        """Give a form, but no memory, to a tensor that stays inside one workload."""
-        self.forms[tensor] = self._own_form(tensor, order)
+        """Give a layout, but no memory, to a tensor that stays inside one workload."""
+        self.layouts[tensor] = self._own_layout(tensor, order)
 
-    def alias(self, tensor: Tensor, source: Tensor, form: Form) -> bool:
-        """Make `tensor` a form of `source`'s memory, if it may be."""
+    def alias(self, tensor: Tensor, source: Tensor, layout: StridedLayout) -> bool:
+        """Make `tensor` a layout of `source`'s memory, if it may be."""
         if source.constant or not tensor.info.size:
             return False
         if self._subgraph.is_output(tensor):
-            aligned = form.offset * form.dtype.itemsize % self._target.device.memory.alignment == 0
-            if not (form.is_row_major and aligned and form.dtype == tensor.dtype):
+            aligned = layout.offset * layout.dtype.itemsize % self._target.device.alignment == 0
+            if not (layout.is_row_major and aligned and layout.dtype == tensor.dtype):
                 return False
-        self.forms[tensor], self._roots[tensor] = form, self._roots[source]
+        self.layouts[tensor], self._roots[tensor] = layout, self._roots[source]
         return True
 
     def storage(self) -> dict[Tensor, Storage]:
-        """The engine's description of the same. Call it last: offsets move from the forms."""
+        """The engine's description of the same. Call it last: offsets move from the layouts."""
         storage = {}
         for tensor, root in self._roots.items():
-            form = self.forms[tensor]
+            layout = self.layouts[tensor]
             alias = None if root is tensor else root
             if self._subgraph.is_output(tensor) and alias:
-                offset = form.offset * form.dtype.itemsize
+                offset = layout.offset * layout.dtype.itemsize
                 storage[tensor] = Storage(nbytes=tensor.info.nbytes, alias=alias, offset=offset)
-            elif alias or not form.is_row_major or form.dtype != tensor.dtype:
-                nbytes = root.info.size * form.dtype.itemsize
+            elif alias or not layout.is_row_major or layout.dtype != tensor.dtype:
+                nbytes = root.info.size * layout.dtype.itemsize
                 storage[tensor] = Storage(
-                    nbytes=nbytes, form=form, to_logical=form.read, alias=alias
+                    nbytes=nbytes, form=layout, to_logical=layout.read, alias=alias
                 )
-        self.forms.update({tensor: Form.logical(tensor) for tensor in self._subgraph.outputs})
+        self.layouts.update(
+            {tensor: StridedLayout.logical(tensor) for tensor in self._subgraph.outputs}
+        )
         return storage
 
-    def _own_form(self, tensor: Tensor, order: Sequence[int] | None) -> Form:
+    def _own_layout(self, tensor: Tensor, order: Sequence[int] | None) -> StridedLayout:
         if self._subgraph.is_output(tensor):
-            return Form.logical(tensor)
-        return Form.dense(tensor.shape, self.stored_type(tensor), order)
+            return StridedLayout.logical(tensor)
+        return StridedLayout.dense(tensor.shape, self.stored_type(tensor), order)
 
     def _write_ahead(self, tensor: Tensor, order: Sequence[int] | None) -> bool:
         """Lay `tensor` inside what it is headed for, unless that spoils its innermost axis."""
-        wanted = trial = Form.dense(tensor.shape, tensor.dtype, order)
+        wanted = trial = StridedLayout.dense(tensor.shape, tensor.dtype, order)
         steps: list[tuple[Layer[Any], int]] = []
         end = tensor
-        while end in self._routes and end not in self.forms and len(steps) < _LONGEST_ROUTE:
+        while end in self._routes and end not in self.layouts and len(steps) < _LONGEST_ROUTE:
             steps.append(self._routes[end])
             layer, end = steps[-1][0], steps[-1][0].output
-            ahead = views.output_forms(layer, trial) if views.is_view(layer) else [trial]
-            trial = Form.dense(end.shape, end.dtype, ahead[0].order if ahead else None)
+            ahead = views.output_layouts(layer, trial) if views.is_view(layer) else [trial]
+            trial = StridedLayout.dense(end.shape, end.dtype, ahead[0].order if ahead else None)
         if not steps:
             return False
-        found = {end: self.forms.get(end) or self._own_form(end, trial.order)}
+        found = {end: self.layouts.get(end) or self._own_layout(end, trial.order)}
         for layer, index in reversed(steps):
-            if (form := self._input_form(layer, index, found[layer.output])) is None:
+            if (layout := self._input_layout(layer, index, found[layer.output])) is None:
                 return False
-            found[layer.inputs[index]] = form
+            found[layer.inputs[index]] = layout
         if tensor.rank and not found[tensor].is_contiguous(wanted.order[-1]):
             return False
         self._roots.update(dict.fromkeys(found, self._roots.get(end, end)))
-        self.forms.update(found)
+        self.layouts.update(found)
         self.in_place.update(steps)
         return True
 
-    def _input_form(self, layer: Layer[Any], index: int, form: Form) -> Form | None:
+    def _input_layout(
+        self, layer: Layer[Any], index: int, layout: StridedLayout
+    ) -> StridedLayout | None:
         if views.is_view(layer):
-            return views.input_form(layer, form)
-        if layer.output not in self.forms:
-            return views.concat_parts(layer, form)[index]
+            return views.input_layout(layer, layout)
+        if layer.output not in self.layouts:
+            return views.concat_parts(layer, layout)[index]
         if layer not in self._parts:
-            self._parts[layer] = views.concat_parts(layer, form)
+            self._parts[layer] = views.concat_parts(layer, layout)
         return self._parts[layer][index]
 
 

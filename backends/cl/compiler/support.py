@@ -8,14 +8,14 @@ from backend_core import Layer, layers
 
 from .. import workloads  # noqa: F401  (fills the table of implementations)
 from ..codegen.expressions import is_pointwise
+from ..codegen.target import CLTarget
 from ..codegen.views import is_view
-from ..runtime.device import Target
 from ..selection.implementations import refusal
 
 
-def refuse(layer: Layer[Any], target: Target) -> str | None:
+def refuse(layer: Layer[Any], target: CLTarget) -> str | None:
     """The reason not to take a layer, or None."""
-    limit = target.device.memory.max_allocation
+    limit = target.device.max_allocation
     for tensor in layer.inputs + layer.outputs:
         if tensor.dtype == np.float64:
             return "float64 is not supported, as many devices lack it"

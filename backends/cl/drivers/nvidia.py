@@ -1,8 +1,11 @@
 """What NVIDIA's driver needs."""
 
 import re
+from typing import Any
 
+import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 HOPPER_LOCAL_BYTES = 208 << 10
 """What a work-group may take there once a probe has, though the driver declares 48 KiB."""
@@ -33,3 +36,9 @@ def retargeted(binary: bytes) -> bytes | None:
     if _HIDDEN not in binary:
         return None
     return re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_HIDDEN, b"")
+
+
+def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
+    """Lines of 128 bytes along the last axis, with the 16-byte chunk c of line n at c ^ n % 8."""
+    chunks, line = lines.reshape(-1, 8, 8, lines.shape[-1] // 8), np.arange(8)[:, None]
+    return chunks[:, line, line ^ line.T]

@@ -1,4 +1,4 @@
-/* Any convolution, plain or transposed, on any forms: one output element for each index.
+/* Any convolution, plain or transposed, on any layouts: one output element for each index.
  *
  * Data is [batch, z, y, x, channel]. Weights are [first channel axis, tap, second channel axis].
  */

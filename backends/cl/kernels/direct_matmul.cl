@@ -1,4 +1,4 @@
-/* Any matrix product on any forms: one output element for each index. */
+/* Any matrix product on any layouts: one output element for each index. */
 KERNEL {
     ARGUMENTS
     FOR_EACH(index) {

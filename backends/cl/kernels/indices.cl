@@ -4,7 +4,7 @@
   {% for a in range(depth) %}
         const {{ indices.held }} given{{ a }} = {{ indices.load(a, *at) }};
         if (given{{ a }} < -limit{{ a }} || given{{ a }} >= limit{{ a }}) {
-            COMPLAIN;
+            FAIL_ASSERTION;
             {{ "continue" if cpu else "return" }};
         }
         const int place{{ a }} = given{{ a }} < 0 ? given{{ a }} + limit{{ a }} : given{{ a }};

@@ -1,4 +1,4 @@
-/* Pooling and local response normalization: a window over any number of axes, on any forms.
+/* Pooling and local response normalization: a window over any number of axes, on any layouts.
  *
  * Data and output are [outer, place0, place1, ..., column]. Vectors lie along the columns, which
  * the window does not cover. With `fixed` sizes the window's loops unroll, and its loads overlap.

@@ -1,5 +1,5 @@
 {# What every program starts with: its arguments, the loop over indices, and the maths. #}
-{% set offsets = pointers | length + complains %}
+{% set offsets = pointers | length + asserts %}
 {% set words = offsets + numbers | length + numbers | selectattr(1, "in", ("long", "ulong")) | list | length %}
 typedef struct {
 {% for name, type in numbers %}
@@ -12,7 +12,7 @@ typedef struct {
 {% for name, type in pointers %}
     global {{ type }} *restrict {{ name }}_buffer, \
 {% endfor %}
-    {{ "global int *status, " if complains }}const Arguments arguments)
+    {{ "global int *status, " if asserts }}const Arguments arguments)
 #define KERNEL kernel void KERNEL_NAMED
 #define KERNEL_OF(x, y, z) kernel __attribute__((reqd_work_group_size(x, y, z))) void KERNEL_NAMED
 
@@ -24,7 +24,7 @@ typedef struct {
     const {{ type }} {{ name }} = arguments.{{ name }}; \
 {% endfor %}
 
-#define COMPLAIN atomic_xchg(status, arguments.offsets[{{ pointers | length }}])
+#define FAIL_ASSERTION atomic_xchg(status, arguments.offsets[{{ pointers | length }}])
 
 {% if cpu %}
 /* Each work-item takes a stretch of neighbouring indices. */

@@ -1,4 +1,4 @@
-/* A copy between two forms whose axes have nothing in common: one element for each index. */
+/* A copy between two layouts whose axes have nothing in common: one element for each index. */
 KERNEL {
     ARGUMENTS
     FOR_EACH(index) {

@@ -25,7 +25,7 @@ _INDEX_LIMIT = 2**31 - _PAGE
 
 
 @dataclass
-class Block:
+class CLBuffer:
     buffer: cl.Buffer
     host: Bytes | None = field(default=None, compare=False)
     """The same memory, where the device shares the host's."""
@@ -33,7 +33,7 @@ class Block:
     """The caller has a pyopencl array on it, so it lasts until that is dropped too."""
 
 
-class DeviceMemory(TensorHandleFactory):
+class CLAllocator(TensorHandleFactory):
     """Kernels take a whole buffer and an offset, as drivers disagree about sub-buffers."""
 
     name = OPENCL
@@ -50,12 +50,12 @@ class DeviceMemory(TensorHandleFactory):
         own = {f"{OPENCL}:{self._context.int_ptr:x}", *([HOST] if self._shared else [])}
         self.export_flags, self.import_flags = frozenset(own), frozenset({OPENCL, *own})
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> CLBuffer:
         if self._shared:
             return _on_host(self._context, aligned_empty((nbytes,), np.uint8))
-        return Block(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes))
+        return CLBuffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes))
 
-    def free(self, block: Block) -> None:
+    def free(self, block: CLBuffer) -> None:
         if not block.lent:
             block.buffer.release()
             block.host = None
@@ -81,10 +81,10 @@ class DeviceMemory(TensorHandleFactory):
             data.base.release(queue_of(stream).queue)
             stream.finish()
 
-    def export_block(self, block: Block, source: str) -> Any:
+    def export_block(self, block: CLBuffer, source: str) -> Any:
         return block.host if source == HOST else block.buffer
 
-    def import_block(self, memory: Any, source: str) -> Block | None:
+    def import_block(self, memory: Any, source: str) -> CLBuffer | None:
         if memory.size > _INDEX_LIMIT:
             return None
         if source == HOST:
@@ -134,11 +134,11 @@ class DeviceMemory(TensorHandleFactory):
         if _is_array(value) and value.events:
             value.finish()
 
-    def _block(self, buffer: Any) -> Block:
+    def _block(self, buffer: Any) -> CLBuffer:
         on_host = self._shared and buffer.flags & cl.mem_flags.USE_HOST_PTR
         host = buffer.get_host_array((buffer.size,), np.uint8) if on_host else None
         own: Any = cl.Buffer.from_int_ptr(buffer.int_ptr)  # A reference that is ours to release.
-        return Block(own, host)
+        return CLBuffer(own, host)
 
 
 def _is_array(value: object) -> bool:
@@ -147,9 +147,9 @@ def _is_array(value: object) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
-def _on_host(context: cl.Context, host: Bytes) -> Block:
+def _on_host(context: cl.Context, host: Bytes) -> CLBuffer:
     access = cl.mem_flags.READ_WRITE if host.flags.writeable else cl.mem_flags.READ_ONLY
-    return Block(cl.Buffer(context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host), host)
+    return CLBuffer(cl.Buffer(context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host), host)
 
 
 def _shares_host_memory(context: cl.Context) -> bool:

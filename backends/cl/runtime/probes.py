@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from backend_core.plugin import ProgramCache
 
-from ..drivers.nvidia import HOPPER_LOCAL_BYTES, capability
-from .programs import Programs, Recipe
+from ..codegen.program import ProgramSpec
+from ..drivers.nvidia import HOPPER_LOCAL_BYTES, capability, swizzled
+from .compiler import CLCompiler
 
 _VALUES = {
     "kinds": ("f16", "f16"),
@@ -21,12 +22,14 @@ _VALUES = {
     "kernel_name": "unused",
     "pointers": (),
     "numbers": (("unused", "int"),),
-    "complains": False,
+    "asserts": False,
     "cpu": False,
 }
 
 
-def probe_tensor_cores(context: cl.Context, programs: Programs, cache: ProgramCache) -> str | None:
+def probe_tensor_cores(
+    context: cl.Context, compiler: CLCompiler, cache: ProgramCache
+) -> str | None:
     """In the orders of `kernels/gpu/warp.cl`."""
     if capability(context.devices[0]) < (8, 0):
         return "they need NVIDIA's driver, and compute capability 8.0"
@@ -35,10 +38,10 @@ def probe_tensor_cores(context: cl.Context, programs: Programs, cache: ProgramCa
         left.reshape(2, 8, 2, 4, 2).transpose(1, 3, 2, 0, 4),
         right.reshape(8, 2, 4, 2).transpose(0, 2, 1, 3),
     )
-    return _trial(context, programs, cache, "gpu/probe", operands, left @ right.T)
+    return _trial(context, compiler, cache, "gpu/probe", operands, left @ right.T)
 
 
-def probe_warpgroups(context: cl.Context, programs: Programs, cache: ProgramCache) -> str | None:
+def probe_warpgroups(context: cl.Context, compiler: CLCompiler, cache: ProgramCache) -> str | None:
     """In the orders of `kernels/gpu/warpgroup.cl`."""
     if capability(context.devices[0]) != (9, 0):
         return "they need compute capability 9.0"
@@ -46,13 +49,7 @@ def probe_warpgroups(context: cl.Context, programs: Programs, cache: ProgramCach
     operands, values = (swizzled(left), swizzled(right)), {"lines": 8}
     values["local_vectors"] = HOPPER_LOCAL_BYTES // 16
     template = "gpu/warpgroup_probe"
-    return _trial(context, programs, cache, template, operands, left @ right.T, **values)
-
-
-def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
-    """Lines of 128 bytes along the last axis, with the 16-byte chunk c of line n at c ^ n % 8."""
-    chunks, line = lines.reshape(-1, 8, 8, lines.shape[-1] // 8), np.arange(8)[:, None]
-    return chunks[:, line, line ^ line.T]
+    return _trial(context, compiler, cache, template, operands, left @ right.T, **values)
 
 
 def _matrices(rows: int, depth: int) -> list[NDArray[np.float16]]:
@@ -63,7 +60,7 @@ def _matrices(rows: int, depth: int) -> list[NDArray[np.float16]]:
 
 def _trial(
     context: cl.Context,
-    programs: Programs,
+    compiler: CLCompiler,
     cache: ProgramCache,
     template: str,
     operands: Sequence[NDArray[Any]],
@@ -73,7 +70,7 @@ def _trial(
     expected = product.reshape(-1, 2, 8, 4, 2).transpose(0, 2, 3, 1, 4).ravel()
     sums, items = np.zeros(expected.size, np.float32), (expected.size // 4,)
     try:
-        program = programs.get(Recipe(template, tuple((_VALUES | values).items())), cache)
+        program = compiler.get(ProgramSpec(template, tuple((_VALUES | values).items())), cache)
         flags, queue = cl.mem_flags.COPY_HOST_PTR, cl.CommandQueue(context)
         buffers = [cl.Buffer(context, flags, hostbuf=x.ravel()) for x in (*operands, sums)]
         kernel = cl.Kernel(program.handle, program.name)

@@ -14,7 +14,7 @@ _SMALLEST, _LARGEST = 1 << 16, 1 << 23
 _ALIGNMENT = 256
 
 
-class Staging:
+class StagingBuffer:
     """One queue's pinned area: a mapped ALLOC_HOST_PTR buffer that grows to what a run moves."""
 
     def __init__(self, queue: cl.CommandQueue):

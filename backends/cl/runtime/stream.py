@@ -1,4 +1,4 @@
-"""An in-order command queue, and the errors that kernels report through it."""
+"""An in-order command queue, and the device-side assertions that fail through it."""
 
 import functools
 from collections.abc import Callable
@@ -11,20 +11,22 @@ from backend_core.plugin import DeviceTime, Step, Stream
 
 from ..drivers.discovery import is_cpu
 from ..drivers.launching import lean_launcher
-from .staging import Bytes, Staging
+from .staging import Bytes, StagingBuffer
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
-class Queue(Stream):
+class CLQueue(Stream):
+    """The engine's Stream on an OpenCL command queue."""
+
     def __init__(self, queue: cl.CommandQueue, pinned: bool):
         self.queue = queue
         profiles = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
         self._lean = not (profiles or is_cpu(queue.device))
-        self._staging = Staging(queue) if pinned else None
+        self._staging = StagingBuffer(queue) if pinned else None
         # A transfer's event keeps its host array, and would wait if it were dropped.
         self._transfers: list[cl.Event] = []
-        self._complaints: dict[str, int] = {}
+        self._assertions: dict[str, int] = {}
         self._status: cl.Buffer | None = None
         self._code = np.zeros(4, np.uint8)
 
@@ -55,12 +57,12 @@ class Queue(Stream):
             )
         )
 
-    def complaint(self, message: str) -> tuple[cl.Buffer, int]:
+    def register_assertion(self, message: str) -> tuple[cl.Buffer, int]:
         """A buffer, and the code that a kernel writes to it to have `finish` raise InputError."""
         if self._status is None:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
             self._status = cl.Buffer(self.queue.context, flags, hostbuf=np.zeros(1, np.int32))
-        return self._status, self._complaints.setdefault(message, len(self._complaints) + 1)
+        return self._status, self._assertions.setdefault(message, len(self._assertions) + 1)
 
     def finish(self) -> None:
         try:
@@ -78,7 +80,7 @@ class Queue(Stream):
             self._transfers.clear()
         if self._status is not None and (code := int.from_bytes(self._code.data, "little")):
             cl.enqueue_copy(self.queue, self._status, np.zeros(1, np.int32))
-            raise InputError(list(self._complaints)[code - 1])
+            raise InputError(list(self._assertions)[code - 1])
 
     def time(self, step: Callable[[], object]) -> list[DeviceTime]:
         launch = step()
@@ -94,6 +96,6 @@ class Queue(Stream):
             self._staging.close()
 
 
-def queue_of(stream: Stream) -> Queue:
-    assert isinstance(stream, Queue)
+def queue_of(stream: Stream) -> CLQueue:
+    assert isinstance(stream, CLQueue)
     return stream

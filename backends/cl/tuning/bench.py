@@ -1,4 +1,4 @@
-"""Runs the launches of one job on made-up data, apart from any model."""
+"""Runs the launches of one op on made-up data, apart from any model."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from backend_core import Constant, Tensor, TensorInfo
 from backend_core.plugin import Step, TensorHandle
 
-from ..codegen.group import Job
-from ..codegen.kernel import Launch, Operand, Scratch
-from ..codegen.layout import Form
-from ..runtime.memory import Block
+from ..codegen.fused_op import FusedOp
+from ..codegen.launch import KernelOperand, Scratch
+from ..codegen.layout import StridedLayout
+from ..runtime.device import CLDevice
+from ..runtime.launch import BuiltLaunch
+from ..runtime.memory import CLBuffer
 
-Array = NDArray[Any]
 _GUARD = 64
 """Elements after each tensor, in which a stray write shows."""
 _POISON = np.full(1, 0xFF, np.uint8)
@@ -30,51 +31,53 @@ _LAUNCH_MICROSECONDS = 5
 
 
 @dataclass(frozen=True)
-class Trial:
+class BoundCandidate:
     """One candidate's launches, bound to memory that lasts as long as this does."""
 
     steps: Sequence[Step]
-    buffers: dict[Operand, cl.Buffer]
+    buffers: dict[KernelOperand, cl.Buffer]
     written: Sequence[cl.Buffer]
 
 
-class Bench:
-    """All candidates get the same inputs: the job's real constants, and seeded noise."""
+class KernelBench:
+    """All candidates get the same inputs: the op's real constants, and seeded noise."""
 
-    def __init__(self, job: Job):
-        self._job, self._device = job, job.target.device
+    def __init__(self, op: FusedOp, device: CLDevice):
+        self._op, self._device = op, device
         self._queue = self._device.stream(profiling=True)
         self._random = np.random.default_rng(0)
-        self._made = {tensor for stage in job.chain for tensor in stage.outputs}
+        self._made = {tensor for stage in op.chain for tensor in stage.outputs}
         self._tensors: dict[Tensor, cl.Buffer] = {}
         self._originals: dict[Tensor, cl.Buffer] = {}
-        self._evictor = self._allocate(_EVICTED_BYTES[self._device.is_cpu])
+        self._evictor = self._allocate(_EVICTED_BYTES[self._device.properties.is_cpu])
 
-    def bind(self, launches: Sequence[Launch]) -> Trial:
-        operands = dict.fromkeys(operand for launch in launches for operand in launch.operands)
+    def bind(self, launches: Sequence[BuiltLaunch]) -> BoundCandidate:
+        operands = dict.fromkeys(x for built in launches for x in built.launch.operands)
         buffers = {operand: self._buffer(operand) for operand in operands}
         handles = {
             operand: TensorHandle(
-                self._device.memory, Block(buffer), 0, TensorInfo((buffer.size,), np.uint8)
+                self._device.memory, CLBuffer(buffer), 0, TensorInfo((buffer.size,), np.uint8)
             )
             for operand, buffer in buffers.items()
         }
         written = [b for x, b in buffers.items() if isinstance(x, Scratch) or x in self._made]
-        return Trial([launch.bind(handles, self._queue) for launch in launches], buffers, written)
+        return BoundCandidate(
+            [launch.bind(handles, self._queue) for launch in launches], buffers, written
+        )
 
-    def results(self, trial: Trial) -> tuple[list[Array], float]:
+    def results(self, trial: BoundCandidate) -> tuple[list[NDArray[Any]], float]:
         """All the memory of each output, and a first, rough time."""
         queue = self._queue.queue
         for buffer in trial.written:
             cl.enqueue_fill_buffer(queue, buffer, _POISON, 0, buffer.size)
         microseconds = self.time(trial)
-        forms = [self._job.form(tensor) for tensor in self._job.outputs]
-        arrays = [np.empty(_extent(form), form.dtype) for form in forms]
-        for tensor, array in zip(self._job.outputs, arrays, strict=True):
+        layouts = [self._op.layout(tensor) for tensor in self._op.outputs]
+        arrays = [np.empty(_extent(layout), layout.dtype) for layout in layouts]
+        for tensor, array in zip(self._op.outputs, arrays, strict=True):
             cl.enqueue_copy(queue, array.view(np.uint8), self._buffer(tensor))
         return arrays, microseconds
 
-    def time(self, trial: Trial) -> float:
+    def time(self, trial: BoundCandidate) -> float:
         """Microseconds as in a model: the weights are far away, and the inputs newly written."""
         queue = self._queue.queue
         cl.enqueue_fill_buffer(queue, self._evictor, np.zeros(16, np.uint32), 0, self._evictor.size)
@@ -85,37 +88,37 @@ class Bench:
         nanoseconds: int = sum(event.profile.end - event.profile.start for event in events)
         return nanoseconds / 1e3 + _LAUNCH_MICROSECONDS * (len(events) - 1)
 
-    def _buffer(self, operand: Operand) -> cl.Buffer:
+    def _buffer(self, operand: KernelOperand) -> cl.Buffer:
         if isinstance(operand, Scratch):
             return self._allocate(operand.nbytes)
         if isinstance(operand, Constant):
             return self._upload(operand.value)
         if operand not in self._tensors:
-            form = self._job.form(operand)
+            layout = self._op.layout(operand)
             if operand.constant:
                 self._tensors[operand] = self._upload(operand.value)
             else:
-                self._tensors[operand] = self._allocate(_extent(form) * form.dtype.itemsize)
+                self._tensors[operand] = self._allocate(_extent(layout) * layout.dtype.itemsize)
                 if operand not in self._made:
-                    self._originals[operand] = self._upload(self._noise(operand, form))
+                    self._originals[operand] = self._upload(self._noise(operand, layout))
         return self._tensors[operand]
 
-    def _noise(self, tensor: Tensor, form: Form) -> Array:
+    def _noise(self, tensor: Tensor, layout: StridedLayout) -> NDArray[Any]:
         """Floats around 0, quantized values around their zero point, and small integers."""
         if not (tensor.info.is_float or tensor.quantization):
-            return self._random.integers(0, 2, _extent(form)).astype(form.dtype)
-        values = self._random.standard_normal(_extent(form), np.float32)
+            return self._random.integers(0, 2, _extent(layout)).astype(layout.dtype)
+        values = self._random.standard_normal(_extent(layout), np.float32)
         if tensor.quantization:
-            limits = np.iinfo(form.dtype)
+            limits = np.iinfo(layout.dtype)
             spread = (limits.max - limits.min) / 16
-            wide: Array = values.astype(float) * spread + tensor.quantization.zero_points[0]
-            return np.asarray(wide.clip(limits.min, limits.max), form.dtype)
-        return values.astype(form.dtype)
+            wide: NDArray[Any] = values.astype(float) * spread + tensor.quantization.zero_points[0]
+            return np.asarray(wide.clip(limits.min, limits.max), layout.dtype)
+        return values.astype(layout.dtype)
 
     def _allocate(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
-    def _upload(self, array: Array) -> cl.Buffer:
+    def _upload(self, array: NDArray[Any]) -> cl.Buffer:
         buffer = self._allocate(array.nbytes)
         if array.size:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -123,7 +126,7 @@ class Bench:
         return buffer
 
 
-def _extent(form: Form) -> int:
-    """The elements from the start of a form's memory to past its last."""
-    axes = zip(form.shape, form.strides, strict=True)
-    return form.offset + sum(max(size - 1, 0) * max(step, 0) for size, step in axes) + 1 + _GUARD
+def _extent(layout: StridedLayout) -> int:
+    """The elements from the start of a layout's memory to past its last."""
+    axes = zip(layout.shape, layout.strides, strict=True)
+    return layout.offset + sum(max(size - 1, 0) * max(step, 0) for size, step in axes) + 1 + _GUARD

@@ -24,7 +24,7 @@ _LOCK_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Record:
+class TuningRecord:
     implementation: str
     variant: Mapping[str, int]
     microseconds: float
@@ -47,7 +47,7 @@ class TuningFile:
         automatic = cache_folder() / "tuning" / f"cl-v{_VERSION}-{slug}.json"
         self.path = (Path(named).expanduser() if named else automatic).absolute()
         self._device, self._named, self._warned = device, bool(named), False
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, TuningRecord] = {}
         try:
             self.records = self._read(missing_is_empty=writes or not named)
         except Unreadable as error:
@@ -61,7 +61,7 @@ class TuningFile:
             except (OSError, Unreadable) as error:
                 raise OptionError(f"cannot write the tuning file {self.path}: {error}") from error
 
-    def put(self, problem: str, record: Record) -> None:
+    def put(self, problem: str, record: TuningRecord) -> None:
         """Save one record, beside whatever other processes have saved by now."""
         try:
             self._merge({problem: record})
@@ -71,7 +71,7 @@ class TuningFile:
                 log.warning("Tuning results are not being saved to %s: %s", self.path, error)
             self._warned = True
 
-    def _merge(self, new: Mapping[str, Record]) -> None:
+    def _merge(self, new: Mapping[str, TuningRecord]) -> None:
         from filelock import FileLock
 
         if not self._named:
@@ -88,7 +88,7 @@ class TuningFile:
             self.records = {**self.records, **saved, **new}
             write_atomically(self.path, encode(self._device, self.records))
 
-    def _read(self, missing_is_empty: bool) -> dict[str, Record]:
+    def _read(self, missing_is_empty: bool) -> dict[str, TuningRecord]:
         try:
             if self.path.exists() and not self.path.is_file():
                 raise Unreadable("it is not a regular file")
@@ -103,13 +103,13 @@ class TuningFile:
         return decode(self._device, data)
 
 
-def encode(device: str, records: Mapping[str, Record]) -> bytes:
+def encode(device: str, records: Mapping[str, TuningRecord]) -> bytes:
     problems = {problem: asdict(records[problem]) for problem in sorted(records)}
     document = {"format": _FORMAT, "version": _VERSION, "device": device, "problems": problems}
     return (json.dumps(document, indent=2) + "\n").encode()
 
 
-def decode(device: str, data: bytes) -> dict[str, Record]:
+def decode(device: str, data: bytes) -> dict[str, TuningRecord]:
     """Raises Unreadable, and nothing else."""
     try:
         document = json.loads(data)
@@ -126,9 +126,9 @@ def decode(device: str, data: bytes) -> dict[str, Record]:
     return {problem: _record(problem, entry) for problem, entry in problems.items()}
 
 
-def _record(problem: str, entry: Any) -> Record:
+def _record(problem: str, entry: Any) -> TuningRecord:
     values = {}
-    for field in fields(Record):
+    for field in fields(TuningRecord):
         value = values[field.name] = entry.get(field.name) if isinstance(entry, dict) else None
         if field.name == "variant":
             fits = isinstance(value, dict) and all(isinstance(n, int) for n in value.values())
@@ -140,4 +140,4 @@ def _record(problem: str, entry: Any) -> Record:
             fits = isinstance(value, str)
         if not fits:
             raise Unreadable(f"the entry for {problem!r} has no valid {field.name!r}")
-    return Record(**values)  # type: ignore[arg-type]
+    return TuningRecord(**values)  # type: ignore[arg-type]

@@ -1,27 +1,35 @@
-"""One model's use of the tuning file: look a job up, or search and save."""
+"""One model's use of the tuning file: look an op up, or search and save."""
 
 from __future__ import annotations
 
 import logging
 import threading
-from dataclasses import asdict
 from itertools import dropwhile
 
 import pyopencl as cl
 
-from ..codegen.group import Job
-from ..compiler.dispatch import Choice, choices, fits
-from ..runtime.programs import generator_digest
+from backend_core import OptionError
+from backend_core.plugin import TuningResult
+
+from ..codegen.fused_op import FusedOp
+from ..codegen.launch import DoesNotFit
+from ..codegen.program import generator_digest
+from ..compiler.dispatch import Choice, Dispatcher, choices
 from . import LEVELS
 from .problems import describe
-from .records import Record, TuningFile
+from .records import TuningFile, TuningRecord
 
 log = logging.getLogger("backend_core.cl.tuning")
 
 
 class Tuner:
-    def __init__(self, device: cl.Device, level: str, path: str):
+    """Gives the dispatcher the saved winner for an op, and searches for one if asked to."""
+
+    def __init__(self, device: cl.Device, level: str, path: str, on_tuned: object):
         """Raises OptionError for a file that the user named and that cannot be used."""
+        if on_tuned is not None and not callable(on_tuned):
+            raise OptionError(f"cl's option 'on_tuned' takes a function, not {on_tuned!r}")
+        self._on_tuned, self.searches = on_tuned, level != "none"
         self._level, self._driver = level, device.driver_version.strip()
         name = f"{device.name.strip()} ({device.platform.name.strip()})"
         self._file = TuningFile(name, path, writes=level != "none")
@@ -29,13 +37,13 @@ class Tuner:
         self._settled: set[str] = set()
         self._reported_stale = False
 
-    def choose(self, job: Job) -> Choice | None:
-        """The best known way to run a job that has an anchor, or None for the default."""
+    def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
+        """The best known way to run an op that has an anchor, or None for the default."""
         if self._level == "none" and not self._file.records:
             return None
-        if len(offered := list(choices(job))) < 2:
+        if len(offered := list(choices(op))) < 2:
             return None
-        problem = describe(job)
+        problem = describe(op)
         # Two searches at once would spoil each other's times. One may start another, for `before`.
         with self._lock:
             record = self._file.records.get(problem)
@@ -44,11 +52,11 @@ class Tuner:
                 return known
             self._settled.add(problem)
             if record and known and LEVELS.index(record.level) >= LEVELS.index(self._level):
-                self._report(job, problem, record, searched=False)
+                self._report(op, problem, record, searched=False)
                 return known
-            return self._search(job, problem, offered)
+            return self._search(op, dispatcher, problem, offered)
 
-    def _recall(self, record: Record, offered: list[Choice]) -> Choice | None:
+    def _recall(self, record: TuningRecord, offered: list[Choice]) -> Choice | None:
         """A file only ever selects among what is offered, so its contents reach no kernel."""
         wanted = (record.implementation, record.variant)
         found = next((choice for choice in offered if (choice[0].name, choice[1]) == wanted), None)
@@ -67,35 +75,47 @@ class Tuner:
         self._reported_stale = True
         return None
 
-    def _search(self, job: Job, problem: str, offered: list[Choice]) -> Choice | None:
+    def _search(
+        self, op: FusedOp, dispatcher: Dispatcher, problem: str, offered: list[Choice]
+    ) -> Choice | None:
         from .search import EFFORTS, search, shortlist
 
         effort = EFFORTS[self._level]
-        usable = list(dropwhile(lambda choice: not fits(job, choice), offered))
+        usable = list(dropwhile(lambda choice: not _fits(op, dispatcher, choice), offered))
         if len(candidates := shortlist(usable, effort)) < 2:
             return None
-        count, name = len(self._settled), job.layer.name
+        count, name = len(self._settled), op.layer.name
         log.info("Tuning problem %d, layer %r: %d candidates", count, name, len(candidates))
         try:
-            outcome = search(job, candidates, effort)
+            outcome = search(op, dispatcher, candidates, effort)
         except cl.MemoryError as error:
             log.warning("Layer %r is left untuned, for want of memory: %s", name, error)
             return None
         implementation, variant = outcome.winner
         times = (round(outcome.microseconds, 2), round(outcome.default_microseconds, 2))
-        record = Record(
+        record = TuningRecord(
             implementation.name, dict(variant), *times, self._level, self._driver, _kernels()
         )
         self._file.put(problem, record)
-        self._report(job, problem, record, searched=True)
+        self._report(op, problem, record, searched=True)
         return outcome.winner
 
-    def _report(self, job: Job, problem: str, record: Record, searched: bool) -> None:
-        """`backend-core tune` makes its table from the `tuned` attribute."""
-        name, best, default = job.layer.name, record.microseconds, record.default_microseconds
-        facts = {"layer": name, "problem": problem, "searched": searched, "file": self._file.path}
-        message = "Layer %r takes %.1f us, and %.1f us by default"
-        log.info(message, name, best, default, extra={"tuned": facts | asdict(record)})
+    def _report(self, op: FusedOp, problem: str, record: TuningRecord, searched: bool) -> None:
+        name, best, default = op.layer.name, record.microseconds, record.default_microseconds
+        log.info("Layer %r takes %.1f us, and %.1f us by default", name, best, default)
+        if self._on_tuned:
+            details = {"problem": problem, "level": record.level}
+            details |= {"driver": record.driver, "kernels": record.kernels}
+            winner, file = (record.implementation, record.variant), str(self._file.path)
+            self._on_tuned(TuningResult(name, *winner, best, default, searched, file, details))
+
+
+def _fits(op: FusedOp, dispatcher: Dispatcher, choice: Choice) -> bool:
+    try:
+        dispatcher.build_choice(op, choice)
+    except DoesNotFit:
+        return False
+    return True
 
 
 def _kernels() -> str:

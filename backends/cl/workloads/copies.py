@@ -6,18 +6,19 @@ from typing import Any
 from backend_core import Layer, Tensor, layers
 
 from ..codegen import views
-from ..codegen.access import Access
-from ..codegen.epilogue import Epilogue
-from ..codegen.group import Job
-from ..codegen.kernel import Frame, Kernel, Launch, Operand
-from ..codegen.layout import Form
+from ..codegen.access import TensorAccess
+from ..codegen.epilogue import EpilogueBuilder
+from ..codegen.fused_op import FusedOp
+from ..codegen.kernel import KernelBuilder
+from ..codegen.launch import KernelOperand, Launch
+from ..codegen.layout import IndexMap, StridedLayout
 from ..selection.implementations import implements
 from .pointwise import launch_pointwise, rows_and_columns
 
 
 @dataclass(frozen=True, eq=False)
-class Copy(layers.Descriptor):
-    """Makes one output of a view layer or a Concat; or with none, its input in another form."""
+class CopyDescriptor(layers.Descriptor):
+    """Makes one output of a view layer or a Concat; or with none, its input in another layout."""
 
     through: Layer[Any] | None
     index: int
@@ -26,61 +27,72 @@ class Copy(layers.Descriptor):
     """The inputs of a Concat that were written in place."""
 
 
-@implements(Copy, fuses=False)
-def copies(job: Job) -> list[Launch]:
-    plan, inputs, output = job.layer.descriptor, job.layer.inputs, job.output
-    source, target = job.form(inputs[0]), job.form(output)
+@implements(CopyDescriptor, fuses=False)
+def copies(op: FusedOp) -> list[Launch]:
+    plan, inputs, output = op.layer.descriptor, op.layer.inputs, op.output
+    source, target = op.layout(inputs[0]), op.layout(output)
     if plan.through and isinstance(plan.through.descriptor, layers.Concat):
         parts = enumerate(zip(inputs, views.concat_parts(plan.through, target), strict=True))
         # A Concat rescales real values, which under "double" a Quantize would not.
         rounding = "half_even" if plan.through.descriptor.rounding == "half_even" else "single"
         return [
-            _requantizing_copy(job, tensor, part, rounding)
+            _requantizing_copy(op, tensor, part, rounding)
             for index, (tensor, part) in parts
             if index not in plan.done and part.size
         ]
     if plan.through is None:
-        return [copy(job, inputs[0], source, output, target)]
-    if forms := views.output_forms(plan.through, source):
-        return [copy(job, inputs[0], forms[plan.index], output, target)]
+        return [copy(op, inputs[0], source, output, target)]
+    if layouts := views.output_layouts(plan.through, source):
+        return [copy(op, inputs[0], layouts[plan.index], output, target)]
     if seen := target.reshaped(source.shape):
-        return [copy(job, inputs[0], source, output, seen)]
+        return [copy(op, inputs[0], source, output, seen)]
     # Neither side can take the other's shape, so both count their elements in logical order.
-    kernel = Kernel(job, "reshape")
+    kernel = KernelBuilder(op, "reshape")
     kernel.read("source", inputs[0], [range(len(source.shape))])
     kernel.write("target", output, [range(len(target.shape))])
     return [kernel.launch_over(target.size, 8)]
 
 
-def copy(job: Job, source: Tensor, seen: Form, destination: Operand, form: Form) -> Launch:
-    """Copy stored values from one form to another of the same shape."""
-    frame = rows_and_columns(form, [seen], job.target.schedule == "cpu")
-    kernel = Kernel(job, "pointwise")
-    epilogue = Epilogue(kernel, form.shape, frame)
+def copy(
+    op: FusedOp,
+    source: Tensor,
+    seen: StridedLayout,
+    destination: KernelOperand,
+    layout: StridedLayout,
+) -> Launch:
+    """Copy stored values from one layout to another of the same shape."""
+    index_map = rows_and_columns(layout, [seen], op.target.schedule == "cpu")
+    kernel = KernelBuilder(op, "pointwise")
+    epilogue = EpilogueBuilder(kernel, layout.shape, index_map)
     epilogue.bind(source, seen)
-    output = kernel.write("output", destination, frame, form)
-    return _launch(kernel, epilogue, source, output, form, frame)
+    output = kernel.write("output", destination, index_map, layout)
+    return _launch(kernel, epilogue, source, output, layout, index_map)
 
 
-def _requantizing_copy(job: Job, source: Tensor, part: Form, rounding: Any) -> Launch:
-    output, seen = job.output, job.form(source)
+def _requantizing_copy(op: FusedOp, source: Tensor, part: StridedLayout, rounding: Any) -> Launch:
+    output, seen = op.output, op.layout(source)
     if (source.dtype, source.quantization) == (output.dtype, output.quantization):
-        return copy(job, source, seen, output, part)
+        return copy(op, source, seen, output, part)
     assert output.quantization
     piece = Tensor(output.name, output.info.with_shape(source.shape))
     quantize = layers.Quantize(output.dtype, output.quantization, rounding=rounding)
-    frame = rows_and_columns(part, [seen], job.target.schedule == "cpu")
-    kernel = Kernel(job, "pointwise")
-    epilogue = Epilogue(kernel, part.shape, frame)
-    epilogue.apply(Layer(job.layer.name, quantize, (source,), (piece,)))
+    index_map = rows_and_columns(part, [seen], op.target.schedule == "cpu")
+    kernel = KernelBuilder(op, "pointwise")
+    epilogue = EpilogueBuilder(kernel, part.shape, index_map)
+    epilogue.apply(Layer(op.layer.name, quantize, (source,), (piece,)))
     return _launch(
-        kernel, epilogue, piece, kernel.write("output", output, frame, part), part, frame
+        kernel, epilogue, piece, kernel.write("output", output, index_map, part), part, index_map
     )
 
 
 def _launch(
-    kernel: Kernel, epilogue: Epilogue, value: Tensor, output: Access, form: Form, frame: Frame
+    kernel: KernelBuilder,
+    epilogue: EpilogueBuilder,
+    value: Tensor,
+    output: TensorAccess,
+    layout: StridedLayout,
+    index_map: IndexMap,
 ) -> Launch:
     result = epilogue.finish(value, output)
     kernel.define(result=result)
-    return launch_pointwise(kernel, result, form, frame)
+    return launch_pointwise(kernel, result, layout, index_map)

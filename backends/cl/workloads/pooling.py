@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from backend_core import layers
 
-from ..codegen.group import Job
-from ..codegen.kernel import Kernel, Launch
+from ..codegen.fused_op import FusedOp
+from ..codegen.kernel import KernelBuilder
+from ..codegen.launch import Launch
 from ..codegen.types import extreme, real_type
 from ..selection.implementations import implements
-from .products import Window, channel_axis
-from .sweep import frame_around, launch_sweep, sizes, vector_width
+from .products import SlidingWindow, channel_axis
+from .sweep import index_map_around, launch_sweep, sizes, vector_width
 
 _UNROLLED_TAPS = 27
 
@@ -26,34 +27,34 @@ class _Slide(NamedTuple):
 
 
 @implements(layers.Pooling)
-def pooling(job: Job) -> list[Launch]:
-    descriptor = job.layer.descriptor
-    kernel = Kernel(job, "pooling")
+def pooling(op: FusedOp) -> list[Launch]:
+    descriptor = op.layer.descriptor
+    kernel = KernelBuilder(op, "pooling")
     kernel.integers(counts_padding=descriptor.count_padding)
     slides = map(
         _Slide, descriptor.window, descriptor.strides, descriptor.dilations, descriptor.padding
     )
-    axes = Window.of(job.layer).spatial_axes
+    axes = SlidingWindow.of(op.layer).spatial_axes
     return [_launch(kernel, descriptor.function, dict(zip(axes, slides, strict=True)))]
 
 
 @implements(layers.LocalResponseNormalization)
-def local_response_normalization(job: Job) -> list[Launch]:
-    descriptor, channel = job.layer.descriptor, channel_axis(job.layer)
-    kernel = Kernel(job, "pooling")
+def local_response_normalization(op: FusedOp) -> list[Launch]:
+    descriptor, channel = op.layer.descriptor, channel_axis(op.layer)
+    kernel = KernelBuilder(op, "pooling")
     kernel.floats(k=descriptor.k, alpha=descriptor.alpha, beta=descriptor.beta)
     across = descriptor.region == "across"
-    axes = [axis for axis in range(1, job.output.rank) if (axis == channel) == across]
+    axes = [axis for axis in range(1, op.output.rank) if (axis == channel) == across]
     slide = _Slide(descriptor.size, 1, 1, ((descriptor.size - 1) // 2, descriptor.size // 2))
     return [_launch(kernel, "response", dict.fromkeys(axes, slide))]
 
 
-def _launch(kernel: Kernel, function: str, slides: Mapping[int, _Slide]) -> Launch:
-    job, x = kernel.job, kernel.job.layer.inputs[0]
-    forms, cpu = [job.form(x), job.form(job.output)], job.target.schedule == "cpu"
+def _launch(kernel: KernelBuilder, function: str, slides: Mapping[int, _Slide]) -> Launch:
+    op, x = kernel.op, kernel.op.layer.inputs[0]
+    layouts, cpu = [op.layout(x), op.layout(op.output)], op.target.schedule == "cpu"
     # A CPU gains from vectors even if it must gather them. A GPU's neighbours must be adjacent.
-    frame = frame_around(forms, list(slides), cpu or forms[0].order[-1] not in slides)
-    axes = [axis for (axis,) in frame[1:-1]]
+    index_map = index_map_around(layouts, list(slides), cpu or layouts[0].order[-1] not in slides)
+    axes = [axis for (axis,) in index_map[1:-1]]
     for number, axis in enumerate(axes):
         window, stride, dilation, (before, after) = slides[axis]
         values = {"window": window, "stride": stride, "dilation": dilation, "padding": before}
@@ -64,8 +65,8 @@ def _launch(kernel: Kernel, function: str, slides: Mapping[int, _Slide]) -> Laun
     kernel.define(function=function, kind=kind, axes=len(axes), fixed=windows if unrolls else ())
     identity = extreme(x.dtype, kind, highest=False) if function == "max" else 0
     kernel.define(identity=kernel.scalar(identity, kind))
-    data = kernel.read("data", x, frame)
-    kernel.result(frame)
-    counts = sizes(job.output.shape, frame)
-    width = vector_width(job.target, data, counts[-1])
+    data = kernel.read("data", x, index_map)
+    kernel.result(index_map)
+    counts = sizes(op.output.shape, index_map)
+    width = vector_width(op.target, data, counts[-1])
     return launch_sweep(kernel, counts, width, math.prod(windows))

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, Quantization, Tensor
 
-from ..codegen.group import Job
-from ..codegen.kernel import Frame, Kernel
-from ..codegen.layout import Form
+from ..codegen.fused_op import FusedOp
+from ..codegen.kernel import KernelBuilder
+from ..codegen.layout import IndexMap, StridedLayout
 
 Triple = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """A convolution or pooling, with its spatial axes filled up to z, y and x."""
 
     batch: int
@@ -36,7 +36,7 @@ class Window:
     spatial_axes: tuple[int, ...]
 
     @classmethod
-    def of(cls, layer: Layer[Any]) -> Window:
+    def of(cls, layer: Layer[Any]) -> SlidingWindow:
         descriptor, before, after = layer.descriptor, layer.inputs[0].shape, layer.output.shape
         channel = channel_axis(layer)
         axes = tuple(axis for axis in range(1, len(before)) if axis != channel)
@@ -65,17 +65,17 @@ class Window:
         return math.prod(self.window)
 
     @property
-    def input_frame(self) -> Frame:
+    def input_index_map(self) -> IndexMap:
         """Batch, z, y, x and channel."""
-        missing: Frame = [[]] * (3 - len(self.spatial_axes))
+        missing: IndexMap = [[]] * (3 - len(self.spatial_axes))
         return [[0], *missing, *([axis] for axis in self.spatial_axes), [self.channel_axis]]
 
     @property
-    def output_frame(self) -> Frame:
+    def output_index_map(self) -> IndexMap:
         """Pixel and channel."""
         return [[0, *self.spatial_axes], [self.channel_axis]]
 
-    def declare(self, kernel: Kernel) -> None:
+    def declare(self, kernel: KernelBuilder) -> None:
         """Pass `input_x`, `output_y`, `window_z`, `stride_x`, `dilation_x`, `padding_x`, etc."""
         for field in ("input", "output", "window", "stride", "dilation", "padding"):
             sizes = zip("zyx", getattr(self, field), strict=True)
@@ -83,33 +83,33 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Matrices:
-    """A matmul, with its operands' forms transposed and broadcast to the output's batch axes."""
+class MatMulOperands:
+    """A matmul, with its operands' layouts transposed and broadcast to the output's batch axes."""
 
     batch: int
     rows: int
     depth: int
     columns: int
-    data: Form
+    data: StridedLayout
     """[*batch, rows, depth]"""
-    weights: Form
+    weights: StridedLayout
     """[*batch, depth, columns]"""
 
     @classmethod
-    def of(cls, job: Job) -> Matrices:
-        layer = job.layer
+    def of(cls, op: FusedOp) -> MatMulOperands:
+        layer = op.layer
         *batch, rows, columns = layer.output.shape
         flags = (layer.descriptor.transpose_a, layer.descriptor.transpose_b)
-        forms = []
+        layouts = []
         for tensor, transposed in zip(layer.inputs, flags, strict=False):
-            form, rank = job.form(tensor), tensor.rank
+            layout, rank = op.layout(tensor), tensor.rank
             if transposed:
-                form = form.transposed([*range(rank - 2), rank - 1, rank - 2])
-            forms.append(form.broadcast([*batch, *form.shape[-2:]]))
-        return cls(math.prod(batch), rows, forms[0].shape[-1], columns, *forms)
+                layout = layout.transposed([*range(rank - 2), rank - 1, rank - 2])
+            layouts.append(layout.broadcast([*batch, *layout.shape[-2:]]))
+        return cls(math.prod(batch), rows, layouts[0].shape[-1], columns, *layouts)
 
     @property
-    def frame(self) -> Frame:
+    def index_map(self) -> IndexMap:
         """Batch, row and column: of either operand, and of the output."""
         rank = len(self.data.shape)
         return [range(rank - 2), [rank - 2], [rank - 1]]

@@ -13,14 +13,15 @@ from numpy.typing import ArrayLike, NDArray
 from backend_core import Constant, Layer, Quantization, Tensor, layers
 
 from ..codegen import fixed_point
-from ..codegen.access import Access
+from ..codegen.access import TensorAccess
 from ..codegen.expressions import ACTIVATIONS
-from ..codegen.group import Job
-from ..codegen.kernel import Kernel, Launch, Scratch
-from ..codegen.layout import Form
+from ..codegen.fused_op import FusedOp
+from ..codegen.kernel import KernelBuilder
+from ..codegen.launch import Launch, Scratch
+from ..codegen.layout import StridedLayout
+from ..codegen.target import CLTarget
 from ..codegen.types import widen
-from ..runtime.device import Target
-from ..selection.implementations import Needs, Variant, implements
+from ..selection.implementations import LayoutRequirements, Variant, implements
 from .products import zero_point
 
 _PANEL = 16
@@ -28,49 +29,49 @@ _PANEL = 16
 _LONGEST_INTEGER_SUM = 2**15
 
 
-def _check(layer: Layer[Any], target: Target) -> str | None:
+def _check(layer: Layer[Any], target: CLTarget) -> str | None:
     x, weights, recurrent_weights, *_ = layer.inputs
     depth = max(x.shape[2], recurrent_weights.shape[1], layer.outputs[-1].shape[1])
     if x.quantization and depth > _LONGEST_INTEGER_SUM:
         return f"a sum of {depth} products may not fit 32 bits"
     projected = 4 * x.shape[0] * x.shape[1] * _whole_panels(weights.shape[0])
-    if projected > (target.device.memory.max_allocation or math.inf):
+    if projected > (target.device.max_allocation or math.inf):
         return f"its gates need {projected:,} bytes for all steps, more than a kernel can address"
     return None
 
 
-def _variants(job: Job) -> list[Variant]:
+def _variants(op: FusedOp) -> list[Variant]:
     """Work-groups from the size that gives each item a row, down to one item."""
-    most = min(job.target.max_work_group, 1024, 2 * job.layer.inputs[1].shape[0] + 1)
+    most = min(op.target.max_work_group, 1024, 2 * op.layer.inputs[1].shape[0] + 1)
     sizes = [2**power for power in reversed(range(most.bit_length()))]
-    return [{"items": items} for items in ([1] if job.target.schedule == "cpu" else sizes)]
+    return [{"items": items} for items in ([1] if op.target.schedule == "cpu" else sizes)]
 
 
 def _recurrent(kind: type[layers.Descriptor]) -> Callable[[Callable[..., list[Launch]]], Any]:
     return implements(
         kind,
         check=_check,
-        needs=lambda layer, target: Needs(output_axis=2),
+        needs=lambda layer, target: LayoutRequirements(output_axis=2),
         variants=_variants,
         fuses=False,
     )
 
 
 @_recurrent(layers.Gru)
-def gru(job: Job, items: int) -> list[Launch]:
-    scan = _Scan(job, "recurrent_gru")
+def gru(op: FusedOp, items: int) -> list[Launch]:
+    scan = _Recurrence(op, "recurrent_gru")
     weights, units = scan.given["recurrent_weights"], scan.outputs
     _matrix(scan.kernel, "gate_weights", weights, range(2 * units))
     _matrix(scan.kernel, "candidate_weights", weights, range(2 * units, 3 * units))
     scan.activations("gate_activation", "candidate_activation")
-    scan.kernel.define(linear_before_reset=job.layer.descriptor.linear_before_reset)
+    scan.kernel.define(linear_before_reset=op.layer.descriptor.linear_before_reset)
     scan.kernel.integers(units=units, pitch=_whole_panels(units))
     return scan.launches(items, 2 * units + _whole_panels(units) + _whole_panels(2 * units))
 
 
 @_recurrent(layers.Lstm)
-def lstm(job: Job, items: int) -> list[Launch]:
-    scan, options = _Scan(job, "recurrent_lstm"), job.layer.descriptor
+def lstm(op: FusedOp, items: int) -> list[Launch]:
+    scan, options = _Recurrence(op, "recurrent_lstm"), op.layer.descriptor
     scan.activations("gate_activation", "cell_activation", "output_activation")
     scan.kernel.floats(
         epsilon=options.epsilon,
@@ -81,9 +82,9 @@ def lstm(job: Job, items: int) -> list[Launch]:
 
 
 @_recurrent(layers.QLstm)
-def qlstm(job: Job, items: int) -> list[Launch]:
-    scan, options = _Scan(job, "recurrent_lstm"), job.layer.descriptor
-    factors = options.factors([tensor.info for tensor in job.layer.inputs])
+def qlstm(op: FusedOp, items: int) -> list[Launch]:
+    scan, options = _Recurrence(op, "recurrent_lstm"), op.layer.descriptor
+    factors = options.factors([tensor.info for tensor in op.layer.inputs])
     for name in ("weights", "recurrent_weights", "peepholes", "norm_scales", "projection"):
         if name in scan.given:
             _factors(scan.kernel, name, getattr(factors, name))
@@ -100,20 +101,20 @@ def qlstm(job: Job, items: int) -> list[Launch]:
 
 
 @_recurrent(layers.QuantizedLstm)
-def quantized_lstm(job: Job, items: int) -> list[Launch]:
-    scan, layer = _Scan(job, "recurrent_lstm"), job.layer
+def quantized_lstm(op: FusedOp, items: int) -> list[Launch]:
+    scan, layer = _Recurrence(op, "recurrent_lstm"), op.layer
     _factors(scan.kernel, "sum", layer.descriptor.factor([tensor.info for tensor in layer.inputs]))
     return _lstm(scan, "uint8", items)
 
 
-def _lstm(scan: _Scan, arithmetic: str, items: int) -> list[Launch]:
-    kernel, given, options = scan.kernel, scan.given, scan.job.layer.descriptor
+def _lstm(scan: _Recurrence, arithmetic: str, items: int) -> list[Launch]:
+    kernel, given, options = scan.kernel, scan.given, scan.op.layer.descriptor
     units = given["cell"].shape[1]
     for name in ("recurrent_weights", "projection"):
         if name in given:
             _matrix(kernel, name, given[name])
     kernel.read("first_cell", given["cell"], [[0], [1]])
-    kernel.write("last_cell", scan.job.outputs[2], [[0], [1]])
+    kernel.write("last_cell", scan.op.outputs[2], [[0], [1]])
     kernel.integers(units=units, outputs=scan.outputs, hidden_offset=zero_point(given["hidden"]))
     kernel.define(
         arithmetic=f"recurrent_{arithmetic}.cl",
@@ -126,17 +127,17 @@ def _lstm(scan: _Scan, arithmetic: str, items: int) -> list[Launch]:
     return scan.launches(items, scan.outputs + 2 * units + sums)
 
 
-class _Scan:
+class _Recurrence:
     """What every recurrent layer declares to its two kernels."""
 
-    def __init__(self, job: Job, template: str):
-        options = job.layer.descriptor
-        self.job, self.kernel = job, Kernel(job, template)
-        self.given: dict[str, Tensor] = options.named(job.layer.inputs)
+    def __init__(self, op: FusedOp, template: str):
+        options = op.layer.descriptor
+        self.op, self.kernel = op, KernelBuilder(op, template)
+        self.given: dict[str, Tensor] = options.named(op.layer.inputs)
         self.steps, self.batch, _ = options.sizes(self.given["x"].info)
         self.outputs = self.given["hidden"].shape[1]
         self._sum = "int" if self.given["x"].quantization else "float"
-        self._frame = [[1], [0], [2]] if options.time_major else [[0], [1], [2]]
+        self._index_map = [[1], [0], [2]] if options.time_major else [[0], [1], [2]]
         self._pitch = _whole_panels(self.given["weights"].shape[0])
         self._projected = Scratch(4 * max(self.steps * self.batch * self._pitch, 1))
 
@@ -145,15 +146,15 @@ class _Scan:
         kernel.integers(steps=self.steps, backwards=options.reverse, projected_pitch=self._pitch)
         kernel.pointer("projected", self._projected, f"{self._sum}32")
         kernel.read("first_hidden", self.given["hidden"], [[0], [1]])
-        kernel.write("sequence", job.outputs[0], self._frame)
-        kernel.write("last_hidden", job.outputs[1], [[0], [1]])
+        kernel.write("sequence", op.outputs[0], self._index_map)
+        kernel.write("last_hidden", op.outputs[1], [[0], [1]])
         for name, tensor in self.given.items():
             if tensor.rank == 1:
                 kernel.read(name, tensor, [[0]])
 
     def activations(self, *names: str) -> None:
         """Give the template a macro for each of these attributes."""
-        options, texts = self.job.layer.descriptor, []
+        options, texts = self.op.layer.descriptor, []
         for name in names:
             activation = getattr(options, name)
             if activation.function == "relu":
@@ -168,9 +169,9 @@ class _Scan:
 
     def launches(self, items: int, memory: int) -> list[Launch]:
         """`memory` is how many sums each sample keeps while it takes a step."""
-        if not any(tensor.info.size for tensor in self.job.outputs):
+        if not any(tensor.info.size for tensor in self.op.outputs):
             return []
-        kernel, target = self.kernel, self.job.target
+        kernel, target = self.kernel, self.op.target
         kernel.define(
             weights=_Matrix("weights", scaled=_scales(kernel, "weights", self.given["weights"]))
         )
@@ -187,11 +188,11 @@ class _Scan:
         return [self._project(), loop] if self.steps and self._pitch else [loop]
 
     def _project(self) -> Launch:
-        kernel, x = Kernel(self.job, "recurrent_input"), self.given["x"]
+        kernel, x = KernelBuilder(self.op, "recurrent_input"), self.given["x"]
         places, weights = self.batch * self.steps, self.given["weights"]
         block = 4 if places >= 4 else 1
         width = _matrix(kernel, "weights", weights).width
-        kernel.read("x", x, self._frame)
+        kernel.read("x", x, self._index_map)
         kernel.pointer("projected", self._projected, f"{self._sum}32", writes=True)
         kernel.define(sum=self._sum, block=block)
         kernel.integers(places=places, steps=self.steps, pitch=self._pitch, x_offset=zero_point(x))
@@ -204,37 +205,37 @@ class _Matrix:
     """What recurrent_matrix.cl knows of a matrix."""
 
     name: str
-    access: Access | None = None
+    access: TensorAccess | None = None
     width: int = 1
     scaled: bool = False
     shifted: bool = False
 
 
-def _matrix(kernel: Kernel, name: str, tensor: Tensor, rows: range | None = None) -> _Matrix:
+def _matrix(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None = None) -> _Matrix:
     """Declare some rows of a matrix. A constant is packed, and anything else is read in place."""
     rows, depth = range(tensor.shape[0]) if rows is None else rows, tensor.shape[1]
     target, operand = kernel.target, tensor.constant or tensor
     if isinstance(operand, Tensor):
-        own = kernel.job.form(tensor).part(0, rows.start, len(rows))
-        form = replace(own, shape=(*own.shape, 1), strides=(*own.strides, 1))
+        own = kernel.op.layout(tensor).part(0, rows.start, len(rows))
+        layout = replace(own, shape=(*own.shape, 1), strides=(*own.strides, 1))
     else:
         dtype = np.dtype(np.float16) if target.fp16 and tensor.dtype == np.float32 else tensor.dtype
         if target.schedule == "cpu":
             operand = Constant.derive(_panels, operand, rows, _PANEL, dtype)
-            form = Form.dense((_whole_panels(len(rows)) // _PANEL, depth, _PANEL), dtype)
+            layout = StridedLayout.dense((_whole_panels(len(rows)) // _PANEL, depth, _PANEL), dtype)
         else:  # Neighbouring items take neighbouring rows, so the matrix is one panel of them all.
             operand = Constant.derive(_panels, operand, rows, max(len(rows), 1), dtype)
-            form = Form.dense((len(rows), depth, 1), dtype, (1, 0, 2))
-    kernel.integers(**{f"{name}_panels": form.shape[0], f"{name}_depth": depth})
+            layout = StridedLayout.dense((len(rows), depth, 1), dtype, (1, 0, 2))
+    kernel.integers(**{f"{name}_panels": layout.shape[0], f"{name}_depth": depth})
     quantization = tensor.quantization
     if quantization and (shifted := any(quantization.zero_points)):
         zeros = Constant.derive(_by_row, quantization.zero_points, rows, np.int32)
         kernel.pointer(f"{name}_zeros", zeros, np.int32)
-    access = kernel.read(name, operand, [[0], [1], [2]], form)
+    access = kernel.read(name, operand, [[0], [1], [2]], layout)
     matrix = _Matrix(
         name,
         access,
-        form.shape[2],
+        layout.shape[2],
         _scales(kernel, name, tensor, rows),
         bool(quantization and shifted),
     )
@@ -242,9 +243,9 @@ def _matrix(kernel: Kernel, name: str, tensor: Tensor, rows: range | None = None
     return matrix
 
 
-def _scales(kernel: Kernel, name: str, tensor: Tensor, rows: range | None = None) -> bool:
+def _scales(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None = None) -> bool:
     """Declare the scales of a quantized matrix under float data, if that is what it is."""
-    if not tensor.quantization or kernel.job.layer.inputs[0].quantization:
+    if not tensor.quantization or kernel.op.layer.inputs[0].quantization:
         return False
     rows = range(tensor.shape[0]) if rows is None else rows
     scales = Constant.derive(_by_row, tensor.quantization.scales, rows, np.float32)
@@ -252,7 +253,7 @@ def _scales(kernel: Kernel, name: str, tensor: Tensor, rows: range | None = None
     return True
 
 
-def _factors(kernel: Kernel, name: str, factors: ArrayLike) -> None:
+def _factors(kernel: KernelBuilder, name: str, factors: ArrayLike) -> None:
     table = Constant.derive(_multipliers, tuple(np.ravel(factors).tolist()))
     kernel.pointer(f"{name}_factors", table, np.int32)
 

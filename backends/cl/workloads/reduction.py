@@ -5,39 +5,42 @@ from typing import Any
 from backend_core import Layer, layers
 from backend_core.plugin import FixedPoint
 
-from ..codegen.group import Job
-from ..codegen.kernel import Launch
+from ..codegen.fused_op import FusedOp
+from ..codegen.launch import Launch
+from ..codegen.target import CLTarget
 from ..codegen.types import extreme, held_type, real_type
-from ..runtime.device import Target
 from ..selection.implementations import implements
-from .products import Window
-from .rows import Rows, variants_of
+from ..selection.ranks import Rank
+from .products import SlidingWindow
+from .rows import RowReduction, variants_of
 
 
 def _axes(layer: Layer[Any]) -> tuple[int, ...]:
     match descriptor := layer.descriptor:
         case layers.Pooling():
-            return Window.of(layer).spatial_axes
+            return SlidingWindow.of(layer).spatial_axes
         case layers.Reduce():
             return descriptor.axes
     return (descriptor.axis,)
 
 
-def _rows(job: Job) -> Rows:
-    return Rows.of(job, _axes(job.layer))
+def _rows(op: FusedOp) -> RowReduction:
+    return RowReduction.of(op, _axes(op.layer))
 
 
-def _check_global(layer: Layer[layers.Pooling], target: Target) -> str | None:
-    window = Window.of(layer)
+def _check_global(layer: Layer[layers.Pooling], target: CLTarget) -> str | None:
+    window = SlidingWindow.of(layer)
     whole = window.window == window.input and window.dilation == (1, 1, 1)
     unpadded = not any(map(any, layer.descriptor.padding))
     return None if whole and unpadded else "the window is not the whole input"
 
 
-@implements(layers.Pooling, rank=1, check=_check_global, variants=variants_of(_rows))
+@implements(
+    layers.Pooling, rank=Rank.GLOBAL_REDUCTION, check=_check_global, variants=variants_of(_rows)
+)
 @implements(layers.Reduce, layers.ArgMinMax, variants=variants_of(_rows))
-def reduction(job: Job, **variant: int) -> list[Launch]:
-    layer, rows = job.layer, _rows(job)
+def reduction(op: FusedOp, **variant: int) -> list[Launch]:
+    layer, rows = op.layer, _rows(op)
     function, info = layer.descriptor.function, rows.tensor.info
     finds = isinstance(layer.descriptor, layers.ArgMinMax)
     # Quantization keeps the order of values, so an index is found among the stored ones.
@@ -51,9 +54,11 @@ def reduction(job: Job, **variant: int) -> list[Launch]:
     kernel.floats(divisor=1 if function == "sum" else rows.count)
     if function in ("max", "min"):
         kernel.define(identity=kernel.scalar(extreme(info.dtype, kind, function == "min"), kind))
-    frame, folded = rows.unit_frame, _axes(layer)
+    index_map, folded = rows.unit_index_map, _axes(layer)
     if layer.output.rank < info.rank:
-        frame = [[axis - sum(other < axis for other in folded) for axis in axes] for axes in frame]
-    kernel.result(frame, "total" if fixed else "real")
-    revisits = finds and job.target.schedule != "cpu"
+        index_map = [
+            [axis - sum(other < axis for other in folded) for axis in axes] for axes in index_map
+        ]
+    kernel.result(index_map, "total" if fixed else "real")
+    revisits = finds and op.target.schedule != "cpu"
     return [rows.launch(kernel, revisits=revisits, **variant)]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from backend_core import Tensor
 from backend_core.plugin import FixedPoint
 
-from ..codegen.group import Job
-from ..codegen.kernel import Frame, Kernel, Launch
-from ..codegen.layout import Form
+from ..codegen.fused_op import FusedOp
+from ..codegen.kernel import KernelBuilder
+from ..codegen.launch import Launch
+from ..codegen.layout import IndexMap, StridedLayout
 from ..codegen.types import real_type
 from ..selection.implementations import Variant
 from .sweep import merged_axes, sizes, vector_width
@@ -24,54 +25,56 @@ _ITEMS_PER_UNIT = 512
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A job's first input, as rows along the axes that are folded."""
+class RowReduction:
+    """An op's first input, as rows along the axes that are folded."""
 
-    job: Job
-    form: Form
-    frame: Frame
+    op: FusedOp
+    layout: StridedLayout
+    index_map: IndexMap
     """Row and position; and column, where the contiguous axis is not a folded one."""
 
     @classmethod
-    def of(cls, job: Job, axes: Sequence[int], form: Form | None = None) -> Rows:
-        form = form or job.form(job.layer.inputs[0])
-        order = [axis for axis in form.order if form.shape[axis] != 1]
+    def of(
+        cls, op: FusedOp, axes: Sequence[int], layout: StridedLayout | None = None
+    ) -> RowReduction:
+        layout = layout or op.layout(op.layer.inputs[0])
+        order = [axis for axis in layout.order if layout.shape[axis] != 1]
         folded = [axis for axis in order if axis in axes]
         kept = [axis for axis in order if axis not in axes]
         if not order or order[-1] in axes:
-            return cls(job, form, [kept, folded])
-        columns = merged_axes([form], kept)
-        return cls(job, form, [kept[: -len(columns)], folded, columns])
+            return cls(op, layout, [kept, folded])
+        columns = merged_axes([layout], kept)
+        return cls(op, layout, [kept[: -len(columns)], folded, columns])
 
     @property
     def tensor(self) -> Tensor:
-        return self.job.layer.inputs[0]
+        return self.op.layer.inputs[0]
 
     @property
     def across(self) -> bool:
-        return len(self.frame) == 3
+        return len(self.index_map) == 3
 
     @property
     def count(self) -> int:
-        return sizes(self.form.shape, self.frame)[1]
+        return sizes(self.layout.shape, self.index_map)[1]
 
     @property
-    def unit_frame(self) -> Frame:
-        """The frame of a result that has one value for each row."""
-        return [self.frame[0], *self.frame[2:]]
+    def unit_index_map(self) -> IndexMap:
+        """The index map of a result that has one value for each row."""
+        return [self.index_map[0], *self.index_map[2:]]
 
-    def kernel(self, function: str) -> Kernel:
-        kernel = Kernel(self.job, "rows")
+    def kernel(self, function: str) -> KernelBuilder:
+        kernel = KernelBuilder(self.op, "rows")
         kernel.define(function=function, across=self.across, kind=real_type(self.tensor.info))
         return kernel
 
     def launch(
-        self, kernel: Kernel, team: int = 1, group: int = 1, *, revisits: bool = False
+        self, kernel: KernelBuilder, team: int = 1, group: int = 1, *, revisits: bool = False
     ) -> Launch:
         """`revisits` says that the function is better off with the row in private memory."""
-        target, counts = kernel.target, sizes(self.form.shape, self.frame)
-        data = kernel.read("data", self.tensor, self.frame, self.form)
-        vectors = not FixedPoint.of(self.job.layer) and data.held == "float" and data.last == "unit"
+        target, counts = kernel.target, sizes(self.layout.shape, self.index_map)
+        data = kernel.read("data", self.tensor, self.index_map, self.layout)
+        vectors = not FixedPoint.of(self.op.layer) and data.held == "float" and data.last == "unit"
         width = vector_width(target, data, counts[-1]) if vectors else 1
         units, turns = self._work(width)
         steps = -(-turns // team)
@@ -87,12 +90,12 @@ class Rows:
 
     def variants(self) -> Iterator[Variant]:
         """The sizes of a team and of a work-group, down to one work-item for any device."""
-        target = self.job.target
+        target = self.op.target
         if target.schedule == "cpu":
             yield {}
             return
-        width = 4 if self.form.dtype.itemsize >= 4 else 8
-        units, turns = self._work(1 if sizes(self.form.shape, self.frame)[-1] % 4 else width)
+        width = 4 if self.layout.dtype.itemsize >= 4 else 8
+        units, turns = self._work(1 if sizes(self.layout.shape, self.index_map)[-1] % 4 else width)
         team = self._team(units, turns)
         usual = max(team, 256 if self.across else 128)
         pairs = [(team, usual)]
@@ -107,11 +110,11 @@ class Rows:
 
     def _work(self, width: int) -> tuple[int, int]:
         """The units, and the loads that each takes."""
-        rows, count, *columns = sizes(self.form.shape, self.frame)
+        rows, count, *columns = sizes(self.layout.shape, self.index_map)
         return (rows * -(-columns[0] // width), count) if columns else (rows, -(-count // width))
 
     def _team(self, units: int, turns: int) -> int:
-        busy = _ITEMS_PER_UNIT * self.job.target.device.compute_units
+        busy = _ITEMS_PER_UNIT * self.op.target.device.compute_units
         team = 1
         if self.across:
             # Neighbouring columns must stay in one work-group, for their loads to coalesce.
@@ -123,5 +126,5 @@ class Rows:
         return team
 
 
-def variants_of(rows: Callable[[Job], Rows]) -> Callable[[Job], Iterator[Variant]]:
-    return lambda job: rows(job).variants()
+def variants_of(rows: Callable[[FusedOp], RowReduction]) -> Callable[[FusedOp], Iterator[Variant]]:
+    return lambda op: rows(op).variants()

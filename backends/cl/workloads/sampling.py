@@ -10,19 +10,20 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, TensorInfo, layers
 
-from ..codegen.group import Job
-from ..codegen.kernel import Kernel, Launch
+from ..codegen.fused_op import FusedOp
+from ..codegen.kernel import KernelBuilder
+from ..codegen.launch import Launch
 from ..codegen.types import held_type
 from ..selection.implementations import implements
-from .sweep import frame_around, launch_sweep, sizes, vector_width
+from .sweep import index_map_around, launch_sweep, sizes, vector_width
 
 _MOST_VECTOR_AXES = 3
 """The source doubles with each axis that is interpolated. Beyond these it stays scalar."""
 
 
 @implements(layers.Resize)
-def resize(job: Job) -> list[Launch]:
-    descriptor, x, y = job.layer.descriptor, job.layer.inputs[0], job.layer.output
+def resize(op: FusedOp) -> list[Launch]:
+    descriptor, x, y = op.layer.descriptor, op.layer.inputs[0], op.layer.output
     axes = [
         axis
         for axis, size in enumerate(x.shape)
@@ -30,38 +31,38 @@ def resize(job: Job) -> list[Launch]:
     ]
     linear = descriptor.mode == "linear"
     real = linear or (x.dtype, x.quantization) != (y.dtype, y.quantization)
-    kernel = Kernel(job, "sampling")
+    kernel = KernelBuilder(op, "sampling")
     kernel.define(pads=False, fill="")
     return [_launch(kernel, axes, linear, real)]
 
 
 @implements(layers.Pad)
-def pad(job: Job) -> list[Launch]:
-    descriptor, info = job.layer.descriptor, job.layer.output.info
-    kernel = Kernel(job, "sampling")
+def pad(op: FusedOp) -> list[Launch]:
+    descriptor, info = op.layer.descriptor, op.layer.output.info
+    kernel = KernelBuilder(op, "sampling")
     kernel.define(pads=True, fill=kernel.scalar(_stored(descriptor.value, info), held_type(info)))
     axes = [axis for axis, amounts in enumerate(descriptor.padding) if any(amounts)]
     return [_launch(kernel, axes, linear=False, real=False)]
 
 
-def _launch(kernel: Kernel, axes: Sequence[int], linear: bool, real: bool) -> Launch:
-    job, x = kernel.job, kernel.job.layer.inputs[0]
-    output = job.form(job.output)
+def _launch(kernel: KernelBuilder, axes: Sequence[int], linear: bool, real: bool) -> Launch:
+    op, x = kernel.op, kernel.op.layer.inputs[0]
+    output = op.layout(op.output)
     maps_columns = bool(axes) and output.order[-1] in axes
-    frame = frame_around([output, job.form(x)], axes, columns=not maps_columns)
-    frame = frame[:-1] if maps_columns else frame
+    index_map = index_map_around([output, op.layout(x)], axes, columns=not maps_columns)
+    index_map = index_map[:-1] if maps_columns else index_map
     mapped = tuple(axis for axis in output.order if axis in axes)
-    table = Constant.derive(_table, job.layer.descriptor, x.shape, mapped)
+    table = Constant.derive(_table, op.layer.descriptor, x.shape, mapped)
     kernel.pointer("table", table, np.int32)
     lengths = (output.shape[axis] * (3 if linear else 1) for axis in mapped)
     kernel.integers(**{f"start{n}": at for n, at in enumerate(accumulate(lengths, initial=0))})
-    kernel.define(axes=len(frame) - 2, maps_columns=maps_columns, linear=linear, real=real)
-    kernel.read("data", x, frame)
-    result = kernel.result(frame, "real" if real else "stored")
+    kernel.define(axes=len(index_map) - 2, maps_columns=maps_columns, linear=linear, real=real)
+    kernel.read("data", x, index_map)
+    result = kernel.result(index_map, "real" if real else "stored")
     assert result.output
-    counts = sizes(output.shape, frame)
+    counts = sizes(output.shape, index_map)
     vectors = not linear or len(axes) <= _MOST_VECTOR_AXES
-    width = vector_width(job.target, result.output, counts[-1]) if vectors else 1
+    width = vector_width(op.target, result.output, counts[-1]) if vectors else 1
     return launch_sweep(kernel, counts, width, 2 ** len(axes) if linear else 1)
 
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from ..codegen.access import Access
-from ..codegen.kernel import Frame, Kernel, Launch
-from ..codegen.layout import Form
-from ..runtime.device import Target
+from ..codegen.access import TensorAccess
+from ..codegen.kernel import KernelBuilder
+from ..codegen.launch import Launch
+from ..codegen.layout import IndexMap, StridedLayout
+from ..codegen.target import CLTarget
 
 _CPU_SPAN = 2048
 """About the operations that one index covers on a CPU, so that long rows spread over the cores."""
@@ -14,7 +15,7 @@ _GPU_ITEMS = 2**12
 """With fewer vectors than this, a GPU is better filled with scalars."""
 
 
-def vector_width(target: Target, data: Access, count: int) -> int:
+def vector_width(target: CLTarget, data: TensorAccess, count: int) -> int:
     """How many of `count` neighbours to load at once: a register, or 16 bytes on a GPU."""
     if target.schedule == "cpu":
         return next(width for width in (target.device.vector_width, 4, 1) if width <= max(count, 1))
@@ -22,29 +23,31 @@ def vector_width(target: Target, data: Access, count: int) -> int:
     return width if width >= 4 else 1
 
 
-def merged_axes(forms: Sequence[Form], axes: Sequence[int]) -> tuple[int, ...]:
-    """The last of `axes`, and as many before it as take one stride in every form."""
+def merged_axes(layouts: Sequence[StridedLayout], axes: Sequence[int]) -> tuple[int, ...]:
+    """The last of `axes`, and as many before it as take one stride in every layout."""
     start = max(len(axes) - 1, 0)
-    while start and all(len(form.runs(axes[start - 1 :])) <= 1 for form in forms):
+    while start and all(len(layout.coalesced(axes[start - 1 :])) <= 1 for layout in layouts):
         start -= 1
     return tuple(axes[start:])
 
 
-def frame_around(forms: Sequence[Form], axes: Sequence[int], columns: bool = True) -> Frame:
-    """The outer axes, each of `axes` alone, and the columns: all in the first form's order."""
-    order = forms[0].order
+def index_map_around(
+    layouts: Sequence[StridedLayout], axes: Sequence[int], columns: bool = True
+) -> IndexMap:
+    """The outer axes, each of `axes` alone, and the columns: all in the first layout's order."""
+    order = layouts[0].order
     free = [axis for axis in order if axis not in axes]
-    inner = merged_axes(forms, free) if columns else ()
+    inner = merged_axes(layouts, free) if columns else ()
     outer = [axis for axis in free if axis not in inner]
     return [outer, *([axis] for axis in order if axis in axes), inner]
 
 
-def sizes(shape: Sequence[int], frame: Frame) -> list[int]:
+def sizes(shape: Sequence[int], index_map: IndexMap) -> list[int]:
     """How far each coordinate counts."""
-    return [math.prod(shape[axis] for axis in axes) for axes in frame]
+    return [math.prod(shape[axis] for axis in axes) for axes in index_map]
 
 
-def launch_sweep(kernel: Kernel, counts: Sequence[int], width: int, cost: int = 1) -> Launch:
+def launch_sweep(kernel: KernelBuilder, counts: Sequence[int], width: int, cost: int = 1) -> Launch:
     """Launch a template that uses `kernels/sweep.cl`, over coordinates that count so far.
 
     `width` must not be above the columns, and on a GPU must divide them. An element takes about

@@ -7,14 +7,14 @@ import numpy as np
 
 from backend_core import Constant, Tensor
 
-from ..runtime.device import Target
+from ..codegen.target import CLTarget
 
 _HALF_MAX = 65504.0
 _fits_half: weakref.WeakKeyDictionary[Constant, bool] = weakref.WeakKeyDictionary()
 """Remembered because reading a folded constant computes it again, for every plan."""
 
 
-def packed_type(weights: Tensor, target: Target) -> np.dtype[Any]:
+def packed_type(weights: Tensor, target: CLTarget) -> np.dtype[Any]:
     """Their own, or float16 under the `fp16` option for constants that fit it."""
     if not (target.fp16 and weights.constant and weights.dtype == np.float32):
         return weights.dtype

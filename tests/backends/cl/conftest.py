@@ -3,7 +3,7 @@ import pytest
 
 import backend_core as bc
 from backend_core.testing import Tolerance, check_agreement
-from backends.cl.codegen.kernel import Launch
+from backends.cl.runtime.launch import BuiltLaunch
 from tests.backends.cl.families import noise_for
 
 
@@ -15,13 +15,13 @@ def schedule(request):
 @pytest.fixture
 def launched(monkeypatch):
     """The kernel's name, for each launch that is bound."""
-    names, bind = [], Launch.bind
+    names, bind = [], BuiltLaunch.bind
 
     def recording(launch, *arguments):
         names.append(launch.program.name)
         return bind(launch, *arguments)
 
-    monkeypatch.setattr(Launch, "bind", recording)
+    monkeypatch.setattr(BuiltLaunch, "bind", recording)
     return names
 
 

@@ -1,4 +1,4 @@
-"""Layers at sizes and in forms that reach each kernel's vector paths.
+"""Layers at sizes and in layouts that reach each kernel's vector paths.
 
 The conformance cases are small and awkward, so a GPU schedule mostly runs them in scalars.
 """

@@ -9,8 +9,8 @@ import sys
 
 import backend_core as bc
 from backend_core.testing import Tolerance, all_cases, check_agreement
-from backends.cl.codegen.kernel import Launch
 from backends.cl.compiler import dispatch
+from backends.cl.runtime.launch import BuiltLaunch
 from backends.cl.workloads import sweep
 from tests.backends.cl import families
 
@@ -26,7 +26,7 @@ def networks():
     yield from map(family, families.NAMES)
     # The general kernels hardly run, unless they are all that is offered.
     offered = dispatch.choices
-    dispatch.choices = lambda job: iter(list(offered(job))[-1:])
+    dispatch.choices = lambda op: iter(list(offered(op))[-1:])
     yield from map(family, ["matmul-float32", "depthwise-float32"])
 
 
@@ -38,13 +38,13 @@ def family(name):
 
 
 def main(options):
-    launched, bind = set(), Launch.bind
+    launched, bind = set(), BuiltLaunch.bind
 
     def recording(launch, *arguments):
         launched.add(launch.program.name)
         return bind(launch, *arguments)
 
-    Launch.bind = recording
+    BuiltLaunch.bind = recording
     with bc.Runtime() as runtime:
         device = runtime.backends("cl")[0].instances["cl"].description
         assert "Oclgrind" in device, f"{device} is not the simulator"

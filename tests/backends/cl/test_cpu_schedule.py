@@ -1,5 +1,7 @@
 """The CPU's kernels for sums of products, at each vector width, whatever this machine has."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -21,11 +23,13 @@ def on_cpu(request, runtime, on_cl, launched, monkeypatch):
     """Checks a network against `ref`, and returns the kernels that ran it."""
     with runtime.select(["cl"]) as selection:
         (backend,) = selection
-    if not backend.context.is_cpu:
+    if not backend.context.properties.is_cpu:
         pytest.skip("the CPU's kernels need a CPU's local memory")
     width, features = request.param
-    monkeypatch.setattr(backend.context, "vector_width", width)
-    monkeypatch.setattr(backend.context, "features", frozenset(features))
+    pretended = replace(
+        backend.context.properties, vector_width=width, features=frozenset(features)
+    )
+    monkeypatch.setattr(backend.context, "properties", pretended)
 
     def run(net, tolerance=None):
         launched.clear()
@@ -122,8 +126,8 @@ def test_every_variant_that_the_tuner_may_choose(runtime, monkeypatch):
         if index >= max(counts):
             break
 
-        def nth(job, index=index):
-            found = list(every(job))
+        def nth(op, index=index):
+            found = list(every(op))
             counts.append(len(found))
             return found[index % len(found) :]
 

@@ -71,7 +71,7 @@ def test_bias_activation_and_residual_fuse(net, on_cl, launched, schedule):
     ],
     ids=["pooling", "normalization", "gather"],
 )
-def test_tails_fuse_into_other_kernels(net, on_cl, launched, anchor):
+def test_epilogues_fuse_into_other_kernels(net, on_cl, launched, anchor):
     x = net.input("x", (2, 3, 7, 20))
     net.output("y", net.compare(net.add(anchor(net, x), x), 0.5, "less"))
     on_cl(net)

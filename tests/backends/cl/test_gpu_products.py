@@ -12,8 +12,8 @@ import backend_core as bc
 from backend_core.testing import check_agreement
 from backend_core.testing.cases.case import Case
 from backend_core.testing.cases.linear import convolve, matmul
+from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.compiler import dispatch
-from backends.cl.selection.implementations import DoesNotFit
 from backends.cl.workloads.gpu import costs
 
 LAST = "channels_last"
@@ -59,10 +59,12 @@ def trials(name, tiles, recipe, kind, quick=0):
 
 
 GATHERING = [tile for tile in costs.TENSOR if tile.can_gather]
-QUERIES = [{"down": down, "item_rows": rows} for down, rows in ((8, 1), (16, 2), (16, 4))]
+QUERIES = [
+    {"threads_m": threads_m, "item_rows": rows} for threads_m, rows in ((8, 1), (16, 2), (16, 4))
+]
 WARPS = [
-    {"down": down, "item_rows": rows, "key_blocks": blocks}
-    for down, rows, blocks in ((1, 1, 4), (1, 1, 8), (4, 2, 4))
+    {"threads_m": threads_m, "item_rows": rows, "key_blocks": blocks}
+    for threads_m, rows, blocks in ((1, 1, 4), (1, 1, 8), (4, 2, 4))
 ]
 WHOLE_ROWS = [{"blocks": 4, "steps": 6}, {"blocks": 2, "steps": 1}]
 TRIALS = [
@@ -121,20 +123,18 @@ def assert_agrees(case, runtime, **options):
 def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind):
     used = []
 
-    def only_that(job):
-        stages = [(stage.anchor, stage.tail) for stage in job.chain]
-        entries = dispatch.absorbers(stages, job.target) + dispatch.candidates(
-            job.layer, job.target
-        )
-        if name == "warpgroup_gemm" and not job.target.warpgroups:
+    def only_that(op):
+        stages = [(stage.anchor, stage.epilogue) for stage in op.chain]
+        entries = dispatch.absorbers(stages, op.target) + dispatch.candidates(op.layer, op.target)
+        if name == "warpgroup_gemm" and not op.target.warpgroups:
             pytest.skip("this GPU has no warpgroups")
         if not (named := [entry for entry in entries if entry.name == name]):
-            return usual(job)
+            return usual(op)
         try:
-            named[0].create(job, **variant)
+            named[0].create(op, **variant)
         except DoesNotFit as error:
             pytest.skip(f"not for this device: {error}")
-        used.append(job)
+        used.append(op)
         return iter([(named[0], variant)])
 
     usual = dispatch.choices

@@ -30,8 +30,8 @@ def test_variants_that_only_the_tuner_picks(on_cl, monkeypatch, name):
     offered, counts = dispatch.choices, []
 
     def starting_at(index):
-        def choices(job):
-            listed = list(offered(job))
+        def choices(op):
+            listed = list(offered(op))
             counts.append(len(listed))
             return iter(listed[min(index, len(listed) - 1) :])
 

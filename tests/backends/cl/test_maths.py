@@ -34,7 +34,7 @@ def test_within_eight_ulp(runtime, function, schedule):
 
 
 def test_gelu_of_every_half(runtime, schedule):
-    """Within one place of a half, or 1e-6 in the tail where that is less."""
+    """Within one place of a half, or 1e-6 in the epilogue where that is less."""
     points = np.arange(2**16, dtype=np.uint16).view(np.float16)
     points = points[np.isfinite(points)]
     net = bc.Network()

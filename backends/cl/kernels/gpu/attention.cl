@@ -1,12 +1,12 @@
 /* Attention in one pass over the keys, for any GPU. The scores never reach global memory.
  *
- * A work-group is `down` lines of 8 items, and a line has `item_rows` queries. Keys come 32 at a
+ * A work-group is `threads_m` lines of 8 items, and a line has `item_rows` queries. Keys come 32 at a
  * time. An item scores four of them, and then sums one vector in each 32 columns of the values.
- * Sums are scaled down whenever a query's largest score rises.
+ * Sums are rescaled whenever a query's largest score rises.
  */
-{% set items, tile_rows = down * 8, down * item_rows %}
+{% set items, tile_rows = threads_m * 8, threads_m * item_rows %}
 #define UNROLL {{ '_Pragma("unroll")' if unrolled }}
-#define EACH_ROW UNROLL for (int i = 0, row = line; i < {{ item_rows }}; i++, row += {{ down }})
+#define EACH_ROW UNROLL for (int i = 0, row = line; i < {{ item_rows }}; i++, row += {{ threads_m }})
 
 {# Copies `count` rows from `first` to local memory, with zeros beyond the tensor. #}
 {% macro stage(target, source, first, count, rows, columns, quads) %}

@@ -1,18 +1,18 @@
 /* Convolution and matmul as an implicit matrix product, for any GPU.
  *
- * A work-group is `slices` teams of `down` x `across` items, and each item sums `item_rows` rows of
+ * A work-group is `split_k` teams of `threads_m` x `threads_n` items, and each item sums `item_rows` rows of
  * `item_vectors` vectors of four columns. The teams share one tile of the output and split its k:
- * in each round, a team takes `steps` steps of four.
+ * in each K iteration, a team takes `steps` steps of four.
  *
- * With `stages`, both operands pass through two buffers in local memory, the next round loading
+ * With `stages`, both operands pass through two buffers in local memory, the next iteration loading
  * while this one is multiplied. Without, items read for themselves, which suits a few rows.
  */
 {% import "gpu/product.cl" as product with context %}
-{% set team = down * across %}
-{% set items = team * slices %}
-{% set tile_rows, tile_columns = down * item_rows, across * item_vectors * 4 %}
-{% set quads = slices * steps %}
-{% set beside = [across, 8] | min %}
+{% set team = threads_m * threads_n %}
+{% set items = team * split_k %}
+{% set tile_rows, tile_columns = threads_m * item_rows, threads_n * item_vectors * 4 %}
+{% set quads = split_k * steps %}
+{% set beside = [threads_n, 8] | min %}
 {% set vector = sum ~ 4 %}
 {{ product.definitions() }}
 
@@ -56,21 +56,21 @@
 {% endmacro %}
 
 {% if transposed %}
-#define OWN_ROW(i) (item_y * 4 + (i) / 4 * {{ down * 4 }} + (i) % 4)
+#define OWN_ROW(i) (item_y * 4 + (i) / 4 * {{ threads_m * 4 }} + (i) % 4)
 {% else %}
-#define OWN_ROW(i) (item_y + (i) * {{ down }})
+#define OWN_ROW(i) (item_y + (i) * {{ threads_m }})
 {% endif %}
 #define FRAGMENT(n) sums[n]
 #define ROW_OF(n) (first_row + OWN_ROW((n) % {{ item_rows }}))
-#define COLUMN_OF(n) (first_column + (item_x + (n) / {{ item_rows }} * {{ across }}) * 4)
+#define COLUMN_OF(n) (first_column + (item_x + (n) / {{ item_rows }} * {{ threads_n }}) * 4)
 
 KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
     local {{ vector }} memory[{{ local_vectors }}];
-    const int item = get_local_id(0), slice = {{ "item / %d" % team if slices > 1 else 0 }};
-    /* Neighbours form a block, as they then read the fewest distinct values. */
-    const int item_y = item / {{ beside }} % {{ down }};
-    const int item_x = item % {{ beside }} + item % {{ team }} / {{ beside * down }} * {{ beside }};
+    const int item = get_local_id(0), slice = {{ "item / %d" % team if split_k > 1 else 0 }};
+    /* Neighbours layout a block, as they then read the fewest distinct values. */
+    const int item_y = item / {{ beside }} % {{ threads_m }};
+    const int item_x = item % {{ beside }} + item % {{ team }} / {{ beside * threads_m }} * {{ beside }};
     {{ product.locate_tile(tile_rows, tile_columns) }}
     {{ vector }} sums[{{ item_vectors * item_rows }}];
     UNROLL for (int n = 0; n < {{ item_vectors * item_rows }}; n++) sums[n] = 0;
@@ -120,14 +120,14 @@ KERNEL_OF({{ items }}, 1, 1) {
             UNROLL for (int k = step * 4; k < step * 4 + 4; k++) {
                 {{ sum }} own[{{ item_rows }}];
                 UNROLL for (int i = 0; i < {{ item_rows // 4 }}; i++)
-                    vstore4(left[k * {{ pitch }} + i * {{ down }}], i, own);
-                {{ multiply("own[i]", "right[k * %d + j * %d]" % (line, across)) }}
+                    vstore4(left[k * {{ pitch }} + i * {{ threads_m }}], i, own);
+                {{ multiply("own[i]", "right[k * %d + j * %d]" % (line, threads_n)) }}
             }
   {% else %}
             {{ vector }} own[{{ item_rows }}];
-            UNROLL for (int i = 0; i < {{ item_rows }}; i++) own[i] = left[i * {{ down * pitch }} + step];
+            UNROLL for (int i = 0; i < {{ item_rows }}; i++) own[i] = left[i * {{ threads_m * pitch }} + step];
     {% for lane in range(4) %}
-            {{ multiply("own[i].s%d" % lane, "right[(step * 4 + %d) * %d + j * %d]" % (lane, line, across)) }}
+            {{ multiply("own[i].s%d" % lane, "right[(step * 4 + %d) * %d + j * %d]" % (lane, line, threads_n)) }}
     {% endfor %}
   {% endif %}
         }
@@ -139,7 +139,7 @@ KERNEL_OF({{ items }}, 1, 1) {
     for (int start = 0; start < depth; start += {{ quads * 4 }}) {
         {{ vector }} left[{{ steps }}][{{ item_rows }}], right[{{ steps }}][4][{{ item_vectors }}];
         UNROLL for (int step = 0; step < {{ steps }}; step++) {
-            const int k = start + (step * {{ slices }} + slice) * 4;
+            const int k = start + (step * {{ split_k }} + slice) * 4;
             {{ load_data("left[step]", item_rows, "first_row + OWN_ROW(i)", "k") }}
             UNROLL for (int lane = 0; lane < 4; lane++)
                 UNROLL for (int j = 0; j < {{ item_vectors }}; j++)

@@ -13,9 +13,9 @@
 
 {# Neighbouring work-groups go along a row of tiles, and so find its data in the cache. #}
 {% macro locate_tile(rows, columns) %}
-    const int band = DIVIDE((int)get_group_id(0), tiles_across), part = DIVIDE(band, tiles_down);
-    const int first_column = ((int)get_group_id(0) - band * tiles_across) * {{ columns }};
-    const int first_row = (band - part * tiles_down) * {{ rows }};
+    const int band = DIVIDE((int)get_group_id(0), tiles_n), part = DIVIDE(band, tiles_m);
+    const int first_column = ((int)get_group_id(0) - band * tiles_n) * {{ columns }};
+    const int first_row = (band - part * tiles_m) * {{ rows }};
 {% endmacro %}
 
 {% macro locate_row(place, row) %}
@@ -105,28 +105,28 @@
   {% endif %}
 {% endmacro %}
 
-{# Each item has `across` times `down` vectors of sums, FRAGMENT(n), which belong at ROW_OF(n) and
+{# Each item has `threads_n` times `threads_m` vectors of sums, FRAGMENT(n), which belong at ROW_OF(n) and
    COLUMN_OF(n). The `team` items of each slice hold one share of the same sums. They add those up
    in a fixed order, in the local array `memory`. #}
-{% macro finish(across, down, width, team) %}
-  {% if slices == 1 %}
-    UNROLL for (int first = 0; first < {{ across * down }}; first += {{ down }})
+{% macro finish(threads_n, threads_m, width, team) %}
+  {% if split_k == 1 %}
+    UNROLL for (int first = 0; first < {{ threads_n * threads_m }}; first += {{ threads_m }})
         if (COLUMN_OF(first) < columns)
-            UNROLL for (int fragment = first; fragment < first + {{ down }}; fragment++) {
+            UNROLL for (int fragment = first; fragment < first + {{ threads_m }}; fragment++) {
                 {{ store("FRAGMENT(fragment)", width) }}
             }
   {% else %}
     local {{ sum }}{{ width }} *shares = (local {{ sum }}{{ width }} *)memory + item % {{ team }};
     {{ "barrier(CLK_LOCAL_MEM_FENCE);" if stages }}
-    UNROLL for (int fragment = 0; fragment < {{ across * down }}; fragment++)
-        (shares + slice * {{ team }})[fragment * {{ slices * team }}] = FRAGMENT(fragment);
+    UNROLL for (int fragment = 0; fragment < {{ threads_n * threads_m }}; fragment++)
+        (shares + slice * {{ team }})[fragment * {{ split_k * team }}] = FRAGMENT(fragment);
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (int first = 0; first < {{ across * down }}; first += {{ slices }}) {
+    UNROLL for (int first = 0; first < {{ threads_n * threads_m }}; first += {{ split_k }}) {
         const int fragment = first + slice;
-        if (fragment < {{ across * down }} && COLUMN_OF(fragment) < columns) {
+        if (fragment < {{ threads_n * threads_m }} && COLUMN_OF(fragment) < columns) {
             {{ sum }}{{ width }} whole = 0;
-            UNROLL for (int other = 0; other < {{ slices }}; other++)
-                whole += (shares + fragment * {{ slices * team }})[other * {{ team }}];
+            UNROLL for (int other = 0; other < {{ split_k }}; other++)
+                whole += (shares + fragment * {{ split_k * team }})[other * {{ team }}];
             {{ store("whole", width) }}
         }
     }

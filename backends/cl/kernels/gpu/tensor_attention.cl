@@ -2,7 +2,7 @@
  *
  * A warp has `item_rows` blocks of 16 queries, and takes `key_blocks` blocks of 8 keys at a time.
  * Each lane reads its own operands: 16 bytes of a query or key in each step of 32 along the depth,
- * and four neighbouring columns of the values in each panel of 32. Sums are scaled down whenever a
+ * and four neighbouring columns of the values in each panel of 32. Sums are rescaled whenever a
  * query's largest score rises.
  */
 {% include "gpu/warp.cl" %}
@@ -16,9 +16,9 @@
 (step * 32 + lane % 4 * 8 < depth ? *(global const uint4 *)({{ source.name }} + {{ source.index("batch", "min(%s, %s - 1)" % (row, rows), "step * 32 + lane % 4 * 8") }}) : (uint4)0)
 {%- endmacro %}
 
-KERNEL_OF({{ down * 32 }}, 1, 1) {
+KERNEL_OF({{ threads_m * 32 }}, 1, 1) {
     ARGUMENTS
-    WARP_MEMORY({{ down * 32 }})
+    WARP_MEMORY({{ threads_m * 32 }})
     const int lane = get_local_id(0) % 32, warp = min((int)get_global_id(0) / 32, warps - 1);
     const int batch = (uint)warp / tiles, first_row = (warp - batch * tiles) * {{ item_rows * 16 }};
     uint4 own[{{ item_rows }}][{{ steps }}][2];

@@ -1,8 +1,8 @@
 /* Convolution and matmul as an implicit matrix product, on tensor cores.
  *
- * A work-group is `slices` teams of `down` x `across` warps, and each warp sums `item_rows` blocks
+ * A work-group is `split_k` teams of `threads_m` x `threads_n` warps, and each warp sums `item_rows` blocks
  * of 8 rows by `item_vectors` blocks of 16 columns. The teams share one tile of the output and
- * split its k: in each round, a team takes `steps` steps of 64 bytes.
+ * split its k: in each K iteration, a team takes `steps` steps of 64 bytes.
  *
  * The weights are the instruction's first operand, packed in the order of its registers, and go
  * straight to them: [part][block][step][half step][lane]. Their k is shuffled so that a lane's
@@ -11,10 +11,10 @@
  */
 {% import "gpu/product.cl" as product with context %}
 {% include "gpu/warp.cl" %}
-{% set team = down * across * 32 %}
-{% set items = team * slices %}
-{% set tile_rows, tile_columns = down * item_rows * 8, across * item_vectors * 16 %}
-{% set chunks = slices * steps * 4 %}
+{% set team = threads_m * threads_n * 32 %}
+{% set items = team * split_k %}
+{% set tile_rows, tile_columns = threads_m * item_rows * 8, threads_n * item_vectors * 16 %}
+{% set chunks = split_k * steps * 4 %}
 {% set width = 4 if item_vectors > 1 else 2 %}
 {{ product.definitions() }}
 
@@ -58,10 +58,10 @@ KERNEL_OF({{ items }}, 1, 1) {
     local uint4 memory[{{ local_vectors }}];
     WARP_MEMORY({{ items }})
     const int item = get_local_id(0), lane = item % 32;
-    const int slice = {{ "item / %d" % team if slices > 1 else 0 }};
+    const int slice = {{ "item / %d" % team if split_k > 1 else 0 }};
     {{ product.locate_tile(tile_rows, tile_columns) }}
-    const int warp_row = item / {{ across * 32 }} % {{ down }} * {{ item_rows * 8 }};
-    const int block = first_column / 16 + item / 32 % {{ across }} * {{ item_vectors }};
+    const int warp_row = item / {{ threads_n * 32 }} % {{ threads_m }} * {{ item_rows * 8 }};
+    const int block = first_column / 16 + item / 32 % {{ threads_n }} * {{ item_vectors }};
     global const uint4 *blocks[{{ item_vectors }}];
     {{ sum }}4 sums[{{ item_vectors }}][{{ item_rows }}];
     UNROLL for (int j = 0; j < {{ item_vectors }}; j++) {
@@ -147,7 +147,7 @@ KERNEL_OF({{ items }}, 1, 1) {
             }
   {% endif %}
         }
-        {{ "ISSUE_LOADS;" if slices > 1 or summed is defined }}
+        {{ "ISSUE_LOADS;" if split_k > 1 or summed is defined }}
   {% call multiply() %}
         left[step][i + n]
   {% endcall %}

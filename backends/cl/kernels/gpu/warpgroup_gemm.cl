@@ -1,15 +1,15 @@
 /* Convolution and matmul as an implicit matrix product, on Hopper's asynchronous tensor cores.
  *
- * A work-group is `down` warpgroups, each summing `item_rows` blocks of 64 rows by all `lines`
- * columns of the tile, 128 bytes of k in a round. Both operands pass through `stages` buffers in
- * local memory. With `overlap`, a round starts before the last has ended, and so holds one more.
+ * A work-group is `threads_m` warpgroups, each summing `item_rows` blocks of 64 rows by all `lines`
+ * columns of the tile, 128 bytes of k in a K iteration. Both operands pass through `stages` buffers in
+ * local memory. With `overlap`, an iteration starts before the last has ended, and so holds one more.
  *
- * Weights are [part][round][column], in the layout of those buffers, so that one bulk copy brings a
+ * Weights are [part][K iteration][column], in the layout of those buffers, so that one bulk copy brings a
  * tile's. Columns are shuffled within each 32, so that an item's sums are eight neighbours.
  */
 {% import "gpu/product.cl" as product with context %}
 {% include "gpu/warpgroup.cl" %}
-{% set items, tile_rows = down * 128, down * item_rows * 64 %}
+{% set items, tile_rows = threads_m * 128, threads_m * item_rows * 64 %}
 {% set stage_size, ahead = (tile_rows + lines) * 8, stages - 1 - overlap %}
 {% set loads, each = item_rows * 4, item_rows * 2 %}
 {{ product.definitions() }}
@@ -19,13 +19,13 @@
 #define ROW_OF(n) (first_row + own_row + (n) % {{ each }} / 2 * 64 + item % 128 / 32 * 16 + item % 32 / 4 + (n) % 2 * 8)
 #define COLUMN_OF(n) (first_column + (n) / {{ each }} * 32 + item % 4 * 8)
 
-{% macro fetch(turn, stage) %}
-    if ({{ turn }} < rounds) {
+{% macro fetch(iteration, stage) %}
+    if ({{ iteration }} < k_iterations) {
         local uint4 *buffer = memory + {{ stage }} * {{ stage_size }};
         if (item == 0)
-            start_bulk_copy(buffer + {{ tile_rows * 8 }}, right + ({{ turn }}) * all_columns * 8,
+            start_bulk_copy(buffer + {{ tile_rows * 8 }}, right + ({{ iteration }}) * all_columns * 8,
                 min({{ lines }}, all_columns - first_column) * 8, signals + {{ stage }});
-        const int k = (({{ turn }}) * 8 + item % 8) * {{ chunk }};
+        const int k = (({{ iteration }}) * 8 + item % 8) * {{ chunk }};
         {{ product.locate_k("along", "k") }}
         UNROLL for (int i = 0; i < {{ loads }}; i++)
             {{ product.copy_chunk("buffer + SWIZZLED(item / 8, item %% 8) + i * %d" % items) }}
@@ -54,7 +54,7 @@ KERNEL_OF({{ items }}, 1, 1) {
     UNROLL for (int i = 0; i < {{ item_rows }}; i++)
         UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) sums[i][n] = 0;
 
-    int turn = 0, stage = 0, spare = {{ ahead }}, phase = 0;
+    int iteration = 0, stage = 0, spare = {{ ahead }}, phase = 0;
     #pragma unroll 1
     do {
         AWAIT_COPIES({{ ahead - 1 }});
@@ -66,12 +66,12 @@ KERNEL_OF({{ items }}, 1, 1) {
         UNROLL for (int i = 0; i < {{ item_rows }}; i++)
             multiply_lines(sums[i], left + (own_row + i * 64) * 8, left + {{ tile_rows * 8 }});
         COMMIT_PRODUCTS;
-        {{ fetch("turn + %d" % ahead, "spare") }}
+        {{ fetch("iteration + %d" % ahead, "spare") }}
         AWAIT_PRODUCTS({{ overlap }});
         spare = spare == {{ stages - 1 }} ? 0 : spare + 1;
         stage = stage == {{ stages - 1 }} ? 0 : stage + 1;
         phase ^= stage == 0;
-    } while (++turn < rounds);
+    } while (++iteration < k_iterations);
     AWAIT_PRODUCTS(0);
     UNROLL for (int i = 0; i < {{ item_rows }}; i++)
         UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) SETTLE(sums[i][n]);

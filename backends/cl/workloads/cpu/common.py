@@ -7,14 +7,15 @@ import numpy as np
 from backend_core import Layer, Tensor, layers
 
 from ...codegen.epilogue import sum_type
-from ...codegen.kernel import Kernel, Operand
-from ...codegen.layout import Form
-from ...runtime.device import Target
-from ...selection.implementations import Needs
-from ..products import Window, channel_axis, weight_zero_points
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import KernelOperand
+from ...codegen.layout import StridedLayout
+from ...codegen.target import CLTarget
+from ...selection.implementations import LayoutRequirements
+from ..products import SlidingWindow, channel_axis, weight_zero_points
 
 
-def refuse_other_schedules(layer: Layer[Any], target: Target) -> str | None:
+def refuse_other_schedules(layer: Layer[Any], target: CLTarget) -> str | None:
     if target.schedule != "cpu":
         return "it is for the CPU schedule"
     if layer.inputs[0].constant and not isinstance(layer.descriptor, layers.MatMul):
@@ -22,11 +23,11 @@ def refuse_other_schedules(layer: Layer[Any], target: Target) -> str | None:
     return None if all(tensor.info.size for tensor in layer.inputs) else "an operand is empty"
 
 
-def channels_last(layer: Layer[Any], target: Target) -> Needs:
-    return Needs(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
+def channels_last(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
+    return LayoutRequirements(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
 
 
-def vector_width(target: Target, columns: int, sums: str = "float") -> int:
+def vector_width(target: CLTarget, columns: int, sums: str = "float") -> int:
     """The device's, or less where there are too few columns to fill one vector."""
     widest = target.device.vector_width // (2 if sums == "long" else 1)
     return min(widest, 1 << (columns.bit_length() - 1))
@@ -39,16 +40,18 @@ def product_type(layer: Layer[Any], terms: int) -> str:
     return "float" if small else sum_type(layer)
 
 
-def pass_pixels(kernel: Kernel, data: Operand, form: Form, window: Window) -> None:
+def pass_pixels(
+    kernel: KernelBuilder, data: KernelOperand, layout: StridedLayout, window: SlidingWindow
+) -> None:
     """Pass data whose channels are contiguous, and `step_batch`, `step_z`, `step_y`, `step_x`."""
-    kernel.read("data", data, [[window.channel_axis]], form)
-    steps = [0] * (3 - len(window.spatial_axes)) + [form.strides[a] for a in window.spatial_axes]
-    kernel.integers(step_batch=form.strides[0], step_z=steps[0], step_y=steps[1], step_x=steps[2])
+    kernel.read("data", data, [[window.channel_axis]], layout)
+    steps = [0] * (3 - len(window.spatial_axes)) + [layout.strides[a] for a in window.spatial_axes]
+    kernel.integers(step_batch=layout.strides[0], step_z=steps[0], step_y=steps[1], step_x=steps[2])
     window.declare(kernel)
 
 
-def pass_weight_zeros(kernel: Kernel, name: str, weights: Tensor, channels: int) -> None:
+def pass_weight_zeros(kernel: KernelBuilder, name: str, weights: Tensor, channels: int) -> None:
     """Pass the zero point of each output channel, unless they are all 0."""
     if weights.quantization and any(weights.quantization.zero_points):
-        form = Form.dense([channels], np.dtype(np.int32))
-        kernel.read(name, weight_zero_points(weights, channels), [[0]], form)
+        layout = StridedLayout.dense([channels], np.dtype(np.int32))
+        kernel.read(name, weight_zero_points(weights, channels), [[0]], layout)

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from backend_core import Constant, Layer, layers
 
 from ...codegen.epilogue import sum_type
-from ...codegen.group import Job
-from ...codegen.kernel import Kernel, Launch
-from ...codegen.layout import Form
-from ...runtime.device import Target
-from ...selection.implementations import DoesNotFit, Stage, Variant, implements
-from ..products import Window, zero_point
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import DoesNotFit, Launch
+from ...codegen.layout import StridedLayout
+from ...codegen.target import CLTarget
+from ...selection.implementations import GroupLayers, Variant, implements
+from ...selection.ranks import Rank
+from ..products import SlidingWindow, zero_point
 from ..weights import packed_type
 from . import tile
 from .common import (
@@ -39,37 +41,41 @@ def is_depthwise(layer: Layer[Any]) -> bool:
     return layer.inputs[1].shape[:2] == (layer.descriptor.groups, 1) != (1, 1)
 
 
-def _refuse(layer: Layer[Any], target: Target) -> str | None:
+def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
     if not is_depthwise(layer) or layer.inputs[1].shape[-1] > _WIDEST_WINDOW:
         return "it is not a small depthwise convolution"
     return refuse_other_schedules(layer, target)
 
 
-def _spans(job: Job) -> list[Variant]:
-    return [{"span": span} for span in ((7, 4, 8) if Window.of(job.layer).output[2] > 2 else (1,))]
+def _spans(op: FusedOp) -> list[Variant]:
+    return [
+        {"span": span} for span in ((7, 4, 8) if SlidingWindow.of(op.layer).output[2] > 2 else (1,))
+    ]
 
 
-@implements(layers.Convolution, rank=11, check=_refuse, needs=channels_last, variants=_spans)
-def cpu_depthwise(job: Job, span: int) -> list[Launch]:
-    layer, window = job.layer, Window.of(job.layer)
-    kernel = Kernel(job, "cpu/depthwise")
-    width = vector_width(job.target, window.outputs, sum_type(layer))
+@implements(
+    layers.Convolution, rank=Rank.DEPTHWISE, check=_refuse, needs=channels_last, variants=_spans
+)
+def cpu_depthwise(op: FusedOp, span: int) -> list[Launch]:
+    layer, window = op.layer, SlidingWindow.of(op.layer)
+    kernel = KernelBuilder(op, "cpu/depthwise")
+    width = vector_width(op.target, window.outputs, sum_type(layer))
     kernel.define(width=width)
     _pass_taps(kernel, span)
-    pass_pixels(kernel, layer.inputs[0], job.form(layer.inputs[0]), window)
+    pass_pixels(kernel, layer.inputs[0], op.layout(layer.inputs[0]), window)
     spans = -(-window.output[2] // span)
     kernel.integers(spans=spans, zero=zero_point(layer.inputs[0]))
     cost = span * window.taps * window.outputs // width * 4
     return [kernel.launch_over(window.pixels // window.output[2] * spans, cost)]
 
 
-def _follows_expansion(stages: Sequence[Stage], target: Target) -> bool:
+def _follows_expansion(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
     (first, _), (last, _) = stages[0], stages[-1]
     if len(stages) != 2 or not (
         first and last and isinstance(first.descriptor, layers.Convolution)
     ):
         return False
-    expansion = Window.of(first)
+    expansion = SlidingWindow.of(first)
     return (
         is_pointwise(expansion)
         and first.descriptor.groups == 1
@@ -78,20 +84,26 @@ def _follows_expansion(stages: Sequence[Stage], target: Target) -> bool:
         and refuse_other_schedules(first, target) is None
         and expansion.outputs >= 2 * target.device.vector_width
         and len(expansion.spatial_axes) <= 2
-        and product_type(last, Window.of(last).taps) == "float"
+        and product_type(last, SlidingWindow.of(last).taps) == "float"
         and (sum_type(first), bool(first.output.quantization)) in (("float", False), ("int", True))
         and (sum_type(first), bool(first.output.quantization))
         == (sum_type(last), bool(last.output.quantization))
     )
 
 
-@implements(layers.Convolution, rank=12, check=_refuse, variants=_spans, absorbs=_follows_expansion)
-def cpu_expand_depthwise(job: Job, span: int) -> list[Launch]:
-    assert job.before
-    first, window, device = job.before, Window.of(job.layer), job.target.device
-    expansion, height = Window.of(first.layer), 8 if device.vector_width == 16 else 5
-    kernel = Kernel(job, "cpu/expand_depthwise")
-    panels, packed, form, _ = tile.pack(
+@implements(
+    layers.Convolution,
+    rank=Rank.MULTI_OP,
+    check=_refuse,
+    variants=_spans,
+    absorbs=_follows_expansion,
+)
+def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
+    assert op.before
+    first, window, device = op.before, SlidingWindow.of(op.layer), op.target.device
+    expansion, height = SlidingWindow.of(first.layer), 8 if device.vector_width == 16 else 5
+    kernel = KernelBuilder(op, "cpu/expand_depthwise")
+    panels, packed, layout, _ = tile.pack(
         kernel, first, convolution_weights(first), 2, sum_type(first.layer)
     )
     held_pixels = min(device.local_bytes, _HELD_BYTES) // (4 * panels.vectors * panels.width)
@@ -108,12 +120,14 @@ def cpu_expand_depthwise(job: Job, span: int) -> list[Launch]:
         window.batch * bands * panels.count, device.compute_units
     ):
         bands += 1
-    tile.pass_panels(kernel, packed, form, panels, height)
+    tile.pass_panels(kernel, packed, layout, panels, height)
     tile.pass_fetching(
-        kernel, form, panels, max(expansion.pixels // (window.batch * bands * height), 1)
+        kernel, layout, panels, max(expansion.pixels // (window.batch * bands * height), 1)
     )
-    kernel.read("data", first.layer.inputs[0], expansion.output_frame)
-    kernel.inner_result("expanded", first, expansion.output_frame, "sums", expansion.channel_axis)
+    kernel.read("data", first.layer.inputs[0], expansion.output_index_map)
+    kernel.inner_result(
+        "expanded", first, expansion.output_index_map, "sums", expansion.channel_axis
+    )
     kernel.define(held_pixels=held_pixels)
     kernel.integers(run=expansion.inputs, panels=panels.count, bands=bands)
     kernel.floats(held_zero=zero_point(first.output))
@@ -127,10 +141,10 @@ def _balances(count: int, cores: int) -> bool:
     return -count % cores <= count // 8
 
 
-def _pass_taps(kernel: Kernel, span: int) -> None:
+def _pass_taps(kernel: KernelBuilder, span: int) -> None:
     """Pass what `kernels/cpu/taps.cl` needs, and the result."""
-    layer, target = kernel.job.layer, kernel.target
-    window, weights = Window.of(layer), layer.inputs[1]
+    layer, target = kernel.op.layer, kernel.target
+    window, weights = SlidingWindow.of(layer), layer.inputs[1]
     reach: dict[int, tuple[tuple[int, int], ...]] = {}
     for x, tap in np.ndindex(span, window.window[2]):
         place = x * window.stride[2] + tap * window.dilation[2]
@@ -140,12 +154,14 @@ def _pass_taps(kernel: Kernel, span: int) -> None:
     if weights.constant:
         dtype = packed_type(weights, target)
         packed = Constant.derive(_channels_last, weights.constant, dtype)
-        kernel.read("taps", packed, [[0], [1]], Form.dense([window.taps, window.outputs], dtype))
+        kernel.read(
+            "taps", packed, [[0], [1]], StridedLayout.dense([window.taps, window.outputs], dtype)
+        )
     else:
         kernel.read("taps", weights, [range(1, weights.rank), [0]])
     pass_weight_zeros(kernel, "tap_zeros", weights, window.outputs)
     kernel.integers(channels=window.outputs)
-    kernel.result(window.output_frame, "sums", window.channel_axis)
+    kernel.result(window.output_index_map, "sums", window.channel_axis)
 
 
 def _channels_last(weights: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -7,12 +7,13 @@ import numpy as np
 from backend_core import Constant, Tensor, layers
 
 from ...codegen.epilogue import sum_type
-from ...codegen.group import Job
-from ...codegen.kernel import Kernel, Launch, Operand
-from ...codegen.layout import Form
-from ...runtime.device import Target
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import KernelOperand, Launch
+from ...codegen.layout import StridedLayout
+from ...codegen.target import CLTarget
 from ...selection.implementations import Variant
-from ..products import Window, weight_zero_points, zero_point
+from ..products import SlidingWindow, weight_zero_points, zero_point
 from .common import pass_weight_zeros, vector_width
 from .panels import Panels, Weights
 
@@ -23,7 +24,7 @@ _WIDE = [(6, 4), (5, 4), (8, 2), (8, 3), (10, 2)]
 _SIXTEEN_REGISTERS = [(6, 2), (4, 3), (5, 2)]
 
 
-def shapes(target: Target, rows: int, vectors: int, spare: int = 0) -> list[Variant]:
+def shapes(target: CLTarget, rows: int, vectors: int, spare: int = 0) -> list[Variant]:
     """Tiles for a product of that many rows and vectors of columns, the best guess first.
 
     Its width depends on the columns alone, so that every batch size packs the weights the same
@@ -41,25 +42,25 @@ def shapes(target: Target, rows: int, vectors: int, spare: int = 0) -> list[Vari
     return [{"height": height, "vectors": wide} for height, wide in fitted]
 
 
-def variants(job: Job) -> list[Variant]:
+def variants(op: FusedOp) -> list[Variant]:
     """The tiles for a convolution or matmul."""
-    _, columns = _run_and_columns(job)
-    rows = job.layer.output.info.size // (columns * getattr(job.layer.descriptor, "groups", 1))
-    width = vector_width(job.target, columns, sum_type(job.layer))
-    row_sums = in_quads(job) and _has_signed_zeros(job.layer.inputs[1])
-    return shapes(job.target, rows, -(-columns // width), int(row_sums))
+    _, columns = _run_and_columns(op)
+    rows = op.layer.output.info.size // (columns * getattr(op.layer.descriptor, "groups", 1))
+    width = vector_width(op.target, columns, sum_type(op.layer))
+    row_sums = in_quads(op) and _has_signed_zeros(op.layer.inputs[1])
+    return shapes(op.target, rows, -(-columns // width), int(row_sums))
 
 
 def pack(
-    kernel: Kernel, job: Job, weights: Weights, vectors: int, sums: str
-) -> tuple[Panels, Operand, Form, list[Launch]]:
+    kernel: KernelBuilder, op: FusedOp, weights: Weights, vectors: int, sums: str
+) -> tuple[Panels, KernelOperand, StridedLayout, list[Launch]]:
     """Pack a layer's weights, and pass the zero points that go with them."""
-    data, columns = job.layer.inputs[0], weights.form.shape[-1]
-    channels = columns * getattr(job.layer.descriptor, "groups", 1)
-    panels = Panels(columns, vector_width(job.target, columns, sums), vectors, in_quads(job))
+    data, columns = op.layer.inputs[0], weights.layout.shape[-1]
+    channels = columns * getattr(op.layer.descriptor, "groups", 1)
+    panels = Panels(columns, vector_width(op.target, columns, sums), vectors, in_quads(op))
     kernel.define(sum=sums)
     if panels.quads:
-        vector = Form.dense([channels], np.dtype(np.int32))
+        vector = StridedLayout.dense([channels], np.dtype(np.int32))
         unsigned_zero = zero_point(data) + (128 if data.dtype == np.int8 else 0)
         kernel.read("corrections", weights.corrections(unsigned_zero), [[0]], vector)
         if _has_signed_zeros(weights.tensor):
@@ -69,60 +70,67 @@ def pack(
     else:
         kernel.integers(zero=zero_point(data))
         pass_weight_zeros(kernel, "weight_zeros", weights.tensor, channels)
-    return panels, *weights.packed(job, panels)
+    return panels, *weights.packed(op, panels)
 
 
-def pass_panels(kernel: Kernel, packed: Operand, form: Form, panels: Panels, height: int) -> None:
-    """Pass panels whose form is [*batch, panel, element]."""
-    rank = len(form.shape)
-    kernel.read("weights", packed, [range(rank - 2), [rank - 1]], form)
+def pass_panels(
+    kernel: KernelBuilder, packed: KernelOperand, layout: StridedLayout, panels: Panels, height: int
+) -> None:
+    """Pass panels whose layout is [*batch, panel, element]."""
+    rank = len(layout.shape)
+    kernel.read("weights", packed, [range(rank - 2), [rank - 1]], layout)
     kernel.define(height=height, vectors=panels.vectors, width=panels.width, quads=panels.quads)
-    kernel.integers(panel_size=form.shape[-1])
+    kernel.integers(panel_size=layout.shape[-1])
 
 
-def pass_fetching(kernel: Kernel, form: Form, panels: Panels, tiles: int) -> None:
+def pass_fetching(kernel: KernelBuilder, layout: StridedLayout, panels: Panels, tiles: int) -> None:
     """Have `tiles` passes over one panel fetch the next between them; with none, fetch nothing."""
     line = panels.vectors * panels.width * (4 if panels.quads else 1)
-    step = tiles and -(-line * form.dtype.itemsize // tiles)
-    kernel.integers(fetch_step=step, fetch_tile=step * (form.shape[-1] // line))
+    step = tiles and -(-line * layout.dtype.itemsize // tiles)
+    kernel.integers(fetch_step=step, fetch_tile=step * (layout.shape[-1] // line))
 
 
 def launch_gemm(
-    kernel: Kernel, packed: Operand, form: Form, panels: Panels, rows: int, height: int
+    kernel: KernelBuilder,
+    packed: KernelOperand,
+    layout: StridedLayout,
+    panels: Panels,
+    rows: int,
+    height: int,
 ) -> Launch:
-    *batch, count, size = form.shape
+    *batch, count, size = layout.shape
     tiles = -(-rows // height)
-    resident = count * size * form.dtype.itemsize <= _RESIDENT_BYTES and tiles >= 32
+    resident = count * size * layout.dtype.itemsize <= _RESIDENT_BYTES and tiles >= 32
     each = count if resident else 1
-    pass_panels(kernel, packed, form, panels, height)
-    pass_fetching(kernel, form, panels, 0 if resident else tiles)
+    pass_panels(kernel, packed, layout, panels, height)
+    pass_fetching(kernel, layout, panels, 0 if resident else tiles)
     kernel.integers(rows=rows, tiles=tiles, columns=panels.columns)
     kernel.integers(blocks=count // each, panels_each=each)
     cost = each * (size // panels.width + 8 * panels.vectors) * height
     return kernel.launch_over(math.prod(batch) * (count // each) * tiles, cost)
 
 
-def _run_and_columns(job: Job) -> tuple[int, int]:
-    layer = job.layer
+def _run_and_columns(op: FusedOp) -> tuple[int, int]:
+    layer = op.layer
     if isinstance(layer.descriptor, layers.MatMul):
         run = layer.inputs[0].shape[-2 if layer.descriptor.transpose_a else -1]
         return run, layer.output.shape[-1]
-    window = Window.of(layer)
+    window = SlidingWindow.of(layer)
     return window.inputs // layer.descriptor.groups, window.outputs // layer.descriptor.groups
 
 
-def in_quads(job: Job) -> bool:
+def in_quads(op: FusedOp) -> bool:
     """Whether VNNI can multiply the layer's bytes four at a time."""
-    data, weights = job.layer.inputs[:2]
-    run, columns = _run_and_columns(job)
-    batched = isinstance(job.layer.descriptor, layers.MatMul) and weights.info.size != run * columns
+    data, weights = op.layer.inputs[:2]
+    run, columns = _run_and_columns(op)
+    batched = isinstance(op.layer.descriptor, layers.MatMul) and weights.info.size != run * columns
     return (
         data.dtype.itemsize == weights.dtype.itemsize == 1
         and weights.constant is not None
         and run % 4 == 0
         and columns >= 4
         and not batched
-        and "avx512_vnni" in job.target.device.features
+        and "avx512_vnni" in op.target.device.features
     )
 
 

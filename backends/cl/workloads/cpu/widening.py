@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...codegen.epilogue import sum_type
-from ...codegen.group import Job
-from ...codegen.kernel import Kernel, Launch, Operand, Scratch
-from ...codegen.layout import Form
-from ...codegen.result import Result, Statement
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import KernelOperand, Launch, Scratch
+from ...codegen.layout import StridedLayout
+from ...codegen.result import Epilogue, Statement
 from ..pointwise import launch_pointwise, rows_and_columns
 from ..products import zero_point
 from .common import product_type
@@ -27,29 +28,31 @@ _WORTH_A_LAUNCH = 1 << 20
 class Data:
     """The first operand, as the GEMM is to read it."""
 
-    job: Job
-    """Its forms give the operand's."""
-    operand: Operand
+    op: FusedOp
+    """Its layouts give the operand's."""
+    operand: KernelOperand
     zero: int
     sums: str
     """The C type to multiply and add in."""
     launches: Sequence[Launch] = ()
 
 
-def widened(job: Job, depth: int) -> Data:
-    layer = job.layer
-    tensor, form, sums = layer.inputs[0], job.form(layer.inputs[0]), product_type(layer, depth)
+def widened(op: FusedOp, depth: int) -> Data:
+    layer = op.layer
+    tensor, layout, sums = layer.inputs[0], op.layout(layer.inputs[0]), product_type(layer, depth)
     small = layer.output.info.size * depth < _WORTH_A_LAUNCH
     shared = tensor in layer.inputs[1:] or tensor.constant
-    if form.dtype.itemsize > 2 or sums == "long" or small or shared or in_quads(job):
-        return Data(job, tensor, zero_point(tensor), sum_type(layer))
-    wide = Form.dense(form.shape, np.dtype(np.float32 if sums == "float" else np.int32), form.order)
-    scratch, frame = Scratch(4 * wide.size), rows_and_columns(wide, [form], cpu=True)
-    kernel = Kernel(job, "pointwise")
-    source = kernel.read("data", tensor, frame)
+    if layout.dtype.itemsize > 2 or sums == "long" or small or shared or in_quads(op):
+        return Data(op, tensor, zero_point(tensor), sum_type(layer))
+    wide = StridedLayout.dense(
+        layout.shape, np.dtype(np.float32 if sums == "float" else np.int32), layout.order
+    )
+    scratch, index_map = Scratch(4 * wide.size), rows_and_columns(wide, [layout], cpu=True)
+    kernel = KernelBuilder(op, "pointwise")
+    source = kernel.read("data", tensor, index_map)
     value = f"convert_{sums}$(data_) - {kernel.scalar(zero_point(tensor), sums)}"
     loads = (Statement(source.held, "data_", source),)
-    result = Result("", loads, value, kernel.write("output", scratch, frame, wide), True)
+    result = Epilogue("", loads, value, kernel.write("output", scratch, index_map, wide), True)
     kernel.define(result=result)
-    seen = replace(job, forms={tensor: wide} | {t: job.form(t) for t in layer.inputs[1:]})
-    return Data(seen, scratch, 0, sums, [launch_pointwise(kernel, result, wide, frame)])
+    seen = replace(op, layouts={tensor: wide} | {t: op.layout(t) for t in layer.inputs[1:]})
+    return Data(seen, scratch, 0, sums, [launch_pointwise(kernel, result, wide, index_map)])

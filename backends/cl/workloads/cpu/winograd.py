@@ -9,19 +9,22 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
+from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
 
-from ...codegen.group import Job
-from ...codegen.kernel import Kernel, Launch, Scratch
-from ...codegen.layout import Form
-from ...codegen.result import Result
-from ...runtime.device import Target
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import Launch, Scratch
+from ...codegen.layout import StridedLayout
+from ...codegen.result import Epilogue
+from ...codegen.target import CLTarget
 from ...selection.implementations import Variant, implements
-from ..products import Window
+from ...selection.ranks import Rank
+from ..products import SlidingWindow
 from . import tile
 from .common import channels_last, pass_pixels, refuse_other_schedules
-from .panels import Array, Panels
+from .panels import Panels
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 """For each size of output tile. These lose less precision than the usual 1 and 2."""
@@ -30,8 +33,8 @@ _SCRATCH_BYTES = 8 << 20
 _FLOAT = np.dtype(np.float32)
 
 
-def _refuse(layer: Layer[Any], target: Target) -> str | None:
-    window, (data, weights, *_) = Window.of(layer), layer.inputs
+def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
+    window, (data, weights, *_) = SlidingWindow.of(layer), layer.inputs
     plain = window.stride == window.dilation == (1, 1, 1) and layer.descriptor.groups == 1
     if not (plain and weights.shape[2:] == (3, 3) and weights.constant):
         return "it is not a plain 3 x 3 convolution with constant weights"
@@ -42,31 +45,35 @@ def _refuse(layer: Layer[Any], target: Target) -> str | None:
     return refuse_other_schedules(layer, target)
 
 
-def _variants(job: Job) -> list[Variant]:
+def _variants(op: FusedOp) -> list[Variant]:
     """Large tiles quadruple the weights, which pays only where many tiles share them."""
-    window = Window.of(job.layer)
-    vectors = -(-window.outputs // job.target.device.vector_width)
+    window = SlidingWindow.of(op.layer)
+    vectors = -(-window.outputs // op.target.device.vector_width)
     sizes = (4, 2) if window.pixels // window.batch >= 400 else (2, 4)
-    shapes = tile.shapes(job.target, window.pixels, vectors)[:3]
+    shapes = tile.shapes(op.target, window.pixels, vectors)[:3]
     return [{"size": size, **shape} for size in sizes for shape in shapes]
 
 
-@implements(layers.Convolution, rank=12, check=_refuse, needs=channels_last, variants=_variants)
-def cpu_winograd(job: Job, size: int, height: int, vectors: int) -> list[Launch]:
-    window, places = Window.of(job.layer), (size + 2) ** 2
+@implements(
+    layers.Convolution, rank=Rank.WINOGRAD, check=_refuse, needs=channels_last, variants=_variants
+)
+def cpu_winograd(op: FusedOp, size: int, height: int, vectors: int) -> list[Launch]:
+    window, places = SlidingWindow.of(op.layer), (size + 2) ** 2
     down, across = (-(-extent // size) for extent in window.output[1:])
     total = window.batch * down * across
     parts = -(-total * places * (window.inputs + window.outputs) * 4 // _SCRATCH_BYTES)
     most = max(-(-total // parts), min(total, 8 * height))
-    panels = Panels(window.outputs, job.target.device.vector_width, vectors)
-    weights = Constant.derive(_transformed, job.layer.inputs[1].constant, size, panels)
-    packed = Form.dense((places, panels.count, window.inputs * vectors * panels.width), _FLOAT)
+    panels = Panels(window.outputs, op.target.device.vector_width, vectors)
+    weights = Constant.derive(_transformed, op.layer.inputs[1].constant, size, panels)
+    packed = StridedLayout.dense(
+        (places, panels.count, window.inputs * vectors * panels.width), _FLOAT
+    )
     # An odd number of vectors between places keeps them from falling into one set of the cache.
     steps = [(-(-most * count // 16) | 1) * 16 for count in (window.inputs, window.outputs)]
     before, after = (Scratch(4 * places * step) for step in steps)
 
-    def transform(template: str, matrix: Array, channels: int, first: int) -> Kernel:
-        kernel = Kernel(job, template)
+    def transform(template: str, matrix: NDArray[Any], channels: int, first: int) -> KernelBuilder:
+        kernel = KernelBuilder(op, template)
         kernel.define(matrix=tuple(map(tuple, matrix.tolist())), size=size, width=panels.width)
         kernel.integers(first=first, down=down, across=across, channels=channels)
         return kernel
@@ -75,35 +82,35 @@ def cpu_winograd(job: Job, size: int, height: int, vectors: int) -> list[Launch]
     for first in range(0, total, most):
         count = min(most, total - first)
         sources, products = (
-            Form((places, count, channels), (step, channels, 1), _FLOAT)
+            StridedLayout((places, count, channels), (step, channels, 1), _FLOAT)
             for channels, step in zip((window.inputs, window.outputs), steps, strict=True)
         )
-        frame = [[0], [1], [2]]
+        index_map = [[0], [1], [2]]
 
         kernel = transform("cpu/winograd_input", _matrices(size)[0], window.inputs, first)
-        pass_pixels(kernel, job.layer.inputs[0], job.form(job.layer.inputs[0]), window)
-        kernel.write("transformed", before, frame, sources)
+        pass_pixels(kernel, op.layer.inputs[0], op.layout(op.layer.inputs[0]), window)
+        kernel.write("transformed", before, index_map, sources)
         launches.append(kernel.launch_over(count, places * window.inputs))
 
-        kernel = Kernel(job, "cpu/gemm")
-        kernel.read("data", before, frame, sources)
-        output = kernel.write("output", after, frame, products)
+        kernel = KernelBuilder(op, "cpu/gemm")
+        kernel.read("data", before, index_map, sources)
+        output = kernel.write("output", after, index_map, products)
         kernel.define(
-            windowed=False, sum="float", result=Result("float", (), "source_", output, True)
+            windowed=False, sum="float", result=Epilogue("float", (), "source_", output, True)
         )
         kernel.integers(run=window.inputs, group_columns=0)
         launches.append(tile.launch_gemm(kernel, weights, packed, panels, count, height))
 
         kernel = transform("cpu/winograd_output", _matrices(size)[2], window.outputs, first)
-        kernel.read("transformed", after, frame, products)
+        kernel.read("transformed", after, index_map, products)
         kernel.integers(output_y=window.output[1], output_x=window.output[2])
-        kernel.result(window.output_frame, "sums", window.channel_axis)
+        kernel.result(window.output_index_map, "sums", window.channel_axis)
         launches.append(kernel.launch_over(count, places * window.outputs))
     return launches
 
 
 @functools.cache
-def _matrices(size: int) -> tuple[Array, Array, Array]:
+def _matrices(size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """The transforms of the input, the weights and the output, by Toom and Cook's construction."""
     points = np.array(_POINTS[size], float)
     others = [np.delete(points, index) for index in range(len(points))]
@@ -116,7 +123,7 @@ def _matrices(size: int) -> tuple[Array, Array, Array]:
     return inputs, weights, outputs
 
 
-def _transformed(weights: Array, size: int, panels: Panels) -> Array:
+def _transformed(weights: NDArray[Any], size: int, panels: Panels) -> NDArray[Any]:
     matrix = _matrices(size)[1]
     taps = weights.reshape(len(weights), -1, 9).transpose(2, 1, 0)
     packed = panels.pack(taps, _FLOAT)

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from backend_core import Constant, Layer, Tensor, layers
 
 from ...codegen.epilogue import sum_type
-from ...codegen.group import Job
-from ...codegen.kernel import Kernel, Launch
-from ...codegen.layout import Form
-from ...runtime.device import Target
-from ...selection.implementations import Needs, Variant, implements
-from ..products import Window, channel_axis, weight_zero_points, zero_point
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import Launch
+from ...codegen.layout import StridedLayout
+from ...codegen.target import CLTarget
+from ...selection.implementations import LayoutRequirements, Variant, implements
+from ...selection.ranks import Rank
+from ..products import SlidingWindow, channel_axis, weight_zero_points, zero_point
 from ..weights import packed_type
 
 _MOST_TAPS = 128
@@ -28,7 +30,7 @@ _TILES = ((1, 7), (1, 4), (2, 2), (1, 2), (1, 1), (2, 4), (4, 2), (2, 7), (4, 4)
 """Lines and span. Those after the single output are only for the tuner."""
 
 
-def _refuse(layer: Layer[Any], target: Target) -> str | None:
+def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
     data, weights = layer.inputs[:2]
     if target.schedule == "cpu":
         return "it is for the GPU schedule"
@@ -39,19 +41,19 @@ def _refuse(layer: Layer[Any], target: Target) -> str | None:
     return "its window is too large" if math.prod(weights.shape[-2:]) > _MOST_TAPS else None
 
 
-def _needs(layer: Layer[Any], target: Target) -> Needs:
-    return Needs(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
+def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
+    return LayoutRequirements(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
 
 
-def _variants(job: Job) -> Iterator[Variant]:
-    window = Window.of(job.layer)
+def _variants(op: FusedOp) -> Iterator[Variant]:
+    window = SlidingWindow.of(op.layer)
     _, height, length = window.output
     small = window.window[1] * window.window[2] <= _REGISTER_TAPS
     # Sixteen bytes at a time, unless the weights would then crowd the registers.
-    order = (8, 4, 2) if small and job.form(job.layer.inputs[0]).dtype.itemsize == 2 else (4, 8, 2)
+    order = (8, 4, 2) if small and op.layout(op.layer.inputs[0]).dtype.itemsize == 2 else (4, 8, 2)
     widths = [w for w in order if window.outputs == window.inputs and window.outputs % w == 0]
     width = widths[0] if widths else 1
-    busy = _ITEMS_PER_UNIT * job.target.device.compute_units
+    busy = _ITEMS_PER_UNIT * op.target.device.compute_units
 
     def suits(lines: int, span: int) -> bool:
         tiles = -(-height // lines) * -(-length // span)
@@ -68,26 +70,28 @@ def _variants(job: Job) -> Iterator[Variant]:
                 yield {"lines": lines, "span": span, "width": each}
 
 
-@implements(layers.Convolution, rank=11, check=_refuse, needs=_needs, variants=_variants)
-def gpu_depthwise(job: Job, lines: int, span: int, width: int) -> list[Launch]:
-    layer, window = job.layer, Window.of(job.layer)
+@implements(
+    layers.Convolution, rank=Rank.DEPTHWISE, check=_refuse, needs=_needs, variants=_variants
+)
+def gpu_depthwise(op: FusedOp, lines: int, span: int, width: int) -> list[Launch]:
+    layer, window = op.layer, SlidingWindow.of(op.layer)
     (depth, height, length), (_, taps_y, taps_x) = window.output, window.window
-    kernel = Kernel(job, "gpu/depthwise")
+    kernel = KernelBuilder(op, "gpu/depthwise")
     kernel.define(sum=sum_type(layer), width=width, lines=lines, span=span)
     kernel.define(taps_y=taps_y, taps_x=taps_x, multiplies=window.outputs != window.inputs)
     kernel.define(down=_users(window, 1, lines), along=_users(window, 2, span))
     kernel.define(deep=len(window.spatial_axes) == 3)
     window.declare(kernel)
-    kernel.read("data", layer.inputs[0], window.input_frame)
+    kernel.read("data", layer.inputs[0], window.input_index_map)
     pass_taps(kernel, "weights", layer.inputs[1], window)
     vectors, tiles_y, tiles_x = window.outputs // width, -(-height // lines), -(-length // span)
     kernel.integers(vectors=vectors, tiles_y=tiles_y, tiles_x=tiles_x)
     kernel.integers(multiplier=window.outputs // window.inputs, zero=zero_point(layer.inputs[0]))
-    kernel.result(window.output_frame, "sums", window.channel_axis)
+    kernel.result(window.output_index_map, "sums", window.channel_axis)
     return [kernel.launch_over(window.batch * depth * tiles_y * tiles_x * vectors)]
 
 
-def _users(window: Window, axis: int, outputs: int) -> tuple[Any, ...]:
+def _users(window: SlidingWindow, axis: int, outputs: int) -> tuple[Any, ...]:
     """Each input's place along an axis, with the outputs that use it and through which tap."""
     users: dict[int, tuple[tuple[int, int], ...]] = {}
     for output, tap in np.ndindex(outputs, window.window[axis]):
@@ -96,18 +100,20 @@ def _users(window: Window, axis: int, outputs: int) -> tuple[Any, ...]:
     return tuple(sorted(users.items()))
 
 
-def pass_taps(kernel: Kernel, name: str, weights: Tensor, window: Window) -> None:
+def pass_taps(kernel: KernelBuilder, name: str, weights: Tensor, window: SlidingWindow) -> None:
     """Pass the weights as [tap, channel]."""
     if weights.constant:
         dtype = packed_type(weights, kernel.target)
         packed = Constant.derive(_by_tap, weights.constant, dtype)
-        form = Form.dense([window.taps, window.outputs], dtype)
-        kernel.read(name, packed, [[0], [1]], form)
+        layout = StridedLayout.dense([window.taps, window.outputs], dtype)
+        kernel.read(name, packed, [[0], [1]], layout)
     else:
         kernel.read(name, weights, [range(1, weights.rank), [0]])
     if weights.quantization and any(weights.quantization.zero_points):
         zeros = weight_zero_points(weights, window.outputs)
-        kernel.read("weight_zeros", zeros, [[0]], Form.dense([window.outputs], np.dtype(np.int32)))
+        kernel.read(
+            "weight_zeros", zeros, [[0]], StridedLayout.dense([window.outputs], np.dtype(np.int32))
+        )
 
 
 def _by_tap(weights: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

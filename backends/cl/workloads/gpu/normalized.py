@@ -5,19 +5,20 @@ from dataclasses import replace
 
 from backend_core import layers
 
-from ...codegen.group import Job
-from ...codegen.kernel import Launch
-from ...runtime.device import Target
-from ...selection.implementations import Stage, Variant, implements
+from ...codegen.fused_op import FusedOp
+from ...codegen.launch import Launch
+from ...codegen.target import CLTarget
+from ...selection.implementations import GroupLayers, Variant, implements
+from ...selection.ranks import Rank
 from .costs import TENSOR, estimate
-from .product import Product
-from .tensor_gemm import Operands, operand_kind, refuse_tensor_gemm, start_tensor_gemm
+from .product import GemmProblem
+from .tensor_gemm import TensorCoreOperands, operand_kind, refuse_tensor_gemm, start_tensor_gemm
 from .tiles import PANEL, TensorTile
 
 _WARPS, _MOST_COLUMNS = 8, 1024
 """One work-group holds whole rows."""
-_LONGEST_TAILS = 3
-"""Both tails' arguments must fit in one kernel."""
+_LONGEST_EPILOGUES = 3
+"""Both epilogues' arguments must fit in one kernel."""
 _UNIT_RATE, _CACHE_RATE = 1.1e5, 5e6
 """The bytes that one compute unit, and all together, read in a microsecond."""
 _IN_FLIGHT = 24
@@ -26,10 +27,10 @@ _SAVED = 2.0
 """The microseconds of a normalization, beyond its launch."""
 
 
-def _follows_matmul(stages: Sequence[Stage], target: Target) -> bool:
+def _follows_matmul(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
     if len(stages) != 2:
         return False
-    (first, first_tail), (second, second_tail) = stages
+    (first, first_epilogue), (second, second_epilogue) = stages
     if not (first and second and type(first.descriptor) is layers.MatMul):
         return False
     x = second.inputs[0]
@@ -40,32 +41,34 @@ def _follows_matmul(stages: Sequence[Stage], target: Target) -> bool:
         and second.descriptor.axis == x.rank - 1
         and x.shape[-1] % PANEL == 0
         and x.shape[-1] <= _MOST_COLUMNS
-        and len(first_tail) + len(second_tail) <= _LONGEST_TAILS
+        and len(first_epilogue) + len(second_epilogue) <= _LONGEST_EPILOGUES
     )
 
 
-def _variants(job: Job) -> list[Variant]:
+def _variants(op: FusedOp) -> list[Variant]:
     """None where two launches would be quicker: every eight rows read all the weights."""
-    operands = Operands(Product.of(job.chain[0]))
+    operands = TensorCoreOperands(GemmProblem.of(op.chain[0]))
     sizes = operands.sizes
     groups = sizes.parts * -(-sizes.rows // 8)
     fused = sizes.depth * sizes.columns * max(1 / _UNIT_RATE, groups / _CACHE_RATE)
-    apart = min(estimate(tile, cost, sizes, job.target) for tile, cost in TENSOR.items()) + _SAVED
+    apart = min(estimate(tile, cost, sizes, op.target) for tile, cost in TENSOR.items()) + _SAVED
     blocks = 2 * -(-sizes.columns // (PANEL * _WARPS))
     if operands.gathers or fused > apart:
         return []
     return [{"blocks": blocks, "steps": steps} for steps in (min(_IN_FLIGHT // blocks, 6), 1)]
 
 
-@implements(layers.LayerNormalization, rank=20, variants=_variants, absorbs=_follows_matmul)
-def normalized_matmul(job: Job, blocks: int, steps: int) -> list[Launch]:
-    layer, product = job.layer, replace(Product.of(job.chain[0]), reader=job)
+@implements(
+    layers.LayerNormalization, rank=Rank.MULTI_OP, variants=_variants, absorbs=_follows_matmul
+)
+def normalized_matmul(op: FusedOp, blocks: int, steps: int) -> list[Launch]:
+    layer, product = op.layer, replace(GemmProblem.of(op.chain[0]), reader=op)
     tile = TensorTile(1, -(-product.sizes.columns // (16 * blocks)), 1, blocks, 1, steps, 0)
-    kernel, frame = start_tensor_gemm(product, tile), product.output_frame
-    kernel.inner_result("summed", product.job, frame, "sums")
+    kernel, index_map = start_tensor_gemm(product, tile), product.output_index_map
+    kernel.inner_result("summed", product.op, index_map, "sums")
     kernel.define(centres=not layer.descriptor.rms, rounds=layer.output.dtype == "float16")
     kernel.floats(epsilon=layer.descriptor.epsilon)
     for name, tensor in zip(("scale", "offset"), layer.inputs[1:], strict=False):
-        kernel.read(name, tensor, frame, job.form(tensor).broadcast(job.output.shape))
-    kernel.result(frame)
+        kernel.read(name, tensor, index_map, op.layout(tensor).broadcast(op.output.shape))
+    kernel.result(index_map)
     return [product.launch(kernel, tile)]

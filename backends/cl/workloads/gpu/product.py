@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 from backend_core import Constant, Layer, layers
 
 from ...codegen.epilogue import sum_type
-from ...codegen.group import Job
-from ...codegen.kernel import Frame, Kernel, Launch
-from ...codegen.layout import Form
-from ...runtime.device import Target
-from ...selection.implementations import DoesNotFit, Needs
-from ..products import Matrices, Window, channel_axis, zero_point
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import DoesNotFit, Launch
+from ...codegen.layout import IndexMap, StridedLayout
+from ...codegen.target import CLTarget
+from ...selection.implementations import LayoutRequirements
+from ..products import MatMulOperands, SlidingWindow, channel_axis, zero_point
 from .depthwise import pass_taps
-from .tiles import AnyTile, Sizes
+from .tiles import AnyTile, GemmShape
 
 
-def refuse_product(layer: Layer[Any], target: Target) -> str | None:
+def refuse_product(layer: Layer[Any], target: CLTarget) -> str | None:
     if target.schedule == "cpu":
         return "it is for the GPU schedules"
     if not all(tensor.info.size for tensor in (*layer.inputs, layer.output)):
@@ -31,7 +32,7 @@ def refuse_product(layer: Layer[Any], target: Target) -> str | None:
     return "it is depthwise" if is_grouped and layer.inputs[1].shape[1] == 1 else None
 
 
-def product_needs(layer: Layer[Any], vector: int) -> Needs:
+def product_needs(layer: Layer[Any], vector: int) -> LayoutRequirements:
     """Data that can be read `vector` channels at a time should be. Other data is gathered."""
     data = layer.inputs[0]
     if isinstance(layer.descriptor, layers.MatMul):
@@ -41,62 +42,62 @@ def product_needs(layer: Layer[Any], vector: int) -> Needs:
         axis = output_axis = channel_axis(layer)
         channels = layer.inputs[1].shape[1]
     if channels % vector:
-        return Needs(output_axis=output_axis)
-    return Needs(contiguous={0: axis}, narrow=[0], output_axis=output_axis)
+        return LayoutRequirements(output_axis=output_axis)
+    return LayoutRequirements(contiguous={0: axis}, narrow=[0], output_axis=output_axis)
 
 
 @dataclass(frozen=True)
-class Product:
+class GemmProblem:
     """The parts are a convolution's groups, or a matmul's batch if its weights have one."""
 
-    job: Job
-    sizes: Sizes
+    op: FusedOp
+    sizes: GemmShape
     channels: int
     """How many neighbouring values of k lie along one axis of the data."""
     groups: int
-    window: Window | None
+    window: SlidingWindow | None
     """None if each row is just one pixel's channels."""
-    data: Form
-    data_frame: Frame
-    weights: Form
-    weights_frame: Frame
+    data: StridedLayout
+    data_index_map: IndexMap
+    weights: StridedLayout
+    weights_index_map: IndexMap
     """Part, k and column."""
-    output_frame: Frame
-    depthwise: Job | None = None
-    """The job that makes the data on the way. `window` and `data` are then its own."""
-    reader: Job | None = None
-    """The job that takes the sums on in the same kernel, and declares its result."""
+    output_index_map: IndexMap
+    depthwise: FusedOp | None = None
+    """The op that makes the data on the way. `window` and `data` are then its own."""
+    reader: FusedOp | None = None
+    """The op that takes the sums on in the same kernel, and declares its result."""
 
     @classmethod
-    def of(cls, job: Job) -> Product:
-        is_matmul = isinstance(job.layer.descriptor, layers.MatMul)
-        return cls._of_matmul(job) if is_matmul else cls._of_convolution(job)
+    def of(cls, op: FusedOp) -> GemmProblem:
+        is_matmul = isinstance(op.layer.descriptor, layers.MatMul)
+        return cls._of_matmul(op) if is_matmul else cls._of_convolution(op)
 
     @classmethod
-    def _of_matmul(cls, job: Job) -> Product:
-        matrices, rank = Matrices.of(job), job.layer.output.rank
-        parts = matrices.batch if math.prod(job.layer.inputs[1].shape[:-2]) > 1 else 1
+    def _of_matmul(cls, op: FusedOp) -> GemmProblem:
+        matrices, rank = MatMulOperands.of(op), op.layer.output.rank
+        parts = matrices.batch if math.prod(op.layer.inputs[1].shape[:-2]) > 1 else 1
         rows = matrices.batch * matrices.rows // parts
-        frame = [range(rank - 1), [rank - 1]]
+        index_map = [range(rank - 1), [rank - 1]]
         return cls(
-            job=job,
-            sizes=Sizes(parts, rows, matrices.depth, matrices.columns),
+            op=op,
+            sizes=GemmShape(parts, rows, matrices.depth, matrices.columns),
             channels=matrices.depth,
             groups=1,
             window=None,
             data=matrices.data,
-            data_frame=frame,
+            data_index_map=index_map,
             weights=matrices.weights,
-            weights_frame=matrices.frame,
-            output_frame=frame,
+            weights_index_map=matrices.index_map,
+            output_index_map=index_map,
         )
 
     @classmethod
-    def _of_convolution(cls, job: Job) -> Product:
-        layer, window = job.layer, Window.of(job.layer)
-        groups, data, rank = layer.descriptor.groups, job.form(layer.inputs[0]), layer.output.rank
+    def _of_convolution(cls, op: FusedOp) -> GemmProblem:
+        layer, window = op.layer, SlidingWindow.of(op.layer)
+        groups, data, rank = layer.descriptor.groups, op.layout(layer.inputs[0]), layer.output.rank
         outputs, channels, *taps = layer.inputs[1].shape
-        weights = job.form(layer.inputs[1]).reshaped([groups, outputs // groups, channels, *taps])
+        weights = op.layout(layer.inputs[1]).reshaped([groups, outputs // groups, channels, *taps])
         assert weights
         pointwise = window.taps == 1 and not np.any(layer.descriptor.padding)
         if pointwise:
@@ -105,47 +106,47 @@ class Product:
                 shape[axis], steps[axis] = layer.output.shape[axis], stride
             data = data.sliced([0] * rank, steps, shape)
         return cls(
-            job=job,
-            sizes=Sizes(groups, window.pixels, window.taps * channels, outputs // groups),
+            op=op,
+            sizes=GemmShape(groups, window.pixels, window.taps * channels, outputs // groups),
             channels=channels,
             groups=groups,
             window=None if pointwise else window,
             data=data,
-            data_frame=window.output_frame if pointwise else window.input_frame,
+            data_index_map=window.output_index_map if pointwise else window.input_index_map,
             weights=weights,
-            weights_frame=[[0], [*range(3, rank + 1), 2], [1]],
-            output_frame=window.output_frame,
+            weights_index_map=[[0], [*range(3, rank + 1), 2], [1]],
+            output_index_map=window.output_index_map,
         )
 
     def gathers(self, vector: int, aligned: bool = False) -> bool:
         """Whether the data cannot be read `vector` channels at a time."""
-        (axis,) = self.data_frame[-1]
+        (axis,) = self.data_index_map[-1]
         misplaced = aligned and self.data.alignment([axis]) < vector
         return bool(self.channels % vector) or misplaced or not self.data.is_contiguous(axis)
 
     def matrices(self) -> Constant:
         """The constant weights as [*parts, depth, columns]."""
-        weights, descriptor = self.job.layer.inputs[1].constant, self.job.layer.descriptor
+        weights, descriptor = self.op.layer.inputs[1].constant, self.op.layer.descriptor
         if isinstance(descriptor, layers.MatMul):
             return Constant.derive(_transposed, weights, descriptor.transpose_b)
         return Constant.derive(_filter_matrices, weights, self.groups)
 
     def read_packed(
-        self, kernel: Kernel, name: str, packed: Constant, dtype: Any, *shape: int
+        self, kernel: KernelBuilder, name: str, packed: Constant, dtype: Any, *shape: int
     ) -> None:
         """Pass an array that has something of `shape` for each matrix of the weights."""
-        parts = self.weights.shape[: len(self.weights_frame[0])]
-        own = self.job.layer.inputs[1].shape[:-2]
-        if not isinstance(self.job.layer.descriptor, layers.MatMul):
+        parts = self.weights.shape[: len(self.weights_index_map[0])]
+        own = self.op.layer.inputs[1].shape[:-2]
+        if not isinstance(self.op.layer.descriptor, layers.MatMul):
             own = parts
-        form = Form.dense([*own, *shape], dtype).broadcast([*parts, *shape])
-        inner = [[axis] for axis in range(len(parts), len(form.shape))]
-        kernel.read(name, packed, [range(len(parts)), *inner], form)
+        layout = StridedLayout.dense([*own, *shape], dtype).broadcast([*parts, *shape])
+        inner = [[axis] for axis in range(len(parts), len(layout.shape))]
+        kernel.read(name, packed, [range(len(parts)), *inner], layout)
 
-    def start(self, template: str, tile: AnyTile, width: int) -> Kernel:
+    def start(self, template: str, tile: AnyTile, width: int) -> KernelBuilder:
         """A kernel with all that `gpu/product.cl` uses, to store vectors of `width`."""
-        layer, sizes, window = self.job.layer, self.sizes, self.window
-        kernel = Kernel(self.reader or self.job, template)
+        layer, sizes, window = self.op.layer, self.sizes, self.window
+        kernel = KernelBuilder(self.reader or self.op, template)
         axes = "" if window is None else "zyx" if len(window.spatial_axes) == 3 else "yx"
         kernel.define(**asdict(tile), axes=axes, sum=sum_type(layer))
         kernel.define(ragged=bool(sizes.columns % width), unrolled=not kernel.target.device.is_cpu)
@@ -171,22 +172,24 @@ class Product:
             kernel.define(rounds=inner.output.dtype == np.float16)
             pass_taps(kernel, "taps", inner.inputs[1], window)
             kernel.inner_result(
-                "filtered", self.depthwise, window.output_frame, "sums", window.channel_axis
+                "filtered", self.depthwise, window.output_index_map, "sums", window.channel_axis
             )
-        source = (self.depthwise or self.job).layer.inputs[0]
-        kernel.read("data", source, self.data_frame, self.data)
+        source = (self.depthwise or self.op).layer.inputs[0]
+        kernel.read("data", source, self.data_index_map, self.data)
         if not self.reader:
-            kernel.result(self.output_frame, "sums", self.output_frame[-1][0])
+            kernel.result(self.output_index_map, "sums", self.output_index_map[-1][0])
         return kernel
 
-    def launch(self, kernel: Kernel, tile: AnyTile, local_limit: int | None = None) -> Launch:
-        local_bytes = tile.local_bytes(8 if sum_type(self.job.layer) == "long" else 4)
+    def launch(
+        self, kernel: KernelBuilder, tile: AnyTile, local_limit: int | None = None
+    ) -> Launch:
+        local_bytes = tile.local_bytes(8 if sum_type(self.op.layer) == "long" else 4)
         if local_bytes >= (local_limit or kernel.target.device.local_bytes):
             raise DoesNotFit(f"it needs {local_bytes:,} bytes of local memory")
         kernel.define(local_vectors=max(tile.local_bytes(4) // 16, 1))
-        down, across = -(-self.sizes.rows // tile.rows), tile.count_across(self.sizes.columns)
-        _pass_divisors(kernel, tiles_down=down, tiles_across=across)
-        return kernel.launch([self.sizes.parts * down * across], [tile.items])
+        threads_m, threads_n = -(-self.sizes.rows // tile.rows), tile.tiles_in_n(self.sizes.columns)
+        _pass_divisors(kernel, tiles_m=threads_m, tiles_n=threads_n)
+        return kernel.launch([self.sizes.parts * threads_m * threads_n], [tile.items])
 
 
 def padded(values: NDArray[Any], *sizes: int) -> NDArray[Any]:
@@ -195,7 +198,7 @@ def padded(values: NDArray[Any], *sizes: int) -> NDArray[Any]:
     return np.pad(values, [(0, 0)] * (values.ndim - len(sizes)) + [(0, n) for n in extra])
 
 
-def _pass_divisors(kernel: Kernel, **divisors: int) -> None:
+def _pass_divisors(kernel: KernelBuilder, **divisors: int) -> None:
     """Pass numbers, each with the multiplier and shift that stand for it in `DIVIDE`."""
     for name, divisor in divisors.items():
         shift = (divisor - 1).bit_length()

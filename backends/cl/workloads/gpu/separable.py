@@ -9,15 +9,16 @@ import numpy as np
 
 from backend_core import layers
 
-from ...codegen.group import Job
-from ...codegen.kernel import Launch
-from ...runtime.device import Target
-from ...selection.implementations import Stage, Variant, implements
-from ..products import Window
+from ...codegen.fused_op import FusedOp
+from ...codegen.launch import Launch
+from ...codegen.target import CLTarget
+from ...selection.implementations import GroupLayers, Variant, implements
+from ...selection.ranks import Rank
+from ..products import SlidingWindow
 from . import costs
-from .costs import Cost, estimate, ranked
+from .costs import TileCost, estimate, ranked
 from .gemm import launch_gemm
-from .product import Product, refuse_product
+from .product import GemmProblem, refuse_product
 from .tensor_gemm import operand_kind, refuse_tensor_gemm, start_tensor_gemm
 from .tiles import TensorTile, Tile
 
@@ -25,17 +26,17 @@ _MOST_TAPS = 25
 """The window is unrolled for each row that an item reads."""
 _LAUNCH, _TAP = 7.5, 3e-5
 """The microseconds that a depthwise launch takes, and a compute unit for each of its products."""
-_LONGEST_TAILS = 5
-"""Both tails' arguments must fit in one kernel."""
+_LONGEST_EPILOGUES = 5
+"""Both epilogues' arguments must fit in one kernel."""
 
 
-def _is_separable(stages: Sequence[Stage], target: Target) -> bool:
+def _is_separable(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
     if len(stages) != 2:
         return False
-    (first, first_tail), (second, second_tail) = stages
+    (first, first_epilogue), (second, second_epilogue) = stages
     if not (first and second and type(first.descriptor) is layers.Convolution):
         return False
-    (data, taps, *_), inner, outer = first.inputs, Window.of(first), Window.of(second)
+    (data, taps, *_), inner, outer = first.inputs, SlidingWindow.of(first), SlidingWindow.of(second)
     return (
         first.descriptor.groups == inner.inputs == inner.outputs
         and inner.inputs % 8 == 0
@@ -47,34 +48,38 @@ def _is_separable(stages: Sequence[Stage], target: Target) -> bool:
         and inner.channel_axis == outer.channel_axis
         and outer.taps == math.prod(outer.stride) == second.descriptor.groups == 1
         and outer.input == outer.output
-        and len(first_tail) + len(second_tail) <= _LONGEST_TAILS
+        and len(first_epilogue) + len(second_epilogue) <= _LONGEST_EPILOGUES
     )
 
 
-def _product(job: Job) -> Product:
-    assert job.before
-    window, data = Window.of(job.before.layer), job.before.layer.inputs[0]
-    frame, form = window.input_frame, job.form(data)
+def _product(op: FusedOp) -> GemmProblem:
+    assert op.before
+    window, data = SlidingWindow.of(op.before.layer), op.before.layer.inputs[0]
+    index_map, layout = window.input_index_map, op.layout(data)
     return replace(
-        Product.of(job), depthwise=job.before, window=window, data=form, data_frame=frame
+        GemmProblem.of(op),
+        depthwise=op.before,
+        window=window,
+        data=layout,
+        data_index_map=index_map,
     )
 
 
-def _on_tensor_cores(job: Job) -> bool:
-    target = job.target
-    return not refuse_tensor_gemm(job.layer, target) and operand_kind(job.layer, target) == "f16"
+def _on_tensor_cores(op: FusedOp) -> bool:
+    target = op.target
+    return not refuse_tensor_gemm(op.layer, target) and operand_kind(op.layer, target) == "f16"
 
 
-def _variants(job: Job) -> list[Variant]:
+def _variants(op: FusedOp) -> list[Variant]:
     """None where two launches would be quicker: each tile across repeats the depthwise work."""
-    product, target = _product(job), job.target
+    product, target = _product(op), op.target
     if product.gathers(8, aligned=True):
         return []
-    sizes, window = product.sizes, Window.of(job.chain[0].layer)
+    sizes, window = product.sizes, SlidingWindow.of(op.chain[0].layer)
     apart = _LAUNCH + _TAP * window.taps * sizes.rows * sizes.depth / target.device.compute_units
-    plain: Mapping[Any, Cost] = costs.PORTABLE
-    fused: Mapping[Any, Cost] = costs.PORTABLE_SEPARABLE
-    if _on_tensor_cores(job):
+    plain: Mapping[Any, TileCost] = costs.PORTABLE
+    fused: Mapping[Any, TileCost] = costs.PORTABLE_SEPARABLE
+    if _on_tensor_cores(op):
         plain, fused = costs.TENSOR, costs.TENSOR_SEPARABLE
         sizes = sizes._replace(depth=2 * sizes.depth)
     apart += min(estimate(tile, cost, sizes, target) for tile, cost in plain.items())
@@ -85,10 +90,14 @@ def _variants(job: Job) -> list[Variant]:
 
 
 @implements(
-    layers.Convolution, rank=30, check=refuse_product, variants=_variants, absorbs=_is_separable
+    layers.Convolution,
+    rank=Rank.MULTI_OP,
+    check=refuse_product,
+    variants=_variants,
+    absorbs=_is_separable,
 )
-def gpu_separable(job: Job, **variant: int) -> list[Launch]:
-    if _on_tensor_cores(job):
-        product, tile = _product(job), TensorTile(**variant)
+def gpu_separable(op: FusedOp, **variant: int) -> list[Launch]:
+    if _on_tensor_cores(op):
+        product, tile = _product(op), TensorTile(**variant)
         return [product.launch(start_tensor_gemm(product, tile), tile)]
-    return [launch_gemm(_product(job), Tile(**variant))]
+    return [launch_gemm(_product(op), Tile(**variant))]

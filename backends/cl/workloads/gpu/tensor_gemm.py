@@ -8,21 +8,23 @@ from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
 
-from ...codegen.group import Job
-from ...codegen.kernel import Kernel, Launch
-from ...runtime.device import Target
-from ...selection.implementations import Needs, Variant, implements
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import Launch
+from ...codegen.target import CLTarget
+from ...selection.implementations import LayoutRequirements, Variant, implements
+from ...selection.ranks import Rank
 from ..products import zero_point
 from ..weights import packed_type
 from .costs import TENSOR, ranked
-from .product import Product, padded, product_needs, refuse_product
-from .tiles import PANEL, Sizes, TensorTile
+from .product import GemmProblem, padded, product_needs, refuse_product
+from .tiles import PANEL, GemmShape, TensorTile
 
 _CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
 """How many values of each PTX type make 16 bytes."""
 
 
-def operand_kind(layer: Layer[Any], target: Target) -> str | None:
+def operand_kind(layer: Layer[Any], target: CLTarget) -> str | None:
     """The PTX type of the data, if tensor cores can take the layer."""
     data, weights = layer.inputs[:2]
     if data.dtype == weights.dtype == np.float32 and target.tf32 and not target.fp16:
@@ -37,7 +39,7 @@ def operand_kind(layer: Layer[Any], target: Target) -> str | None:
     return None
 
 
-def refuse_tensor_gemm(layer: Layer[Any], target: Target) -> str | None:
+def refuse_tensor_gemm(layer: Layer[Any], target: CLTarget) -> str | None:
     if not target.tensor_cores:
         return "it is for tensor cores"
     if not layer.inputs[1].constant:
@@ -47,22 +49,22 @@ def refuse_tensor_gemm(layer: Layer[Any], target: Target) -> str | None:
     )
 
 
-def tensor_needs(layer: Layer[Any], target: Target) -> Needs:
+def tensor_needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
     return product_needs(layer, _CHUNKS[operand_kind(layer, target) or ""])
 
 
 @dataclass(frozen=True)
-class Operands:
+class TensorCoreOperands:
     """A product's operands, as tensor cores take them."""
 
-    product: Product
+    product: GemmProblem
 
     @property
     def kind(self) -> str:
-        return operand_kind(self.product.job.layer, self.product.job.target) or ""
+        return operand_kind(self.product.op.layer, self.product.op.target) or ""
 
     @property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> GemmShape:
         """With the depth in bytes."""
         sizes = self.product.sizes
         return sizes._replace(depth=sizes.depth * 16 // _CHUNKS[self.kind])
@@ -81,7 +83,7 @@ class Operands:
     def weights(self) -> Constant:
         return Constant.derive(_operands, self.product.matrices(), _CHUNKS[self.kind])
 
-    def declare(self, kernel: Kernel, staged: bool) -> None:
+    def declare(self, kernel: KernelBuilder, staged: bool) -> None:
         product, chunk = self.product, _CHUNKS[self.kind]
         kernel.define(
             kinds=("s8" if chunk == 16 else self.kind, self.kind),
@@ -89,7 +91,7 @@ class Operands:
             chunk=chunk,
             rereads=product.window is not None,
         )
-        if zero := zero_point(product.job.layer.inputs[0]):
+        if zero := zero_point(product.op.layer.inputs[0]):
             excess = Constant.derive(_excess, self.weights, zero, self.columns)
             product.read_packed(kernel, "excess", excess, np.int32, self.columns)
             if staged and product.window:
@@ -97,27 +99,27 @@ class Operands:
                 kernel.pointer("filler", Constant.of(np.full(16, zero, dtype)), dtype)
 
 
-def _variants(job: Job) -> list[Variant]:
-    operands = Operands(Product.of(job))
-    tiles = ranked(TENSOR, operands.sizes, job.target)
+def _variants(op: FusedOp) -> list[Variant]:
+    operands = TensorCoreOperands(GemmProblem.of(op))
+    tiles = ranked(TENSOR, operands.sizes, op.target)
     return [asdict(tile) for tile in tiles if tile.can_gather or not operands.gathers]
 
 
 @implements(
     layers.Convolution,
     layers.MatMul,
-    rank=20,
+    rank=Rank.TENSOR_CORES,
     check=refuse_tensor_gemm,
     needs=tensor_needs,
     variants=_variants,
 )
-def tensor_gemm(job: Job, **variant: int) -> list[Launch]:
-    product, tile = Product.of(job), TensorTile(**variant)
+def tensor_gemm(op: FusedOp, **variant: int) -> list[Launch]:
+    product, tile = GemmProblem.of(op), TensorTile(**variant)
     return [product.launch(start_tensor_gemm(product, tile), tile)]
 
 
-def start_tensor_gemm(product: Product, tile: TensorTile) -> Kernel:
-    operands = Operands(product)
+def start_tensor_gemm(product: GemmProblem, tile: TensorTile) -> KernelBuilder:
+    operands = TensorCoreOperands(product)
     steps, columns = -(-operands.sizes.depth // 64), operands.columns
     kernel = product.start("gpu/tensor_gemm", tile, 4 if tile.item_vectors > 1 else 2)
     operands.declare(kernel, staged=tile.stages > 0)

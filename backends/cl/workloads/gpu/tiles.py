@@ -7,7 +7,7 @@ PANEL = 32
 """The columns that are shuffled among themselves for tensor cores."""
 
 
-class Sizes(NamedTuple):
+class GemmShape(NamedTuple):
     """So many products of [rows, depth] by [depth, columns]."""
 
     parts: int
@@ -20,11 +20,11 @@ class Sizes(NamedTuple):
 class Tile:
     """A work-group of `gpu/gemm.cl`, whose opening comment explains the fields."""
 
-    down: int
-    across: int
+    threads_m: int
+    threads_n: int
     item_rows: int
     item_vectors: int
-    slices: int
+    split_k: int
     steps: int
     stages: int
     transposed: int = 0
@@ -32,27 +32,27 @@ class Tile:
 
     @property
     def items(self) -> int:
-        return self.down * self.across * self.slices
+        return self.threads_m * self.threads_n * self.split_k
 
     @property
     def rows(self) -> int:
-        return self.down * self.item_rows
+        return self.threads_m * self.item_rows
 
     @property
     def columns(self) -> int:
-        return self.across * self.item_vectors * 4
+        return self.threads_n * self.item_vectors * 4
 
     @property
     def depth(self) -> int:
-        """How much of k one round takes."""
-        return self.slices * self.steps * 4
+        """How much of k one K iteration takes."""
+        return self.split_k * self.steps * 4
 
-    def count_across(self, columns: int) -> int:
+    def tiles_in_n(self, columns: int) -> int:
         return -(-columns // self.columns)
 
     def local_bytes(self, sum_bytes: int) -> int:
         """The stages, and the slices' sums after them, use the same memory."""
-        shares = self.slices * self.rows * self.columns * sum_bytes if self.slices > 1 else 0
+        shares = self.split_k * self.rows * self.columns * sum_bytes if self.split_k > 1 else 0
         return max(shares, self.stages * self._stage_bytes(sum_bytes))
 
     def _stage_bytes(self, sum_bytes: int) -> int:
@@ -84,9 +84,9 @@ class TensorTile(Tile):
     def can_gather(self) -> bool:
         return not self.stages and self.steps * self.item_rows <= 4
 
-    def count_across(self, columns: int) -> int:
+    def tiles_in_n(self, columns: int) -> int:
         """Columns are shuffled within each panel, so all of the last one is needed."""
-        return super().count_across(columns + -columns % PANEL)
+        return super().tiles_in_n(columns + -columns % PANEL)
 
     def _stage_bytes(self, sum_bytes: int) -> int:
         return self.rows * self.depth
@@ -96,7 +96,7 @@ class TensorTile(Tile):
 class WarpgroupTile:
     """A work-group of `gpu/warpgroup_gemm.cl`. Its depth is in bytes."""
 
-    down: int
+    threads_m: int
     item_rows: int
     lines: int
     stages: int
@@ -106,17 +106,17 @@ class WarpgroupTile:
 
     @property
     def items(self) -> int:
-        return self.down * 128
+        return self.threads_m * 128
 
     @property
     def rows(self) -> int:
-        return self.down * self.item_rows * 64
+        return self.threads_m * self.item_rows * 64
 
     @property
     def columns(self) -> int:
         return self.lines
 
-    def count_across(self, columns: int) -> int:
+    def tiles_in_n(self, columns: int) -> int:
         return -(-columns // self.lines)
 
     def local_bytes(self, sum_bytes: int) -> int:

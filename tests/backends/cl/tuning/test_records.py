@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import backend_core as bc
-from backends.cl.tuning.records import Record, TuningFile, Unreadable, decode, encode
+from backends.cl.tuning.records import TuningFile, TuningRecord, Unreadable, decode, encode
 
 FROZEN = Path(__file__).with_name("version_1.json").read_bytes()
 DEVICE = "Example GPU (Example Platform)"
-RECORD = Record(
+RECORD = TuningRecord(
     "cpu_matmul", {"height": 8, "vectors": 3}, 8.25, 11.5, "normal", "3.0", "0123456789abcdef"
 )
 BAD = {

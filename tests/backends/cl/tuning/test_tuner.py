@@ -12,11 +12,12 @@ import backend_core as bc
 from backend_core import layers
 from backend_core.cli import app
 from backend_core.testing import Tolerance
-from backends.cl.codegen.epilogue import Epilogue
-from backends.cl.codegen.kernel import Kernel
+from backends.cl.codegen.epilogue import EpilogueBuilder
+from backends.cl.codegen.kernel import KernelBuilder
+from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.selection import implementations
-from backends.cl.selection.implementations import DoesNotFit, implements
-from backends.cl.tuning.bench import Bench
+from backends.cl.selection.implementations import implements
+from backends.cl.tuning.bench import KernelBench
 from backends.cl.workloads.pointwise import launch_pointwise
 from tests.backends.cl.families import FAMILIES, noise_for, weights
 
@@ -36,27 +37,27 @@ def created(monkeypatch):
     log, costs = [], {}
     monkeypatch.setitem(implementations._TABLE, Same, [])
 
-    @implements(Same, variants=lambda job: [{"way": way} for way in range(5)])
-    def same(job, way):
+    @implements(Same, variants=lambda op: [{"way": way} for way in range(5)])
+    def same(op, way):
         if way == UNFIT:
             raise DoesNotFit("by design")
         log.append(way)
-        x, frame = job.layer.inputs[0], [[], [0]]
-        kernel = Kernel(job, "pointwise")
-        epilogue = Epilogue(kernel, x.shape, frame)
-        result = epilogue.finish(x, kernel.write("output", job.output, frame))
+        x, index_map = op.layer.inputs[0], [[], [0]]
+        kernel = KernelBuilder(op, "pointwise")
+        epilogue = EpilogueBuilder(kernel, x.shape, index_map)
+        result = epilogue.finish(x, kernel.write("output", op.output, index_map))
         kernel.define(result=result)
-        written = job.form(x).part(0, 0, x.shape[0] - (way == LAZY))
-        return [launch_pointwise(kernel, result, written, frame)]
+        written = op.layout(x).part(0, 0, x.shape[0] - (way == LAZY))
+        return [launch_pointwise(kernel, result, written, index_map)]
 
-    bind, time = Bench.bind, Bench.time
+    bind, time = KernelBench.bind, KernelBench.time
 
     def binding(bench, launches):
         costs[id(trial := bind(bench, launches))] = COSTS[log[-1]]
         return trial
 
-    monkeypatch.setattr(Bench, "bind", binding)
-    monkeypatch.setattr(Bench, "time", lambda b, trial: time(b, trial) * 0 + costs[id(trial)])
+    monkeypatch.setattr(KernelBench, "bind", binding)
+    monkeypatch.setattr(KernelBench, "time", lambda b, trial: time(b, trial) * 0 + costs[id(trial)])
     return log
 
 
@@ -129,13 +130,13 @@ def test_stale_entries_are_reported_and_rebuilt(load, path, caplog, change):
 
 
 def test_an_interrupted_search_keeps_what_it_found(runtime, path, created, monkeypatch):
-    def interrupt(bench, job):
+    def interrupt(bench, *given):
         if entries(path):
             raise KeyboardInterrupt
-        start(bench, job)
+        start(bench, *given)
 
-    start = Bench.__init__
-    monkeypatch.setattr(Bench, "__init__", interrupt)
+    start = KernelBench.__init__
+    monkeypatch.setattr(KernelBench, "__init__", interrupt)
     net = bc.Network()
     for size in (40, 50):
         net.output(f"y{size}", net.apply(Same(), net.input(f"x{size}", (size,))))

@@ -1,4 +1,4 @@
-"""A fused group of layers, with the forms of its tensors: what one workload is made from."""
+"""A fused group of layers, with the layouts of its tensors: what one workload is made from."""
 
 from __future__ import annotations
 
@@ -8,21 +8,23 @@ from typing import Any
 
 from backend_core import Layer, Tensor, layers
 
-from ..runtime.device import Target
-from .layout import Form
+from .layout import StridedLayout
+from .target import CLTarget
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    target: Target
+class FusedOp:
+    """Layers that run as one workload: an anchor, such as a convolution, and its epilogue."""
+
+    target: CLTarget
     anchor: Layer[Any] | None
     """The layer that decides the kernel. None for a chain of elementwise layers."""
-    tail: tuple[Layer[Any], ...]
+    epilogue: tuple[Layer[Any], ...]
     """Elementwise layers of the output's shape, which run as the anchor's values are stored."""
     outputs: tuple[Tensor, ...]
-    forms: Mapping[Tensor, Form]
-    before: Job | None = None
-    """The job that makes the anchor's first input, which nothing else needs.
+    layouts: Mapping[Tensor, StridedLayout]
+    before: FusedOp | None = None
+    """The op that makes the anchor's first input, which nothing else needs.
 
     An implementation that `absorbs` it computes it on the way. For any other it runs first, into
     scratch memory.
@@ -38,20 +40,20 @@ class Job:
         return self.outputs[0]
 
     @property
-    def chain(self) -> list[Job]:
-        """The jobs before this one, and this one, in running order."""
+    def chain(self) -> list[FusedOp]:
+        """The ops before this one, and this one, in running order."""
         return [*(self.before.chain if self.before else ()), self]
 
-    def form(self, tensor: Tensor) -> Form:
-        """The form of an input, a constant or an output."""
-        return self.forms.get(tensor) or Form.logical(tensor)
+    def layout(self, tensor: Tensor) -> StridedLayout:
+        """The layout of an input, a constant or an output."""
+        return self.layouts.get(tensor) or StridedLayout.logical(tensor)
 
 
 @dataclass(frozen=True, eq=False)
-class Fused(layers.Descriptor):
-    """The type of every layer that `cl` substitutes. With no job, the layer is just an alias."""
+class FusedDescriptor(layers.Descriptor):
+    """The type of every layer that `cl` substitutes. With no op, the layer is just an alias."""
 
-    job: Job | None
+    op: FusedOp | None
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

@@ -1,14 +1,17 @@
-"""Compiling a plan's programs in other processes."""
+"""Building a plan's programs: as one batch, and with kernels that allow only small groups."""
 
 import sys
 from concurrent.futures import wait
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import backend_core as bc
 from backends.cl.drivers import child, compilers, discovery, pocl
-from backends.cl.runtime import programs
+from backends.cl.runtime.compiler import CLCompiler
+from backends.cl.runtime.launch import BuiltLaunch
+from tests.backends.cl.families import network
 
 FUNCTIONS = {"abs": np.abs, "neg": np.negative, "floor": np.floor, "ceil": np.ceil}
 
@@ -19,18 +22,18 @@ def compiled_here(monkeypatch, tmp_path):
     if not pocl.compiles_in_other_processes(discovery.find_devices()[0]):
         pytest.skip("it takes PoCL and two cores")
     monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path))
-    names, compile_here, start = [], programs.Programs._compile, compilers.start
+    names, compile_here, start = [], CLCompiler._compile, compilers.start
 
-    def recording(self, recipe, flags):
-        names.append(recipe.template)
-        return compile_here(self, recipe, flags)
+    def recording(self, spec, flags):
+        names.append(spec.template)
+        return compile_here(self, spec, flags)
 
     def waiting(*arguments):
         futures = start(*arguments)
         wait(futures[-1:], timeout=120)
         return futures
 
-    monkeypatch.setattr(programs.Programs, "_compile", recording)
+    monkeypatch.setattr(CLCompiler, "_compile", recording)
     monkeypatch.setattr(compilers, "start", waiting)
     return names
 
@@ -58,3 +61,17 @@ def test_what_a_helper_fails_at_is_compiled_here(compiled_here, monkeypatch, ans
     monkeypatch.setattr(child, "command", lambda *_: [sys.executable, "-c", code])
     assert run_four_programs().compiled == 4
     assert len(compiled_here) == 4
+
+
+@pytest.mark.parametrize("name", ["layer_norm-float32", "max_pool-float32"])
+def test_a_kernel_that_allows_only_small_groups_gets_them(on_cl, monkeypatch, name):
+    get, bind, sizes = CLCompiler.get, BuiltLaunch.bind, []
+
+    def recording(built, *arguments):
+        sizes.append(built.launch.group_size[0])
+        return bind(built, *arguments)
+
+    monkeypatch.setattr(CLCompiler, "get", lambda *given: replace(get(*given), max_work_group=24))
+    monkeypatch.setattr(BuiltLaunch, "bind", recording)
+    on_cl(network(name), schedule="gpu")
+    assert 1 < max(sizes) <= 24

@@ -1,0 +1,62 @@
+"""A kernel launch as plain data. `runtime/launch.py` builds it and binds it to memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from backend_core import Constant, Tensor
+
+from .program import ProgramSpec
+
+
+class DoesNotFit(Exception):
+    """A variant needs more than the device or the built kernel allows. The next one is tried."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch:
+    """Temporary memory, which the launches of one workload may share."""
+
+    nbytes: int
+
+
+KernelOperand = Tensor | Constant | Scratch
+
+
+class PointerArgument(NamedTuple):
+    """Memory that a kernel reads or writes."""
+
+    operand: KernelOperand
+    itemsize: int
+    offset: int
+    """From the start of the operand's memory to the element that the pointer is at."""
+
+
+class ScalarArgument(NamedTuple):
+    """A number that a kernel is given."""
+
+    kind: str
+    """Its C type: int, uint, float, long or ulong."""
+    value: float
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A program to build, the grid of work-groups to run it on, and its arguments."""
+
+    program: ProgramSpec
+    groups: tuple[int, ...]
+    """How many work-groups there are along each dimension. At least one runs, even for 0."""
+    group_size: tuple[int, ...]
+    pointers: tuple[PointerArgument, ...]
+    scalars: tuple[ScalarArgument, ...]
+    """In the order of the kernel's struct of arguments."""
+    assertion: str | None = None
+    """The message of the kernel's device-side assertion, if it has one."""
+    any_group_size: bool = False
+    """Whether the work-items are independent, so that smaller groups would do as well."""
+
+    @property
+    def operands(self) -> list[KernelOperand]:
+        return [pointer.operand for pointer in self.pointers]

@@ -1,0 +1,55 @@
+"""Identifies a program by its template and compile-time values, and renders its source."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import jinja2
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class ProgramSpec:
+    """All that a program's source depends on. Its repr is the same in every process."""
+
+    template: str
+    values: tuple[tuple[str, Hashable], ...]
+    flags: tuple[str, ...] = ()
+
+    @property
+    def kernel_name(self) -> str:
+        return self.template.replace("/", "_")
+
+    def render(self) -> str:
+        environment, values = _environment(), dict(self.values)
+        parts = ("prelude", self.template)
+        return "\n".join(environment.get_template(f"{part}.cl").render(values) for part in parts)
+
+
+@functools.cache
+def generator_digest() -> str:
+    """Changes with any template, and with the code that templates call."""
+    digest = hashlib.sha256()
+    for path in sorted([*_PACKAGE.glob("kernels/**/*.cl"), *_PACKAGE.glob("codegen/*.py")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PACKAGE / "kernels"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )

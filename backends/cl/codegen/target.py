@@ -1,0 +1,43 @@
+"""What kernels are generated for: a device's properties, and the options that change them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Schedule = Literal["cpu", "gpu"]
+TensorCores = Literal["native", "emulated"] | None
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    """The facts about a device that the choice and the shape of kernels depend on."""
+
+    is_cpu: bool
+    compute_units: int
+    local_bytes: int
+    max_work_group: int
+    max_allocation: int
+    """The bytes of the largest buffer that a kernel can address."""
+    alignment: int
+    """The bytes to which the start of each tensor's memory is aligned."""
+    vector_width: int = 4
+    """The floats in a register, for the CPU schedule."""
+    features: frozenset[str] = frozenset()
+    """The instruction sets that kernels may reach through Clang's extensions."""
+    work_group_flags: tuple[str, ...] = ()
+    """What the driver needs to build a kernel whose work-groups have several items."""
+
+
+@dataclass(frozen=True)
+class CLTarget:
+    """A device as one model uses it. It is plain data, so launches can be described without one."""
+
+    device: DeviceProperties
+    schedule: Schedule
+    fp16: bool
+    fast_math: bool
+    max_work_group: int
+    tensor_cores: TensorCores = None
+    """Where there are some, the "gpu" schedule runs what they cannot."""
+    warpgroups: bool = False
+    """Whether they also take Hopper's instructions for four warps at once."""
+    tf32: bool = False

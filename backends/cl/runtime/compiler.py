@@ -1,0 +1,140 @@
+"""Builds programs, and keeps their binaries."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import threading
+import warnings
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import cast
+
+import pyopencl as cl
+
+from backend_core.plugin import ProgramCache
+
+from ..codegen.program import ProgramSpec, generator_digest
+from ..drivers import compilers, nvidia, pocl
+
+log = logging.getLogger("backend_core.cl")
+_PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
+"""A process that compiles costs about two programs to start, and 200 MB."""
+
+
+@dataclass(frozen=True)
+class CLProgram:
+    """One built kernel."""
+
+    handle: cl.Program
+    name: str
+    max_work_group: int
+    """The built kernel's own limit, which can be far below the device's."""
+    key: str
+    binary: bytes
+
+
+class CLCompiler:
+    """Builds the programs of one context. A cached one is found without rendering its source."""
+
+    def __init__(self, context: cl.Context, device: cl.Device):
+        self._context, self._device = context, device
+        self._lock = threading.Lock()
+        self._built: dict[ProgramSpec, CLProgram] = {}
+        self._compiling: dict[ProgramSpec, Future[bytes]] = {}
+        # Without -w, PoCL prints a count of warnings on the process's standard error.
+        self._flags = [
+            "-cl-std=CL1.2",
+            "-w",
+            *pocl.build_flags(device),
+            *nvidia.build_flags(device),
+        ]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        platform = device.platform
+        self._identity = (platform.name, platform.version, device.name, device.version)
+
+    def start_batch(self, specs: Iterable[ProgramSpec], cache: ProgramCache) -> None:
+        """Have other cores start on the programs that no cache holds. `get` collects each."""
+        if not pocl.compiles_in_other_processes(self._device):
+            return
+        with self._lock:
+            missing = [
+                spec
+                for spec in dict.fromkeys(specs)
+                if spec not in self._built
+                and spec not in self._compiling
+                and cache.get(self._key(spec)) is None
+            ][1:]  # This process is about to compile the first.
+            spare_cores = self._device.max_compute_units - 1
+            if helpers := min(spare_cores, len(missing) // _PROGRAMS_PER_HELPER, _MOST_HELPERS):
+                requests = [(x.render(), " ".join(self._flags_of(x))) for x in missing]
+                futures = compilers.start(self._device.version, requests, helpers)
+                self._compiling.update(zip(missing, futures, strict=True))
+
+    def get(self, spec: ProgramSpec, cache: ProgramCache) -> CLProgram:
+        """The built program: from memory, the cache, its batch, or else its source."""
+        if program := self._built.get(spec):
+            cache.keep(program.key, program.binary)
+            return program
+        with self._lock:
+            if spec not in self._built:
+                self._built[spec] = self._load(spec, cache)
+        return self._built[spec]
+
+    def _flags_of(self, spec: ProgramSpec) -> list[str]:
+        return [*self._flags, *spec.flags]
+
+    def _key(self, spec: ProgramSpec) -> str:
+        driver, flags = self._device.driver_version, self._flags_of(spec)
+        facts = (self._identity, driver, flags, spec, generator_digest())
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    def _load(self, spec: ProgramSpec, cache: ProgramCache) -> CLProgram:
+        key = self._key(spec)
+        if program := self._if_it_loads(spec, key, cache.get(key)):
+            return program
+        log.info("Compiling %s", spec.template)
+        future = self._compiling.pop(spec, None)
+        binary = future.result() if future and not future.cancel() else None
+        program = self._if_it_loads(spec, key, binary) or self._from_source(spec, key)
+        cache.put(key, program.binary)
+        return program
+
+    def _from_source(self, spec: ProgramSpec, key: str) -> CLProgram:
+        handle = self._compile(spec, self._flags_of(spec))
+        (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
+        if patched := nvidia.retargeted(binary):
+            return self._from_binary(spec, key, patched)
+        return self._describe(handle, spec, key, binary)
+
+    def _if_it_loads(self, spec: ProgramSpec, key: str, binary: bytes | None) -> CLProgram | None:
+        try:
+            return self._from_binary(spec, key, binary) if binary else None
+        except cl.Error as error:
+            log.warning("Rebuilding %s, as its cached binary failed: %s", spec.template, error)
+            return None
+
+    def _compile(self, spec: ProgramSpec, flags: list[str]) -> cl.Program:
+        # Wrapping the bare program keeps it out of pyopencl's own cache, which would repeat ours.
+        bare = cl._cl._Program(self._context, spec.render())
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                bare.build(" ".join(flags).encode())
+        except cl.Error as error:
+            raise RuntimeError(f"the kernel {spec.template} did not build: {error}") from error
+        return cl.Program(bare)
+
+    def _from_binary(self, spec: ProgramSpec, key: str, binary: bytes) -> CLProgram:
+        bare = cl._cl._Program(self._context, [self._device], [binary])
+        bare._build(options=" ".join(self._flags_of(spec)).encode(), devices=[self._device])
+        return self._describe(cl.Program(bare), spec, key, binary)
+
+    def _describe(
+        self, handle: cl.Program, spec: ProgramSpec, key: str, binary: bytes
+    ) -> CLProgram:
+        kernel = cl.Kernel(handle, spec.kernel_name)
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        return CLProgram(handle, spec.kernel_name, limit, key, binary)
