@@ -31,6 +31,7 @@ from .plugin.declarations import BackendInfo, Instance, Support
 from .plugin.instruments import Instrument
 from .plugin.marker import PROJECT
 from .plugin.operators import FileOperator
+from .plugin.precision import Precision
 from .plugin.views import OptimizationViews
 from .plugin.workload import Workload
 
@@ -169,6 +170,14 @@ class IBackendInternal:
     def profiling_instruments(self, context: Any, model_context: Any) -> Sequence[Instrument]:
         """Return what to measure around this backend's layers. Called for each profile."""
 
+    @_hookspec
+    def allocated_bytes(self, context: Any) -> int:
+        """Return how many bytes the backend holds now, on its device and in native libraries.
+
+        `conform` fails a backend whose count grows with each load and unload, and `bench` shows
+        it. Since API version 1.1.
+        """
+
 
 class ILayerSupport:
     """Which layers a backend takes."""
@@ -193,6 +202,17 @@ class ILayerSupport:
 
         Called only under `placement="fastest"`. If every layer has an estimate on every backend
         that accepts it, the model is placed without being run.
+        """
+
+    @_hookspec
+    def layer_precision(
+        self, layer: AnyLayer, context: Any, model_context: Any, options: _Options
+    ) -> Precision | None:
+        """Return the arithmetic inside an accepted layer, or None if it is the layer's own.
+
+        Called by `conform`, `fuzz` and `compare`, which derive their tolerances from the answer
+        and print it. It is asked of each layer as it was accepted, before any fusion. Since API
+        version 1.1.
         """
 
 

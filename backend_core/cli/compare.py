@@ -12,7 +12,8 @@ from rich.text import Text
 
 from .. import testing
 from ..errors import OptionError
-from ..graph.tensor import TensorSpec
+from ..runtime.model import Model
+from ..testing.comparison.samples import SamplesOfModel
 from .command import CHECK_FAILED
 from .inputs import InputFlags
 from .loading import BackendFlags, LoadFlags, Many, ModelArgument, flag
@@ -28,14 +29,14 @@ class SampleFlags(InputFlags):
         Paths, flag(metavar="FILE|FOLDER", help="One sample from each array file or image.")
     ] = None
 
-    def sets(self, specs: Mapping[str, TensorSpec], out: Output) -> Iterator[Mapping[str, Any]]:
+    def sets(self, model: Model, out: Output) -> Iterator[Mapping[str, Any]]:
         """What `--input` gives is the same in every sample."""
         if self.each and self.samples > 1:
             raise OptionError("give --each or --samples, not both")
         variations = [[str(file)] for file in _files(self.each)] or [[]] * self.samples
         for index, more in enumerate(variations):
             own = replace(self, input=[*(self.input or ()), *more], seed=self.seed + index)
-            yield own.arrays(specs, out)
+            yield own.arrays(model.inputs, out, model)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +92,7 @@ def compare(
             keywords["backends"] = [loading.backends or runtime.select().ids]
         report = testing.compare(
             source,
-            lambda specs: given.sets(specs, out),
+            SamplesOfModel(lambda model: given.sets(model, out)),
             reference=reference,
             reference_options=BackendFlags(option=reference_option).options(runtime),
             expected=_files(expected) or None,

@@ -30,7 +30,7 @@ def explain(
     """Show the partitions, fusions, copies and refusals, and which missing layer costs most."""
     with loading.load(source, out) as model:
         if not Inspector(model).is_static:
-            inputs = given.arrays(model.inputs, out)
+            inputs = given.arrays(model.inputs, out, model)
             with out.working("Running"):
                 model.run(inputs)
         explanation = report.explain(model)

@@ -12,7 +12,9 @@ import typer
 from ..errors import InputError, OptionError, suggest
 from ..graph.constant import Array
 from ..graph.tensor import TensorInfo, TensorSpec
-from ..testing.arrays import NamedSpecs, are_unnamed, random_array, read_arrays
+from ..runtime.model import Model
+from ..testing.arrays import NamedSpecs, are_unnamed, read_arrays
+from ..testing.default_inputs import default_inputs
 from .images import ImageFlags
 from .loading import Many, flag
 from .output import Output
@@ -31,11 +33,15 @@ class InputFlags(ImageFlags):
     ] = None
     seed: Annotated[int, typer.Option(min=0, help="The seed of random inputs.")] = 0
 
-    def arrays(self, specs: NamedSpecs, out: Output) -> dict[str, Array]:
+    def arrays(
+        self, specs: NamedSpecs, out: Output, model: Model | None = None
+    ) -> dict[str, Array]:
         """An array for each input. The user is told of those that are random."""
-        return self.described(specs, out)[0]
+        return self.described(specs, out, model)[0]
 
-    def described(self, specs: NamedSpecs, out: Output) -> tuple[dict[str, Array], dict[str, str]]:
+    def described(
+        self, specs: NamedSpecs, out: Output, model: Model | None = None
+    ) -> tuple[dict[str, Array], dict[str, str]]:
         """The arrays, and where each came from."""
         arrays: dict[str, Array] = {}
         sources: dict[str, str] = {}
@@ -45,15 +51,13 @@ class InputFlags(ImageFlags):
                 if key in arrays:
                     raise OptionError(f"input {key!r} is given twice")
                 arrays[key], sources[key] = array, source
-        generator = np.random.default_rng(self.seed)
-        sizes = _named_sizes(specs, arrays)
+        completed = default_inputs(specs, self.seed, arrays, model)
         for name, spec in specs.items():
             if name not in arrays:
-                info = _sample(spec, sizes)
-                arrays[name] = random_array(info, generator, f"input {name!r}")
+                info = TensorInfo(completed[name].shape, spec.dtype, spec.quantization)
                 sources[name] = f"random, seed {self.seed}"
                 out.note(f"Using seeded random input for {name!r}: {info}, seed {self.seed}.")
-        return arrays, sources
+        return completed, sources
 
     def _read(
         self,
@@ -108,15 +112,3 @@ def _literal(name: str, text: str, spec: TensorSpec) -> Array | None:
     if spec.dtype.kind in "biu" and not np.array_equal(array, value):
         raise InputError(f"input {name!r} is {spec}, and cannot hold {text}")
     return array if array.ndim else np.full(spec.sample().shape, array)
-
-
-def _named_sizes(specs: NamedSpecs, arrays: Mapping[str, Array]) -> dict[int | str, int]:
-    """The symbolic sizes that the given inputs decide."""
-    shapes = [(specs[name].shape or (), x.shape) for name, x in arrays.items() if name in specs]
-    pairs = (pair for both in shapes for pair in zip(*both, strict=False))
-    return {name: size for name, size in pairs if isinstance(name, str) and name != "?"}
-
-
-def _sample(spec: TensorSpec, sizes: Mapping[int | str, int]) -> TensorInfo:
-    shape = [sizes.get(size, 1) if isinstance(size, str) else size for size in spec.shape or ()]
-    return TensorInfo(shape, spec.dtype, spec.quantization)

@@ -31,7 +31,7 @@ def profile(
 ) -> None:
     """Show each layer's time, GFLOP/s and GB/s."""
     with loading.load(source, out) as model:
-        inputs = given.arrays(model.inputs, out)
+        inputs = given.arrays(model.inputs, out, model)
         with out.working("Profiling"):
             measured = model.profile(inputs, runs=runs)
         rows = measured.rows

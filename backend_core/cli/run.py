@@ -44,7 +44,7 @@ def run(
     with loading.load(source, out) as model:
         if save and save.suffix == ".npy" and len(model.outputs) > 1:
             raise OptionError(f"a .npy file holds one array; save {list(model.outputs)} as .npz")
-        inputs, sources = given.described(model.inputs, out)
+        inputs, sources = given.described(model.inputs, out, model)
         with out.working("Running"):
             start = time.perf_counter()
             outputs = model.run(inputs)

@@ -49,7 +49,7 @@ def tune(
             options["on_tuned"] = lambda result: problems.append(_as_json(result))
         with out.working(f"Tuning {Path(source).name}"), load(source, **keywords) as model:
             # Symbolic shapes are only planned, and so tuned, by a run.
-            model.run(given.described(model.inputs, out)[0])
+            model.run(given.described(model.inputs, out, model)[0])
     seconds = time.perf_counter() - start
     files = sorted({str(problem["file"]) for problem in problems if problem.get("file")})
     out.result(

@@ -14,6 +14,7 @@ from .declarations import API_VERSION, BackendInfo, Capabilities, Instance, Opti
 from .instruments import Instrument
 from .marker import hookimpl
 from .operators import FileOperator
+from .precision import Precision
 from .table import WorkloadTable
 from .tuning import TuningResult
 from .views import OptimizationViews
@@ -36,6 +37,7 @@ __all__ = [
     "Node",
     "OptimizationViews",
     "Option",
+    "Precision",
     "ProgramCache",
     "Step",
     "Storage",

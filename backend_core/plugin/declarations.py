@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ..errors import OptionError, suggest
 
-API_VERSION = (1, 0)
+API_VERSION = (1, 1)
 """The plugin API that this engine offers. A later minor version only adds to it."""
 
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from ..cache.programs import Programs
 from ..errors import BackendUnavailableError, OptionError
+from ..graph.layer import AnyLayer
 from ..memory.handles import HOST_MEMORY, TensorHandleFactory
 from ..memory.stream import Stream
 from ..plugin.declarations import Instance
+from ..plugin.precision import Precision
 from .plugin import Plugin
 
 REFERENCE = "ref"
@@ -66,6 +68,13 @@ class Backend:
     def create_stream(self, profiling: bool = False) -> Stream:
         stream: Stream = self.call("create_stream", Stream, profiling=profiling) or Stream()
         return stream
+
+    def precision(self, layer: AnyLayer) -> Precision:
+        """The arithmetic that it declares for a layer that it accepted."""
+        if self.plugin.info.api_version == (1, 0) and not self.plugin.implements("layer_precision"):
+            # That version had no hook. Its way to declare half precision was an option so named.
+            return Precision(floats="float16" if self.options.get("fp16") else "float32")
+        return self.call("layer_precision", Precision, layer=layer) or Precision()
 
     def shares_device(self, other: Backend) -> bool:
         same = (self.plugin, self.id) == (other.plugin, other.id)

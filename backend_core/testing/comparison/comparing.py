@@ -23,14 +23,14 @@ from .candidates import Candidate, candidates
 from .judging import Judge, Terms
 from .recording import Recorder
 from .report import ComparisonReport
-from .samples import Samples, gather, random_samples
+from .samples import Samples, SamplesOfModel, gather, input_samples
 
 _FOR_BOTH_SIDES = ("shapes", "signature", "limits", "passes", "max_plans")
 
 
 def compare(
     model: Source | Network,
-    inputs: Samples | None = None,
+    inputs: Samples | SamplesOfModel | None = None,
     backends: Sequence[object] | None = None,
     *,
     options: BackendOptions | None = None,
@@ -88,10 +88,7 @@ def compare(
                 f"{against.ids[0]!r} would be compared only with itself, which shows nothing. "
                 "Name another backend, other options, or expected outputs."
             )
-        if inputs is None:
-            given = random_samples(oracle.model.inputs, samples, seed)
-        else:
-            given = gather(inputs, oracle.model.inputs, "input")
+        given = input_samples(inputs, oracle.model, samples, seed)
         wanted, seconds = _targets(oracle, given, expected, repeats)
         terms = Terms(
             given,

@@ -1,6 +1,7 @@
 """Sets of named arrays, from the forms in which `compare` takes them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -8,11 +9,30 @@ import numpy as np
 
 from ...errors import InputError, OptionError, suggest
 from ...graph.constant import Array
-from ..arrays import NamedSpecs, random_array, read_arrays
+from ...runtime.model import Model
+from ..arrays import NamedSpecs, read_arrays
+from ..default_inputs import default_inputs
 
 Sample = Mapping[str, Any] | str | PathLike[str]
 """Arrays by name, or a .npz file of them. A .npy file will do where there is one name."""
 Samples = Sample | Iterable[Sample] | Callable[[NamedSpecs], Iterable[Sample]]
+
+
+@dataclass(frozen=True)
+class SamplesOfModel:
+    """Samples that are made from the loaded model, and not from its specs alone."""
+
+    make: Callable[[Model], Iterable[Sample]]
+
+
+def input_samples(
+    given: Samples | SamplesOfModel | None, model: Model, count: int, seed: int
+) -> list[Mapping[str, Any]]:
+    """One dict for each sample. If none are given, sample `i` of `count` comes from `seed + i`."""
+    if given is None:
+        return [default_inputs(model.inputs, seed + i, model=model) for i in range(count)]
+    made = given.make(model) if isinstance(given, SamplesOfModel) else given
+    return gather(made, model.inputs, "input")
 
 
 def gather(given: Samples, specs: NamedSpecs, what: str) -> list[Mapping[str, Any]]:
@@ -24,15 +44,6 @@ def gather(given: Samples, specs: NamedSpecs, what: str) -> list[Mapping[str, An
     if not samples:
         raise OptionError(f"the list of {what}s is empty, so there is nothing to compare")
     return samples
-
-
-def random_samples(specs: NamedSpecs, count: int, seed: int) -> list[Mapping[str, Any]]:
-    """Sample `i` comes from `seed + i`. Each symbolic size is 1."""
-    generators = map(np.random.default_rng, range(seed, seed + count))
-    return [
-        {name: random_array(x.sample(), each, "a random input") for name, x in specs.items()}
-        for each in generators
-    ]
 
 
 def _named(sample: Sample, specs: NamedSpecs, what: str) -> Mapping[str, Any]:
