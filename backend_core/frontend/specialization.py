@@ -14,6 +14,7 @@ from ..graph.constant import Array
 from ..graph.graph import live_layers
 from ..graph.tensor import Tensor, TensorInfo, TensorSpec
 from ..limits import Limits
+from .containers import Container, take_apart
 from .imported import Control, Expansion, ImportedGraph, Node, Operation
 from .partial_evaluation import PartialEvaluator
 
@@ -93,11 +94,16 @@ class _Specialization:
         results = {name: self.imported.results.get(name, name) for name in self.imported.outputs}
         if self.waiting.isdisjoint(results.values()):
             for name, result in results.items():
-                self.network.output(name, self._tensor(result, f"output {name!r}"))
+                if isinstance(tensor := self._tensor(result, f"output {name!r}"), Container):
+                    raise UnsupportedLayerError(f"output {name!r} is not a tensor: {tensor.kind}")
+                self.network.output(name, tensor)
             return Stage(self._pruned(), self.evaluator.static_inputs)
         return self._cut(results)
 
     def _cut(self, results: Mapping[str, str]) -> Stage:
+        read = [name for operation in self.deferred for name in operation.inputs]
+        self.deferred[:0] = rebuilding = take_apart([*read, *results.values()], self.tensors)
+        self.waiting.update(operation.outputs[0] for operation in rebuilding)
         later = [name for operation in self.deferred for name in operation.inputs]
         later += results.values()
         driven = [name for operation, _ in self.controls for name in operation.inputs]

@@ -80,11 +80,11 @@ class GraphReader:
         operations = self._nodes(proto.node, scope)
         outputs = [self._find(value.name, scope, "an output") for value in proto.output]
         specs = {
-            inputs[name]: self._spec("input", value)
+            inputs[name]: self._spec("input", value, scope)
             for value in proto.input
             if (name := text(value.name)) in inputs
         }
-        results = [self._spec("output", value) for value in proto.output]
+        results = [self._spec("output", value, scope) for value in proto.output]
         return Body.of(specs, outputs, results, operations, self.constants)
 
     def raise_refusals(self) -> None:
@@ -96,7 +96,9 @@ class GraphReader:
         if lines:
             raise UnsupportedLayerError("the model uses what cannot be read:" + "".join(lines))
 
-    def _spec(self, role: str, value: ValueInfoProto) -> TensorSpec | None:
+    def _spec(self, role: str, value: ValueInfoProto, scope: Scope) -> TensorSpec | None:
+        if scope.depth > 1 and value.type.WhichOneof("value") in ("sequence_type", "optional_type"):
+            return None
         with self._reading(role, text(value.name)):
             return declared(value.type)
         return None
@@ -220,6 +222,8 @@ class GraphReader:
                 return constant(name, self._tensors.sparse(attribute.sparse_tensor))
             case AttributeProto.GRAPH:
                 return self.graph(attribute.g, scope)
+            case AttributeProto.TYPE_PROTO:
+                return attribute.tp.WhichOneof("value")
         return schemas.plain(attribute)
 
     def _inside(self, outer: Scope, **changes: Any) -> Scope:

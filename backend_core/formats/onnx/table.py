@@ -13,7 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from ...errors import UnsupportedLayerError
+from ...errors import ModelError, UnsupportedLayerError
+from ...frontend.containers import Container
 from ...frontend.imported import Control, Expansion, Lowering, Node
 from ...graph.layers.base import require
 from ...graph.tensor import Tensor
@@ -37,6 +38,8 @@ class Reader:
     function: Callable[..., Lowered]
     note: str
     """What the operator table in the docs says of it."""
+    containers: bool = False
+    """Whether its inputs may be sequences and optional values."""
 
     def bind(self, given: Mapping[str, Any], defaults: Mapping[str, Any], version: int) -> Lowering:
         """The lowering for a node with these attributes, or an error that says why it has none."""
@@ -54,18 +57,18 @@ class Reader:
                 raise UnsupportedLayerError(f"{name}={value!r} is not supported")
             if name in _TYPE_ATTRIBUTES and value:
                 data_type(value)
-        return functools.partial(_lower, self.function, keywords)
+        return functools.partial(_lower, self, keywords)
 
 
 READERS: dict[str, Reader] = {}
 """By "domain.Operator", with no prefix in the default domain."""
 
 
-def reads(*names: str, note: str = "") -> Callable[[F], F]:
+def reads(*names: str, note: str = "", containers: bool = False) -> Callable[[F], F]:
     """Decorate the reader of these operators."""
 
     def register(function: F) -> F:
-        READERS.update(dict.fromkeys(names, Reader(function, note)))
+        READERS.update(dict.fromkeys(names, Reader(function, note, containers)))
         return function
 
     return register
@@ -75,8 +78,19 @@ def qualified(domain: str, operator: str) -> str:
     return f"{domain}.{operator}" if domain else operator
 
 
-def _lower(function: Callable[..., Lowered], keywords: Mapping[str, Any], node: Node) -> Lowered:
-    return function(node.network, node, **keywords)
+def plain_tensor(node: Node, index: int) -> Tensor:
+    """An input that must be there, and be neither a sequence nor an optional value."""
+    if isinstance(x := node.input(index), Container):
+        raise ModelError(f"input {index} must be a tensor, not a value of the type {x.kind}")
+    return x
+
+
+def _lower(reader: Reader, keywords: Mapping[str, Any], node: Node) -> Lowered:
+    if not reader.containers:
+        for index, x in enumerate(node.inputs):
+            if x:
+                plain_tensor(node, index)
+    return reader.function(node.network, node, **keywords)
 
 
 @functools.cache

@@ -33,7 +33,9 @@ def declared(proto: TypeProto) -> TensorSpec | None:
     kind = proto.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         name = kind.removesuffix("_type").replace("_", " ")
-        raise UnsupportedLayerError(f"{name} values are not supported")
+        raise UnsupportedLayerError(
+            f"a model's inputs and outputs must be tensors, not {name} values"
+        )
     tensor = proto.tensor_type
     if not tensor.elem_type:
         return None

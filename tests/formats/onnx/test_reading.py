@@ -109,7 +109,7 @@ def test_everything_unsupported_is_listed_at_once(load):
         [newer] w = Swish(v)
         [odd] z = Relu <leak = 1> (w)
         y = If(b) <
-            then_branch = p () => (float[2] r) { [inner] r = SequenceEmpty() },
+            then_branch = p () => (float[2] r) { [inner] r = StringConcat(s, s) },
             else_branch = q () => (float[2] r) { r = Identity(z) }
         >
     }""")
@@ -120,7 +120,7 @@ def test_everything_unsupported_is_listed_at_once(load):
         "  Pad (mode='mirror' is not supported): node 'padded'",
         "  Swish (opset 21 does not have it): node 'newer'",
         "  Relu (opset 21 has no attribute leak for it): node 'odd'",
-        "  SequenceEmpty (sequences are not supported): node 'inner'",
+        "  StringConcat (strings are not supported): node 'inner'",
         "  the type string is not supported: input 's'",
     ]
 

@@ -21,16 +21,12 @@ from . import (  # noqa: F401
     resize,
     sampling,
     selection,
+    sequences,
     shape,
     signal,
 )
 
 REFUSED = {
-    "sequences are not supported": (
-        "ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase",
-        "SequenceInsert", "SequenceLength", "SequenceMap", "SplitToSequence",
-    ),
-    "optional values are not supported": ("Optional",),
     "strings are not supported": (
         "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit",
     ),

@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from ....errors import UnsupportedLayerError
+from ....frontend.containers import Container
 from ....frontend.imported import Control, Expansion, ImportedGraph, Node, RunBody
 from ....graph.builder.network import Network
 from ....graph.constant import Array
@@ -15,13 +17,14 @@ from ....graph.layers.base import checked_axis, require
 from ....graph.tensor import DType, TensorSpec
 from ....limits import Limits
 from ..body import Body, aliases
-from ..table import Ints, reads
+from ..table import Ints, Lowered, reads
 from .common import number
+from .inlining import unrolled_loop
 
 Arguments = Sequence[Array | None]
 
 
-@reads("If")
+@reads("If", containers=True)
 def if_(net: Network, node: Node, *, then_branch: Body, else_branch: Body) -> Expansion:
     for branch in (then_branch, else_branch):
         fits = not branch.inputs and len(branch.outputs) == len(node.output_names)
@@ -90,8 +93,8 @@ _OPEN = TensorSpec(None, np.dtype(np.float32))
 """For an output with no declared type. That matters only to a loop of no trips."""
 
 
-@reads("Loop")
-def loop(net: Network, node: Node, *, body: Body) -> Control:
+@reads("Loop", containers=True)
+def loop(net: Network, node: Node, *, body: Body) -> Lowered:
     given = [node.input(index).dtype for index in range(2, len(node.inputs))]
     repeated = _Repeated.of(node, body, [np.dtype(np.int64), np.dtype(bool), *given])
     carried = len(body.inputs) - 2
@@ -100,6 +103,8 @@ def loop(net: Network, node: Node, *, body: Body) -> Control:
     for tensor, kinds in ((node.optional(0), "iu"), (node.optional(1), "b")):
         fits = not tensor or (tensor.info.size == 1 and tensor.dtype.kind in kinds)
         require(fits, "expected one integer as the trip count, and one bool as the condition")
+    if any(isinstance(x, Container) for x in node.inputs):
+        return unrolled_loop(node, body)
     ranks = [len(spec.shape or ()) if spec else 0 for spec in body.inputs.values()][:2]
     return repeated.control(node, functools.partial(_loop, repeated, carried, ranks))
 
@@ -180,7 +185,7 @@ class _ScanLoop:
         return self.body.stacked(samples, 0)
 
 
-@reads("Scan")
+@reads("Scan", note="its body cannot read a sequence from outside", containers=True)
 def scan(
     net: Network,
     node: Node,
@@ -194,6 +199,8 @@ def scan(
     scan_output_axes: Ints = (),
     scan_output_directions: Ints = (),
 ) -> Control:
+    if any(isinstance(x, Container) for x in node.inputs):
+        raise UnsupportedLayerError("a sequence or an optional value cannot enter a Scan")
     batched = int(version < 9)
     given = [node.input(index) for index in range(batched, len(node.inputs))]
     repeated = _Repeated.of(node, body, [x.dtype for x in given])

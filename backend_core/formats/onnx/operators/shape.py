@@ -16,19 +16,9 @@ from .common import integers, known_number, present, reshaped, scalar
 _ORDERS: dict[str, DepthOrder] = {"DCR": "blocks_first", "CRD": "channels_first"}
 
 
-@reads("Identity")
+@reads("Identity", containers=True)
 def identity(net: Network, node: Node) -> Tensor:
     return node.input(0)
-
-
-@reads("OptionalGetElement", note="of a tensor")
-def optional_get_element(net: Network, node: Node) -> Tensor:
-    return node.input(0)
-
-
-@reads("OptionalHasElement", note="of a tensor, or of no input")
-def optional_has_element(net: Network, node: Node) -> Tensor:
-    return net.constant(node.optional(0) is not None)
 
 
 @reads("Shape")

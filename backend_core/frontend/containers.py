@@ -1,0 +1,54 @@
+"""Sequences and optional values, which exist only while a graph is specialized.
+
+Their length is known by then, so an operation on one just picks among plain tensors, and no layer
+or backend ever sees it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, MutableMapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..graph.tensor import Tensor, TensorInfo
+from .imported import Node, Operation
+
+Kind = Literal["sequence", "optional"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Container(Tensor):
+    """A value that holds other values. It travels between lowerings in a tensor's place."""
+
+    kind: Kind
+    elements: tuple[Tensor, ...]
+    """An optional has one at most, which may be a sequence."""
+
+    @classmethod
+    def of(cls, kind: Kind, elements: Iterable[Tensor]) -> Container:
+        return cls(kind, TensorInfo((0,), np.uint8), kind=kind, elements=tuple(elements))
+
+
+def take_apart(names: Iterable[str], values: MutableMapping[str, Tensor]) -> list[Operation]:
+    """Prepare the containers among `names` to pass to the next stage, as only tensors can.
+
+    Each one in `values` is replaced by its elements, under new names. The operations that are
+    returned put the containers together again.
+    """
+    operations = []
+    for name in dict.fromkeys(names):
+        if isinstance(container := values.get(name), Container):
+            parts = {f"{name}→[{index}]": x for index, x in enumerate(container.elements)}
+            values.update(parts)
+            del values[name]
+            operations += take_apart(parts, values)
+            lower = functools.partial(_assemble, container.kind)
+            operations.append(Operation(name, container.kind, tuple(parts), (name,), lower))
+    return operations
+
+
+def _assemble(kind: Kind, node: Node) -> Container:
+    return Container.of(kind, map(node.input, range(len(node.inputs))))
