@@ -6,39 +6,38 @@ from pathlib import Path, PurePosixPath
 from ..errors import ModelError
 from .sniffing import sniff
 
-_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
-
 
 def fetch(url: str) -> Path:
-    """The file on this machine, downloaded if need be, with any external data beside it.
+    """The file in the Hub's cache, downloaded if need be, with any external data beside it.
 
     `owner/repo@revision` names a branch, a tag or a commit.
     """
-    address = _ADDRESS.fullmatch(url)
-    if not address or {"", ".", ".."} & set(re.split(r"[/\\]", address["file"])):
-        raise ModelError(f"{url!r} is not of the form hf://owner/repo/file")
     try:
-        import huggingface_hub as hub
+        from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError:
-        raise ModelError(f"{url} needs huggingface_hub: pip install 'backend-core[hub]'") from None
-    repo, file = address["repo"], PurePosixPath(address["file"])
+        advice = "pip install --upgrade 'backend-core[hub]'"
+        raise ModelError(f"{url} needs huggingface_hub 1.13 or later: {advice}") from None
+    malformed = f"{url!r} is not of the form hf://owner/repo/file"
+    try:
+        address = parse_hf_uri(url)
+    except ValueError as error:
+        raise ModelError(f"{malformed}: {error}") from None
+    if address.type == "bucket" or {"", ".", ".."} & set(re.split(r"[/\\]", address.path_in_repo)):
+        raise ModelError(malformed)
+    repo, kind, file = address.id, address.type, PurePosixPath(address.path_in_repo)
 
-    def download(name: PurePosixPath, revision: str | None, folder: Path | None = None) -> Path:
+    def download(name: PurePosixPath, revision: str | None) -> Path:
         try:
-            return Path(hub.hf_hub_download(repo, str(name), revision=revision, local_dir=folder))
+            return Path(hf_hub_download(repo, str(name), repo_type=kind, revision=revision))
         except Exception as error:  # Its own errors, its HTTP client's and the file system's.
             raise ModelError(f"cannot fetch {name} from {repo} on the Hub: {error}") from error
 
-    path = download(file, address["revision"])
-    if not (external := _external_files(path)):
-        return path
-    # The Hub's cache is made of links that leave the model's folder, and external data may not
-    # be one. So such a model gets a folder of real files, all from one commit.
+    path = download(file, address.revision)
+    # The branch may move between two downloads, so the rest are asked for by commit.
     commit = path.parents[len(file.parts) - 1].name
-    folder = hub.cached_assets_path("backend-core", repo, commit)
-    for name in external:
-        download(file.parent / name, commit, folder)
-    return download(file, commit, folder)
+    for name in _external_files(path):
+        download(file.parent / name, commit)
+    return path
 
 
 def _external_files(path: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Tensor data that lies in files beside the model."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -53,7 +54,7 @@ def load(tensor: TensorProto, size: int, folder: Path | None) -> Array:
 
 def _inside(folder: Path, name: str) -> Path:
     path = Path(os.path.realpath(folder / name))
-    if not path.is_relative_to(os.path.realpath(folder)):
+    if not any(map(path.is_relative_to, _permitted(Path(os.path.realpath(folder))))):
         raise ModelError(
             f"its external data {name!r} is a link that leaves the model's folder; "
             "put the file itself beside the model"
@@ -61,6 +62,19 @@ def _inside(folder: Path, name: str) -> Path:
     if not path.is_file():
         raise ModelError(f"the external data file {name!r} is missing from {folder}")
     return path
+
+
+def _permitted(folder: Path) -> Iterator[Path]:
+    """The folders that a model's data may really lie in.
+
+    In the Hugging Face cache, a file under `REPOSITORY/snapshots/COMMIT/` is a link into
+    `REPOSITORY/blobs/`, which may lead on into the `blobs/` that the whole cache shares.
+    """
+    yield folder
+    for repository in (above.parent for above in folder.parents if above.name == "snapshots"):
+        yield repository / "blobs"
+        if ((shared := repository.parent / "blobs") / ".huggingface-shared-blobs").is_file():
+            yield shared
 
 
 def _entries(tensor: TensorProto) -> dict[str, str]:

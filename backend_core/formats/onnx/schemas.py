@@ -14,6 +14,9 @@ from .table import NEWEST_OPSET, OLDEST_OPSET
 from .tensors import TYPE_CODES
 from .wire import text
 
+_ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+"""Operators that ONNX Runtime reads and writes in any opset, and the opset that adopted each."""
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -98,6 +101,8 @@ def find(domain: str, operator: str, opset: int) -> Schema | None:
         raise UnsupportedLayerError(
             f"opset {opset} is newer than {known}, the last that onnx knows"
         )
+    if not domain:
+        opset = max(opset, _ADOPTED.get(operator, 0))
     if not operator.isidentifier() or not defs.has(operator, opset, domain):
         return None
     definition = defs.get_schema(operator, opset, domain)

@@ -43,6 +43,8 @@ class FileTensor:
     is_variable: bool
     unsupported: str
     """Why no operator can use it, if none can."""
+    wide_quantization: Quantization | None = None
+    """The scale of an int32 tensor, which only QUANTIZE heeds. It is not in `spec`."""
 
     @property
     def is_complex(self) -> bool:
@@ -95,10 +97,14 @@ class TensorDecoder:
         dtype = DTYPES.get(kind, np.dtype(np.uint8))
         constant = self._constant(name, table, kind, shape) if kind in DTYPES else None
         declared = shape if constant else self._declared_shape(table, shape)
-        quantization = self._quantization(table.Quantization(), dtype, shape)
-        spec = TensorSpec(declared, dtype, quantization)
+        # Converters leave scales on floats, indices and biases, where they change nothing.
+        narrow = dtype.kind in "iu" and dtype.itemsize <= 2
+        scaled = table.Quantization()
+        spec = TensorSpec(declared, dtype, self._quantization(scaled, shape) if narrow else None)
+        single = dtype == np.int32 and scaled and scaled.ScaleLength() == 1 and not constant
+        wide = self._quantization(scaled, shape) if single else None
         unsupported = _unsupported(table, kind, constant)
-        return FileTensor(name, kind, shape, spec, constant, table.IsVariable(), unsupported)
+        return FileTensor(name, kind, shape, spec, constant, table.IsVariable(), unsupported, wide)
 
     def _declared_shape(self, table: Any, shape: Shape) -> tuple[int | str, ...] | None:
         signature = self._meter.integers(table, "ShapeSignature")
@@ -108,9 +114,8 @@ class TensorDecoder:
             return None
         return tuple("?" if open_ < 0 else n for open_, n in zip(signature, shape, strict=True))
 
-    def _quantization(self, table: Any, dtype: DType, shape: Shape) -> Quantization | None:
-        # Converters leave scales on floats, indices and biases, where they change nothing.
-        if table is None or dtype.kind not in "iu" or dtype.itemsize > 2:
+    def _quantization(self, table: Any, shape: Shape) -> Quantization | None:
+        if table is None:
             return None
         scales, zeros = (self._meter.numbers(table, field) for field in ("Scale", "ZeroPoint"))
         if not scales.any():

@@ -105,6 +105,9 @@ class _Translator:
             "outputs": tuple(specs),
             "intermediates": tuple(tensors[index].spec for index in node.intermediates),
         }
+        if ours and node.type == "QUANTIZE":
+            ends = (*node.inputs[:1], *node.outputs[:1])
+            attributes["wide"] = tuple(tensors[index].wide_quantization for index in ends)
         operation = Operation(
             name,
             node.type,

@@ -216,6 +216,12 @@ def fused():
     yield single(MS + "SkipLayerNormalization", x, skip[0], scale, epsilon=0.1)
     yield single(MS + "SkipSimplifiedLayerNormalization", x, skip, scale, bias, **both)
     yield single("SimplifiedLayerNormalization", x, scale, epsilon=0.1)
+    yield single("SimplifiedLayerNormalization", x, scale, outputs=("f4", "f4"))
+    yield single(MS + "SkipLayerNormalization", x, skip, scale, offset, bias, outputs=("f4",) * 4)
+    yield single(MS + "SkipSimplifiedLayerNormalization", x, skip, scale, outputs=("f4",) * 4)
+    yield single("LayerNormalization", x, scale, offset, opset=11, epsilon=0.1)
+    yield single("LayerNormalization", x, scale, opset=14, outputs=("f4",) * 3)
+    yield single("ThresholdedRelu", x, opset=9, alpha=0.3)
     ids, flags = np.array([[[4, 0, 2], [1, 3, 3]], [[1, 1, 0], [1, 0, 0]]], np.int32)
     tables = [fixed(noise(rows, 8)) for rows in (5, 4, 2)]
     inputs = ids, flags, *tables, scale, offset, flags
@@ -254,6 +260,8 @@ def fused_attention():
 def _group_query_attention():
     name, common = MS + "GroupQueryAttention", {"num_heads": 4, "kv_num_heads": 2}
     common["outputs"] = ("f4",) * 3
+    common |= {"causal": 1, "sliding_window_cache": 0, "qk_norm_epsilon": 1e-6}
+    common |= {"k_quant_type": "NONE", "v_quant_type": "NONE"}
     angles = fixed(noise(9, 8)), fixed(noise(9, 8, seed=1))
     for steps, room, lengths in ((3, 0, [3, 2]), (1, 4, [5, 3]), (1, 8, [5, 3]), (2, 4, [6])):
         batch = len(lengths)

@@ -219,6 +219,11 @@ def elementwise():
         case("QUANTIZE", type, [halves], out(type, 1.0, ZERO_POINTS[type]))
         case("DEQUANTIZE", type, [quantized(type, 50)])
         case("QUANTIZE", f"int8-{type}", [quantized("int8", 300)], result(type, 2.7))
+    for scale in (2.0**-15, 3.3e-5, 0.37):
+        wide = out("int32", scale, 0)
+        case("QUANTIZE", f"int16-int32-{scale}", [quantized("int16", 300)], wide)
+    sums = given(np.arange(-9000, 9000, 37), "int32", 0.013, 0)
+    case("QUANTIZE", "int32-int8", [sums], out("int8", 0.9, -3))
     case("DEQUANTIZE", "float16", [const([1.5, -3e-5, 6e4], "float16")])
     case("DEQUANTIZE", "axis", [draw.quantized("int8", (2, 3, 4), [0.1, 0.2, 0.3], [1, 2, 3], 1)])
     case("FAKE_QUANT", "", [floats(90)], out(), "FakeQuant", min=-0.83, max=1.4, numBits=5)

@@ -9,10 +9,11 @@ from ....graph.builder.network import Network
 from ....graph.layers.elementwise import ActivationFunction
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Floats, Ints, reads
-from .common import iota, refuse_outputs
+from ..tensors import data_type
+from .common import iota, wants
 from .convolution import convolved, kernel
 from .matrices import gemm
-from .normalization import rms_normalization
+from .normalization import rms_normalization, statistics
 from .window import AutoPad, WindowAttributes
 
 FusedResults = Literal["Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh", "Clip"]
@@ -58,6 +59,7 @@ def fused_gemm(
     activation: FusedResults,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
@@ -67,28 +69,29 @@ def fused_gemm(
     return net.activation(y, _FUNCTIONS[activation], activation_alpha, activation_beta)
 
 
-@reads("SimplifiedLayerNormalization", note="ONNX Runtime's; not the output `inv_std_var`")
+@reads("SimplifiedLayerNormalization", note="ONNX Runtime's own, in the default domain")
 def simplified_layer_normalization(
     net: Network, node: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
-    refuse_outputs(node, 1)
-    return rms_normalization(net, node, axis=axis, epsilon=epsilon, stash_type=stash_type)
+) -> list[Tensor]:
+    y = rms_normalization(net, node, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    if not wants(node, 1):
+        return [y]
+    _, inverse = statistics(net, node.input(0), axis, epsilon, rms=True)
+    return [y, net.cast(inverse, data_type(stash_type))]
 
 
-@reads(
-    f"{MICROSOFT}.SkipLayerNormalization",
-    f"{MICROSOFT}.SkipSimplifiedLayerNormalization",
-    note="not the outputs `mean` and `inv_std_var`",
-)
+@reads(f"{MICROSOFT}.SkipLayerNormalization", f"{MICROSOFT}.SkipSimplifiedLayerNormalization")
 def skip_layer_normalization(
     net: Network, node: Node, *, epsilon: float = 1e-12
 ) -> list[Tensor | None]:
-    refuse_outputs(node, 1, 2)
     rms = "Simplified" in node.type
     offset, bias = (None, node.optional(3)) if rms else (node.optional(3), node.optional(4))
     total = net.add(net.add(node.input(0), bias) if bias else node.input(0), node.input(1))
     y = net.layer_normalization(total, node.input(2), offset, -1, epsilon, rms)
-    return [y, None, None, total]
+    if not (wants(node, 1) or wants(node, 2)):
+        return [y, None, None, total]
+    mean, inverse = statistics(net, total, -1, epsilon, rms)
+    return [y, net.cast(mean, np.float32), net.cast(inverse, np.float32), total]
 
 
 @reads(f"{MICROSOFT}.EmbedLayerNormalization")

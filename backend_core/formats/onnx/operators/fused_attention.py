@@ -27,6 +27,7 @@ def self_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
     do_rotary: Literal[0] = 0,
+    rotary_embedding_dim: int = 0,
     past_present_share_buffer: Literal[0] = 0,
 ) -> list[Tensor]:
     x, weights, bias = node.input(0), node.input(1), node.optional(2)
@@ -159,6 +160,15 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     smooth_softmax: Literal[-1, 0] = -1,
     qk_output: Literal[0] = 0,
+    causal: Literal[1] = 1,
+    sliding_window_cache: Literal[0] = 0,
+    k_quant_type: Literal["NONE"] = "NONE",
+    v_quant_type: Literal["NONE"] = "NONE",
+    # These matter only with a quantized cache, or with inputs that are refused.
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 0.0,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
 ) -> list[Tensor]:
     """The cache may be longer than what it holds: each sample's new steps follow its old ones."""
     refuse_inputs(node, *range(11, len(node.inputs)))

@@ -103,13 +103,22 @@ def layer_normalization(
     result = net.cast(net.layer_normalization(x, scale, offset, axis, epsilon), node.input(0).dtype)
     if not (wants(node, 1) or wants(node, 2)):
         return [result]
+    stashed = (net.cast(y, data_type(stash_type)) for y in statistics(net, x, axis, epsilon))
+    return [result, *stashed][: len(node.output_names)]
+
+
+def statistics(
+    net: Network, x: Tensor, axis: int, epsilon: float, rms: bool = False
+) -> tuple[Tensor, Tensor]:
+    """What a layer normalization from `axis` on subtracts from `x`, and then multiplies it by."""
     x, axes = widened(net, x), tuple(range(checked_axis(axis, x.rank), x.rank))
-    mean = net.reduce(x, "mean", axes, keep_dims=True)
-    centred = net.subtract(x, mean)
+    if rms:
+        mean, centred = net.fill((*x.shape[: axes[0]], *(1 for _ in axes)), 0, x.dtype), x
+    else:
+        mean = net.reduce(x, "mean", axes, keep_dims=True)
+        centred = net.subtract(x, mean)
     variance = net.reduce(net.multiply(centred, centred), "mean", axes, keep_dims=True)
-    statistics = mean, net.unary(net.add(variance, epsilon), "rsqrt")
-    outputs = [result, *(net.cast(value, data_type(stash_type)) for value in statistics)]
-    return outputs[: len(node.output_names)]
+    return mean, net.unary(net.add(variance, epsilon), "rsqrt")
 
 
 @reads("RMSNormalization")

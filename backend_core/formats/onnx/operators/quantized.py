@@ -139,6 +139,7 @@ def packed_matmul(
     block_size: int,
     bits: Literal[2, 4, 8] = 4,
     accuracy_level: int = 0,
+    weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
     """`accuracy_level` only permits less precision than this."""
     refuse_inputs(node, 4)

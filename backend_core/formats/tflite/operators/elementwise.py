@@ -162,12 +162,16 @@ def bitcast(node: Node) -> Tensor:
     return node.network.cast(x, dtype)
 
 
-@operator("QUANTIZE", note="to 8 or 16 bits")
+@operator("QUANTIZE")
 def quantize(node: Node) -> Tensor:
-    x, spec = node.input(0), declared(node)
-    if spec.quantization is None:
-        raise UnsupportedLayerError(f"QUANTIZE needs an 8 or 16-bit output with a scale: {spec}")
-    return node.network.quantize(x, spec.dtype, spec.quantization, rounding="double")
+    net, x, spec = node.network, node.input(0), declared(node)
+    source, target = node.attributes["wide"]
+    if (quantization := spec.quantization or target) is None:
+        raise UnsupportedLayerError(f"QUANTIZE needs an integer output with a scale, not {spec}")
+    x = with_quantization(net, x, source) if source else x
+    if (source or target) and x.quantization:
+        return fixed_point.requantized(net, x, spec.dtype, quantization)
+    return net.quantize(x, spec.dtype, quantization, rounding="double")
 
 
 @operator("DEQUANTIZE")

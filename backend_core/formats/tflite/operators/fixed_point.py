@@ -7,7 +7,7 @@ from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Cast
 from ....graph.layers.fixed_point import Multiplier
-from ....graph.tensor import Quantization, Tensor
+from ....graph.tensor import DType, Quantization, Tensor
 from .common import declared
 
 
@@ -50,11 +50,20 @@ def in_units(node: Node, steps: Tensor, unit: float) -> Tensor:
 
 def stored(node: Node, steps: Tensor) -> Tensor:
     """Add the zero point of the node's output, and saturate to its type."""
-    net, spec = node.network, declared(node)
-    bounds, zero_point = np.iinfo(spec.dtype), _output(node).zero_point
+    return _saturated(node.network, steps, declared(node).dtype, _output(node))
+
+
+def requantized(net: Network, x: Tensor, dtype: DType, quantization: Quantization) -> Tensor:
+    """`x` under another quantization. It is exact for int32 too, which float32 cannot hold."""
+    steps = rescaled(net, centred(net, x), multiplier(scale_of(x) / quantization.scale))
+    return _saturated(net, steps, dtype, quantization)
+
+
+def _saturated(net: Network, steps: Tensor, dtype: DType, quantization: Quantization) -> Tensor:
+    bounds, zero_point = np.iinfo(dtype), quantization.zero_point
     values = net.add(steps, zero_point) if zero_point else steps
     values = net.minimum(net.maximum(values, bounds.min), bounds.max)
-    return net.apply(Cast(spec.dtype, spec.quantization), values)
+    return net.apply(Cast(dtype, quantization), values)
 
 
 def scale_of(x: Tensor) -> float:
