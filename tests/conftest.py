@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -5,6 +6,9 @@ import pytest
 
 import backend_core as bc
 from tests.models.fetch import UNPUBLISHED
+
+# The notice of slow compiling depends on the machine's load, and tests assert on the log.
+logging.getLogger("backend_core.progress").setLevel(logging.ERROR)
 
 
 class ModelFolder(type(Path())):

@@ -6,12 +6,14 @@ import logging
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Error, OptionError
 from . import saved
 from .disk import DiskCache
+from .progress import CompileClock
 
 log = logging.getLogger("backend_core.cache")
 
@@ -34,6 +36,9 @@ class CacheReport:
     """From another model of the same runtime."""
     stale: int = 0
     """Of those that were compiled or came from disk: how many the given file should have held."""
+
+
+Progress = Callable[[CacheReport], object]
 
 
 class ProgramCache:
@@ -60,6 +65,8 @@ class ProgramCache:
             self._record(key, data, "from_file")
         elif (data := self._programs._disk.get(self._plugin, key)) is not None:
             self._record(key, data, self._origins.get(key, "from_disk"), on_disk=True)
+        else:
+            self._programs._clock.missed(key)
         log.debug("Cache %s for %s: %s", "miss" if data is None else "hit", self._plugin, key)
         return data
 
@@ -67,6 +74,7 @@ class ProgramCache:
         """Store what was just compiled. A folder that cannot be written is no error."""
         data = _checked(key, data)
         stored = self._programs._disk.put(self._plugin, key, data)
+        self._programs._clock.compiled(self._plugin, key)
         self._record(key, data, "compiled", on_disk=stored)
 
     def keep(self, key: str, data: bytes) -> None:
@@ -77,11 +85,13 @@ class ProgramCache:
     def _record(self, key: str, data: bytes, origin: str, on_disk: bool = False) -> None:
         with self._lock:
             self._entries[key] = None if on_disk and len(data) > _HELD_BYTES else data
-            self._origins[key] = origin
+            changed, self._origins[key] = self._origins.get(key) != origin, origin
             if self._programs._path and origin in ("compiled", "from_disk"):
                 if not self._stale:
                     self._warn()
                 self._stale.add(key)
+        if changed:
+            self._programs._notify()
 
     def _warn(self) -> None:
         section = self._programs._file.get(self._plugin)
@@ -114,8 +124,9 @@ class ProgramCache:
 class Programs:
     """The caches of one model's backends."""
 
-    def __init__(self, path: FilePath | None = None):
+    def __init__(self, path: FilePath | None = None, progress: Progress | None = None):
         self._disk = DiskCache()
+        self._progress, self._clock = progress, CompileClock(self._disk.folder)
         self._path = None if path is None else _as_path(path)
         self._file = saved.read(self._path) if self._path else {}
         self._caches: list[ProgramCache] = []
@@ -141,6 +152,14 @@ class Programs:
         self._file = {}
         for cache in self._caches:
             cache._entries.clear()
+
+    def _notify(self) -> None:
+        try:
+            if self._progress:
+                self._progress(self.report())
+        except Exception:  # It is called from inside a backend, which would get the blame.
+            log.exception("The progress callback failed, and is not called again")
+            self._progress = None
 
 
 def _as_path(path: FilePath) -> Path:

@@ -15,6 +15,7 @@ from ..graph.builder.network import Network
 from ..graph.constant import Array
 from ..graph.tensor import Tensor, TensorSpec
 from ..limits import Limits
+from .metadata import FileMetadata
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,5 +124,6 @@ class ImportedGraph:
     """Constants that a run may override by giving an input of their name."""
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
     """For each value that is state: its initial constant, and the value that it holds next."""
+    metadata: FileMetadata = field(default_factory=FileMetadata)
     repeated: bool = False
     """Whether it is a loop's body, whose inputs are too changeable to key plans needlessly."""

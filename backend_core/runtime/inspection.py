@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..formats import Source
+from ..frontend.metadata import FileMetadata
 from ..graph.builder.assembly import Folder
 from ..graph.builder.network import Network
 from ..graph.constant import Array
-from ..graph.tensor import Tensor
+from ..graph.tensor import Tensor, TensorSpec
 from ..limits import Limits
 from ..optimizer.passes.folding import Folding
 from .load import open_model
@@ -48,6 +49,15 @@ class Inspector:
     def is_static(self) -> bool:
         """Whether the model has one plan for all inputs. Any other is planned by its runs."""
         return self.model._only_plan() is not None
+
+    @property
+    def file(self) -> FileMetadata:
+        return self.model._file
+
+    @property
+    def defaults(self) -> Mapping[str, TensorSpec]:
+        """The initializers that a run may override."""
+        return self.model._imported.defaults
 
     def networks(self) -> list[OptimizedNetwork]:
         """The stages of this thread's last run that are still loaded, or else the only plan's."""

@@ -18,6 +18,7 @@ from ..optimizer.optimize import require_outputs
 from ..optimizer.settings import OptimizerOptions, OptimizerSettings
 from ..registry.backend import REFERENCE
 from ..registry.registry import BackendOptions
+from .hints import refuse_onnxruntime_arguments
 from .io.inputs import checked_shape
 from .model import UNDECLARED, Model, _stateless
 from .plan.plan import next_name
@@ -80,6 +81,7 @@ def open_model(
     **keywords: Any,
 ) -> Model:
     """`load`, and whether a static model must keep the file's weights after it has been loaded."""
+    refuse_onnxruntime_arguments(backends, keywords)
     require_count("max_plans", max_plans)
     running, optimizer = _divided(keywords)
     with ExitStack() as on_error:

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from ..cache.programs import CacheReport, FilePath
 from ..errors import InputError, ModelError, OptionError
 from ..frontend.imported import ImportedGraph
+from ..frontend.metadata import FileMetadata
 from ..frontend.specialization import Stage
 from ..graph.builder.network import Network
 from ..graph.constant import Array, Constant
@@ -52,6 +54,9 @@ class Model(Runner):
         self._overridden: dict[frozenset[str], ImportedGraph] = {}
         self.backends = tuple(specializer.session.backends.ids)
         """The ids of the backends that it may use, in order of preference."""
+        self._file = FileMetadata() if isinstance(source, Network) else source.metadata
+        self.metadata: Mapping[str, str | bytes] = MappingProxyType(self._file.entries)
+        """The file's metadata by name: text from an ONNX file, and bytes from a TFLite one."""
         with specializer.session.admitted() as run:
             if isinstance(source, Network):
                 initial = {name: entry.initial for name, entry in source.variables.items()}

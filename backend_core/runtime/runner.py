@@ -17,6 +17,7 @@ from .execution.debugging import Intermediate, debugger
 from .execution.pool import WorkspacePool
 from .execution.profile import Profile
 from .execution.profiler import Profiler
+from .hints import refusing_output_names
 from .io.binding import Binding
 from .io.inputs import checked_inputs
 from .plan.plan import Plan, PlanLease
@@ -63,6 +64,7 @@ class Runner(ABC):
     def state(self, state: State) -> None:
         self._caller.state = state
 
+    @refusing_output_names
     def run(
         self,
         inputs: Mapping[str, Any],

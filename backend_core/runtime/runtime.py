@@ -51,7 +51,7 @@ class Runtime:
         """Open backends for one model: ids or plugins in order of preference, or all that work."""
         self._require_open()
         settings = RuntimeSettings.of(keywords)
-        programs = Programs(settings.programs)
+        programs = Programs(settings.programs, settings.progress)
         with self._lock, ExitStack() as on_error:
             self._require_open()
             opened = self._registry.select(backends, options, programs)

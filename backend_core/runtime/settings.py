@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from ..cache.programs import FilePath
+from ..cache.programs import FilePath, Progress
 from ..errors import OptionError, suggest
 from ..memory.handles import TensorHandleFactory
 from ..memory.manager import Allocator
@@ -26,6 +26,8 @@ class RuntimeOptions(TypedDict, total=False):
 
     programs: FilePath | None
     """A file from `save_programs`. It is only read."""
+    progress: Progress | None
+    """Is given the `cache_report` so far, each time that a program has been compiled or found."""
     max_working_memories: int | None
     """How many runs may compute at once. Further ones wait their turn."""
     max_queued: int
@@ -42,6 +44,7 @@ class RuntimeSettings:
     """`RuntimeOptions`, checked and with defaults."""
 
     programs: FilePath | None = None
+    progress: Progress | None = None
     max_working_memories: int | None = None
     max_queued: int = 64
     hang_timeout: float | None = None
@@ -58,6 +61,8 @@ class RuntimeSettings:
             require_count("max_working_memories", settings.max_working_memories)
         require_count("max_queued", settings.max_queued)
         require_seconds("hang_timeout", settings.hang_timeout)
+        if settings.progress is not None and not callable(settings.progress):
+            raise OptionError(f"progress must be a function, not {settings.progress!r}")
         strategy = settings.memory_strategy
         if not callable(strategy) and str(strategy) not in STRATEGIES:
             hint = suggest(str(strategy), STRATEGIES)

@@ -2,10 +2,12 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -237,3 +239,26 @@ def test_a_digest_tells_parts_apart_and_refuses_what_has_no_stable_form():
     assert digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1})
     with pytest.raises(TypeError, match="cannot digest"):
         digest(object())
+
+
+def test_progress_is_told_of_each_program():
+    cold, warm = [], []
+    origins(progress=cold.append), origins(progress=warm.append)
+    assert cold == [bc.CacheReport(compiled=1), bc.CacheReport(compiled=2)]
+    assert warm == [bc.CacheReport(from_disk=1), bc.CacheReport(from_disk=2)]
+    with pytest.raises(bc.OptionError, match="progress must be a function"):
+        origins(progress=True)
+
+
+def test_a_failing_progress_callback_is_reported_and_spoils_nothing(caplog):
+    assert origins(progress=lambda report: 1 / 0) == {"compiled": 2}
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize(("seconds", "notices"), [(1, 0), (3, 1), (60, 1)])
+def test_slow_compiling_is_mentioned_once(seconds, notices, folder, monkeypatch, caplog):
+    clock = SimpleNamespace(monotonic=itertools.count(step=seconds).__next__)
+    monkeypatch.setattr("backend_core.cache.progress.time", clock)
+    caplog.set_level("WARNING", "backend_core.progress")
+    origins(), origins()
+    assert [str(folder) in message for message in caplog.messages] == [True] * notices

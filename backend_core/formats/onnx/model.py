@@ -9,6 +9,7 @@ from onnx import ModelProto, TensorProto, shape_inference
 
 from ...errors import ModelError
 from ...frontend.imported import ImportedGraph, Lowering
+from ...frontend.metadata import FileMetadata
 from ...graph.layers.base import require
 from ...graph.tensor import TensorSpec
 from ...limits import Limits
@@ -47,6 +48,20 @@ def read(
         operations=body.operations,
         constants={**body.constants, **reader.defaults},
         defaults={n: specs[n] or TensorSpec.of(x.info) for n, x in reader.defaults.items()},
+        metadata=_metadata(model),
+    )
+
+
+def _metadata(model: ModelProto) -> FileMetadata:
+    return FileMetadata(
+        {wire.text(entry.key): wire.text(entry.value) for entry in model.metadata_props},
+        producer_name=wire.text(model.producer_name),
+        domain=wire.text(model.domain),
+        description=wire.text(model.doc_string),
+        version=model.model_version,
+        graph_name=wire.text(model.graph.name),
+        graph_description=wire.text(model.graph.doc_string),
+        ir_version=model.ir_version,
     )
 
 

@@ -63,6 +63,7 @@ class File:
 
     subgraphs: Sequence[Subgraph]
     signatures: Mapping[str, Signature]
+    metadata: Mapping[str, bytes]
 
 
 def parse(data: bytes, limits: Limits) -> File:
@@ -108,7 +109,11 @@ class _Parser:
             self._meter.text(table.SignatureKey()): self._signature(table, subgraphs)
             for table in self._tables(self._model, "SignatureDefs")
         }
-        return File(subgraphs, signatures)
+        metadata = {
+            self._meter.text(table.Name()): self._tensors.raw(table.Buffer())
+            for table in self._tables(self._model, "Metadata")
+        }
+        return File(subgraphs, signatures, metadata)
 
     def _tables(self, table: Any, field: str) -> list[Any]:
         return list(self._meter.tables(table, field))

@@ -85,6 +85,13 @@ class TensorDecoder:
                 raise ModelError(f"tensor {name!r}: {error}") from None
         return list(tensors.values())
 
+    def raw(self, index: int) -> bytes:
+        """A copy of a buffer that is not a tensor's. It is empty if there is no such buffer."""
+        if index >= len(self._buffers):
+            return b""
+        self._meter.spend(self._buffers[index].size)
+        return self._buffers[index].tobytes()
+
     def _bytes(self, data: bytes, buffer: Any) -> Array:
         outside = beyond(data, buffer.Offset(), buffer.Size())
         return vector(buffer, "Data") if outside is None else outside

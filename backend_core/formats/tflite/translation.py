@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...errors import ModelError, OptionError, UnsupportedLayerError, suggest
 from ...frontend.imported import ImportedGraph, Lowering, Node, Operation
+from ...frontend.metadata import FileMetadata
 from ...graph.layers.base import require
 from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
@@ -31,7 +32,13 @@ def translate(
     results = {name: scope.value(index) for name, index in entry.outputs.items()}
     variables = {v.name: (v.initial, body.latest(v)) for v in names.variables.values() if v.initial}
     return ImportedGraph(
-        inputs, outputs, body.operations, body.constants, results, variables=variables
+        inputs,
+        outputs,
+        body.operations,
+        body.constants,
+        results,
+        variables=variables,
+        metadata=FileMetadata(file.metadata),
     )
 
 

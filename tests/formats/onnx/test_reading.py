@@ -224,3 +224,21 @@ def test_a_message_is_read_as_it_is_and_left_unchanged(runtime):
     assert list(network.outputs) == ["y"]
     with pytest.raises(bc.ModelError, match="holds no graph"):
         bc.load(proto, ["ref"], runtime=runtime)
+
+
+def test_metadata(load):
+    proto = single("Neg", X)[0]
+    assert load(proto).metadata == {}
+    helper.set_model_props(proto, {"labels": "ä\nb", "rate": "16000"})
+    assert load(proto).metadata == {"labels": "ä\nb", "rate": "16000"}
+
+
+def test_calls_in_onnxruntime_s_manner_are_pointed_the_right_way(load):
+    proto, feeds = single("Neg", X)
+    with pytest.raises(bc.OptionError, match=r"backends=.*backend_core\.ort"):
+        load(proto, providers=["CPUExecutionProvider"])
+    with pytest.raises(bc.BackendUnavailableError, match=r"backends=.*backend_core\.ort"):
+        load(proto, ["CPUExecutionProvider"])
+    for call in (lambda m: m.run(None, feeds), lambda m: m.run(["y0"], input_feed=feeds)):
+        with pytest.raises(bc.InputError, match=r"run\(feed\).*backend_core\.ort"):
+            call(load(proto))

@@ -248,3 +248,13 @@ def test_truncated(load):
 def test_a_small_file_cannot_ask_for_terabytes(load, graph):
     with pytest.raises(bc.LimitError, match="tensor_bytes"):
         load(build(graph))
+
+
+def test_metadata(runtime):
+    file = assemble(single("NEG", [given(X)], out()))
+    file.buffers.append(schema.BufferT())
+    file.buffers[-1].data = np.frombuffer(b"1.5.0\0\xff", np.uint8)
+    file.metadata = [schema.MetadataT()]
+    file.metadata[0].name, file.metadata[0].buffer = "min_runtime_version", len(file.buffers) - 1
+    with bc.load(pack(file), ["ref"], runtime=runtime) as model:
+        assert model.metadata == {"min_runtime_version": b"1.5.0\0\xff"}

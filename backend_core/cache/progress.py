@@ -1,0 +1,38 @@
+"""Tells the user how the compiling of one model's programs is going."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+
+log = logging.getLogger("backend_core.progress")
+
+_PATIENCE = 5.0
+"""The seconds of compiling after which a silent load looks like a hang."""
+
+
+class CompileClock:
+    """Adds up the time from each cache miss to the storing of its program, and warns once."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder
+        self._missed: dict[str, float] = {}
+        self._counted_until = self._seconds = 0.0
+        self._lock = threading.Lock()
+
+    def missed(self, key: str) -> None:
+        self._missed[key] = time.monotonic()
+
+    def compiled(self, plugin: str, key: str) -> None:
+        with self._lock:
+            before, now = self._seconds, time.monotonic()
+            # Programs may be compiled side by side, and that time counts once.
+            self._seconds += now - max(self._missed.pop(key, now), self._counted_until)
+            self._counted_until = now
+            if before <= _PATIENCE < self._seconds:
+                log.warning(
+                    "Backend %r is compiling this model's programs, which takes a while. "
+                    "They are kept in %s, so later loads are quick.",
+                    plugin,
+                    self._folder,
+                )

@@ -1,0 +1,18 @@
+"""What a model file says about itself, beside its graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class FileMetadata:
+    """Its free-form entries, and the fixed fields of an ONNX file's header."""
+
+    entries: Mapping[str, str | bytes] = field(default_factory=dict)
+    producer_name: str = ""
+    domain: str = ""
+    description: str = ""
+    version: int = 0
+    graph_name: str = ""
+    graph_description: str = ""
+    ir_version: int = 0
