@@ -1,4 +1,4 @@
-"""The pytest plugin of backend-core: the fixtures `backend` and `assert_backends_agree`.
+"""The pytest plugin of backend-core: `backend`, `assert_backends_agree` and `backend_core_ort`.
 
 pytest imports this in every project. It stands outside the package, and imports the engine only
 once a test or a flag asks for a backend.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Generator
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -60,7 +61,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
     """Go over the backends, unless the project or another plugin gave `backend` its values."""
     result = yield
-    # Only our own `backend` fixture asks for this name.
+    # Only our own fixtures ask for this name.
     if "_backend_core_id" in metafunc.fixturenames and not _has_values(metafunc):
         ids = _chosen(metafunc.config)
         metafunc.parametrize("_backend_core_id", ids, indirect=True, scope="session")
@@ -98,6 +99,21 @@ def assert_backends_agree(
             return testing.assert_backends_agree(model, inputs, backends, **rest)
 
         yield check
+
+
+@pytest.fixture
+def backend_core_ort(
+    request: pytest.FixtureRequest, _backend_core_id: str | None, tmp_path: Path
+) -> Generator[str]:
+    """Put each backend in turn in ONNX Runtime's place, and check every call against `ref`.
+
+    Its value is the backend's id. `ref` runs the layers that the backend refuses.
+    """
+    from backend_core.ort import patched
+
+    backends = list(dict.fromkeys([_backend_core_id or request.getfixturevalue("backend"), "ref"]))
+    with patched(backends, check=len(backends) > 1, reproducers=tmp_path):
+        yield backends[0]
 
 
 def _fixture_names(pluginmanager: pytest.PytestPluginManager) -> set[str]:

@@ -53,7 +53,7 @@ def demo(arguments: list[str]) -> int:
 
 
 def test(arguments: list[str]) -> int:
-    install("test,ray" if "--all" in arguments else "test")
+    install("test,ray,applications" if "--all" in arguments else "test")
     ensure_device()
     share = [] if "--all" in arguments else ["-m", "not long"]
     flags = [argument for argument in arguments if argument != "--all"]

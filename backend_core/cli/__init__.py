@@ -11,6 +11,7 @@ from .conform import conform
 from .explain import explain
 from .fuzz import fuzz
 from .new_backend import new_backend
+from .ort import ort
 from .profile import profile
 from .run import run
 from .tune import tune
@@ -30,6 +31,7 @@ app.command()(command(explain))
 app.command()(command(profile))
 app.command()(command(bench))
 app.command()(command(compare))
+app.command(context_settings={"allow_interspersed_args": False})(command(ort))
 app.command()(command(conform))
 app.command()(command(fuzz))
 app.command()(command(new_backend))

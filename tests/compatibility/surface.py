@@ -12,7 +12,17 @@ from backend_core import cli
 from backends.cl import plugin
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
-MODULES = ("", ".hookspecs", ".layers", ".onnx_backend", ".plugin", ".ray", ".report", ".testing")
+MODULES = (
+    "",
+    ".hookspecs",
+    ".layers",
+    ".onnx_backend",
+    ".ort",
+    ".plugin",
+    ".ray",
+    ".report",
+    ".testing",
+)
 
 
 def parameters(function):

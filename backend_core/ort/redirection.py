@@ -1,0 +1,48 @@
+"""What `patched` has set up: where new sessions run, and what stood in their classes' place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Redirection:
+    """The arguments of one `patched` block, and the mismatches that its check has found."""
+
+    backends: Sequence[object] | None = None
+    loading: Mapping[str, Any] = field(default_factory=dict)
+    check: bool = False
+    reproducers: str | PathLike[str] | None = None
+    mismatches: list[AssertionError] = field(default_factory=list)
+
+
+ACTIVE: list[Redirection] = []
+"""The open blocks, with the innermost last. They hold for all threads, as the patch does."""
+ORIGINALS: dict[str, Any] = {}
+"""ONNX Runtime's own classes and functions by name, once they have been replaced."""
+
+_in_engine = ContextVar("in_engine", default=False)
+
+
+@contextmanager
+def in_engine() -> Iterator[None]:
+    """Mark a call into the engine, so that a backend built on ONNX Runtime gets the real one."""
+    token = _in_engine.set(True)
+    try:
+        yield
+    finally:
+        _in_engine.reset(token)
+
+
+class StandIn:
+    """The base of the classes that take the place of ONNX Runtime's."""
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if _in_engine.get() and (original := ORIGINALS.get(cls.__name__)):
+            return original(*arguments, **keywords)
+        return super().__new__(cls)
