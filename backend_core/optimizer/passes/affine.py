@@ -12,7 +12,7 @@ from ...graph.layers.elementwise import Binary
 from ...graph.layers.linear import Convolution, MatMul, TransposeConvolution
 from ...graph.layers.movement import Reshape, Transpose
 from ...graph.layers.normalization import BatchNormalization
-from ...graph.tensor import Tensor
+from ...graph.tensor import Shape, Tensor
 from .algebra import function_of
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
@@ -51,11 +51,15 @@ def fold_scale_and_bias(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewr
     if step.factor:
         if not weights.constant or weights.quantization or not _is_tame(step.factor, weights):
             return None
-        weights = _scaled_weights(source, _each(net, step.factor, channels), net)
+        if not _fits_when_scaled(source, factor := _each(net, step.factor, channels)):
+            return None
+        weights = _scaled_weights(source, factor, net)
         bias = bias and net.multiply(bias, step.factor)
     if step.shift:
         bias = net.add(bias, step.shift) if bias else step.shift
     biases = [net.cast(_each(net, bias, channels), x.dtype)] if bias else []
+    if not all(folded.constant and np.isfinite(folded.value).all() for folded in biases):
+        return None
     result = net.replay(chain, net.apply(source.descriptor, x, weights, *biases))
     return Rewrite([source, *chain, layer], [result])
 
@@ -107,12 +111,29 @@ def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _P
 
 
 def _is_tame(factor: Tensor, weights: Tensor) -> bool:
-    """Whether scaled weights stay far from both ends of their type's range."""
+    """Whether it is moderate enough for sums to stay in range, wherever it is applied."""
     bound = 2.0**6 if weights.dtype == np.float16 else 2.0**40
     return factor.constant is not None and 1 / bound < float(np.abs(factor.value).max()) < bound
 
 
-def _scaled_weights(layer: AnyLayer, factor: Tensor, net: Draft) -> Tensor:
+def _fits_when_scaled(layer: AnyLayer, factor: Tensor) -> bool:
+    """Whether the largest weight of each channel neither overflows nor becomes subnormal."""
+    weights, sizes = layer.inputs[1], np.abs(factor.value.astype(np.float64))
+    if weights.dtype != np.float16 and np.all((sizes > 2.0**-6) & (sizes < 2.0**6)):
+        return True  # Types with float32's range have room, and their weights can stay unread.
+    view, along = _channel_view(layer)
+    sizes = sizes.reshape(along)
+    padded = (1,) * (len(view) - sizes.ndim) + sizes.shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    magnitudes = np.abs(weights.value.reshape(view).astype(np.float32))
+    peaks = magnitudes.max(axes, keepdims=True, initial=0)
+    bounds = np.finfo(weights.dtype if weights.dtype.kind == "f" else np.float32)
+    scaled, least = peaks * sizes, np.minimum(peaks, float(bounds.smallest_normal))
+    return bool(np.all((scaled <= float(bounds.max)) & ((scaled >= least) | (sizes == 0))))
+
+
+def _channel_view(layer: AnyLayer) -> tuple[Shape, Shape]:
+    """Shapes for the weights and for a value per channel, in which the two broadcast."""
     weights, descriptor = layer.inputs[1], layer.descriptor
     view, along = weights.shape, (-1, *[1] * (weights.rank - 1))
     if isinstance(descriptor, MatMul):
@@ -120,6 +141,11 @@ def _scaled_weights(layer: AnyLayer, factor: Tensor, net: Draft) -> Tensor:
     elif isinstance(descriptor, TransposeConvolution):
         groups = descriptor.groups
         view, along = (groups, view[0] // groups, *view[1:]), (groups, 1, *along[:-1])
+    return view, along
+
+
+def _scaled_weights(layer: AnyLayer, factor: Tensor, net: Draft) -> Tensor:
+    weights, (view, along) = layer.inputs[1], _channel_view(layer)
     scaled = net.multiply(_wide(net, net.shaped(weights, view)), net.reshape(factor, along))
     return net.shaped(net.cast(scaled, weights.dtype), weights.shape)
 

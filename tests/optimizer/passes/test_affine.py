@@ -107,3 +107,21 @@ def test_plans_share_the_folded_weights(runtime, case):
             folded.append([tensor.constant for tensor in layer.inputs[1:]])
     assert folded[0] == folded[1]
     assert weights.constant not in folded[0]
+
+
+@pytest.mark.parametrize(
+    ("x", "weights", "steps", "expected"),
+    [
+        ([0.001, 1], [[2000, 1], [1, 1]], [("multiply", 50)], [150, 50.05]),
+        ([60000, 0], [[1e-4, 1], [0, 1]], [("multiply", [0.02, 1])], [0.12, 60000]),
+        ([-60000, 0], [[1, 1], [0, 0]], [("add", 40000), ("add", 40000)], [20000, 20000]),
+    ],
+    ids=["weights overflow", "weights underflow", "the bias overflows"],
+)
+def test_constants_stay_within_float16(case, net, x, weights, steps, expected):
+    y = net.matmul(case.input(1, 2, dtype="float16"), net.constant(weights, "float16"))
+    case.feed["x0"] = np.float16([x])
+    for function, constant in steps:
+        y = net.binary(y, net.constant(constant, "float16"), function)
+    case.check(y, tolerance=2e-3)
+    np.testing.assert_allclose(case.results[0][0].astype(float), expected, 2e-3)

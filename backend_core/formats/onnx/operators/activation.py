@@ -3,6 +3,8 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
 from ....graph.builder.network import Network
@@ -29,16 +31,37 @@ def relu(net: Network, node: Node) -> Tensor:
 
 
 @reads("Clip")
-def clip(net: Network, node: Node, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+def clip(net: Network, node: Node, *, min: float | None = None, max: float | None = None) -> Tensor:
+    """A bound that is left out is the type's largest finite number, which clips infinity too."""
     x = node.input(0)
+    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else math.inf
+    min, max = (-largest if min is None else min), (largest if max is None else max)
     low, high = known_number(node, 1, min), known_number(node, 2, max)
     if x.info.is_float and low is not None and high is not None:
         return net.activation(x, "clip", low, high)
+    if x.info.is_float and not (node.optional(1) and node.optional(2)):
+        x = net.activation(x, "clip", *((-math.inf, max) if node.optional(1) else (min, math.inf)))
     if lower := node.optional(1):
         x = net.maximum(x, scalar(net, lower))
     if upper := node.optional(2):
         x = net.minimum(x, scalar(net, upper))
     return x
+
+
+@reads("Shrink")
+def shrink(net: Network, node: Node, *, lambd: float, bias: float) -> Tensor:
+    """The standard's function casts the attributes to the data's type, where they may not fit."""
+    dtype = node.input(0).dtype
+    x = node.input(0) if dtype == np.float64 else net.cast(node.input(0), np.float32)
+    above = net.select(net.compare(x, lambd, "greater"), net.subtract(x, bias), 0)
+    return net.cast(net.select(net.compare(x, -lambd, "less"), net.add(x, bias), above), dtype)
+
+
+@reads("ThresholdedRelu")
+def thresholded_relu(net: Network, node: Node, *, alpha: float) -> Tensor:
+    """The standard's function rounds the threshold to the data's type, which moves it."""
+    x = node.input(0)
+    return net.select(net.compare(widened(net, x), alpha, "greater"), x, 0)
 
 
 @reads("PRelu")

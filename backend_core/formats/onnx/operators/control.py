@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -20,6 +21,13 @@ from ..body import Body, aliases
 from ..table import Ints, Lowered, reads
 from .common import number
 from .inlining import unrolled_loop
+
+log = logging.getLogger("backend_core")
+
+_IGNORED_CONDITION = (
+    "Loop %r has no condition input, so the standard ignores its body's condition, which turned "
+    "false in trip %d. ONNX Runtime stops there. To do so here, give it a condition input of true"
+)
 
 Arguments = Sequence[Array | None]
 
@@ -119,6 +127,7 @@ def _loop(
     if count is not None and condition is None:
         body.limits.check("loop_trips", count.item(), f"node {body.name!r}")
     rows: list[Sequence[Array]] = []
+    warned = False
     for trip in itertools.count() if count is None else range(count.item()):
         if not going:
             break
@@ -126,6 +135,9 @@ def _loop(
         again, *outputs = body.step(run, trip, [*counters, *state, *captured])
         require(again.size == 1, f"node {body.name!r}: its body's condition is not one value")
         going = condition is None or again.item()
+        if not again.item() and going and not warned and (count is None or trip + 1 < count.item()):
+            log.warning(_IGNORED_CONDITION, body.name, trip + 1)
+            warned = True
         state = outputs[:carried]
         body.collect(rows, outputs[carried:])
     return [*state, *body.stacked(rows, carried + 1)]

@@ -36,7 +36,10 @@ _RELATIONS: dict[str, Relation] = {
 
 @reads(*_UNARY)
 def unary(net: Network, node: Node) -> Tensor:
-    return net.unary(node.input(0), _UNARY[node.type])
+    x = node.input(0)
+    if node.type == "Erf" and x.dtype.kind in "iu":  # Until opset 13, it takes integers.
+        return net.cast(net.unary(net.cast(x, np.float32), "erf"), x.dtype)
+    return net.unary(x, _UNARY[node.type])
 
 
 @reads(*_BINARY)

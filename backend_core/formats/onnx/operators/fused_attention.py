@@ -1,5 +1,6 @@
 """ONNX Runtime's own attention operators, which its optimizer and its model builder write."""
 
+import functools
 import math
 from typing import Literal
 
@@ -14,6 +15,10 @@ from ..table import MICROSOFT, Ints, reads
 from .attention import as_bias, attend, banded, by_head, merged
 from .common import along, iota, number, refuse_inputs, refuse_outputs, scalar
 from .quantized import integer_sums, scaled_sums, zero_point
+
+_LOWEST_HALF = float(np.finfo(np.float16).min)
+_ABSORBING = -(2.0**24)
+"""float32 has no room for a score beside a number below this."""
 
 
 @reads(f"{MICROSOFT}.Attention", f"{MICROSOFT}.QAttention", note="no rotation or shared buffer")
@@ -41,11 +46,13 @@ def self_attention(
         mask, past, bias = node.optional(3), node.optional(4), node.optional(5)
     parts = net.split(projected, qkv_hidden_sizes or 3, -1)
     query, key, value = (by_head(net, part, num_heads) for part in parts)
+    new = key.shape[2]
     if past:
         key, value = (
-            net.concat([net.slice(past, i), new], 2) for i, new in enumerate((key, value))
+            net.concat([net.slice(past, i), part], 2) for i, part in enumerate((key, value))
         )
-    y = _masked(node, [query, key, value], mask, bias, unidirectional, scale, mask_filter_value)
+    offset = key.shape[2] - new if unidirectional else None
+    y = _masked(node, [query, key, value], mask, bias, offset, scale, mask_filter_value)
     return [y, net.stack([key, value])] if any(node.output_names[1:]) else [y]
 
 
@@ -70,10 +77,12 @@ def multi_head_attention(
         # Keys and values that come by head are a cache, and have had theirs.
         parts = [net.add(x, b) if x.rank == 3 else x for x, b in zip(parts, biases, strict=True)]
     query, key, value = (by_head(net, part, num_heads) for part in parts)
+    new = key.shape[2]
     if node.optional(6):
         key, value = net.concat([node.input(6), key], 2), net.concat([node.input(7), value], 2)
     masks = node.optional(4), node.optional(5)
-    y = _masked(node, [query, key, value], *masks, unidirectional, scale, mask_filter_value)
+    offset = key.shape[2] - new if unidirectional else None
+    y = _masked(node, [query, key, value], *masks, offset, scale, mask_filter_value)
     return [y, key, value]
 
 
@@ -82,11 +91,14 @@ def _masked(
     operands: list[Tensor],
     mask: Tensor | None,
     bias: Tensor | None,
-    causal: int,
+    offset: int | None,
     scale: float,
     fill: float,
 ) -> Tensor:
-    """Attention under a padding mask, which holds flags, or each sample's end and maybe start."""
+    """Attention under a padding mask, which holds flags, or each sample's end and maybe start.
+
+    With `offset`, the place of the first query, it is causal. The last query sees every key.
+    """
     net, (batch, _, queries, _), keys = node.network, operands[0].shape, operands[1].shape[2]
     rules = []
     if mask and mask.rank in (2, 3):
@@ -100,7 +112,21 @@ def _masked(
     elif mask:
         raise UnsupportedLayerError(f"a mask of the shape {list(mask.shape)} is not supported")
     dtype = operands[0].dtype
-    past = banded(net, node, queries, keys, keys - queries, -1, 0) if causal else []
+    past = [] if offset is None else banded(net, node, queries, keys, offset, -1, 0)
+    if offset is not None and offset + queries < keys:
+        last = net.compare(along(net, iota(node, queries), 0, 2), queries - 1, "equal")
+        past = [net.binary(past[0], last, "or")]
+    if rules and dtype.itemsize < 4 and (bias or fill < _LOWEST_HALF):
+        # Half precision cannot hold the fill, or the bias beside it. That shows only in a row that
+        # is wholly masked. There a fill cancels out, unless it is so large as to absorb the scores.
+        both = functools.partial(net.binary, function="and")
+        visible = net.cast(functools.reduce(both, rules + past), np.int32)
+        blind = net.compare(net.reduce(visible, "max", -1, keep_dims=True), 0, "equal")
+        rules = [net.binary(functools.reduce(both, rules), blind, "or")]
+        if fill < _ABSORBING:
+            operands = [net.select(blind, 0, operands[0]), *operands[1:]]
+            bias = bias and net.select(blind, 0, bias)
+        fill = fill if fill >= _LOWEST_HALF else -math.inf
     bias = as_bias(net, as_bias(net, bias, rules, dtype, fill), past, dtype)
     return merged(net, attend(net, operands, bias, scale or None)[0])
 
@@ -187,6 +213,9 @@ def group_query_attention(
     places = net.add(before, along(net, iota(node, steps), 0, 2))
     if do_rotary:
         positions = node.optional(9) or net.reshape(places, (batch, steps))
+        if node.optional(9) and steps == total:  # A first prompt counts on from the first id.
+            first = net.slice(net.reshape(positions, (1, -1)), (..., slice(1)))
+            positions = net.add(first, iota(node, steps, first.dtype))
         angles = positions, node.input(7), node.input(8), rotary_interleaved
         query, key = _rotated(net, query, *angles), _rotated(net, key, *angles)
 

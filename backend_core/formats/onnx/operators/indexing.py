@@ -63,6 +63,9 @@ def _scattered(
     reduction: Reduction,
 ) -> Tensor:
     data, updates = node.input(0), node.input(2)
+    if data.dtype == bool and reduction not in ("none", "mean"):
+        how: ScatterReduction = "maximum" if reduction in ("add", "max") else "minimum"
+        return net.cast(scatter(net.cast(data, np.uint8), net.cast(updates, np.uint8), how), bool)
     if reduction != "mean":
         return scatter(data, updates, _REDUCTIONS[reduction])
     wide = widened(net, data).dtype if data.dtype.kind not in "iu" else f"{data.dtype.kind}8"

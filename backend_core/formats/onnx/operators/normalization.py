@@ -11,7 +11,7 @@ from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.normalization import LocalResponseNormalization
 from ....graph.tensor import Tensor
-from ..table import reads
+from ..table import Ints, reads
 from ..tensors import data_type
 from .common import along, iota, present, reshaped, wants, widened
 
@@ -157,3 +157,15 @@ def local_response_normalization(
     spatial = reshaped(net, x, x.shape if x.rank > 2 else (*x.shape, 1))
     result = net.apply(LocalResponseNormalization(size, alpha / size, beta, bias), spatial)
     return reshaped(net, result, x.shape)
+
+
+@reads("MeanVarianceNormalization")
+def mean_variance_normalization(
+    net: Network, node: Node, *, axes: Ints, epsilon: float = 1e-9
+) -> Tensor:
+    """The standard's function mixes float32 constants with the data, whatever its type."""
+    x = widened(net, node.input(0))
+    centred = net.subtract(x, net.reduce(x, "mean", axes, keep_dims=True))
+    variance = net.reduce(net.multiply(centred, centred), "mean", axes, keep_dims=True)
+    deviation = net.add(net.unary(variance, "sqrt"), epsilon)
+    return net.cast(net.divide(centred, deviation), node.input(0).dtype)

@@ -186,6 +186,7 @@ def col2im(
 ) -> Tensor:
     """Each pixel gathers the one column element, if any, that each place in a block gives it."""
     x, image = widened(net, node.input(0)), integers(node, 1)
+    x = net.cast(x, np.int32) if x.dtype == bool else x
     window = WindowAttributes.of(node, image, integers(node, 2), strides, dilations, pads)
     counts = pooling("average", window).positions(image, window.sizes)
     blocks, block = math.prod(counts), math.prod(window.sizes)

@@ -95,7 +95,11 @@ def _recurrent(
         layer, inputs = cell(
             _Direction(net, node, index, directions, units, bool(layout)), own, shared
         )
-        results.append(net.layer(layer, x, *inputs, *lengths))
+        sequence, *last = net.layer(layer, x, *inputs, *lengths)
+        if lengths:  # ONNX Runtime ends an empty sequence in zeros, whatever its first state.
+            ran = net.compare(reshaped(net, lengths[0], (-1, 1)), 0, "greater")
+            last = [net.select(ran, state, 0) for state in last]
+        results.append((sequence, *last))
     sequences, *states = zip(*results, strict=True)
     outputs = [net.stack(sequences, 1 + layout), *(net.stack(state, layout) for state in states)]
     return outputs[: len(node.output_names)]

@@ -62,6 +62,12 @@ _BINARY: dict[str, BinaryFunction] = {
     "STABLEHLO_SHIFT_LEFT": "shift_left",
     "SUB": "subtract",
 }
+_ON_BOOLS: dict[BinaryFunction, BinaryFunction] = {
+    "add": "or",
+    "maximum": "or",
+    "minimum": "and",
+    "multiply": "and",
+}
 _RELATIONS: dict[str, Relation] = {
     "EQUAL": "equal",
     "GREATER": "greater",
@@ -81,7 +87,9 @@ def activation(node: Node) -> Tensor:
         if node.type in ("LOGISTIC", "TANH") and lookup.is_int16_fraction(node, x):
             return lookup.sigmoid(node, x, tanh=node.type == "TANH")
         if node.type.startswith("RELU") and x.quantization != declared(node).quantization:
-            x = quantize(node)
+            result = declared(node)
+            assert result.quantization
+            x = node.network.quantize(x, result.dtype, result.quantization, rounding="double")
     return node.network.apply(_ACTIVATIONS[node.type], x, **scaled(node))
 
 
@@ -108,7 +116,7 @@ def prelu(node: Node) -> Tensor:
 @operator(*_UNARY)
 def unary(node: Node) -> Tensor:
     x, function = node.input(0), _UNARY[node.type]
-    if function in ("exp", "log") and lookup.is_int16(node, x):
+    if function in ("exp", "log", "rsqrt") and lookup.is_int16(node, x):
         return lookup.curve(node, x, function)
     return node.network.unary(x, function, **scaled(node))
 
@@ -121,7 +129,9 @@ def square(node: Node) -> Tensor:
 @operator(*_BINARY, options=FUSES)
 def binary(node: Node) -> Tensor:
     a, b = node.input(0), node.input(1)
-    return fused(node, node.network.binary(a, b, _BINARY[node.type], **scaled(node)))
+    function = _BINARY[node.type]
+    function = _ON_BOOLS.get(function, function) if a.dtype == bool else function
+    return fused(node, node.network.binary(a, b, function, **scaled(node)))
 
 
 @operator("ADD_N")

@@ -20,6 +20,7 @@ _CURVES: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: x / 2 * np.vectorize(math.erfc, otypes=[x.dtype])(-x * math.sqrt(0.5)),
     "gelu_tanh": lambda x: x / 2 * (1 + np.tanh((2 / math.pi) ** 0.5 * (x + 0.044715 * x**3))),
     "log": np.log,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "1/(1+x)": lambda x: 1 / (1 + x),
 }
 _PROBABILITY = Quantization(2 / 65535)

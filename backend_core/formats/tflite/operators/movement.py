@@ -108,6 +108,15 @@ def strided_slice(node: Node) -> Tensor:
     def masked(mask: str, place: int) -> bool:
         return bool(option(node, f"{mask}_mask") >> place & 1)
 
+    def size_at(place: int) -> int:
+        """The size of the input's axis that a place is about. After an ellipsis, from the end."""
+        shape, count = node.input(0).shape, len(starts)
+        if any(masked("ellipsis", before) for before in range(place)):
+            axis = -sum(not masked("new_axis", after) for after in range(place, count))
+        else:
+            axis = sum(not masked("new_axis", before) for before in range(place))
+        return shape[checked_axis(axis, len(shape))]
+
     index: list[Index] = []
     for place, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         if masked("ellipsis", place):
@@ -117,9 +126,14 @@ def strided_slice(node: Node) -> Tensor:
         elif masked("shrink_axis", place):
             index.append(0 if masked("begin", place) else start)
         else:
-            stop += start if option(node, "offset") else 0
             first = None if masked("begin", place) else start
-            index.append(slice(first, None if masked("end", place) else stop, step))
+            last = None if masked("end", place) else stop
+            if option(node, "offset") and last is not None:
+                require(step, "a stride cannot be 0")
+                # The end counts from the first element taken. Below 0, it is before the front.
+                last += slice(first, None, step).indices(size_at(place))[0]
+                last = last if last >= 0 else None if step < 0 else 0
+            index.append(slice(first, last, step))
     return node.network.slice(node.input(0), tuple(index))
 
 
