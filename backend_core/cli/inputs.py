@@ -57,6 +57,12 @@ class InputFlags(ImageFlags):
                 info = TensorInfo(completed[name].shape, spec.dtype, spec.quantization)
                 sources[name] = f"random, seed {self.seed}"
                 out.note(f"Using seeded random input for {name!r}: {info}, seed {self.seed}.")
+        if made_up := [name for name in specs if name not in arrays]:
+            names = ", ".join(map(repr, made_up[:8])) + ", ..." * (len(made_up) > 8)
+            out.input_advice = (
+                f"These inputs were made up: {names}. Give them with --input NAME=FILE or "
+                "--input NAME=NUMBER, or their sizes with --shape."
+            )
         return completed, sources
 
     def _read(

@@ -18,6 +18,8 @@ from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
 
+from ..errors import InputError
+
 log = logging.getLogger("backend_core")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,6 +33,8 @@ class Output:
         self.json, self.verbose = json, verbose
         self.console = _console(stderr=False)
         self.errors = _console(stderr=True)
+        self.input_advice = ""
+        """What to add to an InputError, once some inputs have been made up."""
         self._status: Status | None = None
         self._handler = _Handler(self)
 
@@ -54,6 +58,8 @@ class Output:
         message = str(error) or type(error).__name__
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}"
+        if isinstance(error, InputError) and self.input_advice:
+            message += f"\n{self.input_advice}"
         if self.verbose:
             self.errors.print_exception()
         self._labelled("error", "bold red", message)

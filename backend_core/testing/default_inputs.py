@@ -16,6 +16,7 @@ from ..runtime.inspection import Inspector
 from ..runtime.model import Model
 from ..runtime.selection import OptimizedNetwork
 from .arrays import NamedSpecs, random_array
+from .sequence_inputs import fit_mask_to_cache, related_values
 
 _IMAGE_STEP = 32
 """Networks that halve an image five times, and join the levels again, need multiples of it."""
@@ -37,7 +38,8 @@ def default_inputs(
     """`given`, and seeded random values for every other input.
 
     Each symbolic size that `given` does not decide gets a value of its own above 1, so that a
-    swapped or ignored axis shows. Integers are 0 or 1, as masks are.
+    swapped or ignored axis shows. Integers are 0 or 1, except that an attention mask, positions
+    and lengths fit the tokens and the key-value cache.
 
     With `model`, integers that index one of its tables, as token ids do, range over the whole
     table. If the model needs two symbols to be equal, those on the same axis get one size, or as
@@ -49,6 +51,7 @@ def default_inputs(
 
     def draw(sizes: Mapping[str, int], tables: Mapping[str, int]) -> dict[str, Array]:
         arrays, generator = dict(given), np.random.default_rng(seed)
+        sizes = fit_mask_to_cache({n: _symbols(x) for n, x in specs.items()}, sizes, decided)
         for name, spec in missing.items():
             shape = [sizes[size] if isinstance(size, str) else size for size in _symbols(spec)]
             info = TensorInfo(shape, spec.dtype, spec.quantization)
@@ -56,7 +59,7 @@ def default_inputs(
             if name in tables:
                 count = min(tables[name], np.iinfo(spec.dtype).max)
                 arrays[name] = np.asarray(generator.integers(0, count, shape), spec.dtype)
-        return arrays
+        return arrays | {n: x for n, x in related_values(arrays).items() if n in missing}
 
     decided = _decided_sizes(specs, given)
     distinct = _distinct_sizes(specs, decided)

@@ -251,3 +251,10 @@ def test_a_real_model_sees_the_cat(models, name):
     files = f"{models / name}.tflite -i {models}/chelsea.png --labels {models}/imagenet_labels.txt"
     (output,) = document(f"run {files} -b ref")["outputs"].values()
     assert output["top"][0]["label"] == "Egyptian cat"
+
+
+def test_an_error_names_the_inputs_that_were_made_up(folder):
+    text = "m (float[N, 3] a, int64[2] sizes) => (float[?, ?] y) { y = Reshape(a, sizes) }"
+    (folder / "shaped.onnx").write_bytes(onnx_model(text))
+    error = document("run shaped.onnx -b ref -i a=a.npy", code=2)["error"]["message"]
+    assert "made up: 'sizes'. Give them with --input" in error
