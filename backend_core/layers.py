@@ -1,6 +1,11 @@
 """The layer types. Each class holds a layer's attributes and says what it computes."""
 
 from .graph.layers.base import Arithmetic, Descriptor, Layout, Movement, Precompiled, Rounding
+from .graph.layers.block_quantized import (
+    BlockDequantize,
+    BlockQuantizedGather,
+    BlockQuantizedMatMul,
+)
 from .graph.layers.blocks import (
     BatchToSpace,
     ChannelShuffle,
@@ -8,6 +13,7 @@ from .graph.layers.blocks import (
     SpaceToBatch,
     SpaceToDepth,
 )
+from .graph.layers.decoder import CacheUpdate, GroupedQueryAttention, RotaryEmbedding
 from .graph.layers.elementwise import (
     Activation,
     Binary,
@@ -46,7 +52,11 @@ __all__ = [
     "BatchNormalization",
     "BatchToSpace",
     "Binary",
+    "BlockDequantize",
+    "BlockQuantizedGather",
+    "BlockQuantizedMatMul",
     "BroadcastTo",
+    "CacheUpdate",
     "Cast",
     "ChannelShuffle",
     "Comparison",
@@ -62,6 +72,7 @@ __all__ = [
     "GatherElements",
     "GatherNd",
     "GroupNormalization",
+    "GroupedQueryAttention",
     "Gru",
     "L2Normalization",
     "LayerNormalization",
@@ -82,6 +93,7 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Resize",
+    "RotaryEmbedding",
     "Rounding",
     "ScatterElements",
     "ScatterNd",

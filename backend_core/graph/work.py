@@ -4,6 +4,8 @@ import math
 
 from .layer import AnyLayer
 from .layers.base import Movement
+from .layers.block_quantized import BlockQuantizedMatMul
+from .layers.decoder import CacheUpdate, GroupedQueryAttention
 from .layers.linear import Convolution, MatMul, TransposeConvolution
 from .layers.normalization import Attention
 from .layers.spatial import Pooling
@@ -20,11 +22,13 @@ def count_operations(layer: AnyLayer) -> int:
             return 2 * inputs[0].info.size * math.prod(inputs[1].shape[1:])
         case MatMul():
             return 2 * size * inputs[0].shape[-2 if descriptor.transpose_a else -1]
-        case Attention():
+        case BlockQuantizedMatMul():
+            return 2 * size * inputs[0].shape[-1]
+        case Attention() | GroupedQueryAttention():
             keys, depth = inputs[1].shape[-2:]
             return 2 * math.prod(layer.output.shape[:-1]) * keys * (depth + inputs[2].shape[-1])
         case Pooling():
             return size * math.prod(descriptor.window)
-        case Movement():
+        case Movement() | CacheUpdate():
             return 0
     return size and max([size, *(tensor.info.size for tensor in inputs)])

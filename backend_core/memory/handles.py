@@ -213,6 +213,15 @@ def aligned_bytes(nbytes: int, alignment: int = 4096) -> Array:
     return padded[start : start + nbytes]
 
 
+SHARED_BYTES = 16 << 10
+"""A larger constant is not copied to a device that can read it where it lies."""
+
+
+def constant_bytes(nbytes: int) -> Array:
+    """Host memory for a constant, aligned so that a device can share it if it is large."""
+    return aligned_bytes(nbytes, 4096 if nbytes > SHARED_BYTES else 16)
+
+
 def aligned_empty(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
     """Like `numpy.empty`, but aligned for a device that shares the host's memory."""
     info = TensorInfo(shape, dtype)

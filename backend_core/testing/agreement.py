@@ -21,6 +21,8 @@ from ..graph.tensor import FLOATS, Quantization, Tensor, TensorInfo, bfloat16
 
 _LONG_SUM = 10_000
 _ONE_LAYER = {np.dtype(np.float16): 2e-3, bfloat16: 2e-2}
+_ROUNDED_DATA = 2e-2
+"""For a product whose data may be rounded to 8 bits."""
 _WEIGHTED = (layers.Convolution, layers.TransposeConvolution, layers.MatMul)
 
 
@@ -79,6 +81,8 @@ def layer_tolerance(layer: AnyLayer, output: int = 0) -> Tolerance:
         return IDENTICAL
     if info.quantization:
         return IDENTICAL if _is_integer_arithmetic(layer) else Tolerance(absolute=1)
+    if rounds_data(layer):
+        return Tolerance(relative=_ROUNDED_DATA)
     long_sum = _terms(layer) > _LONG_SUM
     return Tolerance(relative=_ONE_LAYER.get(info.dtype, 1e-4 if long_sum else 2e-5))
 
@@ -130,7 +134,7 @@ def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
             layer_tolerance(layer, layer.outputs.index(tensor)) if tensor in layer.outputs else own
         )
     made = [t.info for layer, _ in inexact for t in layer.outputs]
-    if any(info.quantization for info in made):
+    if any(info.quantization for info in made) or any(rounds_data(x) for x, _ in inexact):
         return model_tolerance(tensor.info, "quantized")
     half = any(info.dtype in _ONE_LAYER for info in made)
     return model_tolerance(tensor.info, "half" if half else "float32")
@@ -229,7 +233,7 @@ def _describe(x: Array) -> str:
 def _only_moves(layer: AnyLayer) -> bool:
     """Whether each output element is an input element, or a conversion with one right answer."""
     match layer.descriptor:
-        case layers.Movement() | layers.Select() | layers.Cast():
+        case layers.Movement() | layers.Select() | layers.Cast() | layers.CacheUpdate():
             return True
         case layers.ScatterNd(reduction="none") | layers.ScatterElements(reduction="none"):
             return True
@@ -237,6 +241,12 @@ def _only_moves(layer: AnyLayer) -> bool:
             kinds = {(t.dtype, t.quantization) for t in layer.inputs + layer.outputs}
             return len(kinds) == 1
     return False
+
+
+def rounds_data(layer: AnyLayer) -> bool:
+    """Whether the layer lets a backend round its float input to 8 bits."""
+    descriptor = layer.descriptor
+    return isinstance(descriptor, layers.BlockQuantizedMatMul) and descriptor.int8_activations
 
 
 def _is_integer_arithmetic(layer: AnyLayer) -> bool:
@@ -266,6 +276,8 @@ def _terms(layer: AnyLayer) -> int:
             return math.prod(shapes[0][axis:])
         case layers.GroupNormalization(groups=groups):
             return math.prod(shapes[0][1:]) // groups
-        case layers.Attention():
+        case layers.BlockQuantizedMatMul():
+            return shapes[0][-1]
+        case layers.Attention() | layers.GroupedQueryAttention():
             return max(shapes[1][-2:])
     return 1

@@ -21,7 +21,7 @@ def test_cl_agrees_with_ref(runtime, case, schedule):
     backends = ["cl", "ref"] if case.layer in OPTIONAL else ["cl"]
     with (
         bc.load(network, backends=["ref"], passes=False, runtime=runtime) as reference,
-        bc.load(network, backends=backends, options=options, runtime=runtime) as model,
+        bc.load(network, backends, options=options, late_failure="error", runtime=runtime) as model,
     ):
         # The second run shows up anything that the first left behind.
         for seed in (0, 1):

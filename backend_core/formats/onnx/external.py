@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
 from onnx import TensorProto
 
 from ...errors import ModelError
 from ...graph.constant import Array
+from ...memory.handles import constant_bytes
 from .wire import text
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -45,7 +45,7 @@ def load(tensor: TensorProto, size: int, folder: Path | None) -> Array:
                 raise ModelError(f"{name!r} is a Git LFS pointer; fetch it with `git lfs pull`")
             if offset + size <= os.fstat(file.fileno()).st_size:
                 file.seek(offset)
-                if (data := np.fromfile(file, np.uint8, size)).size == size:
+                if file.readinto((data := constant_bytes(size)).data) == size:
                     return data
     except OSError as error:
         raise ModelError(f"cannot read the external data file {name!r}: {error.strerror}") from None

@@ -22,9 +22,14 @@ from . import functions, schemas
 from .body import Body, aliases
 from .operators import refusal
 from .table import READERS, qualified
-from .tensors import TensorReader, constant, declared
+from .tensors import FourBitTensor, TensorReader, constant, declared
 from .wire import Initializer, text
 
+_TAKE_FOUR_BITS = {
+    "DequantizeLinear",
+    "com.microsoft.DequantizeLinear",
+    "com.microsoft.GatherBlockQuantized",
+}
 _LISTED_NODES = 8
 
 
@@ -72,13 +77,16 @@ class GraphReader:
         for tensor, raw in (*initializers, *((tensor, None) for tensor in proto.initializer)):
             with self._reading("initializer", text(tensor.name)):
                 name, store = self._initializer(text(tensor.name), inputs, scope)
-                store[name] = constant(name, self._tensors.dense(tensor, raw))
+                store[name] = self._tensors.tensor(name, tensor, raw)
         for sparse in proto.sparse_initializer:
             with self._reading("initializer", text(sparse.values.name)):
                 name, store = self._initializer(text(sparse.values.name), inputs, scope)
                 store[name] = constant(name, self._tensors.sparse(sparse))
         operations = self._nodes(proto.node, scope)
         outputs = [self._find(value.name, scope, "an output") for value in proto.output]
+        for name in outputs:
+            with self._reading("output", name):
+                self._refuse_four_bits([name])
         specs = {
             inputs[name]: self._spec("input", value, scope)
             for value in proto.input
@@ -95,6 +103,13 @@ class GraphReader:
             lines.append(f"\n  {reason}: {', '.join(places[:_LISTED_NODES])}{more}")
         if lines:
             raise UnsupportedLayerError("the model uses what cannot be read:" + "".join(lines))
+
+    def _refuse_four_bits(self, names: Iterable[str]) -> None:
+        """They are held in bytes, so an operator would saturate or wrap at the wrong bounds."""
+        for name in names:
+            if isinstance(tensor := self.constants.get(name), FourBitTensor):
+                kind = "int4" if tensor.dtype.kind == "i" else "uint4"
+                raise UnsupportedLayerError(f"the type {kind} is not supported")
 
     def _spec(self, role: str, value: ValueInfoProto, scope: Scope) -> TensorSpec | None:
         if scope.depth > 1 and value.type.WhichOneof("value") in ("sequence_type", "optional_type"):
@@ -130,6 +145,8 @@ class GraphReader:
         key = domain, op_type, _ = functions.called(node)
         operator = qualified(domain, op_type)
         inputs = tuple(value and self._find(value, scope, "its input") for value in node.input)
+        if operator not in _TAKE_FOUR_BITS:
+            self._refuse_four_bits(inputs)
         given = _attributes(node, scope)
         lower = self._operators.get(operator)
         schema = None

@@ -11,11 +11,16 @@ from ...graph.constant import Array, Constant
 from ...graph.layers.base import require
 from ...graph.tensor import DTYPES, DType, Tensor, TensorInfo, TensorSpec
 from ...limits import Limits
-from ...memory.handles import aligned_bytes
+from ...memory.handles import constant_bytes
+from ..blocks import nibbles
 from . import external
 from .wire import text
 
 TYPE_CODES: dict[DType, int] = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+_FOUR_BIT: dict[int, DType] = {
+    TensorProto.INT4: np.dtype(np.int8),
+    TensorProto.UINT4: np.dtype(np.uint8),
+}
 _DTYPES = {code: dtype for dtype, code in TYPE_CODES.items()}
 
 
@@ -49,6 +54,10 @@ def declared(proto: TypeProto) -> TensorSpec | None:
     return TensorSpec(shape if tensor.HasField("shape") else None, data_type(tensor.elem_type))
 
 
+class FourBitTensor(Tensor):
+    """An int4 or uint4 initializer. Its value is widened to int8 or uint8 when it is read."""
+
+
 def constant(name: str, array: Array) -> Tensor:
     """A tensor that takes `array` over."""
     return Tensor(name, TensorInfo(array.shape, array.dtype), Constant.of(array, copy=False))
@@ -62,22 +71,34 @@ class TensorReader:
         self._limits = limits
         self._total = 0
 
+    def tensor(self, name: str, proto: TensorProto, raw: memoryview | None = None) -> Tensor:
+        """Like `dense`, as a constant tensor, which may also be a FourBitTensor."""
+        if (dtype := _FOUR_BIT.get(proto.data_type)) is None:
+            return constant(name, self.dense(proto, raw))
+        info = self._admitted(TensorInfo(proto.dims, dtype))
+        data = self._bytes(proto, raw, TensorInfo([-(-info.size // 2)], np.uint8))
+        values = Constant.derive(nibbles, Constant.of(data, copy=False), info.shape, dtype)
+        return FourBitTensor(name, info, values)
+
     def dense(self, proto: TensorProto, raw: memoryview | None = None) -> Array:
         """`raw` stands in for the message's own raw data. The array refers to neither."""
         info = self._admitted(TensorInfo(proto.dims, data_type(proto.data_type)))
+        data = self._bytes(proto, raw, info)
+        values = data != 0 if info.dtype == bool else data.view(info.dtype)
+        return values.reshape(info.shape)
+
+    def _bytes(self, proto: TensorProto, raw: memoryview | None, info: TensorInfo) -> Array:
         require(not proto.HasField("segment"), "a tensor in segments cannot be read")
         if proto.data_location == TensorProto.EXTERNAL:
             data = external.load(proto, info.nbytes, self._folder)
         elif raw is not None or proto.HasField("raw_data"):
             raw = memoryview(proto.raw_data) if raw is None else raw
-            # Aligned, a large table can be used where it lies by a device that shares memory.
-            data = aligned_bytes(len(raw), 4096 if len(raw) > 1 << 20 else 16)
+            data = constant_bytes(len(raw))
             data[:] = np.frombuffer(raw, np.uint8)
         else:
             data = _listed(proto, info.dtype).view(np.uint8)
         require(data.size == info.nbytes, f"{info} needs {info.nbytes:,} bytes, not {data.size:,}")
-        values = data != 0 if info.dtype == bool else data.view(info.dtype)
-        return values.reshape(info.shape)
+        return data
 
     def sparse(self, proto: SparseTensorProto) -> Array:
         """The tensor with its zeros filled in."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,7 +14,8 @@ from ...graph.constant import Constant
 from ...graph.names import UniqueNames
 from ...graph.tensor import Tensor, TensorInfo, TensorSpec
 from ...limits import Limits
-from .file import ABSENT, Subgraph
+from .blockwise import dequantize_blocks
+from .file import ABSENT, Subgraph, pick
 from .operators.table import Operator
 from .tensors import FileTensor
 
@@ -108,7 +110,7 @@ class SubgraphScope:
             tensor = self.subgraph.tensors[index]
             if tensor.is_variable:
                 return (self.body.latest(self._variable(tensor)),)
-            self.bound[index] = self._constant(tensor)
+            self.bound[index] = (self._dequantized if tensor.blocks else self._constant)(tensor)
         return self.bound[index]
 
     def read(self, index: int) -> tuple[str, ...]:
@@ -144,6 +146,17 @@ class SubgraphScope:
         variable = self.names.variable(id(tensor), self.prefix + tensor.name)
         self.names.settle(variable, tensor)
         return variable
+
+    def _dequantized(self, tensor: FileTensor) -> tuple[str, ...]:
+        """Weights in blocks, as floats. The optimizer gives their readers the packed form."""
+        assert tensor.blocks
+        indices = [tensor.blocks.scales, *{tensor.blocks.zero_points} - {ABSENT}]
+        parts = [tensor, *(pick(self.subgraph.tensors, index, "tensor") for index in indices)]
+        inputs = tuple(self._constant(part)[0] for part in parts)
+        name = self.names.fresh(self.prefix + tensor.name)
+        lower = functools.partial(dequantize_blocks, tensor)
+        self.body.operations.append(Operation(name, "DEQUANTIZE", inputs, (name,), lower))
+        return (name,)
 
     def _constant(self, tensor: FileTensor) -> tuple[str, ...]:
         info = TensorInfo(tensor.shape, tensor.spec.dtype, tensor.spec.quantization)

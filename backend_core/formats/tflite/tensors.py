@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from ...errors import ModelError
 from ...graph.constant import Array, Constant
 from ...graph.tensor import DType, Quantization, Shape, TensorSpec, bfloat16
 from ...limits import Limits
+from ..blocks import nibbles
 from .schema import Meter, has_newer_fields, member, vector
 from .sparse import densify
 
@@ -24,8 +26,20 @@ DTYPES: dict[str, DType] = {
     "INT4": np.dtype(np.int8),
     "COMPLEX64": np.dtype(np.float32),
 }
-"""How we hold each type. Constant INT4 is unpacked, and a complex tensor is two real ones."""
+"""How we hold each type. INT4 is widened when read, and a complex tensor is two real ones."""
 _MAX_RANK = 32
+_BLOCKWISE = 2
+
+
+@dataclass(frozen=True)
+class BlockParameters:
+    """How a constant is quantized in blocks along its last axis."""
+
+    scales: int
+    """The index of their tensor."""
+    zero_points: int
+    """The index of their tensor, or -1 if they are all 0."""
+    size: int
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,7 @@ class FileTensor:
     """Why no operator can use it, if none can."""
     wide_quantization: Quantization | None = None
     """The scale of an int32 tensor, which only QUANTIZE heeds. It is not in `spec`."""
+    blocks: BlockParameters | None = None
 
     @property
     def is_complex(self) -> bool:
@@ -110,8 +125,11 @@ class TensorDecoder:
         spec = TensorSpec(declared, dtype, self._quantization(scaled, shape) if narrow else None)
         single = dtype == np.int32 and scaled and scaled.ScaleLength() == 1 and not constant
         wide = self._quantization(scaled, shape) if single else None
-        unsupported = _unsupported(table, kind, constant)
-        return FileTensor(name, kind, shape, spec, constant, table.IsVariable(), unsupported, wide)
+        blocks = _blocks(scaled) if constant and kind in ("INT4", "INT8") else None
+        unsupported = _unsupported(table, kind, constant, blocks)
+        return FileTensor(
+            name, kind, shape, spec, constant, table.IsVariable(), unsupported, wide, blocks
+        )
 
     def _declared_shape(self, table: Any, shape: Shape) -> tuple[int | str, ...] | None:
         signature = self._meter.integers(table, "ShapeSignature")
@@ -143,7 +161,13 @@ class TensorDecoder:
             self._reserve(name, math.prod(shape) * DTYPES[kind].itemsize)
             dense = densify(_elements(raw, kind), shape, sparsity, self._meter)
             return Constant.of(dense, copy=False)
-        if (key := (index, kind, shape)) not in self._constants:
+        if kind == "INT4":
+            if 2 * raw.size < math.prod(shape):
+                raise ModelError(f"{raw.size:,} bytes cannot fill {kind}{list(shape)}")
+            if (key := (index, kind, shape)) not in self._constants:
+                packed = Constant.of(raw, copy=False)
+                self._constants[key] = Constant.derive(nibbles, packed, shape, DTYPES[kind])
+        elif (key := (index, kind, shape)) not in self._constants:
             elements = _elements(raw, kind)
             if not np.may_share_memory(elements, raw):
                 self._reserve(name, elements.nbytes)
@@ -161,19 +185,29 @@ class TensorDecoder:
 
 def _elements(raw: Array, kind: str) -> Array:
     if kind == "INT4":
-        nibbles = np.stack([raw << 4, raw], axis=1).view(np.int8)
-        return (nibbles >> 4).ravel()
+        return nibbles(raw, (2 * raw.size,), DTYPES[kind])
     if kind == "BOOL":
         return raw.astype(bool)
     dtype = DTYPES[kind]
     return np.require(raw[: raw.size - raw.size % dtype.itemsize].view(dtype), requirements="A")
 
 
-def _unsupported(table: Any, kind: str, constant: Constant | None) -> str:
+def _blocks(quantization: Any) -> BlockParameters | None:
+    """The schema's BlockwiseQuantization, which is newer than the bindings."""
+    if not quantization or quantization.DetailsType() != _BLOCKWISE:
+        return None
+    if not (details := quantization.Details()) or details.Offset(10):  # It has a `block_shape`.
+        return None
+    return BlockParameters(*(details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8)))
+
+
+def _unsupported(
+    table: Any, kind: str, constant: Constant | None, blocks: BlockParameters | None
+) -> str:
     if kind not in (*DTYPES, "RESOURCE") or (kind == "INT4" and not constant):
         return f"tensors of type {kind}"
-    if (quantization := table.Quantization()) and quantization.DetailsType():
-        return "blockwise or custom quantization"
+    if (quantization := table.Quantization()) and quantization.DetailsType() and not blocks:
+        return "custom quantization, or blocks other than along a constant's last axis"
     if has_newer_fields(table):
         return "weights in an external file"
     return ""

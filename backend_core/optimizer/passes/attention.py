@@ -4,9 +4,10 @@ import math
 
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import broadcast
+from ...graph.layers.decoder import GroupedQueryAttention, grouped_heads, with_nan_weights_as_zero
 from ...graph.layers.elementwise import Comparison, Select
 from ...graph.layers.linear import MatMul
-from ...graph.layers.movement import Reshape, Transpose
+from ...graph.layers.movement import BroadcastTo, Reshape, Transpose
 from ...graph.layers.normalization import Attention, Softmax
 from ...graph.tensor import Shape, Tensor
 from .algebra import affine, function_of, scalar
@@ -36,13 +37,60 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
     scale *= query_scale * key_scale
     if not 1e-30 < abs(scale) < 1e30:
         return None
+    if guard and _by_heads(query, key, value):
+        descriptor = GroupedQueryAttention(scale, nan_as_zero=True)
+        return Rewrite(matched, [net.apply(descriptor, query, key, value, *masks)])
     result = net.apply(Attention(scale), query, key, value, *masks)
-    if guard:
-        # A row of NaN weights was to become zeros: its result is 0, or NaN where a value is not
-        # finite. The only other way to a NaN is through such a value, so one test serves both.
-        unweighted = net.reduce(net.multiply(value, 0), "sum", -2, keep_dims=True)
-        result = net.select(net.compare(result, result, "not_equal"), unweighted, result)
-    return Rewrite(matched, [result])
+    return Rewrite(matched, [with_nan_weights_as_zero(net, result, value) if guard else result])
+
+
+@rewrites(Attention, GroupedQueryAttention)
+def share_key_heads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Give attention its keys and values before they are repeated for each head of a group.
+
+    Needs `fuse_attention` before it, and then `merge_transposes`.
+    """
+    query, key, value, *rest = layer.inputs
+    if not _by_heads(query, key, value):
+        return None
+    (key, key_layers), (value, value_layers) = (_unrepeated(x, upstream) for x in (key, value))
+    if not (key_layers and value_layers and key.shape[1] == value.shape[1]):
+        return None
+    matched, descriptor = [layer, *key_layers, *value_layers], layer.descriptor
+    if isinstance(descriptor, GroupedQueryAttention):
+        return Rewrite(matched, [net.apply(descriptor, query, key, value, *rest)])
+    # A wholly masked row is NaN in Attention and 0 in the grouped layer, so the type must stay.
+    batch, heads, queries, _ = query.shape
+    operands = [grouped_heads(net, x, key.shape[1]) for x in (query, key, value, *rest)]
+    result = net.apply(descriptor, *operands)
+    return Rewrite(matched, [net.reshape(result, (batch, heads, queries, value.shape[3]))])
+
+
+def _by_heads(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """Whether all are [batch, heads, steps, depth], with nothing to broadcast."""
+    is_rank_4 = query.rank == key.rank == value.rank == 4
+    return is_rank_4 and query.shape[:2] == key.shape[:2] == value.shape[:2]
+
+
+def _unrepeated(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
+    """The tensor whose heads `x` repeats, and the layers that do so; or else `x` and none.
+
+    Exporters add an axis after the heads, broadcast along it, and merge it with the heads.
+    """
+    merge = upstream.producer(x, Reshape)
+    repeat = merge and upstream.producer(merge.inputs[0], BroadcastTo)
+    expand = repeat and upstream.producer(repeat.inputs[0], Reshape)
+    if not (merge and repeat and expand and repeat.output.rank == 5):
+        return x, []
+    batch, heads, copies, *matrix = repeat.output.shape
+    source = expand.inputs[0]
+    if (source.shape, expand.output.shape, x.shape) != (
+        (batch, heads, *matrix),
+        (batch, heads, 1, *matrix),
+        (batch, heads * copies, *matrix),
+    ):
+        return x, []
+    return source, [merge, repeat, expand]
 
 
 def _on_floats(matmul: AnyLayer) -> bool:

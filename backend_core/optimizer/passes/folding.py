@@ -11,7 +11,9 @@ from ...graph.constant import SMALL_BYTES, Array, Constant
 from ...graph.graph import Graph, rewired
 from ...graph.layer import AnyLayer, Layer
 from ...graph.layers.base import Descriptor
+from ...graph.layers.block_quantized import BlockDequantize
 from ...graph.layers.elementwise import Dequantize
+from ...graph.layers.movement import Reshape
 from ...graph.tensor import Tensor, TensorInfo
 from ...limits import Limits
 from ...memory.stream import Stream
@@ -41,6 +43,8 @@ class Folding:
             return None
         if written <= SMALL_BYTES:
             return [Constant.of(array) for array in _compute(backend, layer)]
+        if isinstance(layer.descriptor, Reshape):  # A view, so that weights are not held twice.
+            return [Constant.derive(np.reshape, layer.inputs[0].constant, layer.output.shape)]
         infos = tuple(t.info for t in layer.inputs), tuple(t.info for t in layer.outputs)
         sources = [tensor.constant for tensor in layer.inputs]
         return [
@@ -50,7 +54,8 @@ class Folding:
 
     def fold_keeping_quantized(self, layer: AnyLayer) -> Sequence[Constant] | None:
         """Like `fold`, but weights stay integers until the passes have seen who reads them."""
-        return None if isinstance(layer.descriptor, Dequantize) else self.fold(layer)
+        dequantizes = isinstance(layer.descriptor, Dequantize | BlockDequantize)
+        return None if dequantizes else self.fold(layer)
 
     def fold_all(
         self, layers: Sequence[AnyLayer], outputs: Sequence[Tensor], *, keep_quantized: bool

@@ -12,15 +12,12 @@ import numpy as np
 
 from ...graph.constant import Constant
 from ...graph.tensor import Tensor, TensorInfo
-from ...memory.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory, as_bytes
+from ...memory.handles import HOST_MEMORY, SHARED_BYTES, TensorHandle, TensorHandleFactory, as_bytes
 from ...memory.manager import Allocation, MemoryManager
 from ...memory.stream import Stream
 from ...registry.backend import Backend
 
 log = logging.getLogger("backend_core")
-
-_SHARED_BYTES = 1 << 20
-"""A larger constant is not copied to a device that can read it where it lies."""
 
 
 class DeviceConstant:
@@ -72,7 +69,7 @@ class ConstantStore:
         if memory is HOST_MEMORY:
             shared: Allocation | None = self._manager.adopt(data, data.size)
         else:
-            shared = self._manager.share(memory, data) if data.size > _SHARED_BYTES else None
+            shared = self._manager.share(memory, data) if data.size > SHARED_BYTES else None
         allocation = shared or self._manager.acquire(memory, max(data.size, 1))
         handle = TensorHandle(memory, allocation.block, 0, TensorInfo(value.shape, value.dtype))
         resident = DeviceConstant(constant, handle)

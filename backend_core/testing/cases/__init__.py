@@ -4,6 +4,7 @@ import functools
 
 from . import (
     chains,
+    decoder,
     elementwise,
     indexing,
     linear,
@@ -30,6 +31,7 @@ _FAMILIES = (
     indexing,
     selection,
     signal,
+    decoder,
     chains,
 )
 

@@ -11,7 +11,7 @@ from ...graph.graph import Graph
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor, TensorInfo
 from ...registry.backend import Backend
-from ..agreement import IDENTICAL, Tolerance, model_tolerance, output_tolerance
+from ..agreement import IDENTICAL, Tolerance, model_tolerance, output_tolerance, rounds_data
 from .recording import RecordedStage
 
 _CHOOSING = (layers.ArgMinMax, layers.TopK, layers.NonMaxSuppression, layers.DetectionPostProcess)
@@ -45,6 +45,7 @@ def staged_rule(stages: Sequence[RecordedStage], output: TensorInfo, half: bool)
     half = half or any(info.is_float and info.dtype.itemsize == 2 for info in made)
     arithmetic: Literal["float32", "half"] = "half" if half else "float32"
     quantized = any(info.quantization for info in made)
+    quantized = quantized or any(rounds_data(layer) for graph in graphs for layer in graph)
     return model_tolerance(output, "quantized" if quantized else arithmetic)
 
 

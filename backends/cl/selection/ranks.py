@@ -20,5 +20,7 @@ class Rank(IntEnum):
     """NVIDIA's matrix instructions for a warp have several times the rate of its plain ones."""
     WARPGROUP = 6
     """Hopper's asynchronous ones are faster again, but offer only tiles that should pay."""
-    MULTI_OP = 7
+    FEW_ROWS = 7
+    """A decoder's step has too few rows to fill any tile, and is bound by reading its operands."""
+    MULTI_OP = 8
     """Runs several fused ops as one, which saves a launch and a tensor's trip through memory."""

@@ -1,7 +1,9 @@
 """The workloads, a module for each family of layers. Importing one adds it to the table."""
 
 from . import (  # noqa: F401
+    block_quantized,
     blocks,
+    decoder,
     elementwise,
     indexing,
     linear,

@@ -23,7 +23,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 def gather(layer: Layer[layers.Gather], data: Array, indices: Array) -> Array:
     axis, shared = layer.descriptor.axis, layer.descriptor.batch_dims
     batch, size = math.prod(data.shape[:shared]), data.shape[axis]
-    places = _checked(layer, indices, size).reshape(batch, 1, -1)
+    places = checked_indices(layer, indices, size).reshape(batch, 1, -1)
     rows = data.reshape(batch, math.prod(data.shape[shared:axis]), size, -1)
     batches, outer, _ = np.indices((*rows.shape[:2], 1), sparse=True)
     return np.asarray(rows[batches, outer, places]).reshape(layer.output.shape)
@@ -71,17 +71,17 @@ def _scatter(layer: Layer[Any], data: Array, rows: Array, new: Array, width: int
 
 
 def _coordinates(layer: Layer[Any], indices: Array, shape: Sequence[int]) -> list[Array]:
-    return [_checked(layer, indices[..., i], shape[i]) for i in range(indices.shape[-1])]
+    return [checked_indices(layer, indices[..., i], shape[i]) for i in range(indices.shape[-1])]
 
 
 def _elements(layer: Layer[Any], indices: Array, shape: Sequence[int]) -> tuple[Array, ...]:
     axis = layer.descriptor.axis
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = _checked(layer, indices, shape[axis])
+    places[axis] = checked_indices(layer, indices, shape[axis])
     return tuple(places)
 
 
-def _checked(layer: Layer[Any], indices: Array, size: int) -> Array:
+def checked_indices(layer: Layer[Any], indices: Array, size: int) -> Array:
     """The indices counted from the front."""
     places = indices.astype(np.int64)
     if (outside := (places < -size) | (places >= size)).any():

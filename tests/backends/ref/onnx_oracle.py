@@ -30,7 +30,8 @@ def op(kind, *arrays, outputs=1, **attributes):
         ],
         [helper.make_empty_tensor_value_info(name) for name in results],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=11)
     source = with_unsigned_weights(model).SerializeToString()
     found = onnxruntime.InferenceSession(source, _OPTIONS).run(None, feed)
     return found[0] if outputs == 1 else tuple(found)
@@ -396,3 +397,30 @@ def _reduction(d):
 @compute.register
 def _(d: layers.Fft, x):
     return op("DFT", x, _ints(d.length), _ints(d.axis), inverse=d.inverse, onesided=d.onesided)
+
+
+def _block_weights(d, columns, codes, scales, zero_points=None):
+    """MatMulNBits of the identity. It takes zero points as floats only at 4 bits."""
+    rows = len(codes)
+    sizes = {"K": columns, "N": rows, "bits": d.bits, "block_size": d.block_size}
+    inputs = np.eye(columns, dtype=np.float32), codes.reshape(*scales.shape, -1), np.float32(scales)
+    weights = op("MatMulNBits", *inputs, domain="com.microsoft", **sizes).T
+    if zero_points is None:
+        return weights
+    shifts = (2 ** (d.bits - 1) - np.float32(zero_points)) * np.float32(scales)
+    return weights + shifts.repeat(d.block_size, 1)[:, :columns]
+
+
+@compute.register
+def _(d: layers.BlockDequantize, *matrix):
+    return _block_weights(d, d.columns, *matrix)
+
+
+@compute.register
+def _(d: layers.BlockQuantizedGather, indices, *matrix):
+    return op("Gather", _block_weights(d, d.columns, *matrix), indices)
+
+
+@compute.register
+def _(d: layers.BlockQuantizedMatMul, x, *matrix):
+    return op("MatMul", x, _block_weights(d, x.shape[-1], *matrix).T)

@@ -42,7 +42,7 @@ def test_pytorchs_guard_keeps_its_meaning(case, net, operands, value):
     weights = net.softmax(net.add(net.matmul(q, k, transpose_b=True), mask))
     weights = net.select(net.compare(weights, weights, "not_equal"), 0, weights)
     kinds = case.check(net.matmul(weights, v))
-    assert "Attention" in kinds
+    assert "GroupedQueryAttention" in kinds
     assert "Softmax" not in kinds
     assert not case.results[0][0, 0, 2].any()
 

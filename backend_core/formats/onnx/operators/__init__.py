@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     activation,
     attention,
+    block_quantized,
     control,
     convolution,
     elementwise,
@@ -19,6 +20,7 @@ from . import (  # noqa: F401
     recurrent,
     reduction,
     resize,
+    rotary,
     sampling,
     selection,
     sequences,

@@ -9,6 +9,7 @@ import numpy as np
 from ....frontend.imported import Node
 from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, require
+from ....graph.layers.decoder import GroupedQueryAttention, grouped_heads
 from ....graph.tensor import DType, Tensor
 from ..table import reads
 from ..tensors import data_type
@@ -39,13 +40,17 @@ def attention(
         offset = node.input(4).shape[2]
         key, value = net.concat([node.input(4), key], 2), net.concat([node.input(5), value], 2)
     queries, keys = query.shape[2], key.shape[2]
-    rules = []
     if lengths := node.optional(6):
         lengths = along(net, lengths, 0, 4)
         offset = net.subtract(lengths, queries)
-        rules.append(net.compare(iota(node, keys), lengths, "less"))
-    ahead = 0 if is_causal else right_window_size
-    rules += banded(net, node, queries, keys, offset, left_window_size, ahead)
+    in_steps = softcap > 0 or wants(node, 3)
+    # The layer takes one range of keys for each query, whose end is also that of its window.
+    by_range = not in_steps and (is_causal or max(left_window_size, right_window_size) < 0)
+    rules = []
+    if not by_range:
+        rules = [net.compare(iota(node, keys), lengths, "less")] if lengths else []
+        ahead = 0 if is_causal else right_window_size
+        rules += banded(net, node, queries, keys, offset, left_window_size, ahead)
     if (mask := node.optional(3)) and mask.rank and mask.shape[-1] < keys:
         padding = [(0, 0)] * (mask.rank - 1) + [(0, keys - mask.shape[-1])]
         mask = net.pad(mask, padding, value=0 if mask.dtype == bool else -math.inf)
@@ -55,14 +60,19 @@ def attention(
     operands = [query, key, value]
     if data_type(softmax_precision) == np.float64:
         operands = [net.cast(x, np.float64) for x in operands]
-    elif softcap > 0 or wants(node, 3) or value.dtype != query.dtype:
+    elif in_steps or value.dtype != query.dtype:
         operands = [net.cast(x, widened(net, query).dtype) for x in operands]
     bias = as_bias(net, mask, rules, operands[0].dtype)
-    y, steps = attend(net, operands, bias, scale, softcap, with_steps=wants(node, 3))
-    # A query that may see no key gives zeros. Each sees its own place unless more is masked.
-    if bias and (node.optional(3) or lengths or left_window_size >= 0):
-        blind = net.compare(net.reduce(bias, "max", -1, keep_dims=True), -math.inf, "equal")
-        y, steps[3:] = net.select(blind, 0, y), [net.select(blind, 0, x) for x in steps[3:]]
+    steps: list[Tensor] = []
+    if by_range and (bias or lengths or is_causal or query.shape[1] != key.shape[1]):
+        ends = net.add(net.add(iota(node, queries), 1), offset) if is_causal else lengths
+        y = attend_to_ranges(net, operands, ends, bias, scale, max(left_window_size + 1, 0))
+    else:
+        y, steps = attend(net, operands, bias, scale, softcap, with_steps=wants(node, 3))
+        # A query that may see no key gives zeros. Each sees its own place unless more is masked.
+        if bias and (node.optional(3) or lengths or left_window_size >= 0):
+            blind = net.compare(net.reduce(bias, "max", -1, keep_dims=True), -math.inf, "equal")
+            y, steps[3:] = net.select(blind, 0, y), [net.select(blind, 0, x) for x in steps[3:]]
     y = net.cast(merged(net, y) if given.rank == 3 else y, given.dtype)
     step = net.cast(steps[qk_matmul_output_mode], given.dtype) if steps else None
     return [y, key, value, step][: len(node.output_names)]
@@ -114,6 +124,22 @@ def as_bias(
     return net.add(bias, barred) if bias else barred
 
 
+def attend_to_ranges(
+    net: Network,
+    operands: list[Tensor],
+    lengths: Tensor | None,
+    bias: Tensor | None,
+    scale: float | None,
+    window: int,
+) -> Tensor:
+    """One GroupedQueryAttention. `lengths` has a last axis for queries, or a first for samples."""
+    if lengths and lengths.rank > 2:
+        lengths = net.reshape(lengths, (lengths.shape[0], lengths.shape[-1]))
+    scale = max(operands[0].shape[-1], 1) ** -0.5 if scale is None else scale
+    optional = [x for x in (lengths, bias) if x]
+    return net.apply(GroupedQueryAttention(scale, window), *operands, *optional)
+
+
 def attend(
     net: Network,
     operands: list[Tensor],
@@ -134,15 +160,9 @@ def attend(
     if bias:
         fits = broadcast(scores, bias.shape) == scores
         require(fits, f"the mask {bias.info} does not broadcast to {list(scores)}")
-
-    def grouped(x: Tensor) -> Tensor:
-        if heads == shared:
-            return x
-        first, count, *rest = (1,) * (4 - x.rank) + x.shape
-        groups = min(count, shared)
-        return net.reshape(x, (first, groups, count // groups, *rest))
-
-    query, key, value, bias = grouped(query), grouped(key), grouped(value), bias and grouped(bias)
+    if heads != shared:
+        query, key, value = (grouped_heads(net, x, shared) for x in operands)
+        bias = bias and grouped_heads(net, bias, shared)
     scale = max(depth, 1) ** -0.5 if scale is None else scale
     steps = []
     if softcap > 0 or with_steps:

@@ -9,12 +9,13 @@ import numpy as np
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
 from ....graph.builder.network import Network
-from ....graph.layers.base import require
+from ....graph.layers.decoder import CacheUpdate
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Ints, reads
-from .attention import as_bias, attend, banded, by_head, merged
+from .attention import as_bias, attend, attend_to_ranges, banded, by_head, merged
 from .common import along, iota, number, refuse_inputs, refuse_outputs, scalar
 from .quantized import integer_sums, scaled_sums, zero_point
+from .rotary import rotated
 
 _LOWEST_HALF = float(np.finfo(np.float16).min)
 _ABSORBING = -(2.0**24)
@@ -131,47 +132,6 @@ def _masked(
     return merged(net, attend(net, operands, bias, scale or None)[0])
 
 
-@reads(f"{MICROSOFT}.RotaryEmbedding")
-def rotary_embedding(
-    net: Network,
-    node: Node,
-    *,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    interleaved: int = 0,
-    scale: float = 1.0,
-    is_packed_batching: Literal[0] = 0,
-) -> Tensor:
-    given, positions, cos, sin = (node.input(index) for index in range(4))
-    if scale != 1:
-        raise UnsupportedLayerError(f"scale={scale} is not supported")
-    width = 2 * cos.shape[-1]
-    require(rotary_embedding_dim in (0, width), f"{cos.info} does not fit rotary_embedding_dim")
-    x = by_head(net, given, num_heads or given.shape[-1] // width) if given.rank == 3 else given
-    if positions.rank < 2:
-        positions = net.add(along(net, positions, 0, 2), iota(node, x.shape[2], positions.dtype))
-    y = _rotated(net, x, positions, cos, sin, interleaved)
-    return merged(net, y) if given.rank == 3 else y
-
-
-def _rotated(
-    net: Network, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int
-) -> Tensor:
-    """Turn the leading pairs of each head by the angles of its place, one of [batch, steps]."""
-    places = net.reshape(positions, (positions.shape[0], 1, positions.shape[1]))
-    cos, sin, half = net.gather(cos, places), net.gather(sin, places), cos.shape[-1]
-    bounds = ((0, 2 * half, 2), (1, 2 * half, 2)) if interleaved else ((0, half), (half, 2 * half))
-    real, imaginary = (net.slice(x, (..., slice(*bound))) for bound in bounds)
-    parts = [
-        net.subtract(net.multiply(real, cos), net.multiply(imaginary, sin)),
-        net.add(net.multiply(real, sin), net.multiply(imaginary, cos)),
-    ]
-    if interleaved:
-        parts = [net.reshape(net.stack(parts, -1), (*x.shape[:-1], 2 * half))]
-    rest = [net.slice_axis(x, -1, 2 * half, None)] if x.shape[-1] > 2 * half else []
-    return net.concat(parts + rest, -1)
-
-
 @reads(f"{MICROSOFT}.GroupQueryAttention", note="inputs up to `attention_bias`; not `output_qk`")
 def group_query_attention(
     net: Network,
@@ -206,35 +166,35 @@ def group_query_attention(
         query, key, value = net.split(by_head(net, node.input(0), sum(heads)), heads, 1)
     batch, _, steps, _ = query.shape
     total = int(number(node, 6))
-    lengths = net.add(along(net, net.cast(node.input(5), np.int64), 0, 4), 1)
-    before = (
-        net.fill(lengths.shape, 0, np.int64) if steps == total else net.subtract(lengths, steps)
-    )
-    places = net.add(before, along(net, iota(node, steps), 0, 2))
+    lengths = net.add(net.reshape(net.cast(node.input(5), np.int64), (batch, 1)), 1)
+    # Only a prompt has fewer steps than it is given: the rest is padding, after its end.
+    starts = net.maximum(net.subtract(lengths, steps), 0)
+    places = net.add(starts, iota(node, steps))
     if do_rotary:
-        positions = node.optional(9) or net.reshape(places, (batch, steps))
+        positions = node.optional(9) or places
         if node.optional(9) and steps == total:  # A first prompt counts on from the first id.
             first = net.slice(net.reshape(positions, (1, -1)), (..., slice(1)))
             positions = net.add(first, iota(node, steps, first.dtype))
-        angles = positions, node.input(7), node.input(8), rotary_interleaved
-        query, key = _rotated(net, query, *angles), _rotated(net, key, *angles)
+        tables = [net.gather(node.input(index), positions) for index in (7, 8)]
+        query, key = (rotated(net, x, tables, rotary_interleaved) for x in (query, key))
 
     def cached(past: Tensor | None, new: Tensor) -> Tensor:
         past = past or net.slice_axis(new, 2, 0, 0)
-        held = net.compare(along(net, iota(node, past.shape[2]), 0, 2), before, "less")
-        room = [(0, 0), (0, 0), (0, max(total - past.shape[2], 0)), (0, 0)]
-        kept = net.pad(net.select(held, past, 0), room)
-        return net.scatter_elements(kept, net.broadcast_to(places, new.shape), new, 2)
+        update = CacheUpdate(total if total >= past.shape[2] else past.shape[2])
+        return net.apply(update, new, past, net.reshape(starts, (batch,)))
 
     key, value = cached(node.optional(3), key), cached(node.optional(4), value)
-    keys = key.shape[2]
+    keys, window = key.shape[2], max(local_window_size, 0)
     # A query in a prompt's padding sees what the last real one does.
-    distances = net.subtract(net.minimum(places, net.subtract(lengths, 1)), iota(node, keys))
-    rules = [net.compare(distances, 0, "greater_equal")]
-    if local_window_size > 0:
-        rules.append(net.compare(distances, local_window_size, "less"))
+    ends = net.minimum(net.add(places, 1), lengths)
     if bias := node.optional(10):
         bias = net.pad(bias, [(0, 0)] * 3 + [(0, keys - bias.shape[-1])])
-    bias = as_bias(net, bias, rules, query.dtype)
-    y = attend(net, [query, key, value], bias, scale or None, softcap)[0]
+    if softcap > 0:
+        distances = net.subtract(net.reshape(ends, (batch, 1, steps, 1)), iota(node, keys))
+        rules = [net.compare(distances, 0, "greater")]
+        rules += [net.compare(distances, window, "less_equal")] if window else []
+        bias = as_bias(net, bias, rules, query.dtype)
+        y = attend(net, [query, key, value], bias, scale or None, softcap)[0]
+    else:
+        y = attend_to_ranges(net, [query, key, value], ends, bias, scale or None, window)
     return [merged(net, y), key, value]

@@ -1,8 +1,8 @@
 """Between floats and the integers that stand for them.
 
 In a file the integers are plain, and each operator is given their scales. Where those are
-constant, a Cast labels the tensor with them, and the optimizer makes integer layers of the rest.
-Where they are not, or go by blocks, the formula is spelled out.
+constant, a Cast attaches them to the tensor, and the optimizer makes integer layers of the rest.
+A constant matrix in blocks stays packed. Anywhere else, the formula is spelled out.
 """
 
 from dataclasses import dataclass, replace
@@ -15,10 +15,12 @@ from ....frontend.imported import Node
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
+from ....graph.layers.block_quantized import CodeBits
 from ....graph.layers.elementwise import Cast
 from ....graph.tensor import DType, Quantization, Shape, Tensor
+from ...blocks import can_pack, dequantized_blocks
 from ..table import MICROSOFT, reads
-from ..tensors import data_type
+from ..tensors import FourBitTensor, data_type
 from .common import along, generated, reshaped, widened
 
 
@@ -55,6 +57,15 @@ class Scaling:
         dtype = self.scale.dtype if dtype is None else dtype
         if self.fixed:
             return net.dequantize(self.with_quantization(net, x), dtype)
+        if self.scale.rank == 2 and can_pack(x, self.block):
+            zero, axis = self.zero, checked_axis(self.axis, 2)
+            require(not zero or zero.dtype == x.dtype, f"the zero point must be {x.dtype}")
+            bits: CodeBits = 4 if isinstance(x, FourBitTensor) else 8
+            scale = self.scale if self.scale.dtype == dtype else widened(net, self.scale)
+            real = dequantized_blocks(
+                net, x, scale, zero, bits=bits, block_size=self.block, axis=axis
+            )
+            return net.cast(real, dtype)
         scale = self._spread(net, widened(net, self.scale), x.shape)
         real = net.cast(x, scale.dtype)
         if self.zero:

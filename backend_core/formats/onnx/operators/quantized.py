@@ -1,7 +1,5 @@
 """Operators on integers: the standard's, and those that ONNX Runtime's quantizer writes."""
 
-from typing import Literal
-
 import numpy as np
 
 from ....frontend.imported import Node
@@ -9,7 +7,7 @@ from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Ints, reads
-from .common import along, refuse_inputs, reshaped, scalar
+from .common import along, reshaped, scalar
 from .convolution import convolved, kernel
 from .normalization import softmax_rows
 from .pooling import pooled_globally, pooling
@@ -127,37 +125,6 @@ def dynamic_matmul(net: Network, node: Node) -> Tensor:
     a, scale, zero = quantized_dynamically(net, node.input(0))
     sums = integer_sums(net, a, zero, node.input(1), zero_point(node, 3))
     return scaled_sums(net, sums, scale, node.input(2), node.optional(4))
-
-
-@reads(f"{MICROSOFT}.MatMulNBits", note="not `g_idx`; the weights are unpacked to floats")
-def packed_matmul(
-    net: Network,
-    node: Node,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: Literal[2, 4, 8] = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: Literal[0] = 0,
-) -> Tensor:
-    """`accuracy_level` only permits less precision than this."""
-    refuse_inputs(node, 4)
-    a, blocks = node.input(0), -(-K // block_size)
-
-    def unpacked(packed: Tensor, count: int) -> Tensor:
-        shifts = net.constant(range(0, 8, bits), np.uint8)
-        fields = net.binary(net.reshape(packed, (N, -1, 1)), shifts, "shift_right")
-        values = net.reshape(net.binary(fields, 2**bits - 1, "and"), (N, -1))
-        return net.cast(net.slice_axis(values, 1, 0, count), a.dtype)
-
-    steps = net.reshape(unpacked(node.input(1), blocks * block_size), (N, blocks, block_size))
-    if zeros := node.optional(3):
-        zeros = zeros if zeros.info.is_float else unpacked(zeros, blocks)
-    centred = net.subtract(steps, net.reshape(zeros, (N, blocks, 1)) if zeros else 2 ** (bits - 1))
-    weights = net.multiply(centred, net.reshape(node.input(2), (N, blocks, 1)))
-    weights = net.slice_axis(net.reshape(weights, (N, -1)), 1, 0, K)
-    return net.fully_connected(a, weights, node.optional(5))
 
 
 def zero_point(node: Node, index: int) -> Tensor | None:

@@ -1,0 +1,5 @@
+"""The layers of transformer decoders: packed weights, rotation, the cache, and attention."""
+
+from . import attention, block_cpu, block_gpu, block_quantized, cache, rotary
+
+__all__ = ["attention", "block_cpu", "block_gpu", "block_quantized", "cache", "rotary"]

@@ -1,0 +1,128 @@
+"""Attention one query at a time, with a running softmax over the keys that it may see.
+
+Where few queries meet many keys, the keys are split among work-groups, and a second launch merges
+their results. Many queries are left to the tiled kernels, through the layer's decomposition, unless
+a CPU can skip the keys that their lengths hide.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, Tensor, layers
+
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import DoesNotFit, Launch, Scratch
+from ...codegen.layout import StridedLayout
+from ...codegen.target import CLTarget
+from ...selection.implementations import LayoutRequirements, Variant, implements
+from ...selection.ranks import Rank
+from .rotary import follows_rotation, pass_source
+
+_TYPES = (layers.Attention, layers.GroupedQueryAttention)
+_FEW_QUERIES = 4
+_LARGEST_HEAD = 256
+_MANY_KEYS = 1024
+"""From here on, splitting the keys is worth a second launch."""
+_SPLITS = 16
+
+
+def _lengths_and_mask(layer: Layer[Any]) -> tuple[Tensor | None, Tensor | None]:
+    return layers.GroupedQueryAttention.lengths_and_mask(layer.inputs)
+
+
+def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
+    query, key, value = layer.inputs[:3]
+    if any(size % 8 or not 0 < size <= _LARGEST_HEAD for size in (key.shape[-1], value.shape[-1])):
+        return f"its heads are not multiples of 8 up to {_LARGEST_HEAD}"
+    if query.shape[:-1] != layer.output.shape[:-1] or key.shape[-2] == 0:
+        return "its queries are broadcast, or it has no keys"
+    if target.schedule != "cpu" and target.max_work_group < 64:
+        return "the device's work-groups are too small for it"
+    if target.schedule == "cpu" and _lengths_and_mask(layer)[0]:
+        return None
+    return "it has many queries" if query.shape[-2] > _FEW_QUERIES else None
+
+
+def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
+    contiguous = {index: layer.inputs[index].rank - 1 for index in (1, 2)}
+    return LayoutRequirements(contiguous=contiguous, output_axis=layer.output.rank - 1)
+
+
+def _variants(op: FusedOp) -> list[Variant]:
+    return [{"threads": n} for n in ((1,) if op.target.schedule == "cpu" else (256, 128, 64))]
+
+
+@implements(*_TYPES, rank=Rank.FEW_ROWS, check=_refuse, needs=_needs, variants=_variants)
+def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[Launch]:
+    layer, on_cpu = op.layer, op.target.schedule == "cpu"
+    *heads, queries, width = layer.output.shape
+    keys, depth = layer.inputs[1].shape[-2:]
+    index_map = [range(len(heads)), [len(heads)], [len(heads) + 1]]
+    kernel = KernelBuilder(op, f"decoder/{'cpu' if on_cpu else 'gpu'}_attention")
+    if pass_source(kernel, op.chain[0] if rotates else op, index_map) < 8:
+        raise DoesNotFit("the rotated part of a head is not whole vectors")
+    for name, tensor in zip(("key", "value"), layer.inputs[1:], strict=False):
+        layout = _for_each_head(op, tensor)
+        rank = len(layout.shape)
+        kernel.read(name, tensor, [range(rank - 2), [rank - 2], [rank - 1]], layout)
+        kernel.integers(**{f"{name}_step": layout.strides[-2]})
+    lengths, mask = _lengths_and_mask(layer)
+    if lengths:
+        layout = op.layout(lengths).broadcast((heads[0], queries))
+        strides = (layout.strides[0], 0, layout.strides[1])
+        by_head = replace(layout, shape=(*heads, queries), strides=strides)
+        kernel.read("lengths", lengths, index_map[:2], by_head)
+        kernel.integers(window=min(layer.descriptor.window, 1 << 30))
+    if mask:
+        kernel.read("mask", mask, index_map, op.layout(mask).broadcast((*heads, queries, keys)))
+    kernel.define(depth=depth, columns=width, threads=threads, undefined=_undefined(layer))
+    kernel.integers(queries=queries, keys=keys)
+    kernel.floats(scale=layer.descriptor.scale)
+    rows, merges = math.prod(heads) * queries, []
+    splits = _SPLITS if keys > _MANY_KEYS and rows < 2 * op.target.device.compute_units else 1
+    kernel.define(splits=splits)
+    if splits == 1:
+        kernel.result(index_map)
+    else:
+        partial = Scratch(4 * rows * splits * (width + 8))
+        kernel.pointer("partial", partial, np.float32, writes=True)
+        merger = KernelBuilder(op, "decoder/merge_attention")
+        merger.pointer("partial", partial, np.float32)
+        merger.define(splits=splits, columns=width, undefined=_undefined(layer))
+        merger.integers(queries=queries)
+        merger.result(index_map)
+        merges.append(merger.launch_over(rows * (width // 4), 8 * splits))
+    if on_cpu:
+        return [kernel.launch_over(rows * splits, 1 << 12), *merges]
+    return [kernel.launch([rows * splits], [threads]), *merges]
+
+
+@implements(
+    *_TYPES, rank=Rank.MULTI_OP, check=_refuse, variants=_variants, absorbs=follows_rotation
+)
+def rotated_query_attention(op: FusedOp, threads: int) -> list[Launch]:
+    return query_attention(op, threads, rotates=True)
+
+
+def _for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:
+    """Keys or values, seen with leading axes that count through all of the query heads."""
+    layout, heads = op.layout(tensor), op.output.shape[:-2]
+    if type(op.layer.descriptor) is layers.Attention:
+        return layout.broadcast((*heads, *tensor.shape[-2:]))
+    shape, strides = layout.shape, layout.strides
+    return replace(
+        layout,
+        shape=(*shape[:2], heads[1] // shape[1], *shape[2:]),
+        strides=(*strides[:2], 0, *strides[2:]),
+    )
+
+
+def _undefined(layer: Layer[Any]) -> str:
+    """Which queries without a softmax give zeros: "none", those that see no key, or "all"."""
+    if type(layer.descriptor) is layers.Attention:
+        return "none"
+    return "all" if layer.descriptor.nan_as_zero else "blind"

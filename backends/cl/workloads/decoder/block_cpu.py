@@ -1,0 +1,111 @@
+"""Products with block-quantized weights on CPUs: a kernel for a few rows, and one for many."""
+
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, layers
+
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import Launch, Scratch
+from ...codegen.target import CLTarget
+from ...selection.implementations import implements
+from ...selection.ranks import Rank
+from .block_operands import (
+    by_rows,
+    follows_rms_normalization,
+    has_constant_weights,
+    pass_data,
+    pass_weights,
+    row_count,
+    rows_contiguous,
+)
+
+_FEW_ROWS = 4
+"""Beyond this, unpacking the weights into panels once is less work than once for each row."""
+_DEEPEST = 1 << 15
+"""A row is prepared on the stack."""
+_SHARE_BYTES = 256 << 10
+"""The most weights for one work-item, so that its second row finds them in the cache."""
+_BAND = 132
+"""The rows that share one unpacking of a panel. Both heights of tile divide it."""
+
+
+def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
+    if target.schedule != "cpu":
+        return "it is for the CPU schedule"
+    return None if has_constant_weights(layer) else "its weights are not constant"
+
+
+def _refuse_rows(layer: Layer[Any], target: CLTarget) -> str | None:
+    descriptor, depth = layer.descriptor, layer.inputs[0].shape[-1]
+    size = descriptor.block_size
+    if size & (size - 1) or depth % max(size, 256 // descriptor.bits) or depth > _DEEPEST:
+        return "its rows of weights are not whole vectors of whole blocks"
+    return _refuse(layer, target) or ("it has many rows" if row_count(layer) > _FEW_ROWS else None)
+
+
+def _in_bytes(op: FusedOp) -> bool:
+    """Whether to round the data to bytes. With 8-bit codes, x86's sums of pairs would saturate."""
+    descriptor = op.layer.descriptor
+    return (
+        descriptor.int8_activations
+        and descriptor.bits == 4
+        and op.layer.inputs[0].shape[-1] % max(descriptor.block_size, 32) == 0
+        and "avx2" in op.target.device.features
+    )
+
+
+@implements(
+    layers.BlockQuantizedMatMul, rank=Rank.FEW_ROWS, check=_refuse_rows, needs=rows_contiguous
+)
+def cpu_block_rows(op: FusedOp, normalizes: bool = False) -> list[Launch]:
+    x, codes = op.layer.inputs[:2]
+    columns, cores = codes.shape[0], op.target.device.compute_units
+    kernel = KernelBuilder(op, "decoder/cpu_block_rows")
+    pass_data(kernel, normalizes)
+    pass_weights(kernel)
+    room = max(1 << (x.shape[-1] - 1).bit_length(), 2048)
+    kernel.define(in_bytes=_in_bytes(op), room=room, ragged=columns % 4 != 0)
+    shares = max(codes.info.nbytes // _SHARE_BYTES, 4 * cores)
+    each = 4 * -(-columns // (4 * shares))
+    kernel.integers(columns_each=each)
+    return [kernel.launch([-(-columns // each)])]
+
+
+@implements(
+    layers.BlockQuantizedMatMul,
+    rank=Rank.MULTI_OP,
+    check=_refuse_rows,
+    absorbs=follows_rms_normalization,
+)
+def cpu_normalized_block_rows(op: FusedOp) -> list[Launch]:
+    return cpu_block_rows(op, normalizes=True)
+
+
+@implements(layers.BlockQuantizedMatMul, rank=Rank.TILED, check=_refuse, needs=rows_contiguous)
+def cpu_block_tiles(op: FusedOp) -> list[Launch]:
+    layer, rows = op.layer, row_count(op.layer)
+    depth, columns = layer.inputs[0].shape[-1], layer.output.shape[-1]
+    in_bytes = _in_bytes(op) and layer.descriptor.block_size % 32 == 0
+    kernel, launches = KernelBuilder(op, "decoder/cpu_block_tiles"), []
+    if in_bytes:
+        rounder = KernelBuilder(op, "decoder/cpu_round_rows")
+        rounder.read("data", layer.inputs[0], by_rows(op))
+        quads, factors = Scratch(rows * depth), Scratch(rows * (depth // 32) * 8)
+        for builder in (rounder, kernel):
+            builder.pointer("quads", quads, np.int32, writes=builder is rounder)
+            builder.pointer("factors", factors, np.float32, writes=builder is rounder)
+        size = layer.descriptor.block_size
+        rounder.integers(block_size=size, blocks=depth // size)
+        launches.append(rounder.launch_over(rows * (depth // size), size))
+    else:
+        pass_data(kernel, normalizes=False)
+    pass_weights(kernel)
+    width = 8 if in_bytes else op.target.device.vector_width
+    panels = -(-columns // (2 * width))
+    kernel.define(in_bytes=in_bytes, width=width, height=4 if in_bytes else 6, band=_BAND)
+    kernel.define(ragged=columns % (2 * width) != 0)
+    kernel.integers(panels=panels)
+    return [*launches, kernel.launch_over(panels * -(-rows // _BAND), 64 * depth)]

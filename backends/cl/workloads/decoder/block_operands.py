@@ -1,0 +1,72 @@
+"""What the CPU's and the GPU's products with block-quantized weights share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from backend_core import Layer, layers
+
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.layout import IndexMap
+from ...codegen.target import CLTarget
+from ...selection.implementations import GroupLayers, LayoutRequirements
+
+
+def row_count(layer: Layer[Any]) -> int:
+    return math.prod(layer.output.shape[:-1])
+
+
+def has_constant_weights(layer: Layer[Any]) -> bool:
+    """Those are dense and aligned, so that a kernel can read their codes as words."""
+    return all(tensor.constant for tensor in layer.inputs[1:])
+
+
+def rows_contiguous(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
+    last = layer.output.rank - 1
+    return LayoutRequirements(contiguous={0: last}, output_axis=last)
+
+
+def follows_rms_normalization(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
+    """Whether the product's rows come from an RMS normalization, which its kernel can apply."""
+    first, epilogue = stages[0]
+    return (
+        len(stages) == 2
+        and first is not None
+        and not epilogue
+        and type(first.descriptor) is layers.LayerNormalization
+        and first.descriptor.rms
+        and first.descriptor.axis == first.output.rank - 1
+        and len(first.inputs) <= 2
+    )
+
+
+def by_rows(op: FusedOp) -> IndexMap:
+    return [range(op.output.rank - 1), [op.output.rank - 1]]
+
+
+def pass_data(kernel: KernelBuilder, normalizes: bool) -> None:
+    """Pass `data`; and to normalize it on the way, `epsilon` and any `gain`."""
+    op = kernel.op.chain[0] if normalizes else kernel.op
+    x, index_map = op.layer.inputs[0], by_rows(op)
+    kernel.read("data", x, index_map)
+    kernel.define(normalizes=normalizes)
+    if normalizes:
+        kernel.floats(epsilon=op.layer.descriptor.epsilon)
+        for gain in op.layer.inputs[1:]:
+            kernel.read("gain", gain, index_map, op.layout(gain).broadcast(x.shape))
+
+
+def pass_weights(kernel: KernelBuilder) -> None:
+    """Pass `codes` as words, `scales`, any `zeros`, the sizes, and the result."""
+    layer = kernel.op.layer
+    x, codes, *by_block = layer.inputs
+    kernel.pointer("codes", codes, np.uint32)
+    for name, tensor in zip(("scales", "zeros"), by_block, strict=False):
+        kernel.read(name, tensor, [[0], [1]])
+    kernel.define(bits=layer.descriptor.bits, block_size=layer.descriptor.block_size)
+    kernel.integers(rows=row_count(layer), depth=x.shape[-1], columns=codes.shape[0])
+    kernel.integers(row_words=codes.shape[1] // 4)
+    kernel.result(by_rows(kernel.op))

@@ -1,0 +1,33 @@
+"""The update of a key-value cache, which can rotate the new keys on their way in."""
+
+from backend_core import layers
+
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import Launch
+from ...selection.implementations import LayoutRequirements, implements
+from ...selection.ranks import Rank
+from .rotary import follows_rotation, pass_source
+
+
+@implements(layers.CacheUpdate, needs=lambda layer, target: LayoutRequirements(output_axis=3))
+def cache_update(op: FusedOp, rotates: bool = False) -> list[Launch]:
+    new, cache, starts = op.layer.inputs
+    batch, heads, length, depth = op.output.shape
+    index_map = [[0], [1], [2], [3]]
+    kernel = KernelBuilder(op, "decoder/cache_update")
+    width = pass_source(kernel, op.chain[0] if rotates else op, index_map)
+    lanes = 1 if op.target.schedule == "cpu" else depth // width
+    kernel.read("cache", cache, index_map)
+    kernel.read("starts", starts, [[0]])
+    kernel.define(width=width)
+    kernel.integers(heads=heads, length=length, depth=depth, lanes=lanes)
+    kernel.integers(steps=new.shape[2], past=cache.shape[2])
+    kernel.device_assert("the new steps start outside the cache, or end beyond its room")
+    kernel.result(index_map)
+    return [kernel.launch_over(batch * heads * length * lanes, depth)]
+
+
+@implements(layers.CacheUpdate, rank=Rank.MULTI_OP, absorbs=follows_rotation)
+def rotated_cache_update(op: FusedOp) -> list[Launch]:
+    return cache_update(op, rotates=True)
