@@ -1,21 +1,27 @@
-"""A model whose shapes are not yet known: what a file is read into, once.
+"""The imported graph: what a file is read into, once, before its inputs' shapes are known.
 
-A imported is a list of operations on named values. Given the shapes of its inputs, `tracing`
-lowers each operation onto layers, so a reader only ever deals with static shapes.
+It is a list of operations on named values. `specialization` lowers each operation onto layers for
+given inputs, so a reader always sees tensors of a known rank, with a value for every size.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ..errors import ModelError
 from ..graph.builder.network import Network
 from ..graph.constant import Array
+from ..graph.instantiation import has_symbolic_size
 from ..graph.tensor import Tensor, TensorSpec
 from ..limits import Limits
+from .computed import sizes_in
 from .metadata import FileMetadata
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,7 @@ class Node:
         network: Network,
         inputs: Sequence[Tensor | None],
         limits: Limits,
-        evaluate: Callable[[Tensor, bool], Array | None],
+        evaluate: Callable[[Tensor, bool], Tensor | None],
     ):
         self.name = operation.name
         self.type = operation.type
@@ -93,7 +99,8 @@ class Node:
     def constant(self, index: int) -> Array | None:
         """The value of an input, if it is there and is the same in every run."""
         tensor = self.optional(index)
-        return None if tensor is None else self._evaluate(tensor, False)
+        known = None if tensor is None else self._evaluate(tensor, False)
+        return known.value if known else None
 
     def value(self, index: int) -> Array:
         """The value of an input that decides a shape or a branch.
@@ -101,9 +108,25 @@ class Node:
         If it is not constant, there is a plan for each value that it takes. If it is computed,
         the model is cut into stages here, and the lowering is called again once it is known.
         """
-        value = self._evaluate(self.input(index), True)
-        assert value is not None
-        return value
+        known = self._evaluate(self.input(index), True)
+        assert known
+        if known.constant:
+            return known.value
+        return np.array(list(map(int, sizes_in(known) or ())), known.dtype).reshape(known.shape)
+
+
+def sizes_of(node: Node, index: int) -> tuple[Any, ...]:
+    """The elements of `node.value(index)`, of which those that vary stay symbolic sizes."""
+    known = node._evaluate(node.input(index), True)
+    assert known
+    return tuple(known.value.ravel().tolist() if known.constant else sizes_in(known) or ())
+
+
+def lower_with_plain_sizes(lower: Callable[[Node], T], node: Node) -> T:
+    """Call a reader that knows no symbolic sizes. If there are any, planning fixes them."""
+    if has_symbolic_size([(x, sizes_in(x)) for x in node.inputs if x]):
+        raise TypeError("its reader takes plain sizes only")
+    return lower(node)
 
 
 Lowering = Callable[[Node], Tensor | Sequence[Tensor | None] | Expansion | Control]
@@ -125,5 +148,3 @@ class ImportedGraph:
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
     """For each value that is state: its initial constant, and the value that it holds next."""
     metadata: FileMetadata = field(default_factory=FileMetadata)
-    repeated: bool = False
-    """Whether it is a loop's body, whose inputs are too changeable to key plans needlessly."""

@@ -1,26 +1,32 @@
-"""The values of tensors that can be known while a plan is made.
+"""Works out, while a plan is made, the tensors that shapes and branches depend on.
 
-A value that follows from constants costs nothing. One that follows from an input ties the plan to
-that input's value, which is right for a shape or a switch, and wrong for data: a plan for each
-sentence, to learn only its length. So what follows from data is left to a run, and the stage after
-it is keyed by the result alone.
+A value that follows from constants costs nothing. One that follows from a small integer input is
+a symbolic size if that input varies, and otherwise ties the plan to the input's value. Anything
+else is data. It is left to a run, and the stage after that run gets the result as its input.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from ..graph.builder.assembly import Folder
 from ..graph.constant import Array, Constant
 from ..graph.graph import rewired
+from ..graph.instantiation import has_symbolic_size
 from ..graph.layer import AnyLayer
 from ..graph.layers.base import Movement
 from ..graph.layers.elementwise import Binary, Cast, Comparison, Select, Unary
 from ..graph.layers.movement import Concat
 from ..graph.tensor import Tensor
+from ..sizes.guards import current_cause
+from .computed import of_sizes, sizes_in
+from .shape_arithmetic import evaluate_on_sizes, is_small
 
-_SHAPE_ELEMENTS = 64
-"""The most that a tensor of shape arithmetic holds."""
 _SHAPE_ARITHMETIC = (Movement, Concat, Binary, Unary, Cast, Comparison, Select)
 """Layers that do not summarise many values in a few."""
+
+AsSizes = Callable[[str, Array], Sequence[int] | None]
+"""Gives the elements of a small integer input as symbolic sizes, or None if it does not vary."""
 
 
 class PartialEvaluator:
@@ -31,38 +37,40 @@ class PartialEvaluator:
         inputs: Mapping[str, Tensor],
         values: Mapping[str, Array],
         evaluate: Folder,
-        repeated: bool,
+        as_sizes: AsSizes,
     ):
         self._given = {x: (name, values[name]) for name, x in inputs.items() if name in values}
-        self._evaluate = evaluate
+        self._evaluate, self._as_sizes = evaluate, as_sizes
         self._producers: dict[Tensor, AnyLayer] = {}
         """For tensors that can be known."""
-        self._varying = {x for x in self._given if _is_shape_like(x) and not repeated}
+        self._varying = {x for x in self._given if _is_shape_like(x)}
         """Of those, the ones that depend on an input, and the inputs that they may depend on."""
         self._known: dict[Tensor, Tensor] = {}
-        self._static_inputs: dict[str, None] = {}
-
-    @property
-    def static_inputs(self) -> tuple[str, ...]:
-        """The inputs whose values have been used."""
-        return tuple(self._static_inputs)
+        self.static_inputs: dict[str, str] = {}
+        """The inputs whose very values have been used, and the first node that needed each."""
 
     def add(self, layer: AnyLayer) -> None:
         sources = [x for x in layer.inputs if not x.constant]
+        self._varying.update(filter(sizes_in, sources))
         if not all(x in self._producers or x in self._varying for x in sources):
             return
+        if has_symbolic_size(layer):
+            return
         if not self._varying.isdisjoint(sources):
-            small = all(y.info.size <= _SHAPE_ELEMENTS for y in layer.outputs)
+            small = all(map(is_small, layer.outputs))
             if not (small and isinstance(layer.descriptor, _SHAPE_ARITHMETIC)):
                 return
             self._varying.update(layer.outputs)
         self._producers.update(dict.fromkeys(layer.outputs, layer))
 
-    def value(self, tensor: Tensor, from_inputs: bool) -> Array | None:
-        """None if a run must compute it, or if it depends on an input and may not."""
+    def value(self, tensor: Tensor, from_inputs: bool) -> Tensor | None:
+        """The same value as a constant or as sizes.
+
+        None if a run must compute it, or if it depends on an input or a size and may not.
+        """
         if tensor.constant:
-            return tensor.value
-        if tensor in self._given or tensor in self._varying:
+            return tensor
+        if tensor in self._given or tensor in self._varying or sizes_in(tensor):
             if not from_inputs:
                 return None
         elif tensor not in self._producers:
@@ -71,22 +79,35 @@ class PartialEvaluator:
         while pending:
             if (top := pending[-1]) in self._known:
                 pending.pop()
+            elif sizes_in(top):
+                self._known[top] = top
             elif top in self._given:
-                name, value = self._given[top]
-                self._static_inputs[name] = None
-                self._known[top] = Tensor(top.name, top.info, Constant.of(value))
+                self._known[top] = self._input(top, *self._given[top])
             elif missing := self._missing(layer := self._producers[top]):
                 pending += missing
-            elif constants := self._evaluate(rewired(layer, self._known)):
-                for output, constant in zip(layer.outputs, constants, strict=True):
-                    self._known[output] = Tensor(output.name, output.info, constant)
+            elif results := self._results(rewired(layer, self._known)):
+                self._known.update(zip(layer.outputs, results, strict=True))
             else:
                 return None
-        return self._known[tensor].value
+        return self._known[tensor]
+
+    def _input(self, x: Tensor, name: str, value: Array) -> Tensor:
+        value, info = np.asarray(value), x.info.with_shape(map(int, x.shape))
+        countable = is_small(x) and x.dtype.kind in "iu" and not x.quantization
+        if countable and (sizes := self._as_sizes(name, value)):
+            return of_sizes(x.name, info, sizes)
+        self.static_inputs[name] = current_cause()
+        return Tensor(x.name, info, Constant.of(value))
+
+    def _results(self, layer: AnyLayer) -> Sequence[Tensor] | None:
+        if not all(x.constant for x in layer.inputs):
+            return evaluate_on_sizes(layer, may_guard=True)
+        pairs = zip(layer.outputs, self._evaluate(layer) or (), strict=False)
+        return [Tensor(y.name, y.info, constant) for y, constant in pairs]
 
     def _missing(self, layer: AnyLayer) -> list[Tensor]:
         return [x for x in layer.inputs if not x.constant and x not in self._known]
 
 
 def _is_shape_like(x: Tensor) -> bool:
-    return x.rank <= 1 and x.info.size <= _SHAPE_ELEMENTS and not x.info.is_float
+    return x.rank <= 1 and is_small(x) and not x.info.is_float

@@ -1,10 +1,10 @@
-"""Lowers a imported onto layers, for given input shapes, as far as shapes can be known."""
+"""Lowers an imported graph onto layers for given inputs, as far as its shapes can be known."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ..collector import no_full_collections
 from ..errors import Error, LimitError, ModelError, UnsupportedLayerError
@@ -12,11 +12,16 @@ from ..graph.builder.assembly import Folder
 from ..graph.builder.network import Network
 from ..graph.constant import Array
 from ..graph.graph import live_layers
+from ..graph.instantiation import symbolic_sizes
 from ..graph.tensor import Tensor, TensorInfo, TensorSpec
 from ..limits import Limits
+from ..sizes.guards import caused_by
+from ..sizes.values import sources_of
+from .computed import ComputedTensor, sizes_in
 from .containers import Container, take_apart
 from .imported import Control, Expansion, ImportedGraph, Node, Operation
-from .partial_evaluation import PartialEvaluator
+from .partial_evaluation import AsSizes, PartialEvaluator
+from .shape_arithmetic import SpecializingNetwork
 
 MAX_RANK = 32
 """Far above what models use, and low enough for numpy to take twice as many axes."""
@@ -24,17 +29,30 @@ MAX_RANK = 32
 
 @dataclass(frozen=True)
 class Stage:
-    """The part of a imported that one static network computes, and what remains after it."""
+    """The part of an imported graph that one network computes, and what remains after it."""
 
     network: Network
-    static_inputs: tuple[str, ...] = ()
-    """The inputs whose values this stage was made for."""
+    static_inputs: Mapping[str, str] = field(default_factory=dict)
+    """The inputs whose very values this stage was made for, and the node that needed each."""
     controls: Sequence[tuple[Operation, Control]] = ()
     """Loops to drive once the network has run."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     """The constant inputs of those loops."""
     rest: ImportedGraph | None = None
     """Its inputs are among this stage's inputs, the network's outputs and the loops' outputs."""
+
+    @property
+    def computed(self) -> dict[str, ComputedTensor]:
+        """The network's inputs that the host computes."""
+        return {n: x for n, x in self.network.inputs.items() if isinstance(x, ComputedTensor)}
+
+
+class PlainSizesNeeded(Exception):
+    """A node cannot be lowered while the symbols from these `sources` are symbolic."""
+
+    def __init__(self, node: str, sources: frozenset[Hashable]):
+        super().__init__(node)
+        self.node, self.sources = node, sources
 
 
 @no_full_collections()
@@ -45,13 +63,14 @@ def specialize(
     fold: Folder,
     evaluate: Folder,
     limits: Limits,
+    as_sizes: AsSizes = lambda name, value: None,
 ) -> Stage:
     """Lower the first stage.
 
     `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
     `evaluate` folds whatever a lowering needs to know.
     """
-    return _Specialization(imported, inputs, values, fold, evaluate, limits).stage()
+    return _Specialization(imported, inputs, values, fold, evaluate, limits, as_sizes).stage()
 
 
 class _NotYetKnown(Exception):
@@ -67,16 +86,19 @@ class _Specialization:
         fold: Folder,
         evaluate: Folder,
         limits: Limits,
+        as_sizes: AsSizes,
     ):
         self.imported, self.limits = imported, limits
-        self.network = Network.folding(fold)
+        self.network = SpecializingNetwork.folding(fold)
         self.network.inputs = {name: Tensor(name, info) for name, info in inputs.items()}
         self.tensors = ChainMap(dict(self.network.inputs), dict(imported.constants))
-        self.evaluator = PartialEvaluator(self.network.inputs, values, evaluate, imported.repeated)
+        self.evaluator = PartialEvaluator(self.network.inputs, values, evaluate, as_sizes)
         self.deferred: list[Operation] = []
         self.waiting: set[str] = set()
         self.controls: list[tuple[Operation, Control]] = []
         self.unsupported: list[str] = []
+        self.evaluated: list[Tensor] = []
+        """What the node that is being lowered has asked the value of."""
 
     def stage(self) -> Stage:
         pending, expanded = list(reversed(self.imported.operations)), 0
@@ -84,7 +106,10 @@ class _Specialization:
             operation = pending.pop()
             if not self.waiting.isdisjoint(operation.inputs):
                 self._defer(operation)
-            elif expansion := self._lower(operation):
+                continue
+            with caused_by(operation.origin or operation.name):
+                expansion = self._lower(operation)
+            if expansion:
                 expanded += len(expansion.operations) + 1
                 self.limits.check("expanded_nodes", expanded, f"expanding {operation.name!r}")
                 self.tensors.update(expansion.constants)
@@ -108,6 +133,7 @@ class _Specialization:
         later += results.values()
         driven = [name for operation, _ in self.controls for name in operation.inputs]
         constants: dict[str, Tensor] = {}
+        computed: dict[str, Tensor] = {}
         specs: dict[str, TensorSpec] = {}
         for name in dict.fromkeys(later + driven):
             if name and name not in self.waiting:
@@ -115,19 +141,29 @@ class _Specialization:
                 if tensor.constant:
                     constants[name] = tensor
                     continue
-                specs[name] = TensorSpec.of(tensor.info)
+                if isinstance(tensor, ComputedTensor) and not tensor.is_random:
+                    computed[name] = tensor  # The next stage computes it for itself.
+                    if name not in driven:
+                        continue
+                else:
+                    specs[name] = TensorSpec.of(tensor.info)
                 if name not in self.network.inputs:
                     self.network.output(name, tensor)
         for operation, control in self.controls:
             specs.update(zip(operation.outputs, control.outputs, strict=False))
         inputs = {name: specs[name] for name in later if name and name in specs}
-        rest = ImportedGraph(inputs, self.imported.outputs, self.deferred, constants, results)
-        rest = replace(rest, repeated=self.imported.repeated)
+        rest = ImportedGraph(
+            inputs, self.imported.outputs, self.deferred, constants | computed, results
+        )
         return Stage(self._pruned(), self.evaluator.static_inputs, self.controls, constants, rest)
 
     def _pruned(self) -> Network:
-        self.network.layers = live_layers(self.network.layers, self.network.outputs.values())
-        return self.network
+        network = self.network
+        network.layers = live_layers(network.layers, network.outputs.values())
+        used = [*(x for layer in network.layers for x in layer.inputs), *network.outputs.values()]
+        computed = dict.fromkeys(x for x in used if isinstance(x, ComputedTensor))
+        network.inputs |= {f"{x.name}\0{number}": x for number, x in enumerate(computed)}
+        return network
 
     def _defer(self, operation: Operation) -> None:
         self.deferred.append(operation)
@@ -142,7 +178,7 @@ class _Specialization:
         where = f"node {operation.name!r} ({operation.type})"
         inputs = [self._tensor(name, where) if name else None for name in operation.inputs]
         node = Node(operation, self.network, inputs, self.limits, self._value)
-        first = len(self.network.layers)
+        first, self.evaluated = len(self.network.layers), []
         try:
             with self.network.scope(operation.name, [operation.origin or operation.name]):
                 result = operation.lower(node)
@@ -153,11 +189,13 @@ class _Specialization:
             self.unsupported.append(f"{where}: {error}")
             self._defer(operation)
             return None
-        except (ModelError, LimitError) as error:
-            raise type(error)(f"{where}: {error}") from error.__cause__
-        except Error:
-            raise
         except Exception as error:
+            if sources := _symbols_in([*filter(None, inputs), *self.evaluated]):
+                raise PlainSizesNeeded(operation.origin or operation.name, sources) from error
+            if isinstance(error, ModelError | LimitError):
+                raise type(error)(f"{where}: {error}") from error.__cause__
+            if isinstance(error, Error):
+                raise
             # Attributes come straight from the file, and a lowering can trip on any of them.
             raise ModelError(f"{where} is malformed: {type(error).__name__}: {error}") from error
         made = self._record(first, where)
@@ -171,7 +209,7 @@ class _Specialization:
         for name, tensor in zip(operation.outputs, outputs, strict=False):
             if name and tensor:
                 self._admit(tensor.info, where)
-                self.tensors[name] = tensor
+                self.tensors[name] = self.network.shared(tensor)
                 if tensor in made:
                     object.__setattr__(tensor, "name", name)  # Nothing has seen it yet.
         return None
@@ -194,11 +232,17 @@ class _Specialization:
         if (extent := info.nbytes or _extent(info)) > self.limits.tensor_bytes:
             self.limits.check("tensor_bytes", extent, f"{where}: {info}")
 
-    def _value(self, tensor: Tensor, needed: bool) -> Array | None:
+    def _value(self, tensor: Tensor, needed: bool) -> Tensor | None:
         value = self.evaluator.value(tensor, needed)
         if value is None and needed:
             raise _NotYetKnown
+        self.evaluated += [value] if value else []
         return value
+
+
+def _symbols_in(tensors: Iterable[Tensor]) -> frozenset[Hashable]:
+    """The sources of the symbols in these tensors' shapes, and in their values."""
+    return sources_of(symbolic_sizes([(x, sizes_in(x)) for x in tensors]))
 
 
 def _extent(info: TensorInfo) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import ModelError
+from ..sizes.size import Size, simplest
 from .constant import Array, Constant
 
 DType = np.dtype[Any]
@@ -92,7 +93,10 @@ class Quantization:
 
 @dataclass(frozen=True, init=False)
 class TensorInfo:
-    """A tensor's shape, type and quantization. Every size is known."""
+    """A tensor's shape, type and quantization.
+
+    Every size is an integer, unless it is shown to a backend that declares `dynamic_shapes`.
+    """
 
     shape: Shape
     dtype: DType
@@ -105,11 +109,14 @@ class TensorInfo:
         quantization: Quantization | None = None,
     ):
         try:
-            sizes = tuple(map(operator.index, shape))
+            sizes = tuple(
+                [simplest(n) if isinstance(n, Size) else operator.index(n) for n in shape]
+            )
         except TypeError:
             raise ModelError(f"the shape {shape} must be made of integers") from None
-        if sizes and min(sizes) < 0:
-            raise ModelError(f"the shape {list(sizes)} has a negative size")
+        for size in sizes:
+            if size < 0:
+                raise ModelError(f"the shape {list(sizes)} has a negative size")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", as_dtype(dtype))
         object.__setattr__(self, "quantization", quantization and self._fitted(quantization))
@@ -223,5 +230,5 @@ class Tensor:
 
 
 def _describe(dtype: DType, shape: Iterable[object], quantization: Quantization | None) -> str:
-    text = f"{dtype}[{', '.join(map(str, shape))}]"
+    text = f"{dtype}[{', '.join(n if isinstance(n, str) else repr(n) for n in shape)}]"
     return f"{text} ({quantization})" if quantization else text

@@ -14,6 +14,8 @@ from ..graph.layer import AnyLayer
 from ..graph.tensor import Tensor
 from ..limits import Limits
 from ..registry.backend import BackendSet
+from ..sizes.guards import caused_by
+from ..sizes.values import NO_SIZES, SizeValues
 from .partition.cost_cache import fastest_choices
 from .partition.costs import Timer
 from .partition.partitioner import PartitionedGraph, Partitioner, Signature, unique_names
@@ -28,17 +30,24 @@ log = logging.getLogger("backend_core")
 
 @no_full_collections()
 def optimize_network(
-    network: Network, backends: BackendSet, settings: OptimizerSettings, timer: Timer
+    network: Network,
+    backends: BackendSet,
+    settings: OptimizerSettings,
+    timer: Timer,
+    sizes: SizeValues = NO_SIZES,
 ) -> PartitionedGraph:
-    """Run the passes, and divide the result among the backends."""
+    """Run the passes, and divide the result among the backends.
+
+    `sizes` has the values of the network's symbolic sizes in the run that is being planned.
+    """
     try:
-        partitioned = _partitioner(network, backends, settings).partition({})
+        partitioned = _partitioner(network, backends, settings, sizes).partition({})
     except UnsupportedLayerError as error:
         if not settings.passes:
             raise
         # The passes may have made a layer that the backends lack out of some that they have.
         try:
-            unrewritten = _partitioner(network, backends, replace(settings, passes=False))
+            unrewritten = _partitioner(network, backends, replace(settings, passes=False), sizes)
             partitioned = unrewritten.partition({})
         except UnsupportedLayerError:
             raise error from None
@@ -50,7 +59,7 @@ def optimize_network(
 
 
 def _partitioner(
-    network: Network, backends: BackendSet, settings: OptimizerSettings
+    network: Network, backends: BackendSet, settings: OptimizerSettings, sizes: SizeValues
 ) -> Partitioner:
     wanted = [*network.outputs.values(), *(entry.update for entry in network.variables.values())]
     folding = Folding(backends, settings.limits)
@@ -61,7 +70,9 @@ def _partitioner(
         dict(zip(network.outputs, results, strict=False)),
         {name: replace(entry, update=update) for (name, entry), update in updates},
     )
-    return Partitioner(Placer(Graph(layers, results), backends, settings, folding.fold), signature)
+    return Partitioner(
+        Placer(Graph(layers, results), backends, settings, folding.fold, sizes), signature
+    )
 
 
 def require_outputs(network: Network) -> None:
@@ -104,5 +115,7 @@ def _validate(
     for tensor in outputs:
         if not tensor.constant and tensor not in known:
             raise ModelError(f"the output {tensor} belongs to another network")
-    if largest := max(known, key=lambda tensor: tensor.info.nbytes, default=None):
-        limits.check("tensor_bytes", largest.info.nbytes, repr(largest))
+    for tensor in known:
+        with caused_by(tensor.name):
+            if tensor.info.nbytes > limits.tensor_bytes:
+                limits.check("tensor_bytes", tensor.info.nbytes, repr(tensor))

@@ -15,6 +15,7 @@ from .instruments import Instrument
 from .marker import hookimpl
 from .operators import FileOperator
 from .precision import Precision
+from .run_sizes import RunSizes
 from .table import WorkloadTable
 from .tuning import TuningResult
 from .views import OptimizationViews
@@ -39,6 +40,7 @@ __all__ = [
     "Option",
     "Precision",
     "ProgramCache",
+    "RunSizes",
     "Step",
     "Storage",
     "Stream",

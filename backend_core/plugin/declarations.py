@@ -49,6 +49,9 @@ class Capabilities:
     reads_constants_once: bool = False
     """It reads no constant's value after `create_workload`, other than through its buffers. A
     static model can then let go of the file's weights. Constants of up to 256 bytes stay."""
+    dynamic_shapes: bool = False
+    """It takes layers in which sizes are `backend_core.sizes.Size`, so that one workload serves a
+    range of them. Any other backend sees plain integers, and is asked again when they change."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from ..graph.layers.base import Descriptor
 from ..graph.tensor import DType
 from .declarations import Support
 from .marker import hookimpl
-from .workload import Workload
+from .workload import Buffers, Step, Workload
 
 SupportCheck = Callable[..., str | None]
 """Returns the reason to refuse a layer, or None to accept it."""
@@ -77,11 +77,14 @@ class WorkloadTable:
         dtypes: Iterable[DTypeLike] | None = None,
         quantized: bool = False,
     ) -> Callable[[F], F]:
-        """Decorate a function that takes a layer and its input arrays, and returns its outputs."""
+        """Decorate a function that takes a layer and its input arrays, and returns its outputs.
+
+        Even with `dynamic_shapes`, the layer that it is given has plain sizes.
+        """
         add = self.workload(*types, check=check, dtypes=dtypes, quantized=quantized)
 
         def register(function: F) -> F:
-            add(lambda layer: Workload.of_function(functools.partial(function, layer)))
+            add(lambda layer: Workload(functools.partial(_bind_function, function, layer)))
             return function
 
         return register
@@ -112,6 +115,13 @@ class WorkloadTable:
                 return entry
             reasons.append(reason)
         return "; ".join(dict.fromkeys(reasons)) or f"no workload for {layer.type}"
+
+
+def _bind_function(
+    function: Callable[..., Any], layer: AnyLayer, buffers: Buffers
+) -> Step | Sequence[Step]:
+    plain = buffers.sizes.evaluate(layer)
+    return Workload.of_function(functools.partial(function, plain)).bind(buffers)
 
 
 def _refusal(entry: _Registration, layer: AnyLayer, offered: Mapping[str, Any]) -> str | None:

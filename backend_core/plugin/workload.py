@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..errors import BackendError
 from ..graph.constant import Constant
 from ..graph.tensor import Tensor
 from ..memory.stream import Stream
+from .run_sizes import RunSizes
 
 Step = Callable[[], object]
 """Does a layer's work, or queues it on the stream. It writes every element of every output, and
@@ -32,6 +33,8 @@ class Buffers:
     outputs: Sequence[Any]
     scratch: Sequence[Any]
     stream: Stream
+    sizes: RunSizes = field(default=RunSizes(), kw_only=True)
+    """The values of the layer's symbolic sizes, for a backend with `dynamic_shapes`."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,13 @@ class Workload:
     """
     scratch: Sequence[int] = ()
     """The sizes in bytes of the temporary buffers that the steps need."""
+    resizes: bool = field(default=False, kw_only=True)
+    """Whether its steps follow symbolic sizes by themselves, through `Buffers.sizes.watch`.
+
+    It is then bound only when the memory grows, and a buffer whose shape varies is flat, with room
+    for the largest. Any other workload is bound again, to buffers of the run's own shapes, whenever
+    one of those or a size that it evaluated has changed.
+    """
 
     @classmethod
     def of_function(

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ..errors import DeviceLostError, OptionError
 from ..graph.constant import Array, Constant
+from ..sizes.values import SizeValues
 from .execution.context import RunContext
-from .execution.executable import Observer
 from .execution.pool import WorkspacePool
-from .plan.plan import PlanSummary
+from .execution.steps import Observer
+from .plan.plan import PlanSummary, next_name
 from .scheduling.executor import RunFuture
 from .session import Session
 from .settings import require_seconds
@@ -25,16 +26,18 @@ class Caller:
         self.session, self._initial = session, initial
         self.state = self.new_state()
         """The state that runs use by default."""
+        self.next_names = frozenset(map(next_name, initial))
+        """The outputs that become the state."""
         self.closed = False
         self._thread = threading.local()
 
     @property
-    def last_plans(self) -> Sequence[PlanSummary]:
-        """Those that this thread's last run used."""
-        return list(getattr(self._thread, "plans", ()))
+    def last_plans(self) -> Mapping[PlanSummary, SizeValues]:
+        """Those that this thread's last run used, with its sizes."""
+        return dict(getattr(self._thread, "plans", {}))
 
     @last_plans.setter
-    def last_plans(self, plans: Sequence[PlanSummary]) -> None:
+    def last_plans(self, plans: Mapping[PlanSummary, SizeValues]) -> None:
         self._thread.plans = plans
 
     @property

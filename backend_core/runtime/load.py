@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Unpack, cast
 
-from ..errors import InputError, ModelError, OptionError, suggest
+from ..errors import ModelError, OptionError, suggest
 from ..formats import Source, import_graph
-from ..frontend.imported import ImportedGraph
+from ..frontend.imported import ImportedGraph, lower_with_plain_sizes
 from ..graph.builder.assembly import Variable
 from ..graph.builder.network import Network
 from ..limits import Limits
 from ..optimizer.optimize import require_outputs
 from ..optimizer.settings import OptimizerOptions, OptimizerSettings
+from ..plugin.operators import FileOperator
 from ..registry.backend import REFERENCE
 from ..registry.registry import BackendOptions
 from .hints import refuse_onnxruntime_arguments
-from .io.inputs import checked_shape
+from .io.inputs import with_shapes
 from .model import UNDECLARED, Model, _stateless
 from .plan.plan import next_name
 from .runtime import Runtime
 from .settings import RuntimeOptions, require_count
 from .shapes.specializer import Specializer
 
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[int] | int]
+"""A shape by an input's name, or a size by the name of a symbolic dimension."""
 
 
 class LoadOptions(OptimizerOptions, RuntimeOptions):
@@ -49,9 +52,9 @@ def load(
 
     `backends` are ids or plugins in order of preference; by default, all that are available.
     `options` holds a dict for each backend id. Without a `runtime`, the model has one of its own.
-    `shapes` fixes symbolic input shapes. `signature` picks one of a TFLite file's. At most
-    `max_plans` plans are kept for different shapes. `extra_outputs` names values inside the model
-    to return as well, which keeps them from being fused away.
+    `shapes` fixes an input's shape, or a symbolic dimension by its name. `signature` picks one of
+    a TFLite file's. At most `max_plans` plans are kept. `extra_outputs` names values inside the
+    model to return as well, which keeps them from being fused away.
     """
     return open_model(
         source,
@@ -125,7 +128,9 @@ def read(
         if loose := {name: str(spec) for name, spec in inputs.items() if not spec.is_static}:
             raise OptionError(f"a Network is static: give shapes= for {loose}")
         infos = {name: spec.sample() for name, spec in inputs.items()}
-        stage = specializer.specialize(_stateless(imported), infos, {})
+        stage = specializer.specialize(_stateless(imported), infos)
+    if stage.computed:
+        raise ModelError("it draws random numbers, which a Network cannot; use load")
     if stage.rest is not None:
         raise ModelError(
             "its shapes or branches depend on data, so it is not one Network; use load"
@@ -141,22 +146,19 @@ def read(
 def _imported(
     source: Source, specializer: Specializer, shapes: Shapes | None, signature: str | None
 ) -> ImportedGraph:
-    lists = [
-        backend.call("file_operators", Sequence) or () for backend in specializer.session.backends
+    operators = [
+        operator if backend.capabilities.dynamic_shapes else _for_plain_sizes(operator)
+        for backend in reversed(list(specializer.session.backends))
+        for operator in backend.call("file_operators", Sequence) or ()
     ]
-    operators = [operator for listed in reversed(lists) for operator in listed]
     imported = import_graph(source, operators, specializer.settings.limits, signature)
-    inputs = dict(imported.inputs)
-    if not isinstance(shapes or {}, Mapping):
-        raise OptionError(f"shapes must be a dict by input name, not {shapes!r}")
-    for name, shape in (shapes or {}).items():
-        if name not in inputs:
-            raise OptionError(f"shapes names {name!r}, not an input. {suggest(name, inputs)}")
-        try:
-            inputs[name] = replace(inputs[name], shape=checked_shape(name, inputs[name], shape))
-        except InputError as error:
-            raise OptionError(*error.args) from None
-    return replace(imported, inputs=inputs)
+    return replace(imported, inputs=with_shapes(imported.inputs, shapes or {}))
+
+
+def _for_plain_sizes(operator: FileOperator) -> FileOperator:
+    if not isinstance(operator, FileOperator):
+        return operator  # Reading the file says what is wrong with it.
+    return replace(operator, lower=functools.partial(lower_with_plain_sizes, operator.lower))
 
 
 def _divided(keywords: Mapping[str, Any]) -> tuple[RuntimeOptions, OptimizerOptions]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..errors import RunTimeoutError
 from ..graph.constant import Array
 from ..graph.tensor import TensorSpec
 from ..optimizer.partition.partitioner import PartitionedGraph
+from ..sizes.values import NO_SIZES
 from .execution.context import RunContext
 from .plan.plan import Plan, PlanLease
 from .runner import Runner
@@ -54,8 +55,10 @@ class LoadedNetwork(Runner):
             self._unload()
             vars(self).pop("_plan", None)  # Its constants go with it.
 
-    def _compute(self, values: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
-        return self._session.execute(self._plan, values, run)
+    def _compute(
+        self, values: Mapping[str, Array], run: RunContext, resident: Collection[str] = ()
+    ) -> dict[str, Array]:
+        return self._session.execute(self._plan, values, run, NO_SIZES, self._caller.next_names)
 
     def _only_plan(self) -> Plan:
         return self._plan

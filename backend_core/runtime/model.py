@@ -1,12 +1,11 @@
-"""A loaded model: one plan if its shapes are static, else a plan for each shape that it meets."""
+"""A loaded model: one static plan, or else plans that its runs make, each for a range of sizes."""
 
 from __future__ import annotations
 
 import functools
 import logging
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
@@ -22,15 +21,17 @@ from ..graph.builder.network import Network
 from ..graph.constant import Array, Constant
 from ..graph.tensor import TensorSpec
 from ..optimizer.partition.placement import PlacementRow
+from ..sizes.values import NO_SIZES, SizeValues
 from .execution.context import RunContext
-from .io.inputs import checked_inputs, placeholders
+from .io.inputs import checked_inputs, disagreement, placeholders
 from .plan.plan import Copy, Plan, PlanLease, PlanSummary, next_name
 from .plan.weights import FileWeights
 from .runner import Runner
 from .runtime import Runtime
 from .selection import Selection
-from .shapes.plan_cache import CachedPlan
+from .shapes.plan_cache import CachedPlan, StageInputs
 from .shapes.specializer import Specializer
+from .shapes.stages import StagedRun
 
 log = logging.getLogger("backend_core")
 
@@ -88,7 +89,8 @@ class Model(Runner):
     @property
     def copies(self) -> tuple[Copy, ...]:
         """What this thread's last run copied, or else what the static plan will."""
-        return tuple(copy for plan in self._last_plans() for copy in plan.copies)
+        used = self._last_plans().items()
+        return tuple(copy for plan, sizes in used for copy in plan.copies_at(sizes))
 
     @property
     def cache_report(self) -> CacheReport:
@@ -96,7 +98,7 @@ class Model(Runner):
         return self._session.backends.programs.report()
 
     def prepare(self, shapes: Mapping[str, Sequence[int] | Array], *, pin: bool = True) -> None:
-        """Plan for these input shapes now, and keep that plan. `pin=False` lets it be dropped.
+        """Make a static plan for just these input shapes, and keep it if `pin` is set.
 
         Give an array for an input whose value decides a shape or a branch. Static inputs may be
         left out. Stages that depend on computed data are still planned by a run.
@@ -108,11 +110,13 @@ class Model(Runner):
                 return
             entry = self._acquire({**values, **self._caller.variables})
             try:
-                if static_inputs := [name for name in entry.stage.static_inputs if name in guessed]:
+                if static_inputs := [
+                    name for name in entry.specialization.stage.static_inputs if name in guessed
+                ]:
                     raise OptionError(f"the values of {static_inputs} decide the plan; give arrays")
                 self._session.warm(entry.plan, run)
                 entry.pinned = pin
-                self._caller.last_plans = [entry.plan.summary]
+                self._caller.last_plans = {entry.plan.summary: NO_SIZES}
             finally:
                 self._specializer.cache.release(entry)
 
@@ -128,10 +132,9 @@ class Model(Runner):
             self._specializer.cache.clear()
             self._static, self._imported, self._overridden = None, _NO_GRAPH, {}
 
-    def _last_plans(self) -> list[PlanSummary]:
+    def _last_plans(self) -> Mapping[PlanSummary, SizeValues]:
         """Those of this thread's last run, or else the static one."""
-        used = list(self._caller.last_plans)
-        return used or ([self._static.summary] if self._static else [])
+        return self._caller.last_plans or ({self._static.summary: NO_SIZES} if self._static else {})
 
     def _specs(self, given: object) -> Mapping[str, TensorSpec]:
         defaults = self._imported.defaults
@@ -142,12 +145,17 @@ class Model(Runner):
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         return checked_inputs(self._specs(inputs), inputs)
 
-    def _compute(self, values: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
-        imported = self._graph_for(values)
+    def _compute(
+        self, values: Mapping[str, Array], run: RunContext, resident: Collection[str] = ()
+    ) -> dict[str, Array]:
+        imported, kept = self._graph_for(values), self._caller.next_names
+        kept = kept.union(resident) if resident else kept
         if self._static and imported is self._imported:
-            return self._session.execute(self._static, values, run)
-        with self._blaming(values):
-            return self._specializer.run(imported, values, run)
+            return self._session.execute(self._static, values, run, NO_SIZES, kept)
+        try:
+            return StagedRun(self._specializer, run).run(imported, values, kept)
+        except ModelError as error:
+            raise self._misfit(values, error) from error
 
     def _only_plan(self) -> Plan | None:
         return self._static
@@ -157,14 +165,19 @@ class Model(Runner):
             return PlanLease(self._static)
         entry = self._acquire(values)
         give_back = functools.partial(self._specializer.cache.release, entry)
-        if entry.stage.rest is not None:
+        stage = entry.specialization.stage
+        if stage.rest is not None or stage.computed:
             give_back()
-            raise OptionError("the model's shapes or loops depend on data, so it cannot be bound")
-        return PlanLease(entry.plan, entry.stage.static_inputs, give_back)
+            return PlanLease(None)
+        return PlanLease(entry.plan, tuple(stage.static_inputs), give_back)
 
     def _acquire(self, values: Mapping[str, Array]) -> CachedPlan:
-        with self._blaming(values):
-            return self._specializer.acquire(self._graph_for(values), values)
+        """The first stage's static plan."""
+        given = StageInputs(self._graph_for(values), values, NO_SIZES)
+        try:
+            return self._specializer.acquire(given, static=True)[0]
+        except ModelError as error:
+            raise self._misfit(values, error) from error
 
     def _graph_for(self, values: Mapping[str, Array]) -> ImportedGraph:
         imported = self._imported
@@ -172,20 +185,19 @@ class Model(Runner):
             return self._overridden.setdefault(names, _with_inputs(imported, names))
         return imported
 
-    @contextmanager
-    def _blaming(self, values: Mapping[str, Array]) -> Iterator[None]:
-        try:
-            yield
-        except ModelError as error:
-            given = ", ".join(f"{name!r} {list(np.shape(values[name]))}" for name in self.inputs)
-            raise InputError(f"the model cannot take {given}: {error}") from error
+    def _misfit(self, values: Mapping[str, Array], error: ModelError) -> InputError:
+        shapes = {name: values[name].shape for name in self.inputs}
+        given = ", ".join(f"{name!r} {list(shape)}" for name, shape in shapes.items())
+        return InputError(
+            f"the model cannot take {given}: {error}{disagreement(self.inputs, shapes)}"
+        )
 
     def _specialize_at_load(self, initial: Mapping[str, Constant]) -> None:
         imported = self._imported
         static = all(spec.is_static for spec in imported.inputs.values())
         samples = {name: spec.sample() for name, spec in imported.inputs.items()}
         try:
-            stage = self._specializer.specialize(imported, samples, {})
+            stage = self._specializer.specialize(imported, samples)
         except ModelError as error:
             if static:
                 raise
@@ -194,13 +206,13 @@ class Model(Runner):
         for name, tensor in stage.network.outputs.items():
             if self.outputs.get(name) is UNDECLARED:
                 self.outputs[name] = TensorSpec(None, tensor.dtype, tensor.quantization)
-        static = static and stage.rest is None
+        static = static and stage.rest is None and not stage.computed
         last = static and not imported.defaults and not self._keep_weights
         self._plan_at_load(stage, static, FileWeights(imported, initial) if last else None)
 
     def _plan_at_load(self, stage: Stage, static: bool, weights: FileWeights | None = None) -> None:
         """Load the only plan that there will be, or else just place a sample."""
-        partitioned = self._specializer.optimize(stage)
+        partitioned = self._specializer.session.optimize(stage.network, self._specializer.settings)
         if stage.rest is None:
             names = (operation.name for operation in self._imported.operations)
             self._specializer.settings.check_selectors([*stage.network, *partitioned.graph], names)
@@ -227,7 +239,7 @@ def _initial_values(imported: ImportedGraph) -> dict[str, Constant]:
 
 
 def _stateless(imported: ImportedGraph) -> ImportedGraph:
-    """The imported with each variable as one more input and output."""
+    """The graph with each variable as one more input and output."""
     specs = {name: TensorSpec.of(start.info) for name, (start, _) in imported.variables.items()}
     updates = {next_name(name): update for name, (_, update) in imported.variables.items()}
     return replace(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 from ..errors import OptionError
@@ -109,7 +109,9 @@ class Runner(ABC):
         backend's own, such as a pyopencl array. Those left out are allocated on their device.
         """
         given = ({} if inputs is None else inputs, {} if outputs is None else outputs)
-        return Binding(self._caller, self._lease, (self.inputs, self.outputs), *given)
+        return Binding(
+            self._caller, self._lease, self._compute, (self.inputs, self.outputs), *given
+        )
 
     def profile(
         self, inputs: Mapping[str, Any], *, runs: int = 1, instruments: Sequence[Instrument] = ()
@@ -134,9 +136,10 @@ class Runner(ABC):
         return memory
 
     def release_memory(self) -> None:
-        """Free the working memories that no run is using. The next run acquires one again."""
+        """Free the working memories that no run is using. The next run acquires what it needs."""
         with self._session.admitted(owner=self._caller):
             self._session.pool.trim()
+            self._session.residents.trim()
 
     @property
     def memory_report(self) -> MemoryReport:
@@ -160,8 +163,10 @@ class Runner(ABC):
         self.close()
 
     @abstractmethod
-    def _compute(self, values: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
-        """Run on checked inputs and variables."""
+    def _compute(
+        self, values: Mapping[str, Array], run: RunContext, resident: Collection[str] = ()
+    ) -> dict[str, Array]:
+        """Run on checked inputs and variables. The outputs in `resident` stay on their device."""
 
     @abstractmethod
     def _only_plan(self) -> Plan | None:

@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -21,10 +21,12 @@ from ..optimizer.partition.partitioner import PartitionedGraph
 from ..optimizer.settings import OptimizerSettings
 from ..registry.backend import BackendSet
 from ..registry.plugin import lost_backend
+from ..sizes.values import NO_SIZES, SizeValues
 from .execution.context import RunContext
 from .execution.executable import Executable
 from .execution.linker import ExternalBuffers
 from .execution.pool import WorkspacePool
+from .execution.resident import ResidentPool
 from .execution.timer import RunTimer, Trial, sample_input
 from .execution.workspace import Workspace
 from .plan.constants import ConstantStore
@@ -45,7 +47,7 @@ class MemoryReport:
     """A model's memory in bytes, on all its devices together."""
 
     planned: int
-    """One working memory, for the largest plan."""
+    """One working memory, for the largest plan, with the room that it keeps for larger sizes."""
     live: int
     """The largest sum of that plan's buffers that are alive at once. No layout can be smaller."""
     constants: int
@@ -68,10 +70,13 @@ class Session:
         self.backends, self.settings, self._peers = backends, settings, peers
         self.manager = manager = MemoryManager(settings.allocators_of(backends))
         self.constants = ConstantStore(manager)
+        self.residents = ResidentPool(manager)
         self.admission = Admission()
         self.executor = Executor(self.admission, settings, backends)
         cap = settings.max_working_memories
-        self.pool = WorkspacePool(self.admission, cap, functools.partial(Workspace, manager))
+        self.pool = WorkspacePool(
+            self.admission, cap, functools.partial(Workspace, manager, self.residents)
+        )
         self.pools = {self.pool}
         self.released = threading.Event()
         self.plans: dict[Plan, None] = {}
@@ -80,21 +85,30 @@ class Session:
         self._abandoned = False
         peers[self] = None
 
-    def optimize(self, network: Network, settings: OptimizerSettings) -> PartitionedGraph:
-        return optimize_network(network, self.backends, settings, RunTimer(self._trial))
+    def optimize(
+        self, network: Network, settings: OptimizerSettings, sizes: SizeValues = NO_SIZES
+    ) -> PartitionedGraph:
+        return optimize_network(network, self.backends, settings, RunTimer(self._trial), sizes)
 
     @no_full_collections()
-    def compile(self, partitioned: PartitionedGraph) -> Plan:
-        """Create the workloads. Where a backend fails, divide the graph again without it."""
+    def compile(self, partitioned: PartitionedGraph, earlier: Plan | None = None) -> Plan:
+        """Create the workloads. Where a backend fails, divide the graph again without it.
+
+        `earlier` is a plan of the same graph for other sizes, whose workloads serve where they
+        can. The graph's guards are settled by then, so a backend's failure is raised.
+        """
         limits = partitioned.settings.limits
         self._notify("before_load")
         limits.check("memory_bytes", constant_bytes(partitioned), "the model's constants")
-        workloads, failures = create_workloads(partitioned, self.constants, {})
+        workloads, failures = create_workloads(
+            partitioned, self.constants, earlier.workloads if earlier else {}
+        )
+        if failures and earlier:
+            raise failures[0].error
         while failures:
             partitioned = partitioned.without(failures)
             workloads, failures = create_workloads(partitioned, self.constants, workloads)
-        plan = Plan(partitioned, workloads, self.settings.strategy)
-        limits.check("memory_bytes", plan.run_bytes + self.constants.nbytes, "the model's memory")
+        plan = Plan(partitioned, workloads, self.settings.strategy, self.constants.nbytes)
         self.plans[plan] = None
         with ExitStack() as on_error:
             on_error.callback(self.unload, plan)
@@ -114,18 +128,26 @@ class Session:
                 workspace.forget(plan)
         self._notify("after_unload")
 
-    def execute(self, plan: Plan, inputs: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
+    def execute(
+        self,
+        plan: Plan,
+        inputs: Mapping[str, Array],
+        run: RunContext,
+        sizes: SizeValues = NO_SIZES,
+        resident: Collection[str] = (),
+    ) -> dict[str, Array]:
+        """Run one plan. The outputs named in `resident` stay on their device."""
         pool = run.pool or self.pool
-        run.plans[plan.summary] = None
+        run.plans[plan.summary] = sizes
         if run.on_stage:
-            run.on_stage(plan, inputs)
+            run.on_stage(plan, sizes, inputs)
         workspace = pool.take(run)
         try:
             run.check()
             if self.settings.hang_timeout is not None:
-                workspace.bind(plan)  # That may compile, which is slow but no hang.
+                workspace.bind(plan, sizes)  # That may compile, which is slow but no hang.
                 run.since = time.monotonic()
-            outputs = workspace.run(plan, inputs, run.observer)
+            outputs = workspace.run(plan, inputs, sizes, run.observer, resident)
         finally:
             run.since = None
             pool.give(workspace)
@@ -133,12 +155,12 @@ class Session:
             backend.call("after_run")
         return outputs
 
-    def warm(self, plan: Plan, run: RunContext) -> Executable:
+    def warm(self, plan: Plan, run: RunContext, sizes: SizeValues = NO_SIZES) -> Executable:
         """Allocate a working memory for a plan and bind it, so that a first run need not."""
         pool = run.pool or self.pool
         workspace = pool.take(run)
         try:
-            return workspace.bind(plan)
+            return workspace.bind(plan, sizes)
         finally:
             pool.give(workspace)
 
@@ -147,7 +169,9 @@ class Session:
     ) -> WorkspacePool:
         """One working memory outside the cap, whose users take turns."""
         pool = WorkspacePool(
-            self.admission, 1, functools.partial(Workspace, self.manager, external, profiling)
+            self.admission,
+            1,
+            functools.partial(Workspace, self.manager, self.residents, external, profiling),
         )
         self.pools.add(pool)
         return pool
@@ -202,16 +226,18 @@ class Session:
             self.admission.leave(run)
 
     def report(self) -> MemoryReport:
-        layouts = [plan.buffers for plan in list(self.plans)]
-        largest = max(layouts, key=lambda buffers: buffers.nbytes, default=None)
+        plans, workspaces = list(self.plans), self._workspaces()
+        layouts = [plan.assignment for plan in plans if plan.assignment]
+        layouts += [x for workspace in workspaces for x in list(workspace.assignments.values())]
+        largest = max(layouts, key=lambda layout: layout.nbytes, default=None)
         return MemoryReport(
             planned=largest.nbytes if largest else 0,
             live=largest.live_bytes if largest else 0,
             constants=self.constants.nbytes,
             allocated=self.manager.held,
             peak=self.manager.peak,
-            working_memories=sum(bool(workspace.nbytes) for workspace in self._workspaces()),
-            plans=len(layouts),
+            working_memories=sum(bool(workspace.nbytes) for workspace in workspaces),
+            plans=len(plans),
         )
 
     def report_loss(self, error: DeviceLostError, finder: Ticket) -> None:
@@ -269,6 +295,7 @@ class Session:
             steps.callback(self._peers.pop, self, None)
             steps.callback(self.backends.close)
             steps.callback(self.constants.close)
+            steps.callback(self.residents.close, bool(self.admission.lost))
             for release in list(self._releases):
                 steps.callback(release)
             for pool in list(self.pools):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from ..graph.constant import Array, Constant
 from .execution.context import RunContext
 from .plan.plan import next_name
@@ -18,7 +20,7 @@ Compute = Callable[[Mapping[str, Array], RunContext], dict[str, Array]]
 
 
 class State:
-    """One stream's variables. Runs that share a state take turns."""
+    """One stream's variables. They stay on their device. Runs that share a state take turns."""
 
     def __init__(self, initial: Mapping[str, Constant]):
         self._initial = initial
@@ -33,7 +35,7 @@ class State:
     @property
     def values(self) -> dict[str, Array]:
         """A copy of each variable, as the last run that ended left it."""
-        return {name: value.copy() for name, value in self._values.items()}
+        return {name: np.array(value) for name, value in self._values.items()}
 
     def _fits(self, other: State) -> bool:
         """Whether it can stand in for `other`, as that of another load of the same model can."""

@@ -72,11 +72,11 @@ OPTIONS = (
 def backend_info() -> BackendInfo:
     return BackendInfo(
         "cl",
-        (1, 0),
+        (1, 1),
         description="OpenCL",
         priority=100,
         options=OPTIONS,
-        capabilities=Capabilities(reads_constants_once=True),
+        capabilities=Capabilities(reads_constants_once=True, dynamic_shapes=True),
     )
 
 

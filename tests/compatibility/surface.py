@@ -21,6 +21,7 @@ MODULES = (
     ".plugin",
     ".ray",
     ".report",
+    ".sizes",
     ".testing",
 )
 

@@ -16,9 +16,9 @@ def op(text, lower):
     return Operation(outputs[0], kind, tuple(inputs), tuple(outputs), lower)
 
 
-def imported(*operations, repeated=False, **constants):
+def imported(*operations, **constants):
     tensors = {name: bc.Network().constant(value) for name, value in constants.items()}
-    return ImportedGraph({}, {"y": OPEN}, operations, tensors, repeated=repeated)
+    return ImportedGraph({}, {"y": OPEN}, operations, tensors)
 
 
 def head(node):
@@ -60,13 +60,17 @@ HALVES = op("m = Double n", double), op("y = Head x m", head)
 def test_constants_fold_and_decide_nothing(specialized):
     stage = specialized(imported(*HALVES, n=2), x=X)
     assert [layer.type for layer in stage.network] == ["Slice"]
-    assert (stage.network.outputs["y"].shape, stage.static_inputs, stage.rest) == ((4,), (), None)
+    assert (stage.network.outputs["y"].shape, tuple(stage.static_inputs), stage.rest) == (
+        (4,),
+        (),
+        None,
+    )
 
 
 def test_a_shape_from_an_input_keys_the_plan(specialized):
     stage = specialized(imported(*HALVES), x=X, n=2)
     assert [layer.type for layer in stage.network] == ["Slice"]
-    assert (stage.network.outputs["y"].shape, stage.static_inputs, stage.rest) == (
+    assert (stage.network.outputs["y"].shape, tuple(stage.static_inputs), stage.rest) == (
         (4,),
         ("n",),
         None,
@@ -79,20 +83,19 @@ def test_without_values_the_model_is_cut_there(specialized):
 
 
 @pytest.mark.parametrize(
-    ("lower", "n", "repeated"),
-    [(total, [1, 0, 1], False), (double, [[1]], False), (double, 1.0, False), (double, 1, True)],
-    ids=["a summary", "a matrix", "a float", "in a loop"],
+    ("lower", "n"),
+    [(total, [1, 0, 1]), (double, [[1]]), (double, 1.0)],
+    ids=["a summary", "a matrix", "a float"],
 )
-def test_a_size_from_data_keys_the_next_stage_and_not_this_one(lower, n, repeated, specialized):
-    first = specialized(imported(op("m = Count n", lower), HALVES[1], repeated=repeated), x=X, n=n)
-    assert (first.static_inputs, list(first.network.outputs)) == ((), ["m"])
+def test_a_size_from_data_keys_the_next_stage_and_not_this_one(lower, n, specialized):
+    first = specialized(imported(op("m = Count n", lower), HALVES[1]), x=X, n=n)
+    assert (tuple(first.static_inputs), list(first.network.outputs)) == ((), ["m"])
     second = specialized(first.rest, x=X, m=2)
-    assert (second.static_inputs, second.network.outputs["y"].shape, second.rest) == (
+    assert (tuple(second.static_inputs), second.network.outputs["y"].shape, second.rest) == (
         ("m",),
         (2,),
         None,
     )
-    assert first.rest.repeated == repeated
 
 
 def test_a_stage_holds_all_that_does_not_wait(specialized):
@@ -117,7 +120,7 @@ def test_asking_whether_a_value_is_constant_decides_nothing(specialized):
 
     stage = specialized(imported(HALVES[0], op("d = Real", real), op("y = Ask n m d", ask)), n=2)
     assert seen == [None, None, [2.0], None]
-    assert stage.static_inputs == ()
+    assert tuple(stage.static_inputs) == ()
 
 
 def test_each_layer_is_evaluated_once_however_often_it_is_needed(specialized):

@@ -196,9 +196,6 @@ def test_bad_bindings(fake, x):
                 model.bind(inputs, outputs)
     with bc.load(batched(), ["ref"]) as model, pytest.raises(bc.InputError, match="shapes="):
         model.bind()
-    text = "m (float[4] x) => (int64[1, N] y) { y = NonZero(x) }"
-    with pytest.raises(bc.OptionError, match="depend on data"):
-        bc.load(onnx_model(text), ["ref"]).bind({"x": x})
 
 
 def test_an_edge_memory_saves_the_copies_between_backends(x):

@@ -24,7 +24,7 @@ class Body:
     """Those that it uses, whichever graph defines them."""
     captures: tuple[str, ...]
     """The other values that it takes from the graphs around it."""
-    templates: dict[tuple[DType, ...], ImportedGraph] = field(default_factory=dict)
+    graphs: dict[tuple[DType, ...], ImportedGraph] = field(default_factory=dict)
     """For a loop: the body as a model of its own, by the types of its inputs and captures."""
 
     @classmethod

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...errors import ModelError
+from ...sizes import Size, same
 from ..layers.base import Layout, checked_axes, checked_axis, require
 from ..layers.blocks import (
     BatchToSpace,
@@ -76,7 +77,7 @@ class Shaping(Assembly):
         with self._adding(Slice, options):
             descriptor, shape = _sliced(x.shape, index if isinstance(index, tuple) else (index,))
         part = self.apply(descriptor, x, **options)
-        return part if part.shape == shape else self.reshape(part, shape)
+        return part if same(part.shape, shape) else self.reshape(part, shape)
 
     def slice_axis(
         self,
@@ -143,9 +144,10 @@ class Shaping(Assembly):
     ) -> Tensor:
         """Join tensors of one shape along a new axis."""
         with self._adding(Concat, options):
-            shapes = {part.shape for part in parts}
-            require(len(shapes) == 1, f"cannot stack the shapes {sorted(shapes)}")
-            shape = list(shapes.pop())
+            shapes = [part.shape for part in parts]
+            if not shapes or any(shape != shapes[0] for shape in shapes):
+                raise ModelError(f"cannot stack the shapes {sorted(set(shapes))}")
+            shape = list(shapes[0])
             shape.insert(checked_axis(axis, len(shape) + 1), 1)
         return self.concat([self.reshape(part, shape) for part in parts], axis, **options)
 
@@ -249,7 +251,7 @@ class Shaping(Assembly):
 def _sliced(shape: Shape, index: tuple[Index, ...]) -> tuple[Slice, Shape]:
     """The Slice for a numpy index, and its shape once axes are dropped and added."""
     spare = len(shape) - sum(item is not None and item is not ... for item in index)
-    basic = all(isinstance(item, Index | np.integer) for item in index)
+    basic = all(isinstance(item, Index | np.integer | Size) for item in index)
     fits = basic and spare >= 0 and index.count(...) <= 1
     require(fits, f"{index} cannot index the shape {list(shape)}")
     at = index.index(...) if ... in index else len(index)
@@ -260,14 +262,37 @@ def _sliced(shape: Shape, index: tuple[Index, ...]) -> tuple[Slice, Shape]:
             result.append(1)
         elif isinstance(item, slice):
             require(item.step != 0, "a slice's step cannot be 0")
-            ranges.append(range(next(sizes))[item])
-            result.append(len(ranges[-1]))
+            ranges.append(_taken(next(sizes), item))
+            result.append(ranges[-1][2])
         else:
             assert item is not ...
-            size, place = next(sizes), operator.index(item)
+            size, place = next(sizes), _integer(item)
             if not -size <= place < size:
                 raise ModelError(f"index {place} is out of range for size {size}")
-            ranges.append(range(place % size, place % size + 1))
-    starts = tuple(taken.start if taken else 0 for taken in ranges)
-    steps = tuple(taken.step if len(taken) > 1 else 1 for taken in ranges)
-    return Slice(starts, steps, tuple(map(len, ranges))), tuple(result)
+            ranges.append((place + size if place < 0 else place, 1, 1))
+    starts = tuple(start if count else 0 for start, _, count in ranges)
+    steps = tuple(step if step == 1 or count > 1 else 1 for _, step, count in ranges)
+    return Slice(starts, steps, tuple(count for _, _, count in ranges)), tuple(result)
+
+
+def _taken(size: int, part: slice) -> tuple[int, int, int]:
+    """The start, step and length of `range(size)[part]`, which would fix a symbolic size."""
+    step = 1 if part.step is None else operator.index(part.step)
+    first, last = (0, size) if step > 0 else (size - 1, -1)
+    low, high = (first, last) if step > 0 else (last, first)
+
+    def place(index: int | None, default: int) -> int:
+        if index is None:
+            return default
+        index = _integer(index)
+        if index < 0:
+            return index + size if index + size >= low else low
+        return index if index <= high else high
+
+    start, stop = place(part.start, first), place(part.stop, last)
+    count = -((start - stop) // step)
+    return start, step, count if count > 0 else 0
+
+
+def _integer(index: int) -> int:
+    return index if isinstance(index, Size) else operator.index(index)

@@ -8,6 +8,7 @@ from typing import Literal, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ...sizes import is_symbolic
 from ..layers.base import Layout, Padding, require, split_shape
 from ..layers.elementwise import (
     Activation,
@@ -133,7 +134,8 @@ class Network(Shaping):
             right, transpose_b = self.reshape(right, (1, *right.shape)), True
             dropped.append(-1)
         y = self.apply(MatMul(transpose_a, transpose_b), left, right, *rest, **options)
-        return self.reshape(y, np.delete(y.shape, dropped).tolist()) if dropped else y
+        kept = [size for axis, size in enumerate(y.shape, -y.rank) if axis not in dropped]
+        return self.reshape(y, kept) if dropped else y
 
     def fully_connected(
         self,
@@ -369,7 +371,7 @@ class Network(Shaping):
 
     def _exactly(self, value: ArrayLike, dtype: DTypeLike) -> Tensor:
         """A constant. Floats may round, but a number that integers cannot hold is an error."""
-        if as_dtype(dtype) in INTEGERS:
+        if as_dtype(dtype) in INTEGERS and not is_symbolic(value):
             given = np.asarray(value)
             with np.errstate(invalid="ignore"):
                 kept = given.dtype == object or np.array_equal(given.astype(dtype), given)

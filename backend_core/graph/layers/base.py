@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 
 from ...errors import ModelError, suggest
+from ...sizes import Size, same
 from ..tensor import Shape, Tensor, TensorInfo
 
 if TYPE_CHECKING:
@@ -89,8 +90,8 @@ class Descriptor:
 
     def changed(self, **attributes: Any) -> Self:
         """A copy with other values for some attributes."""
-        same = all(getattr(self, name) == value for name, value in attributes.items())
-        return self if same else replace(self, **attributes)
+        kept = all(same(getattr(self, name), value) for name, value in attributes.items())
+        return self if kept else replace(self, **attributes)
 
     def check_choices(self) -> None:
         """Raise ModelError for a field that is not among its choices, or not the right numbers."""
@@ -140,6 +141,7 @@ def require(condition: object, message: str) -> None:
 
 def checked_axis(axis: int, rank: int) -> int:
     """The axis counted from the front."""
+    axis = int(axis) if isinstance(axis, Size) else axis
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise ModelError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
@@ -158,9 +160,11 @@ def broadcast(*shapes: Shape) -> Shape:
     result = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
+            if size is result[axis] or size == 1:
+                continue
             if result[axis] == 1:
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif size != result[axis]:
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 raise ModelError(f"shapes {listed} do not broadcast")
     return tuple(result)
@@ -220,7 +224,7 @@ def _plain(value: Any) -> Any:
 def _fits(value: Any, hint: Any) -> bool:
     """Whether numbers, and tuples of them, are as annotated. Any other annotation passes."""
     if typing.get_origin(hint) is not tuple:
-        return isinstance(value, int | hint) if hint in (int, float) else True
+        return isinstance(value, int | Size | hint) if hint in (int, float) else True
     if not isinstance(value, tuple):
         return False
     items = typing.get_args(hint)

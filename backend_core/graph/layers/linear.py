@@ -43,7 +43,7 @@ class Convolution(Windowed):
             and self.groups > 0
             and weights.shape[1] * self.groups == channels
             and weights.shape[0] % self.groups == 0,
-            f"weights {list(weights.shape)} do not fit {channels} channels in {self.groups} "
+            f"weights {list(weights.shape)} do not fit {channels!r} channels in {self.groups} "
             "groups; expected [output channels, input channels / groups, *window]",
         )
         sizes = self.positions(spatial, weights.shape[2:])
@@ -66,7 +66,7 @@ class TransposeConvolution(Windowed):
     def resolve(self, inputs: Sequence[TensorInfo]) -> Self:
         filled = super().resolve(inputs)
         extra = self.output_padding or (0,) * len(filled.strides)
-        fits = len(extra) == len(filled.strides) and min(extra) >= 0
+        fits = len(extra) == len(filled.strides) and all(n >= 0 for n in extra)
         require(fits, f"output_padding {extra} must be one size for each spatial axis")
         return filled.changed(output_padding=extra)
 
@@ -78,7 +78,7 @@ class TransposeConvolution(Windowed):
             and self.groups > 0
             and weights.shape[0] == channels
             and channels % self.groups == 0,
-            f"weights {list(weights.shape)} do not fit {channels} channels in {self.groups} "
+            f"weights {list(weights.shape)} do not fit {channels!r} channels in {self.groups} "
             "groups; expected [input channels, output channels / groups, *window]",
         )
         spans = self.spans(weights.shape[2:])
@@ -122,7 +122,7 @@ class MatMul(Arithmetic):
         require(
             depth == other_depth,
             f"cannot multiply {list(a.shape)} by {list(b.shape)}: "
-            f"the inner sizes are {depth} and {other_depth}",
+            f"the inner sizes are {depth!r} and {other_depth!r}",
         )
         shape = (*broadcast(a.shape[:-2], b.shape[:-2]), rows, columns)
         return [_result(inputs, shape, columns, b.rank - (2 if self.transpose_b else 1))]
@@ -152,6 +152,6 @@ def _result(
     for info in bias:
         require(
             info.shape == (channels,) and info.dtype in bias_types and not info.quantization,
-            f"the bias must be plain {bias_types[0]}[{channels}], not {info}",
+            f"the bias must be plain {bias_types[0]}[{channels!r}], not {info}",
         )
     return result

@@ -31,7 +31,7 @@ class Reshape(Movement):
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         (x,) = inputs
-        fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
+        fits = math.prod(self.shape) == x.size and all(size >= 0 for size in self.shape)
         require(fits, f"cannot reshape {list(x.shape)} to {list(self.shape)}")
         if not x.quantization or (axis := x.quantization.axis) is None:
             return [x.with_shape(self.shape)]
@@ -82,7 +82,9 @@ class Slice(Movement):
         ):
             require(step, "a slice's step cannot be 0")
             inside = not count or (0 <= start < size and 0 <= start + (count - 1) * step < size)
-            require(inside, f"{count} elements from {start} by {step} do not fit size {size}")
+            require(
+                inside, f"{count!r} elements from {start!r} by {step!r} do not fit size {size!r}"
+            )
         return [x.with_shape(self.shape)]
 
 
@@ -114,7 +116,7 @@ class Pad(Movement):
         require(len(self.padding) == x.rank, f"expected padding for each axis of {x}")
         shape = []
         for size, (before, after) in zip(x.shape, self.padding, strict=True):
-            require(min(before, after) >= 0, f"padding {self.padding} is negative")
+            require(before >= 0 and after >= 0, f"padding {self.padding} is negative")
             possible = size or self.mode == "constant" or not before + after
             require(possible, f"an empty axis cannot be padded in {self.mode} mode")
             shape.append(before + size + after)

@@ -92,7 +92,7 @@ class GroupNormalization(Descriptor):
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         channels = split_shape(inputs[0].shape, self.layout)[1]
         fits = self.groups > 0 and channels % self.groups == 0
-        require(fits, f"{channels} channels do not make {self.groups} groups")
+        require(fits, f"{channels!r} channels do not make {self.groups} groups")
         return _per_channel(inputs, channel_axis(self.layout, inputs[0].rank))
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -207,7 +207,9 @@ def _per_channel(inputs: Sequence[TensorInfo], axis: int) -> Sequence[TensorInfo
     require_float(*inputs)
     expected: Shape = (inputs[0].shape[axis],)
     for info in inputs[1:]:
-        require(info.shape == expected, f"expected {expected[0]} values, one a channel, not {info}")
+        require(
+            info.shape == expected, f"expected {expected[0]!r} values, one a channel, not {info}"
+        )
     return inputs[:1]
 
 

@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...sizes import minimum
 from ..tensor import DType, TensorInfo, as_dtype
 from .base import Descriptor, require, require_alike, require_float, require_indices
 
@@ -34,7 +35,7 @@ class TopK(Descriptor):
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         (x,) = inputs
         require_alike(x)
-        require(0 <= self.k <= x.shape[self.axis], f"axis {self.axis} of {x} has no top {self.k}")
+        require(0 <= self.k <= x.shape[self.axis], f"axis {self.axis} of {x} has no top {self.k!r}")
         shape = (*x.shape[: self.axis], self.k, *x.shape[self.axis + 1 :])
         indices = TensorInfo(shape, self.dtype)
         require_indices(indices)
@@ -80,10 +81,10 @@ class NonMaxSuppression(Descriptor):
         require_float(boxes, scores)
         fits = scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
         require(fits, f"expected [batch, boxes, 4] and [batch, classes, boxes]: {boxes}, {scores}")
-        require(self.max_per_class >= 0, f"max_per_class {self.max_per_class} is negative")
+        require(self.max_per_class >= 0, f"max_per_class {self.max_per_class!r} is negative")
         require(self.sigma >= 0, f"sigma {self.sigma} is negative")
         batch, classes, count = scores.shape
-        room = batch * classes * min(count, self.max_per_class)
+        room = batch * classes * minimum(count, self.max_per_class)
         rows = TensorInfo((room, 3), np.int64)
         return [rows, scores.with_shape((room,)), TensorInfo((), np.int64)]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from ...sizes import maximum
 from ..tensor import Shape, TensorInfo
 from .base import Arithmetic, Layout, Padding, require, split_shape
 
@@ -33,12 +34,15 @@ class Windowed(Arithmetic):
             require(len(values) == count, f"{name} {values} do not fit {count} spatial axes")
         require(min(filled.strides) > 0, f"strides must be positive, not {filled.strides}")
         require(min(filled.dilations) > 0, f"dilations must be positive, not {filled.dilations}")
-        require(min(map(min, filled.padding)) >= 0, f"padding {filled.padding} is negative")
+        require(
+            all(n >= 0 for pair in filled.padding for n in pair),
+            f"padding {filled.padding} is negative",
+        )
         return filled
 
     def spans(self, window: Shape) -> Shape:
         """The extent of the dilated window along each axis."""
-        fits = len(window) == len(self.dilations) and min(window) > 0
+        fits = len(window) == len(self.dilations) and all(size > 0 for size in window)
         require(fits, f"the window {list(window)} does not fit {len(self.dilations)} spatial axes")
         return tuple((k - 1) * d + 1 for k, d in zip(window, self.dilations, strict=True))
 
@@ -51,7 +55,8 @@ class Windowed(Arithmetic):
             room = size + before + after - span + (stride - 1 if ceil else 0)
             require(
                 room >= 0 or size == 0,
-                f"a window spanning {span} does not fit size {size} padded by {before}, {after}",
+                f"a window spanning {span!r} does not fit size {size!r} "
+                f"padded by {before!r}, {after!r}",
             )
             count = max(room // stride + 1, 0)
             starts_in_end_padding = ceil and count and (count - 1) * stride >= size + before
@@ -69,7 +74,7 @@ def same_padding(
         f"do not fit the spatial sizes {list(spatial)}",
     )
     totals = (
-        max((-(-size // stride) - 1) * stride + (k - 1) * dilation + 1 - size, 0)
+        maximum((-(-size // stride) - 1) * stride + (k - 1) * dilation + 1 - size, 0)
         for size, k, stride, dilation in zip(spatial, window, strides, dilations, strict=True)
     )
     return tuple((total // 2, total - total // 2) for total in totals)

@@ -27,6 +27,10 @@ _VERSION = 1
 
 def fastest_choices(partitioner: Partitioner, timer: Timer) -> Choices:
     """What was decided earlier for this graph on these devices, or else what wins now."""
+    if (static := partitioner.with_plain_sizes()) is not partitioner:
+        chosen = fastest_choices(static, timer)
+        pairs = zip(partitioner.placer.graph, static.placer.graph, strict=True)
+        return {layer: chosen[plain] for layer, plain in pairs if plain in chosen}
     placer, disk = partitioner.placer, DiskCache()
     key = _fingerprint(placer)
     if (choices := _decoded(disk.get(_SECTION, key), placer)) is not None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...graph.builder.assembly import Variable
 from ...graph.graph import Graph, live_layers
+from ...graph.instantiation import Instantiation
 from ...graph.layer import AnyLayer
 from ...graph.names import numbered_repeats
 from ...graph.tensor import Tensor
+from ...sizes.values import NO_SIZES
 from ..settings import OptimizerSettings
 from .edges import Edge, connect
 from .grouping import partition
@@ -35,6 +37,7 @@ class PartitionedGraph:
     """One way to divide a graph among backends. It is the optimizer's result."""
 
     partitioner: Partitioner
+    signature: Signature
     choices: Choices
     failures: Sequence[LateFailure]
     """What backends had accepted and then failed on, and so are not given here."""
@@ -45,12 +48,24 @@ class PartitionedGraph:
     edges: Sequence[Edge]
 
     @property
-    def signature(self) -> Signature:
-        return self.partitioner.signature
-
-    @property
     def settings(self) -> OptimizerSettings:
         return self.partitioner.placer.settings
+
+    def resized(self, plain: Instantiation) -> PartitionedGraph | AnyLayer:
+        """The same division for other sizes, as backends without `dynamic_shapes` need it.
+
+        Their partitions whose sizes changed are offered again. If a backend now hands a layer
+        back, the division does not hold, and that layer is returned.
+        """
+        partitions = []
+        for old in self.partitions:
+            new: Partition | list[LateFailure] = old
+            if old.plain and plain(old.subgraph).layers != old.plain.layers:
+                new = optimize_subgraph(old.backend, old.subgraph, plain)
+            if not isinstance(new, Partition):
+                return new[0].layers[0]
+            partitions.append(new)
+        return replace(self, partitions=partitions, edges=connect(partitions))
 
     def without(self, failures: Sequence[LateFailure]) -> PartitionedGraph:
         """The graph divided again, with these failures counted as refusals too."""
@@ -82,7 +97,17 @@ class Partitioner:
             for entry, layer, name in zip(placed, graph, unique_names(graph.layers), strict=True)
         )
         edges = connect(partitions)
-        return PartitionedGraph(self, choices, failures, placed, rows, graph, partitions, edges)
+        return PartitionedGraph(
+            self, self.signature, choices, failures, placed, rows, graph, partitions, edges
+        )
+
+    def with_plain_sizes(self) -> Partitioner:
+        """One for the same graph at the sizes that are being planned for. It may be this one."""
+        placer = self.placer
+        if (graph := placer.plain(placer.graph)) is placer.graph:
+            return self
+        static = Placer(graph, placer.backends, placer.settings, placer.fold, NO_SIZES)
+        return Partitioner(static, placer.plain(self.signature))
 
     def _substitute(
         self, graph: Graph, placed: Sequence[Placed]
@@ -92,7 +117,7 @@ class Partitioner:
         for backend, layers in partition(graph, {entry.layer: entry.backend for entry in placed}):
             view = graph.view(layers)
             key = (backend, view.layers, view.outputs)
-            answer = self._answers.get(key) or optimize_subgraph(backend, view)
+            answer = self._answers.get(key) or optimize_subgraph(backend, view, self.placer.plain)
             if isinstance(answer, Partition):
                 partitions.append(self._answers.setdefault(key, answer))
             else:

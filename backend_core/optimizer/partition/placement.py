@@ -9,11 +9,14 @@ from typing import NamedTuple
 from ...errors import BackendError, UnsupportedLayerError
 from ...graph.builder.assembly import Folder
 from ...graph.graph import Graph
+from ...graph.instantiation import Instantiation
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import Layout
 from ...graph.tensor import Tensor
 from ...plugin.declarations import Support
 from ...registry.backend import Backend
+from ...sizes.guards import caused_by
+from ...sizes.values import SizeValues
 from ..settings import Constraint, OptimizerSettings
 from .layouts import LayoutConverter
 from .support import LateFailure, SupportQueries, Withdrawn
@@ -59,10 +62,18 @@ class Placer:
     """Places one graph, again after each round of late failures."""
 
     def __init__(
-        self, graph: Graph, backends: Iterable[Backend], settings: OptimizerSettings, fold: Folder
+        self,
+        graph: Graph,
+        backends: Iterable[Backend],
+        settings: OptimizerSettings,
+        fold: Folder,
+        sizes: SizeValues,
     ):
         self.graph, self.backends, self.settings = graph, list(backends), settings
-        self.support = SupportQueries(settings, fold)
+        self.fold, self.sizes = fold, sizes
+        self.plain = Instantiation(sizes.of)
+        """Makes what a backend without `dynamic_shapes` is shown."""
+        self.support = SupportQueries(settings, fold, self.plain)
         self.layouts = LayoutConverter(graph, self.backends, fold)
 
     def place(self, choices: Choices, failures: Sequence[LateFailure]) -> list[Placed]:
@@ -74,7 +85,8 @@ class Placer:
         }
         attempt = _Attempt(self, withdrawn)
         for layer in self.graph:
-            attempt.add(layer, choices.get(layer, self.backends))
+            with caused_by(layer):
+                attempt.add(layer, choices.get(layer, self.backends))
         attempt.require(self.graph.outputs)
         if not (unplaced := attempt.unplaced):
             return attempt.placed

@@ -5,15 +5,18 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...errors import BackendError
-from ...graph.graph import SubgraphView
+from ...graph.graph import SubgraphView, rewired
+from ...graph.instantiation import Instantiation
 from ...graph.layer import AnyLayer, Layer
 from ...graph.tensor import Tensor
 from ...memory.storage import Storage
 from ...plugin.views import OptimizationViews
 from ...registry.backend import Backend
+from ...sizes import Size
+from ...sizes.guards import caused_by
 from .support import LateFailure
 
 
@@ -26,6 +29,8 @@ class Task:
     """The placed layers that it stands for, alone or with its neighbours."""
     deleted: bool = False
     """It has no workload: its output is an alias of its input."""
+    plain: AnyLayer | None = None
+    """The layer as its backend knows it, where that is with plain sizes for symbolic ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +41,48 @@ class Partition:
     subgraph: SubgraphView
     tasks: Sequence[Task]
     storage: Mapping[Tensor, Storage]
+    plain: SubgraphView | None = None
+    """The subgraph as its backend was shown it, if that holds for one set of sizes only."""
 
 
-def optimize_subgraph(backend: Backend, subgraph: SubgraphView) -> Partition | list[LateFailure]:
-    """The partition, or the layers that the backend gave back. A wrong answer is a BackendError."""
+def optimize_subgraph(
+    backend: Backend, subgraph: SubgraphView, plain: Instantiation
+) -> Partition | list[LateFailure]:
+    """The partition, or the layers that the backend gave back. A wrong answer is a BackendError.
+
+    A backend without `dynamic_shapes` is shown plain sizes. Its answer is put back in terms of the
+    symbolic tensors, which are what its neighbours know.
+    """
+    shown = subgraph if backend.capabilities.dynamic_shapes else plain(subgraph)
+    with caused_by(subgraph.layers[0]):
+        answer = _optimize(backend, shown)
+    if shown is subgraph:
+        return answer
+    symbolic = plain.originals
+
+    def originals(layers: Sequence[AnyLayer]) -> tuple[AnyLayer, ...]:
+        return tuple(symbolic.get(layer, layer) for layer in layers)
+
+    if not isinstance(answer, Partition):
+        return [replace(failure, layers=originals(failure.layers)) for failure in answer]
+    groups = {id(task.originals): originals(task.originals) for task in answer.tasks}
+    tasks = [
+        Task(
+            symbolic.get(task.layer) or rewired(task.layer, symbolic),
+            groups[id(task.originals)],
+            task.deleted,
+            task.layer,
+        )
+        for task in answer.tasks
+    ]
+    storage = {
+        symbolic.get(tensor, tensor): replace(entry, alias=symbolic.get(entry.alias, entry.alias))
+        for tensor, entry in answer.storage.items()
+    }
+    return Partition(backend, subgraph, tasks, storage, shown)
+
+
+def _optimize(backend: Backend, subgraph: SubgraphView) -> Partition | list[LateFailure]:
     try:
         views = backend.call("optimize_subgraph_view", OptimizationViews, subgraph=subgraph)
     except BackendError as error:
@@ -142,7 +185,7 @@ def _ordered(tasks: Sequence[Task], subgraph: SubgraphView) -> list[Task]:
 def _storage(
     views: OptimizationViews, tasks: Sequence[Task], alignment: int
 ) -> dict[Tensor, Storage]:
-    storage = dict(views.storage)
+    storage = {tensor: _with_plain_offset(entry) for tensor, entry in views.storage.items()}
     for tensor, entry in storage.items():
         if not isinstance(entry, Storage):
             raise ValueError(f"{entry!r}, given for {tensor}, is not a Storage")
@@ -176,6 +219,12 @@ def _storage(
                 raise ValueError(f"{tensor} does not lie inside its alias {base}")
     _check_aliases_end(storage)
     return storage
+
+
+def _with_plain_offset(entry: Storage) -> Storage:
+    """Buffers are laid out once for many sizes, so where an alias starts cannot vary."""
+    varies = isinstance(entry, Storage) and isinstance(entry.offset, Size)
+    return replace(entry, offset=int(entry.offset)) if varies else entry
 
 
 def _check_aliases_end(storage: Mapping[Tensor, Storage]) -> None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...errors import BackendError
 from ...graph.builder.assembly import Folder
 from ...graph.graph import Graph
-from ...graph.layer import AnyLayer
+from ...graph.instantiation import Instantiation
+from ...graph.layer import AnyLayer, Layer
 from ...plugin.declarations import Support
 from ...registry.backend import Backend
 from ..settings import Constraint, OptimizerSettings
 from .decomposition import decompose
+
+_REMEMBERED_SIZES = 1024
 
 EXCLUDED = "kept off this backend by `exclude`"
 
@@ -33,8 +36,11 @@ Withdrawn = Mapping[tuple[Backend, AnyLayer], Support]
 class SupportQueries:
     """Each backend is asked about each layer once."""
 
-    def __init__(self, settings: OptimizerSettings, fold: Folder):
-        self._settings, self._fold = settings, fold
+    def __init__(self, settings: OptimizerSettings, fold: Folder, plain: Instantiation):
+        self._settings, self._fold, self._plain = settings, fold, plain
+        self._for_one_size: list[tuple[Backend, AnyLayer, Graph, AnyLayer]] = []
+        """The symbolic layers that were shown with plain sizes, and how each looked."""
+        self._verdicts: dict[Hashable, AnyLayer | None] = {}
         self._answers: dict[tuple[Backend, AnyLayer], Support] = {}
         self._decompositions: dict[AnyLayer, Graph | None] = {}
 
@@ -52,9 +58,12 @@ class SupportQueries:
             return EXCLUDED
         key = (backend, layer)
         if (answer := withdrawn.get(key, self._answers.get(key))) is None:
-            answer = self._answers[key] = backend.call(
-                "is_layer_supported", Support, required=True, layer=layer, graph=graph
-            )
+            shown, around = layer, graph
+            if not backend.capabilities.dynamic_shapes:
+                shown, around = self._plain((layer, graph))
+            if shown is not layer:
+                self._for_one_size.append((backend, layer, graph, shown))
+            answer = self._answers[key] = _ask(backend, shown, around)
         if answer:
             return [layer]
         if (pieces := self.decomposition(layer, depth)) is None:
@@ -68,9 +77,39 @@ class SupportQueries:
             taken += part
         return taken
 
+    @property
+    def depend_on_sizes(self) -> bool:
+        """Whether some answers are known to hold only for the sizes that were planned for."""
+        return bool(self._for_one_size)
+
+    def changed_answer(self, plain: Instantiation, key: Hashable) -> AnyLayer | None:
+        """The first layer for which a backend has another answer at other sizes, if any.
+
+        The verdicts for the last few sets of sizes are remembered, by their `key`.
+        """
+        if (verdict := self._verdicts.get(key, self)) is self:
+            changed = (
+                layer
+                for backend, layer, graph, before in self._for_one_size
+                if (shown := plain(layer)) is not before
+                and bool(_ask(backend, shown, plain(graph))) != bool(self._answers[backend, layer])
+            )
+            verdict = next(changed, None)
+            if len(self._verdicts) >= _REMEMBERED_SIZES:
+                self._verdicts = {}
+            self._verdicts[key] = verdict
+        return verdict if isinstance(verdict, Layer) else None
+
     def decomposition(self, layer: AnyLayer, depth: int) -> Graph | None:
         """The layer in simpler ones, which are the same objects each time."""
         if layer not in self._decompositions:
             self._settings.limits.check("nesting", depth, f"decomposing layer {layer.name!r}")
             self._decompositions[layer] = decompose(layer, self._fold)
         return self._decompositions[layer]
+
+
+def _ask(backend: Backend, layer: AnyLayer, graph: Graph) -> Support:
+    answer: Support = backend.call(
+        "is_layer_supported", Support, required=True, layer=layer, graph=graph
+    )
+    return answer

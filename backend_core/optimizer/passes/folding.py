@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import InputError, ModelError
 from ...graph.constant import SMALL_BYTES, Array, Constant
 from ...graph.graph import Graph, rewired
+from ...graph.instantiation import has_symbolic_size
 from ...graph.layer import AnyLayer, Layer
 from ...graph.layers.base import Descriptor
 from ...graph.layers.block_quantized import BlockDequantize
@@ -31,6 +32,8 @@ class Folding:
 
     def fold(self, layer: AnyLayer) -> Sequence[Constant] | None:
         """The layer's outputs, or None if it must be left to run."""
+        if has_symbolic_size(layer):
+            return None
         read = sum(tensor.info.nbytes for tensor in layer.inputs)
         written = sum(tensor.info.nbytes for tensor in layer.outputs)
         if not layer.inputs or written - 8 * read > self._limits.folded_bytes:

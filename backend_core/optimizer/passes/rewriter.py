@@ -12,6 +12,8 @@ from ...graph.graph import live_layers, rewired
 from ...graph.layer import AnyLayer, Layer
 from ...graph.layers.base import Descriptor, Movement
 from ...graph.tensor import Tensor
+from ...sizes import same
+from ...sizes.guards import CAUSE, caused_by
 
 Kinds = type[Descriptor] | tuple[type[Descriptor], ...]
 LayerKey = Callable[[AnyLayer], Hashable]
@@ -44,7 +46,7 @@ class Draft(Network):
 
     def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """Reshape, unless `x` has that shape."""
-        return x if x.shape == tuple(shape) else self.reshape(x, shape)
+        return x if same(x.shape, shape) else self.reshape(x, shape)
 
     def repeat(self, layer: AnyLayer, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Apply `layer` to other inputs. It keeps its name and origins."""
@@ -134,8 +136,9 @@ def run_passes(
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     """Return the new layers and outputs. Layers with different pins or exclusions never merge."""
     rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
-    for rewrite in passes:
-        rewriter.sweep(rewrite)
+    with caused_by(""):
+        for rewrite in passes:
+            rewriter.sweep(rewrite)
     return rewriter.finished(), rewriter.outputs
 
 
@@ -167,6 +170,7 @@ class _Rewriter(Upstream):
             if self._moved and (new := rewired(layer, self._moved)) is not layer:
                 layer = self._descend(new, [layer])
             if isinstance(layer.descriptor, rewrite.types) and layer.output.info.size:
+                CAUSE.set(layer)
                 net = Draft.folding(self._fold) if net.layers else net
                 found = rewrite.rule(layer, self, net)
                 if found and len(set(map(self._constraint_of, found.matched))) == 1:

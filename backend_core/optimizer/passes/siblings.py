@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from ...graph.instantiation import structural_key
 from ...graph.layer import AnyLayer
 from ...graph.layers import base
 from ...graph.layers.linear import MatMul
@@ -22,7 +23,7 @@ def eliminate_common_subexpressions(
     if not type(layer.descriptor).__module__.startswith(_OWN_TYPES):
         return None
     inputs = tuple((x.constant, x.info) if x.constant else x for x in layer.inputs)
-    earlier = upstream.first(layer, (layer.descriptor, inputs, layer.output.info))
+    earlier = upstream.first(layer, (inputs, structural_key((layer.descriptor, layer.output.info))))
     return None if earlier is layer else Rewrite([earlier, layer], earlier.outputs)
 
 

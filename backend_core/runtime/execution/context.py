@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from ...graph.constant import Array
+from ...sizes.values import SizeValues
 from ..plan.plan import Plan, PlanSummary
 from ..scheduling.admission import Admission, Closable, Ticket
-from .executable import Observer
 from .pool import WorkspacePool
+from .steps import Observer
 
 
 class RunContext(Ticket):
@@ -25,6 +26,7 @@ class RunContext(Ticket):
     ):
         super().__init__(admission, owner)
         self.pool, self.observer = pool, observer
-        self.on_stage: Callable[[Plan, Mapping[str, Array]], object] | None = None
+        self.on_stage: Callable[[Plan, SizeValues, Mapping[str, Array]], object] | None = None
         """Is shown each plan that is about to run, with its inputs and variables."""
-        self.plans: dict[PlanSummary, None] = {}
+        self.plans: dict[PlanSummary, SizeValues] = {}
+        """Those that it has used, with the sizes that each last ran at."""

@@ -7,7 +7,7 @@ from ...graph.constant import Array
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
 from ...optimizer.partition.substitution import Task
-from .executable import Observer, StepGroup
+from .steps import Observer, StepGroup
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Intermediate:
 
 
 def debugger(callback: Callable[[Intermediate], object]) -> Observer:
-    def observe(work: StepGroup) -> None:
-        with work.blamed():
-            for step in work.steps:
+    def observe(group: StepGroup) -> None:
+        with group.blamed():
+            for step in group.steps:
                 step()
-            work.stream.finish()
-            values = [handle.read(work.stream) for handle in work.outputs]
-        if isinstance(task := work.subject, Task):
+            group.stream.finish()
+            values = [handle.read(group.stream) for handle in group.outputs]
+        if isinstance(task := group.subject, Task):
             for tensor, value in zip(task.layer.outputs, values, strict=True):
-                callback(Intermediate(tensor, value, work.backend.id, task.layer, task.originals))
+                callback(Intermediate(tensor, value, group.backend.id, task.layer, task.originals))
 
     return observe

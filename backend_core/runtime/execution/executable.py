@@ -1,112 +1,141 @@
-"""A plan's steps, once they are bound to the buffers of one working memory."""
+"""A plan once it is bound to the buffers of one working memory."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...errors import BackendError, Error, InputError
 from ...graph.constant import Array
-from ...graph.tensor import DType, Shape, Tensor
+from ...graph.instantiation import Instantiation
+from ...graph.tensor import Shape, Tensor
 from ...memory.handles import TensorHandle
-from ...memory.stream import Stream
 from ...optimizer.partition.substitution import Task
 from ...plugin.workload import Step
-from ...registry.backend import Backend
-from ...registry.plugin import failure
-
-
-@dataclass(frozen=True, eq=False)
-class StepGroup:
-    """The steps of one task, or of one copy."""
-
-    backend: Backend
-    stream: Stream
-    subject: Task | Tensor
-    steps: Sequence[Step] = ()
-    outputs: Sequence[TensorHandle] = ()
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Turn an exception into the error that names this work's backend and layer."""
-        try:
-            yield
-        except Exception as error:
-            raise _blame(self, error) from error
-
-
-Observer = Callable[[StepGroup], None]
-"""Takes the place of a run's loop: it calls the steps of each work, and finishes their stream."""
-
-HostTransfer = tuple[str, StepGroup, Callable[[Array], object]]
-"""The name of an input or output, and what copies its array in or out."""
+from ...sizes.values import SizeValues
+from .ports import Port
+from .resident import ResidentArray, ResidentPool
+from .resizing import Resizer
+from .steps import Observer, StepGroup, blame
 
 
 @dataclass
 class Executable:
     """A flat list of steps on actual buffers, with the waits and copies between backends."""
 
+    resizer: Resizer
+    residents: ResidentPool
     groups: list[StepGroup] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    owners: list[StepGroup] = field(default_factory=list)
-    """For each step."""
-    writers: list[HostTransfer] = field(default_factory=list)
-    outputs: list[tuple[str, Shape, DType]] = field(default_factory=list)
-    readers: list[HostTransfer] = field(default_factory=list)
+    """The tasks and copies, for an observer."""
+    schedule: list[tuple[StepGroup, Step | None]] = field(default_factory=list)
+    """Each group in its turn, or with a step, a wait for what that group's stream holds."""
+    inputs: list[Port] = field(default_factory=list)
+    names: dict[str, None] = field(default_factory=dict)
+    """Those of the outputs that a run returns, in order."""
+    downloads: list[tuple[Port, Shape]] = field(default_factory=list)
     unfinished: list[StepGroup] = field(default_factory=list)
-    """The last work on each stream that a run must wait for."""
-    visible: list[tuple[str, Array]] = field(default_factory=list)
+    """The last group on each stream that a run must wait for."""
+    visible: list[tuple[Port, Shape]] = field(default_factory=list)
     """Outputs that the host can read where they lie."""
+    fixed: list[tuple[str, Tensor]] = field(default_factory=list)
+    """Outputs that are constant or empty."""
     passed: list[tuple[str, str]] = field(default_factory=list)
     """Outputs that are inputs."""
+    _steps: list[Step] = field(default_factory=list)
 
-    def run(self, inputs: Mapping[str, Array], observer: Observer | None) -> dict[str, Array]:
-        """Run on checked, contiguous inputs. After an exception, the streams must be drained."""
-        outputs = self._observe(inputs, observer) if observer else self._compute(inputs)
-        for name, view in self.visible:
-            outputs[name][...] = view
+    def flatten(self) -> None:
+        """Call it whenever a group has been given other steps."""
+        self._steps = [step for _, step in self._owned_steps()]
+
+    def resize(self, sizes: SizeValues) -> None:
+        """Set the steps for a run's sizes, which the buffers must have room for."""
+        interrupted = self.resizer.sizes is None
+        if self.resizer.resize(sizes) or interrupted:
+            self.flatten()
+
+    def run(
+        self, inputs: Mapping[str, Array], observer: Observer | None, resident: Collection[str]
+    ) -> dict[str, Array]:
+        """Run on checked inputs. After an exception, the streams must be drained.
+
+        The outputs named in `resident` stay on their device.
+        """
+        sizes = self.resizer.sizes
+        assert sizes
+        outputs: dict[str, Array] = self.names.copy()  # type: ignore[assignment]
+        if observer:
+            self._observe(inputs, outputs, sizes, resident, observer)
+        else:
+            self._compute(inputs, outputs, sizes, resident)
+        for port, shape in self.visible:
+            outputs[port.name] = port.read(sizes.shape(shape))
+        for name, x in self.fixed:
+            outputs[name] = (
+                x.value.copy() if x.constant else np.empty(sizes.shape(x.shape), x.dtype)
+            )
         for name, source in self.passed:
-            outputs[name][...] = inputs[source]
+            stays = name in resident and type(inputs[source]) is ResidentArray  # type: ignore[comparison-overlap]
+            outputs[name] = inputs[source] if stays else np.array(inputs[source])
         return outputs
 
-    def _compute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        work = step = None
+    def _compute(
+        self,
+        inputs: Mapping[str, Array],
+        outputs: dict[str, Array],
+        sizes: SizeValues,
+        resident: Collection[str],
+    ) -> None:
+        group = step = None
         try:
-            for name, work, write in self.writers:  # noqa: B007
-                write(inputs[name])
-            for step in self.steps:
+            for port in self.inputs:
+                group = port.group
+                port.write(inputs[port.name])
+            for step in self._steps:
                 step()
-            step = work = None
-            outputs = {name: np.empty(shape, dtype) for name, shape, dtype in self.outputs}
-            for name, work, read in self.readers:  # noqa: B007
-                read(outputs[name])
-            for work in self.unfinished:
-                work.stream.finish()
+            step = group = None
+            for port, shape in self.downloads:
+                group = port.group
+                self._download(port, sizes.shape(shape), outputs, resident)
+            for group in self.unfinished:
+                group.stream.finish()
         except Exception as error:
             if step is not None:
-                work = self.owners[[other is step for other in self.steps].index(True)]
-            raise _blame(work, error) from error
-        return outputs
+                group = next(owner for owner, own in self._owned_steps() if own is step)
+            raise blame(group, error) from error
 
-    def _observe(self, inputs: Mapping[str, Array], observer: Observer) -> dict[str, Array]:
-        for name, work, write in self.writers:
-            observer(replace(work, steps=[functools.partial(write, inputs[name])]))
-        for work in self.groups:
-            observer(work)
-        outputs = {name: np.empty(shape, dtype) for name, shape, dtype in self.outputs}
-        for name, work, read in self.readers:
-            observer(replace(work, steps=[functools.partial(read, outputs[name])]))
-        return outputs
+    def _observe(
+        self,
+        inputs: Mapping[str, Array],
+        outputs: dict[str, Array],
+        sizes: SizeValues,
+        resident: Collection[str],
+        observer: Observer,
+    ) -> None:
+        plain = Instantiation(sizes.of, classes=(Task, TensorHandle))
 
+        def show(group: StepGroup, *steps: Step) -> None:
+            subject, handles = plain((group.subject, group.outputs))
+            observer(replace(group, subject=subject, steps=steps, outputs=handles))
 
-def _blame(work: StepGroup | None, error: Exception) -> Error:
-    if work is None:
-        return BackendError(f"the run failed: {type(error).__name__}: {error}")
-    layer = work.subject.layer if isinstance(work.subject, Task) and work.steps else None
-    if isinstance(error, InputError):
-        return InputError(f"layer {layer.name!r}: {error}" if layer else str(error))
-    return failure(work.backend.id, "a run", layer, error)
+        for port in self.inputs:
+            show(port.group, functools.partial(port.write, inputs[port.name]))
+        for group in self.groups:
+            if group.steps or group.outputs:
+                show(group, *group.steps)
+        for port, shape in self.downloads:
+            arguments = (port, sizes.shape(shape), outputs, resident)
+            show(port.group, functools.partial(self._download, *arguments))
+
+    def _download(
+        self, port: Port, shape: Shape, outputs: dict[str, Array], resident: Collection[str]
+    ) -> None:
+        outputs[port.name] = port.read(shape, self.residents if port.name in resident else None)
+
+    def _owned_steps(self) -> list[tuple[StepGroup, Step]]:
+        return [
+            (group, step)
+            for group, wait in self.schedule
+            for step in ([wait] if wait else group.steps)
+        ]

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from ...graph.constant import Array
 from ...graph.tensor import Tensor, TensorInfo
-from ...memory.handles import TensorHandle, TensorHandleFactory, as_bytes, typed
+from ...memory.handles import TensorHandle, TensorHandleFactory
 from ...memory.stream import Stream
 from ...optimizer.partition.substitution import Task
-from ...plugin.workload import Buffers, Step, steps_of
+from ...plugin.workload import Buffers, steps_of
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from ..plan.buffers import BufferKey, Location
+from ...sizes import is_symbolic
+from ...sizes.values import SizeValues
+from ..plan.assignment import BufferAssignment, Location
+from ..plan.buffers import BufferKey
 from ..plan.plan import Plan
-from .executable import Executable, StepGroup
+from ..plan.workloads import CompiledTask, is_empty
+from .executable import Executable
+from .ports import Port
+from .resident import ResidentPool
+from .resizing import GroupSizes, Resizer
+from .steps import StepGroup
 
 
 class Blocks(Protocol):
-    """What binding needs of a working memory."""
+    """What linking needs of a working memory."""
+
+    residents: ResidentPool
 
     def block(self, place: Location, user: TensorHandleFactory) -> Any: ...
     def stream(self, backend: Backend) -> Stream: ...
@@ -47,37 +56,49 @@ class ExternalBuffers:
     """Likewise, outputs."""
 
 
-def link(plan: Plan, memory: Blocks, external: ExternalBuffers | None = None) -> Executable:
-    return _Linker(plan, memory, external or ExternalBuffers()).bind()
+def link(
+    plan: Plan,
+    assignment: BufferAssignment,
+    sizes: SizeValues,
+    memory: Blocks,
+    external: ExternalBuffers | None,
+) -> Executable:
+    """The executable is set for `sizes`, and serves all others that `assignment` has room for."""
+    executable = Executable(Resizer(sizes), memory.residents)
+    _Linker(plan, assignment, memory, external or ExternalBuffers(), executable).link()
+    executable.flatten()
+    return executable
 
 
 class _Linker:
-    def __init__(self, plan: Plan, memory: Blocks, external: ExternalBuffers):
-        self._plan, self._buffers, self._memory, self._external = (
-            plan,
-            plan.buffers,
-            memory,
-            external,
-        )
-        self._bound = Executable()
+    def __init__(
+        self,
+        plan: Plan,
+        assignment: BufferAssignment,
+        memory: Blocks,
+        external: ExternalBuffers,
+        executable: Executable,
+    ):
+        self._plan, self._buffers, self._assignment = plan, plan.buffers, assignment
+        self._memory, self._external, self._executable = memory, external, executable
         self._busy: StepGroup | None = None
 
-    def bind(self) -> Executable:
-        self._bind_inputs()
+    def link(self) -> None:
+        self._link_inputs()
         edges = list(reversed(self._plan.partitioned.edges))
         for index, partition in enumerate(self._plan.partitioned.partitions):
             while edges and edges[-1].partition == index:
                 edge = edges.pop()
-                if edge.kind == "copy" and edge.tensor.info.size:
+                if edge.kind == "copy" and not is_empty(edge.tensor):
                     source = self._tensor(edge.tensor, edge.source)
                     target = self._tensor(edge.tensor, edge.destination)
                     self._copy(edge.tensor, source, edge.source, target, edge.destination)
             for task in partition.tasks:
-                self._bind_task(partition.backend, task)
-        self._bind_outputs()
-        return self._bound
+                self._link_task(partition.backend, task)
+        self._link_outputs()
 
     def _handle(self, what: Hashable, backend: Backend, info: TensorInfo) -> TensorHandle:
+        """Its sizes may be symbolic."""
         buffers, memory = self._buffers, self._buffers.memory(what, backend)
         own = isinstance(what, Tensor) and buffers.home(what) is memory
         storage = buffers.storage.get(what) if own and isinstance(what, Tensor) else None
@@ -85,50 +106,57 @@ class _Linker:
         if root in self._external.places:
             block, offset = self._external.places[root][memory]
             return TensorHandle(memory, block, offset + inside, info, storage)
-        place = buffers.place((what, memory))
+        place = self._assignment.location((what, memory))
         return TensorHandle(memory, self._memory.block(place, memory), place.offset, info, storage)
 
     def _tensor(self, tensor: Tensor, backend: Backend) -> TensorHandle:
         return self._handle(tensor, backend, tensor.info)
 
-    def _work(self, backend: Backend, subject: Task | Tensor, *steps: Step) -> StepGroup:
-        return StepGroup(backend, self._memory.stream(backend), subject, steps)
+    def _whole(self, what: Hashable, backend: Backend, handle: TensorHandle) -> TensorHandle:
+        """A buffer whose shape varies as a flat one, which covers all the room that it has."""
+        if not is_symbolic(*handle.info.shape, handle.nbytes):
+            return handle
+        root, inside = self._buffers.root((what, self._buffers.memory(what, backend)))
+        room = self._assignment.capacity(self._buffers.size(root)) - inside
+        flat = TensorInfo((room // handle.info.dtype.itemsize,), handle.info.dtype)
+        storage = handle.storage and replace(handle.storage, nbytes=room)
+        return TensorHandle(handle.factory, handle.block, handle.offset, flat, storage)
 
-    def _add(self, work: StepGroup) -> None:
+    def _group(self, backend: Backend, subject: Task | Tensor) -> StepGroup:
+        return StepGroup(backend, self._memory.stream(backend), subject)
+
+    def _add(self, group: StepGroup) -> StepGroup:
         """Add one backend's steps, after a wait for the backend that worked last."""
-        bound, busy = self._bound, self._busy
-        if busy and busy.backend is not work.backend and type(busy.stream) is not Stream:
-            bound.steps.append(busy.stream.finish)
-            bound.owners.append(busy)
+        executable, busy = self._executable, self._busy
+        if busy and busy.backend is not group.backend and type(busy.stream) is not Stream:
+            executable.schedule.append((busy, busy.stream.finish))
         # An error that turns up in a wait may be that of any earlier layer, so none is named.
-        self._busy = replace(work, steps=())
-        bound.steps += work.steps
-        bound.owners += [work] * len(work.steps)
-        if work.steps or work.outputs:
-            bound.groups.append(work)
+        self._busy = replace(group, steps=())
+        executable.schedule.append((group, None))
+        executable.groups.append(group)
+        return group
 
-    def _bind_task(self, backend: Backend, task: Task) -> None:
-        outputs = [self._tensor(tensor, backend) for tensor in task.layer.outputs]
-        stream = self._memory.stream(backend)
-        if (created := self._plan.workloads.get(task)) is None:
-            self._bound.groups.append(StepGroup(backend, stream, task, (), outputs))
+    def _link_task(self, backend: Backend, task: Task) -> None:
+        group = self._group(backend, task)
+        group.outputs = [self._tensor(tensor, backend) for tensor in task.layer.outputs]
+        if (compiled := self._plan.workloads.get(task)) is None:
+            self._executable.groups.append(group)
             return
-        inputs = [
-            created.residents[operand].handle_of(operand)
-            if operand in created.residents
-            else self._tensor(operand, backend)  # type: ignore[arg-type]
-            for operand in created.inputs
+        operands: list[tuple[Hashable, TensorHandle]] = [
+            (operand, compiled.residents[operand].handle_of(operand))
+            if operand in compiled.residents
+            else (operand, self._tensor(operand, backend))  # type: ignore[arg-type]
+            for operand in compiled.inputs
         ]
-        scratch = [
-            self._handle((task, index), backend, TensorInfo((size,), np.uint8))
-            for index, size in enumerate(created.workload.scratch)
-        ]
-        try:
-            buffers = Buffers(_views(inputs), _views(outputs), _views(scratch), stream)
-            steps = steps_of(created.workload, buffers)
-        except Exception as error:
-            raise failure(backend.id, "bind", task.layer, error) from error
-        self._add(StepGroup(backend, stream, task, steps, outputs))
+        operands += zip(task.layer.outputs, group.outputs, strict=True)
+        for index, size in enumerate(compiled.workload.scratch):
+            info = TensorInfo((size,), np.uint8)
+            operands.append(((task, index), self._handle((task, index), backend, info)))
+        if compiled.workload.resizes:
+            operands = [(what, self._whole(what, backend, handle)) for what, handle in operands]
+        handles = [handle for _, handle in operands]
+        bind = functools.partial(_bind_workload, self._add(group), compiled, handles)
+        self._executable.resizer.bind(group, bind, compiled.workload.resizes)
 
     def _copy(
         self,
@@ -138,39 +166,41 @@ class _Linker:
         target: TensorHandle,
         receiver: Backend,
     ) -> None:
-        def add(backend: Backend, move: Callable[..., None], *operands: object) -> None:
-            step = functools.partial(move, *operands, self._memory.stream(backend))
-            self._add(self._work(backend, tensor, step))
+        def add(backend: Backend, move: Callable[..., None], *operands: Any) -> None:
+            group = self._add(self._group(backend, tensor))
+            bind = functools.partial(_bind_copy, group, move, operands)
+            self._executable.resizer.bind(group, bind, resizes=False)
 
+        whole_source = self._whole(tensor, sender, source)
         if source.factory is target.factory:
             add(sender, source.factory.copy, source, target)
-        elif (data := target.host_bytes()) is not None:
+        elif (data := self._whole(tensor, receiver, target).host_bytes()) is not None:
             add(sender, source.factory.download, source, data)
         else:
-            if (data := source.host_bytes()) is None:
-                data = np.empty(source.nbytes, np.uint8)
+            if (data := whole_source.host_bytes()) is None:
+                data = np.empty(whole_source.nbytes, np.uint8)
                 add(sender, source.factory.download, source, data)
             add(receiver, target.factory.upload, target, data)
 
-    def _bind_inputs(self) -> None:
+    def _port(self, name: str, tensor: Tensor) -> Port:
+        backend = self._buffers.homes[tensor]
+        handle = self._whole(tensor, backend, self._tensor(tensor, backend))
+        return Port(name, self._group(backend, tensor), handle)
+
+    def _link_inputs(self) -> None:
         for name, tensor in self._plan.inputs.items():
             backend = self._buffers.homes.get(tensor)
-            if backend is None or not tensor.info.size or name in self._external.shared:
+            if backend is None or is_empty(tensor) or name in self._external.shared:
                 continue
-            handle, work = self._tensor(tensor, backend), self._work(backend, tensor)
             if source := self._external.sources.get(name):
-                self._copy(tensor, source, backend, handle, backend)
-            elif (data := handle.host_bytes()) is not None:
-                write = functools.partial(np.copyto, typed(data, tensor.info))
-                self._bound.writers.append((name, work, write))
-            else:
-                self._add(work)
-                self._bound.writers.append(
-                    (name, work, _mover(handle.factory.upload, handle, work))
-                )
+                self._copy(tensor, source, backend, self._tensor(tensor, backend), backend)
+                continue
+            self._executable.inputs.append(port := self._port(name, tensor))
+            if not port.on_host:
+                self._add(port.group)
 
-    def _bind_outputs(self) -> None:
-        plan, bound, external = self._plan, self._bound, self._external
+    def _link_outputs(self) -> None:
+        plan, executable, external = self._plan, self._executable, self._external
         for name, target in external.targets.items():
             backend = self._buffers.homes[tensor := plan.outputs[name]]
             self._copy(tensor, self._tensor(tensor, backend), backend, target, backend)
@@ -179,29 +209,48 @@ class _Linker:
         for name, tensor in plan.outputs.items():
             if name in external.written or name in external.targets:
                 continue
-            bound.outputs.append((name, tensor.shape, tensor.dtype))
-            if tensor.constant:
-                bound.visible.append((name, tensor.value))
+            executable.names[name] = None
+            if tensor.constant or is_empty(tensor):
+                executable.fixed.append((name, tensor))
             elif tensor in input_names:
-                bound.passed.append((name, input_names[tensor]))
-            elif tensor.info.size:
-                backend = self._buffers.homes[tensor]
-                handle = self._tensor(tensor, backend)
-                if (data := handle.host_bytes()) is not None:
-                    bound.visible.append((name, typed(data, tensor.info)))
-                else:
-                    work = unfinished[backend] = self._work(backend, tensor)
-                    bound.readers.append(
-                        (name, work, _mover(handle.factory.download, handle, work))
-                    )
-        bound.unfinished = [work for work in unfinished.values() if type(work.stream) is not Stream]
+                executable.passed.append((name, input_names[tensor]))
+            elif (port := self._port(name, tensor)).on_host:
+                executable.visible.append((port, tensor.shape))
+            else:
+                unfinished[port.group.backend] = port.group
+                executable.downloads.append((port, tensor.shape))
+        executable.unfinished = [g for g in unfinished.values() if type(g.stream) is not Stream]
 
 
-def _views(handles: list[TensorHandle]) -> list[Any]:
-    return [handle.factory.view(handle) for handle in handles]
+def _bind_workload(
+    group: StepGroup, compiled: CompiledTask, handles: Sequence[TensorHandle], sizes: GroupSizes
+) -> None:
+    """`handles` are those of the inputs, then the outputs, then the scratch buffers."""
+    assert isinstance(group.subject, Task)
+    first = len(compiled.inputs)
+    last = first + len(group.outputs)
+    try:
+        plain = (
+            handles if compiled.workload.resizes else [_sized(handle, sizes) for handle in handles]
+        )
+        views = [handle.factory.view(handle) for handle in plain]
+        buffers = Buffers(views[:first], views[first:last], views[last:], group.stream, sizes=sizes)
+        group.steps = steps_of(compiled.workload, buffers)
+    except Exception as error:
+        raise failure(group.backend.id, "bind", group.subject.layer, error) from error
 
 
-def _mover(
-    move: Callable[[TensorHandle, Array, Stream], None], handle: TensorHandle, work: StepGroup
-) -> Callable[[Array], None]:
-    return lambda array: move(handle, as_bytes(array), work.stream)
+def _bind_copy(
+    group: StepGroup, move: Callable[..., None], operands: Sequence[Any], sizes: GroupSizes
+) -> None:
+    """The second operand is a handle too, or else bytes on the host."""
+    handle, other = _sized(operands[0], sizes), operands[1]
+    other = _sized(other, sizes) if isinstance(other, TensorHandle) else other[: handle.nbytes]
+    group.steps = [functools.partial(move, handle, other, group.stream)]
+
+
+def _sized(handle: TensorHandle, sizes: GroupSizes) -> TensorHandle:
+    info, storage = sizes.evaluate(handle.info), sizes.evaluate(handle.storage)
+    if info is handle.info and storage is handle.storage:
+        return handle
+    return TensorHandle(handle.factory, handle.block, handle.offset, info, storage)

@@ -17,8 +17,8 @@ from ...graph.work import count_operations
 from ...optimizer.partition.substitution import Task
 from ...plugin.instruments import Instrument
 from ...registry.backend import Backend
-from .executable import StepGroup
 from .profile import ProfileEvent
+from .steps import StepGroup
 
 
 class Profiler:
@@ -28,7 +28,6 @@ class Profiler:
         self.runs: list[ProfileEvent] = []
         self._given = list(instruments)
         self._instruments: dict[Backend, list[Instrument]] = {}
-        self._details: dict[Task | Tensor, dict[str, Any]] = {}
         self._events: list[ProfileEvent] = []
         self._origin = time.perf_counter_ns()
 
@@ -37,24 +36,22 @@ class Profiler:
         self._events, start = [], self._now()
         yield
         duration = self._now() - start
-        groups = itertools.groupby(self._events, lambda event: event.backend)
-        partitions = [_partition(backend, list(events)) for backend, events in groups]
+        runs = itertools.groupby(self._events, lambda event: event.backend)
+        partitions = [_partition(backend, list(events)) for backend, events in runs]
         self.runs.append(ProfileEvent("run", "run", start, duration, children=partitions))
 
-    def observe(self, work: StepGroup) -> None:
-        if not work.steps:
+    def observe(self, group: StepGroup) -> None:
+        if not group.steps:
             return
-        backend, subject = work.backend, work.subject
+        backend, subject = group.backend, group.subject
         if backend not in self._instruments:
             own = backend.call("profiling_instruments", Sequence) or ()
             self._instruments[backend] = [*self._given, *own]
-        if subject not in self._details:
-            self._details[subject] = _describe(subject)
         for instrument in self._instruments[backend]:
             instrument.start()
-        with work.blamed():
+        with group.blamed():
             start = self._now()
-            times = [measured for step in work.steps for measured in work.stream.time(step)]
+            times = [measured for step in group.steps for measured in group.stream.time(step)]
             end = self._now()
         results = [instrument.stop() for instrument in reversed(self._instruments[backend])]
         # The device's clock has an origin of its own. Its last kernel ended just before the wait.
@@ -70,7 +67,7 @@ class Profiler:
                 start,
                 end - start,
                 backend.id,
-                self._details[subject],
+                _describe(subject),
                 {name: float(value) for result in results for name, value in result.items()},
                 kernels,
             )

@@ -21,7 +21,7 @@ from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.substitution import Task
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from .executable import Observer, StepGroup
+from .steps import Observer, StepGroup
 
 log = logging.getLogger("backend_core")
 

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from ...errors import BackendError, DeviceLostError
+from ...errors import BackendError, DeviceLostError, LimitError
 from ...graph.constant import Array
 from ...memory.handles import TensorHandleFactory
 from ...memory.manager import Allocation, MemoryManager
 from ...memory.stream import Stream
 from ...registry.backend import Backend
 from ...registry.plugin import failure
-from ..plan.buffers import Location
+from ...sizes.values import SizeValues
+from ..plan.assignment import BufferAssignment, Location
 from ..plan.plan import Plan
-from .executable import Executable, Observer
+from .executable import Executable
 from .linker import ExternalBuffers, link
+from .resident import ResidentPool
+from .steps import Observer
+
+log = logging.getLogger("backend_core")
 
 
 class Workspace:
@@ -25,10 +31,13 @@ class Workspace:
     def __init__(
         self,
         manager: MemoryManager,
+        residents: ResidentPool,
         external: ExternalBuffers | None = None,
         profiling: bool = False,
     ):
         self._manager, self._external, self._profiling = manager, external, profiling
+        self.residents = residents
+        self.assignments: dict[Plan, BufferAssignment] = {}
         self._blocks: dict[tuple[TensorHandleFactory, int], Allocation] = {}
         self._imports: dict[tuple[TensorHandleFactory, int, TensorHandleFactory], Any] = {}
         self._streams: dict[Backend, Stream] = {}
@@ -40,29 +49,39 @@ class Workspace:
         return sum(allocation.nbytes for allocation in list(self._blocks.values()))
 
     def run(
-        self, plan: Plan, inputs: Mapping[str, Array], observer: Observer | None
+        self,
+        plan: Plan,
+        inputs: Mapping[str, Array],
+        sizes: SizeValues,
+        observer: Observer | None,
+        resident: Collection[str],
     ) -> dict[str, Array]:
         if self._undrained:
             self._drain()
-        bound = self._bound.get(plan) or self.bind(plan)
+        executable = self._bound.get(plan)
+        if executable is None or executable.resizer.sizes is not sizes:
+            executable = self.bind(plan, sizes)
         try:
-            return bound.run(inputs, observer)
+            return executable.run(inputs, observer, resident)
         except DeviceLostError:
             raise  # Waiting for a device that is gone may never end.
         except BaseException:
             self._drain()
             raise
 
-    def bind(self, plan: Plan) -> Executable:
-        if bound := self._bound.get(plan):
-            return bound
-        for memory, sizes in plan.buffers.blocks.items():
-            for index, size in enumerate(sizes):
-                block = self._blocks.get((memory, index))
-                if block is None or block.nbytes < size:
-                    self._grow(memory, index, size)
-        bound = self._bound[plan] = link(plan, self, self._external)
-        return bound
+    def bind(self, plan: Plan, sizes: SizeValues) -> Executable:
+        """The plan's executable here, with room for these sizes and set for them."""
+        assignment = self.assignments.get(plan)
+        if assignment is None or not assignment.has_room(sizes):
+            self._bound.pop(plan, None)
+            assignment = self.assignments[plan] = self._lay_out(plan, sizes, assignment)
+        if executable := self._bound.get(plan):
+            if executable.resizer.sizes is not sizes:
+                executable.resize(sizes)
+            return executable
+        self._reserve(assignment)
+        executable = self._bound[plan] = link(plan, assignment, sizes, self, self._external)
+        return executable
 
     def block(self, place: Location, user: TensorHandleFactory) -> Any:
         block = self._blocks[place.memory, place.block].block
@@ -85,16 +104,42 @@ class Workspace:
 
     def forget(self, plan: Plan) -> None:
         self._bound.pop(plan, None)
+        self.assignments.pop(plan, None)
 
     def release(self) -> None:
         """Give everything back, even if part of that fails. A later run acquires it anew."""
         self._bound.clear()
+        self.assignments.clear()
         self._imports.clear()
         with contextlib.ExitStack() as steps:
             while self._blocks:
                 steps.callback(self._manager.release, self._blocks.popitem()[1])
             while self._streams:
                 steps.callback(self._streams.popitem()[1].close)
+
+    def _lay_out(
+        self, plan: Plan, sizes: SizeValues, earlier: BufferAssignment | None
+    ) -> BufferAssignment:
+        """With room to spare for a plan of many sizes, where the limits and the device allow."""
+        if plan.assignment:
+            return plan.assignment
+        if earlier or not any(partition.plain for partition in plan.partitioned.partitions):
+            try:
+                self._reserve(roomy := plan.assign(sizes, spare=True, earlier=earlier))
+            except DeviceLostError:
+                raise
+            except (LimitError, BackendError) as error:
+                log.debug("No room for larger runs is kept: %s", error)
+            else:
+                return roomy
+        return plan.assign(sizes)
+
+    def _reserve(self, assignment: BufferAssignment) -> None:
+        for memory, sizes in assignment.blocks.items():
+            for index, size in enumerate(sizes):
+                block = self._blocks.get((memory, index))
+                if block is None or block.nbytes < size:
+                    self._grow(memory, index, size)
 
     def _grow(self, memory: TensorHandleFactory, index: int, size: int) -> None:
         if old := self._blocks.pop((memory, index), None):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,102 +12,91 @@ import numpy as np
 from ...errors import Error, InputError, suggest
 from ...graph.constant import Array
 from ...graph.tensor import Tensor, TensorInfo, TensorSpec
-from ...memory.handles import HOST_MEMORY, TensorHandle, as_bytes
-from ...registry.backend import Backend
+from ...memory.handles import TensorHandle
 from ..caller import Caller
 from ..execution.context import RunContext
 from ..execution.pool import WorkspacePool
-from ..plan.plan import Copy, PlanLease
-from ..scheduling.admission import Ticket
+from ..plan.plan import Copy, Plan, PlanLease
 from ..state import State
-from .device_tensor import Allocations, DeviceTensor
-from .inputs import host_array, placeholder
+from .bound_tensor import BoundTensor, bound_tensor
+from .device_tensor import Allocations
+from .inputs import placeholder
 from .zero_copy import ZeroCopy, overlap
 
 Specs = Mapping[str, TensorSpec]
 
 
-@dataclass(frozen=True)
-class _BoundTensor:
-    """One of the caller's tensors. It has an array, a DeviceTensor, or both."""
-
-    value: Any
-    array: Array | None = None
-    tensor: DeviceTensor | None = None
-    wait: Callable[[], object] | None = None
-
-    @property
-    def like(self) -> Array | DeviceTensor:
-        like = self.tensor if self.array is None else self.array
-        assert like is not None
-        return like
-
-    @property
-    def handle(self) -> TensorHandle | None:
-        """None if it is empty, or not dense."""
-        if self.array is None:
-            return self.tensor._handle if self.tensor and self.tensor._handle.nbytes else None
-        if not (self.array.size and self.array.flags.c_contiguous and self.array.flags.aligned):
-            return None
-        info = TensorInfo(self.array.shape, self.array.dtype)
-        return TensorHandle(HOST_MEMORY, as_bytes(self.array), 0, info)
-
-    def read(self) -> Array:
-        return np.asarray(self.like, order="C")
-
-    def write(self, values: Array) -> None:
-        with ExitStack() as stack:
-            target = stack.enter_context(self.tensor.map()) if self.tensor else self.array
-            assert target is not None
-            target[...] = values
+ComputeResident = Callable[[Mapping[str, Array], RunContext, Collection[str]], dict[str, Array]]
 
 
 class Binding:
-    """From `model.bind`. It has a working memory of its own, so its runs take turns."""
+    """From `model.bind`. It has a working memory of its own, so its runs take turns.
+
+    Where data decides a model's shapes or loops, each run copies the inputs and outputs inside
+    their device. An output that was not given then appears in `outputs` with the first run, and is
+    replaced whenever its shape changes.
+    """
 
     inputs: Mapping[str, Any]
     """What was given for each, or else the DeviceTensor that was allocated, which holds zeros."""
     outputs: Mapping[str, Any]
     copies: tuple[Copy, ...]
     """What each run still copies, and why."""
-    _read: dict[str, _BoundTensor]
-    _written: dict[str, _BoundTensor]
+    _read: dict[str, BoundTensor]
+    _written: dict[str, BoundTensor]
     """These two go through the host as arrays."""
 
     def __init__(
         self,
         caller: Caller,
         lease_plan: Callable[[Mapping[str, Array]], PlanLease],
+        compute: ComputeResident,
         declared: tuple[Specs, Specs],
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any],
     ):
         """`lease_plan` is a method of the model, which stays open for as long as that is held."""
-        self._caller, self._session = caller, caller.session
-        input_specs, output_specs = declared
+        self._caller, self._session, self._compute_stages = caller, caller.session, compute
+        input_specs, self._output_specs = declared
         _require_known("input", inputs, input_specs)
-        _require_known("output", outputs, output_specs)
+        _require_known("output", outputs, self._output_specs)
         with self._session.admitted(owner=caller), ExitStack() as cleanup:
-            self._allocations = Allocations(self._session, lease_plan)
+            self._allocations = allocations = Allocations(self._session, lease_plan)
             sources = {
-                n: self._operand(f"input {n!r}", x, input_specs[n]) for n, x in inputs.items()
+                n: bound_tensor(f"input {n!r}", x, input_specs[n], allocations)
+                for n, x in inputs.items()
             }
             lease = lease_plan({**_samples(input_specs, sources), **caller.variables})
             cleanup.callback(lease.give_back)
             self._plan = plan = lease.plan
             self._static_inputs = {
-                n: _static_inputs(n, sources.get(n)).copy() for n in lease.static_inputs
+                n: _on_host(n, sources.get(n)).copy() for n in lease.static_inputs
             }
-            specs = {name: TensorSpec.of(plan.outputs[name].info) for name in outputs}
-            targets = {n: self._operand(f"output {n!r}", x, specs[n]) for n, x in outputs.items()}
-            _require_writable(targets)
-            self._sources = {
-                n: sources.get(n) or self._allocate(plan.inputs[n]) for n in input_specs
-            }
+            specs = (
+                {n: TensorSpec.of(y.info) for n, y in plan.outputs.items()} if plan else declared[1]
+            )
             self._targets = {
-                n: targets.get(n) or self._allocate(plan.outputs[n]) for n in output_specs
+                n: bound_tensor(f"output {n!r}", x, specs[n], allocations)
+                for n, x in outputs.items()
             }
-            self._pool = self._share(cleanup)
+            _require_writable(self._targets)
+            self._given = set(outputs)
+            self._sources = {
+                n: sources.get(n)
+                or self._allocate(plan.inputs[n] if plan else None, spec.sample(), allocations)
+                for n, spec in input_specs.items()
+            }
+            if plan:
+                self._targets = {
+                    n: self._targets.get(n)
+                    or self._allocate(y := plan.outputs[n], y.info, allocations)
+                    for n in self._output_specs
+                }
+                self._pool = self._share(plan, cleanup)
+            else:
+                self._pool, self._read, self._written = self._session.own_pool(), {}, {}
+                cleanup.callback(self._session.close_pool, self._pool)
+                self.copies = ()
             self._release = self._session.release_with(self, cleanup.pop_all().close)
         self.inputs = {name: operand.value for name, operand in self._sources.items()}
         self.outputs = {name: operand.value for name, operand in self._targets.items()}
@@ -148,11 +135,15 @@ class Binding:
                 admission.lend(run)
             for wait in self._waits:
                 wait()
+            if self._plan is None:
+                return self._run_stages(variables, run)
             for name, planned in self._static_inputs.items():
                 if not np.array_equal(self._sources[name].read(), planned):
                     raise InputError(f"the value of input {name!r} decided the plan; bind again")
             values = {name: operand.read() for name, operand in self._read.items()}
-            outputs = self._session.execute(self._plan, {**values, **variables}, run)
+            outputs = self._session.execute(
+                self._plan, {**values, **variables}, run, resident=self._caller.next_names
+            )
             for name, operand in self._written.items():
                 operand.write(outputs.pop(name))
             return outputs
@@ -160,64 +151,43 @@ class Binding:
             for admission in self._lenders:
                 admission.leave(run)
 
-    def _operand(self, what: str, value: Any, spec: TensorSpec) -> _BoundTensor:
-        try:
-            operand = self._recognised(value, spec)
-        except (ValueError, TypeError, RuntimeError, BufferError) as error:
-            raise InputError(f"{what} cannot be bound: {error}") from error
-        like = operand.like
-        if like.dtype != spec.dtype or not spec.accepts(like.shape):
-            raise InputError(f"{what} must be {spec}, not {like.dtype}{list(like.shape)}")
-        return operand
+    def _run_stages(self, variables: Mapping[str, Array], run: RunContext) -> dict[str, Array]:
+        values = {name: operand.in_place() for name, operand in self._sources.items()}
+        outputs = self._compute_stages({**values, **variables}, run, self._output_specs)
+        for name in self._output_specs:
+            result, target = outputs.pop(name), self._targets.get(name)
+            if target is None or target.like.shape != result.shape:
+                if target and name in self._given:
+                    shapes = f"{list(result.shape)} in this run, not {list(target.like.shape)}"
+                    raise InputError(f"output {name!r} has the shape {shapes}; leave it unbound")
+                own = Allocations(self._session, self._compute_stages)  # Freed with the tensor.
+                info = TensorInfo(result.shape, result.dtype)
+                target = self._targets[name] = self._allocate(None, info, own)
+            target.write(result)
+        self.outputs = {name: self._targets[name].value for name in self._output_specs}
+        self.copies = tuple(x for plan, sizes in run.plans.items() for x in plan.copies_at(sizes))
+        return outputs
 
-    def _recognised(self, value: Any, spec: TensorSpec) -> _BoundTensor:
-        if isinstance(value, DeviceTensor):
-            admission = value._allocations.session.admission
-            run = Ticket(admission)
-            try:
-                admission.lend(run)
-            finally:
-                admission.leave(run)
-            return _BoundTensor(value, tensor=value)
-        declared = spec.sample() if spec.is_static else None
-        refusals = []
-        for backend in self._session.backends:
-            try:
-                handle = backend.memory.wrap(value, declared)
-            except ValueError as error:  # Another device of the same kind may take it.
-                refusals.append(error)
-                continue
-            if handle is not None:
-                tensor = DeviceTensor(handle, backend, self._allocations)
-                return _BoundTensor(
-                    value, None, tensor, functools.partial(handle.factory.synchronize, value)
-                )
-        if refusals:
-            raise refusals[0]
-        if (array := host_array(value)) is None:
-            raise TypeError(f"no backend of the model knows the memory of a {type(value).__name__}")
-        return _BoundTensor(value, array)
+    def _allocate(self, tensor: Tensor | None, info: TensorInfo, owner: Allocations) -> BoundTensor:
+        """In the memory that the plan has for `tensor`, or else in the first backend's."""
+        backend = next(iter(self._session.backends))
+        memory = backend.memory
+        if tensor and self._plan:
+            backend = self._plan.buffers.homes.get(tensor, backend)
+            memory, info = self._plan.buffers.memory(tensor, backend), tensor.info
+        allocated = owner.allocate(backend, memory, info)
+        return BoundTensor(allocated, tensor=allocated)
 
-    def _allocate(self, tensor: Tensor) -> _BoundTensor:
-        buffers = self._plan.buffers
-        backend: Backend = buffers.homes.get(tensor) or next(iter(self._session.backends))
-        allocated = self._allocations.allocate(
-            backend, buffers.memory(tensor, backend), tensor.info
-        )
-        return _BoundTensor(allocated, tensor=allocated)
-
-    def _share(self, cleanup: ExitStack) -> WorkspacePool:
+    def _share(self, plan: Plan, cleanup: ExitStack) -> WorkspacePool:
         """Bind the plan. Only that shows which inputs are written over, and so must be copied."""
         inputs, outputs = _handles(self._sources), _handles(self._targets)
         overwritten: set[str] = set()
         while True:
-            zero_copy = ZeroCopy(self._plan, inputs, outputs, overwritten)
+            zero_copy = ZeroCopy(plan, inputs, outputs, overwritten)
             pool = self._session.own_pool(zero_copy.external)
             cleanup.callback(self._session.close_pool, pool)
             if not (
-                found := zero_copy.overwritten(
-                    self._session.warm(self._plan, self._caller.context(pool))
-                )
+                found := zero_copy.overwritten(self._session.warm(plan, self._caller.context(pool)))
             ):
                 break
             overwritten |= found
@@ -226,13 +196,9 @@ class Binding:
         self._read = _without(self._sources, {*external.shared, *external.sources})
         self._written = _without(self._targets, {*external.written, *external.targets})
         self.copies = tuple(
-            self._plan.copies(
-                _reasons(
-                    self._plan.inputs, self._sources, external.shared, zero_copy.input_reasons
-                ),
-                _reasons(
-                    self._plan.outputs, self._targets, external.written, zero_copy.output_reasons
-                ),
+            plan.copies(
+                _reasons(plan.inputs, self._sources, external.shared, zero_copy.input_reasons),
+                _reasons(plan.outputs, self._targets, external.written, zero_copy.output_reasons),
             )
         )
         return pool
@@ -246,7 +212,7 @@ def _require_known(role: str, given: Mapping[str, Any], known: Mapping[str, Any]
             raise InputError(f"the model has no {role} {name!r}. {suggest(name, known)}")
 
 
-def _require_writable(outputs: Mapping[str, _BoundTensor]) -> None:
+def _require_writable(outputs: Mapping[str, BoundTensor]) -> None:
     for name, operand in outputs.items():
         if operand.array is not None and not operand.array.flags.writeable:
             raise InputError(f"output {name!r} cannot be bound to read-only memory")
@@ -255,9 +221,7 @@ def _require_writable(outputs: Mapping[str, _BoundTensor]) -> None:
             raise InputError(f"the outputs {first!r} and {second!r} overlap")
 
 
-def _samples(
-    specs: Mapping[str, TensorSpec], given: Mapping[str, _BoundTensor]
-) -> dict[str, Array]:
+def _samples(specs: Mapping[str, TensorSpec], given: Mapping[str, BoundTensor]) -> dict[str, Array]:
     """Arrays to plan with. Only those on the host have their true values."""
     samples = {}
     for name, spec in specs.items():
@@ -271,7 +235,7 @@ def _samples(
     return samples
 
 
-def _static_inputs(name: str, operand: _BoundTensor | None) -> Array:
+def _on_host(name: str, operand: BoundTensor | None) -> Array:
     if operand is None or operand.array is None:
         raise InputError(
             f"the value of {name!r} decides the plan, so it must be an input on the host"
@@ -279,17 +243,17 @@ def _static_inputs(name: str, operand: _BoundTensor | None) -> Array:
     return operand.array
 
 
-def _handles(operands: Mapping[str, _BoundTensor]) -> dict[str, TensorHandle]:
+def _handles(operands: Mapping[str, BoundTensor]) -> dict[str, TensorHandle]:
     return {name: handle for name, operand in operands.items() if (handle := operand.handle)}
 
 
-def _without(operands: Mapping[str, _BoundTensor], names: set[str]) -> dict[str, _BoundTensor]:
+def _without(operands: Mapping[str, BoundTensor], names: set[str]) -> dict[str, BoundTensor]:
     return {name: operand for name, operand in operands.items() if name not in names}
 
 
 def _reasons(
     names: Mapping[str, Tensor],
-    bound: Mapping[str, _BoundTensor],
+    bound: Mapping[str, BoundTensor],
     shared: set[str],
     found: Mapping[str, str],
 ) -> dict[str, str]:

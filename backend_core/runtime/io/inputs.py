@@ -2,12 +2,13 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, suggest
+from ...errors import InputError, OptionError, suggest
 from ...graph.constant import Array
 from ...graph.tensor import DType, Shape, TensorSpec
 
@@ -40,6 +41,18 @@ def checked_inputs(specs: Mapping[str, TensorSpec], given: Mapping[str, Any]) ->
             raise InputError(f"input {name!r} must be {spec}, not of shape {list(array.shape)}")
         arrays[name] = array
     return arrays
+
+
+def disagreement(specs: Mapping[str, TensorSpec], shapes: Mapping[str, Shape]) -> str:
+    """A sentence on two inputs that differ in a dimension of one name, or nothing."""
+    seen: dict[str, tuple[str, int]] = {}
+    for name, shape in shapes.items():
+        for symbol, size in zip(specs[name].shape or (), shape, strict=False):
+            if isinstance(symbol, str) and symbol != "?":
+                other, expected = seen.setdefault(symbol, (name, size))
+                if size != expected:
+                    return f". {symbol!r} is {expected} in {other!r}, but {size} in {name!r}"
+    return ""
 
 
 def host_array(value: Any) -> Array | None:
@@ -93,6 +106,40 @@ def placeholders(
             checked_shape(name, spec, shapes.get(name, spec.shape)), spec.dtype
         )
     return values, specs.keys() - arrays.keys()
+
+
+def with_shapes(specs: Mapping[str, TensorSpec], shapes: object) -> dict[str, TensorSpec]:
+    """The inputs, narrowed by `load`'s `shapes`: whole shapes, and sizes of named dimensions."""
+    if not isinstance(shapes, Mapping):
+        raise OptionError(f"shapes must be a dict by input or dimension name, not {shapes!r}")
+    symbols = {n: None for spec in specs.values() for n in spec.shape or () if isinstance(n, str)}
+    symbols.pop("?", None)
+    sizes, whole = {}, {}
+    for name, value in shapes.items():
+        # The command cannot tell one size from a shape of one axis.
+        single = value[0] if isinstance(value, Sequence) and len(value) == 1 else value
+        if name in specs and not (name in symbols and isinstance(value, int | np.integer)):
+            whole[name] = value
+        elif name not in symbols:
+            hint = suggest(name, [*specs, *symbols])
+            raise OptionError(f"shapes names {name!r}, not an input or a dimension. {hint}")
+        elif isinstance(single, int | np.integer) and not isinstance(single, bool) and single >= 0:
+            sizes[name] = int(single)
+        else:
+            raise OptionError(f"the dimension {name!r} takes one size, not {value!r}")
+    inputs = {}
+    for name, spec in specs.items():
+        spec = replace(spec, shape=spec.shape and tuple(sizes.get(n, n) for n in spec.shape))
+        try:
+            fixed = whole.get(name, spec.shape if sizes and spec.is_static else None)
+            inputs[name] = (
+                spec
+                if fixed is None and name not in whole
+                else replace(spec, shape=checked_shape(name, spec, fixed))
+            )
+        except InputError as error:
+            raise OptionError(*error.args) from None
+    return inputs
 
 
 def checked_shape(name: str, spec: TensorSpec, shape: Any) -> Shape:

@@ -19,7 +19,7 @@ Handles = Mapping[str, TensorHandle]
 
 
 class ZeroCopy:
-    """`external` for the binder, and the reason for each copy. A tensor that is in neither its
+    """`external` for the linker, and the reason for each copy. A tensor that is in neither its
     shared nor its copied ones goes in and out of each run as an array on the host."""
 
     def __init__(self, plan: Plan, inputs: Handles, outputs: Handles, overwritten: Collection[str]):
@@ -65,9 +65,9 @@ class ZeroCopy:
         """The shared inputs that a workload computes in. The caller's memory must not change."""
         roots = {
             self._buffers.root((tensor, self._buffers.home(tensor)))[0][0]
-            for work in bound.groups
-            if work.steps and isinstance(work.subject, Task)
-            for tensor in work.subject.layer.outputs
+            for group in bound.groups
+            if group.steps and isinstance(group.subject, Task)
+            for tensor in group.subject.layer.outputs
         }
         return {name for name in self.external.shared if self._plan.inputs[name] in roots}
 

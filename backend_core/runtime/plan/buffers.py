@@ -1,15 +1,13 @@
-"""Where each tensor and scratch buffer of a plan lies in a working memory."""
+"""The buffers of a plan: their sizes, when each is alive, and which lie inside another."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ...errors import LimitError, OptionError
 from ...graph.tensor import Tensor
 from ...memory.handles import TensorHandleFactory
-from ...memory.planning import MemoryPlan, MemoryRequest, MemoryStrategy, live_peak, validate
 from ...memory.storage import Storage
 from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.substitution import Task
@@ -21,15 +19,17 @@ BufferKey = tuple[Hashable, TensorHandleFactory]
 
 
 @dataclass(frozen=True)
-class Location:
-    memory: TensorHandleFactory
-    """The factory that owns the block. Another may have imported it."""
-    block: int
-    offset: int
+class Lifetime:
+    """A buffer that lies in no other, and the first and last step that use it."""
+
+    key: BufferKey
+    nbytes: int
+    first: int
+    last: int
 
 
-class BufferAssignment:
-    """The plan of one network's working memory."""
+class BufferTable:
+    """Holds for all the sizes of its plan. `BufferAssignment` gives each buffer a place."""
 
     def __init__(
         self,
@@ -37,14 +37,10 @@ class BufferAssignment:
         workloads: Mapping[Task, CompiledTask],
         inputs: Iterable[Tensor],
         outputs: Iterable[Tensor],
-        strategy: MemoryStrategy,
     ):
         self.homes: dict[Tensor, Backend] = {}
         """The backend that makes each tensor, or that first reads an input."""
         self.storage: dict[Tensor, Storage] = {}
-        self.blocks: dict[TensorHandleFactory, list[int]] = {}
-        self.live_bytes = 0
-        """The largest sum of buffers that are alive at once, added up over the memories."""
         self._memories: dict[tuple[Hashable, Backend], TensorHandleFactory] = {}
         for edge in partitioned.edges:
             self._memories[edge.tensor, edge.source] = edge.source_memory
@@ -52,19 +48,14 @@ class BufferAssignment:
         self._aliases: dict[BufferKey, tuple[BufferKey, int]] = {}
         self._sizes: dict[BufferKey, int] = {}
         self._uses: list[tuple[BufferKey, int]] = []
-        self._places: dict[BufferKey, Location] = {}
         end = self._walk(partitioned, workloads)
         for tensors, time in ((inputs, -1), (outputs, end)):
             self._uses += [((t, self.home(t)), time) for t in tensors if t in self.homes]
         memories = {memory for (_, memory), _ in self._uses} | {*self._memories.values()}
         alignments = {entry.alignment for entry in self.storage.values()}
         self.alignment = math.lcm(*alignments, *(memory.alignment for memory in memories))
-        self._pack(strategy)
+        self.lifetimes = self._lifetimes()
         del self._uses
-
-    @property
-    def nbytes(self) -> int:
-        return sum(map(sum, self.blocks.values()))
 
     def memory(self, what: Hashable, backend: Backend) -> TensorHandleFactory:
         """The memory in which a backend sees a tensor or a scratch buffer."""
@@ -79,11 +70,6 @@ class BufferAssignment:
     def aliases(self, root: BufferKey) -> list[BufferKey]:
         """What lies in a buffer, other than its own tensor."""
         return [key for key in list(self._aliases) if self.root(key)[0] == root]
-
-    def place(self, key: BufferKey) -> Location:
-        root, offset = self.root(key)
-        place = self._places[root]
-        return Location(place.memory, place.block, place.offset + offset)
 
     def _walk(self, partitioned: PartitionedGraph, workloads: Mapping[Task, CompiledTask]) -> int:
         """Record each buffer's size and uses, and return the number of steps."""
@@ -133,44 +119,10 @@ class BufferAssignment:
             self._aliases[link] = (key, offset)
         return key, offset
 
-    def _pack(self, strategy: MemoryStrategy) -> None:
-        alignment = self.alignment
-        spans: dict[TensorHandleFactory, dict[BufferKey, tuple[int, int]]] = {}
+    def _lifetimes(self) -> list[Lifetime]:
+        spans: dict[BufferKey, tuple[int, int]] = {}
         for key, time in self._uses:
             root = self.root(key)[0]
-            first, last = spans.setdefault(root[1], {}).get(root, (time, time))
-            spans[root[1]][root] = (min(first, time), max(last, time))
-        for memory, roots in spans.items():
-            requests = [
-                MemoryRequest(max(-(-self._sizes[root] // alignment), 1) * alignment, *span)
-                for root, span in roots.items()
-            ]
-            largest = max(request.nbytes for request in requests)
-            max_block = memory.max_allocation and memory.max_allocation // alignment * alignment
-            if max_block is not None and largest > max_block:
-                raise LimitError(
-                    f"a buffer of {largest:,} bytes is larger than {memory.name} memory allows "
-                    f"({memory.max_allocation:,})"
-                )
-            plan = _planned(strategy, requests, max_block, alignment)
-            self.live_bytes += live_peak(
-                [MemoryRequest(self._sizes[root], *span) for root, span in roots.items()]
-            )
-            self.blocks[memory] = list(plan.blocks)
-            for root, place in zip(roots, plan.places, strict=True):
-                self._places[root] = Location(memory, *place)
-
-
-def _planned(
-    strategy: MemoryStrategy,
-    requests: Sequence[MemoryRequest],
-    max_block: int | None,
-    alignment: int,
-) -> MemoryPlan:
-    try:
-        plan = strategy(requests, max_block)
-        validate(plan, requests, max_block, alignment)
-    except Exception as error:
-        name = getattr(strategy, "__name__", type(strategy).__name__)
-        raise OptionError(f"the memory strategy {name!r} gave no valid plan: {error}") from error
-    return plan
+            first, last = spans.get(root, (time, time))
+            spans[root] = (min(first, time), max(last, time))
+        return [Lifetime(root, self._sizes[root], *span) for root, span in spans.items()]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...graph.tensor import Tensor
 from ...memory.planning import MemoryStrategy
 from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.placement import PlacementRow
 from ...optimizer.partition.substitution import Task
-from .buffers import BufferAssignment
+from ...sizes.size import is_symbolic, planned_value
+from ...sizes.values import NO_SIZES, SizeValues
+from .assignment import BufferAssignment
+from .buffers import BufferTable
 from .workloads import CompiledTask
 
 CALLER = "caller"
@@ -40,10 +43,14 @@ class PlanSummary:
 
     placement: tuple[PlacementRow, ...]
     copies: Sequence[Copy]
+    """Their sizes may be symbolic."""
+
+    def copies_at(self, sizes: SizeValues) -> list[Copy]:
+        return [replace(copy, nbytes=sizes.of(copy.nbytes)) for copy in self.copies]
 
 
 class Plan:
-    """What a graph compiles to: its workloads, and where its buffers lie in a working memory.
+    """What a graph compiles to: its workloads and its buffers, for one or for many sizes.
 
     It never changes, and all threads share it. Variables count as inputs and outputs.
     """
@@ -53,8 +60,10 @@ class Plan:
         partitioned: PartitionedGraph,
         workloads: Mapping[Task, CompiledTask],
         strategy: MemoryStrategy,
+        constant_bytes: int,
     ):
         self.partitioned, self.workloads = partitioned, workloads
+        self._strategy, self._constant_bytes = strategy, constant_bytes
         signature, variables = partitioned.signature, partitioned.signature.variables
         self.backends = list(dict.fromkeys(part.backend for part in partitioned.partitions))
         self.listeners = [b for b in self.backends if b.plugin.implements("after_run")]
@@ -63,21 +72,39 @@ class Plan:
             **signature.outputs,
             **{next_name(n): v.update for n, v in variables.items()},
         }
-        self.buffers = BufferAssignment(
-            partitioned, self.workloads, self.inputs.values(), self.outputs.values(), strategy
+        self.buffers = BufferTable(
+            partitioned, workloads, self.inputs.values(), self.outputs.values()
         )
+        sizes = [buffer.nbytes for buffer in self.buffers.lifetimes]
+        sizes += [tensor.info.nbytes for tensor in self.outputs.values()]
+        self.assignment = None if is_symbolic(*sizes) else self.assign(NO_SIZES)
+        """Where the buffers lie, if their sizes never vary. Otherwise each workspace decides."""
         unbound = dict.fromkeys([*self.inputs, *self.outputs], "it is not bound")
         self.summary = PlanSummary(partitioned.placement, self.copies(unbound, unbound))
 
-    @property
-    def run_bytes(self) -> int:
-        """What one run needs. Outputs may be views of one small buffer, yet each is an array."""
-        return max(self.buffers.nbytes, sum(t.info.nbytes for t in self.outputs.values()))
+    def assign(
+        self, sizes: SizeValues, *, spare: bool = False, earlier: BufferAssignment | None = None
+    ) -> BufferAssignment:
+        """Lay the buffers out for a run, within the model's limits."""
+        assignment = BufferAssignment(
+            self.buffers, self._strategy, sizes, spare=spare, earlier=earlier
+        )
+        # Outputs may be views of one small buffer, and each is returned as an array of its own.
+        returned = sum(sizes.of(tensor.info.nbytes) for tensor in self.outputs.values())
+        total = max(assignment.nbytes, returned) + self._constant_bytes
+        self.partitioned.settings.limits.check("memory_bytes", total, "the model's memory")
+        return assignment
 
     def copies(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> list[Copy]:
         """Those between backends, and of the inputs and outputs that are named, with a reason."""
         copies = [
-            Copy(name, tensor.info.nbytes, CALLER, self.holder(tensor), inputs[name])
+            Copy(
+                name.partition("\0")[0],
+                tensor.info.nbytes,
+                CALLER,
+                self.holder(tensor),
+                inputs[name],
+            )
             for name, tensor in self.inputs.items()
             if name in inputs and tensor in self.buffers.homes
         ]
@@ -91,7 +118,7 @@ class Plan:
             for name, t in self.outputs.items()
             if name in outputs
         ]
-        return [copy for copy in copies if copy.nbytes]
+        return [copy for copy in copies if planned_value(copy.nbytes)]
 
     def holder(self, tensor: Tensor) -> str:
         backend = self.buffers.homes.get(tensor)
@@ -102,7 +129,8 @@ class Plan:
 class PlanLease:
     """A plan that one caller goes on using."""
 
-    plan: Plan
+    plan: Plan | None
+    """None where a run goes through several plans, or needs the host to compute inputs."""
     static_inputs: tuple[str, ...] = ()
     """The inputs whose values it was made for."""
     give_back: Callable[[], object] = lambda: None

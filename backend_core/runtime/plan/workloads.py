@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...errors import BackendError, DeviceLostError, LimitError, ModelError
 from ...graph.constant import Constant
 from ...graph.tensor import Tensor
 from ...optimizer.partition.partitioner import PartitionedGraph
-from ...optimizer.partition.substitution import Task
+from ...optimizer.partition.substitution import Partition, Task
 from ...optimizer.partition.support import LateFailure
 from ...plugin.workload import Workload
 from ...registry.backend import Backend
 from ...registry.plugin import failure
+from ...sizes.guards import caused_by
+from ...sizes.size import Size, planned_value
 from .constants import ConstantStore, DeviceConstant
 
 
@@ -25,20 +27,25 @@ class CompiledTask:
     workload: Workload
     inputs: Sequence[Tensor | Constant]
     residents: Mapping[Tensor | Constant, DeviceConstant]
+    identity: Hashable
 
 
 def create_workloads(
     partitioned: PartitionedGraph, store: ConstantStore, earlier: Mapping[Task, CompiledTask]
 ) -> tuple[dict[Task, CompiledTask], list[LateFailure]]:
     """One for each task that has work to do. Those in `earlier` are not created again."""
+    reusable = {compiled.identity: compiled for compiled in earlier.values()}
     created: dict[Task, CompiledTask] = {}
     failures = []
     for partition in partitioned.partitions:
-        for task in partition.tasks:
-            if task.deleted or not any(tensor.info.size for tensor in task.layer.outputs):
+        for task, identity in zip(partition.tasks, _identities(partition), strict=True):
+            if task.deleted or all(map(is_empty, task.layer.outputs)):
                 continue
             try:
-                created[task] = earlier.get(task) or _create(partition.backend, task, store)
+                with caused_by(task.layer):
+                    created[task] = reusable.get(identity) or _create(
+                        partition.backend, task, identity, store
+                    )
             except DeviceLostError:
                 raise
             except BackendError as error:
@@ -46,22 +53,51 @@ def create_workloads(
     return created, failures
 
 
-def _create(backend: Backend, task: Task, store: ConstantStore) -> CompiledTask:
-    layer = task.layer
+def is_empty(tensor: Tensor) -> bool:
+    """Guards keep it the same in every run of a plan."""
+    return not all(map(planned_value, tensor.shape))
+
+
+def _identities(partition: Partition) -> Sequence[Hashable]:
+    """For each task, a key that another has only if the same workload can serve both.
+
+    A partition that was made with plain sizes is made again for others. Its tasks are then new,
+    though those that stand for unchanged layers, on tensors stored as before, do the same work.
+    """
+    if partition.plain is None:
+        return partition.tasks
+    shown = dict(zip(partition.subgraph, partition.plain, strict=True))
+
+    def identity(task: Task) -> Hashable:
+        assert task.plain
+        stored = map(partition.storage.get, task.layer.inputs + task.layer.outputs)
+        return (
+            (partition.backend, task.plain.name, task.plain.type),
+            (task.plain.inputs, task.plain.outputs, *map(shown.__getitem__, task.originals)),
+            *(entry and (entry.nbytes, entry.offset, repr(entry.form)) for entry in stored),
+        )
+
+    return list(map(identity, partition.tasks))
+
+
+def _create(backend: Backend, task: Task, identity: Hashable, store: ConstantStore) -> CompiledTask:
+    layer = task.plain or task.layer
     workload = backend.call("create_workload", Workload, required=True, layer=layer)
     inputs = tuple(layer.inputs if workload.inputs is None else workload.inputs)
     residents: dict[Tensor | Constant, DeviceConstant] = {}
-    own = set(layer.inputs)
+    own: dict[Tensor | Constant, Tensor] = dict(zip(layer.inputs, task.layer.inputs, strict=True))
     try:
         for operand in inputs:
             if constant := operand if isinstance(operand, Constant) else operand.constant:
                 residents[operand] = store.get(backend, constant)
             elif operand not in own:
                 raise ValueError(f"its workload reads {operand}, which is not an input")
-        if not all(operator.index(size) >= 0 for size in workload.scratch):
+        if not all(
+            (size if type(size) is Size else operator.index(size)) >= 0 for size in workload.scratch
+        ):
             raise ValueError(f"its scratch sizes are {workload.scratch}")
     except (ModelError, LimitError):
         raise
     except Exception as error:
         raise failure(backend.id, "create_workload", layer, error) from error
-    return CompiledTask(workload, inputs, residents)
+    return CompiledTask(workload, [own.get(x, x) for x in inputs], residents, identity)

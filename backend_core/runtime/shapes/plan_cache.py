@@ -1,24 +1,89 @@
-"""The bounded cache of a model's plans, by input shapes and static_inputs values."""
+"""The bounded cache of a model's plans, and the check of their guards."""
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...frontend.imported import ImportedGraph
+from ...frontend.shape_arithmetic import is_small
 from ...frontend.specialization import Stage
 from ...graph.constant import Array
+from ...graph.instantiation import Instantiation, symbolic_sizes
+from ...graph.tensor import Shape, Tensor
+from ...sizes.guards import Guard
+from ...sizes.values import SizeValues
 from ..plan.plan import Plan
+from .symbols import InputSymbols
+
+
+@dataclass(frozen=True)
+class StageInputs:
+    """What one stage of a run is given."""
+
+    graph: ImportedGraph
+    values: Mapping[str, Array]
+    inherited: SizeValues
+    """The sizes of the stage before."""
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [self.values[name].shape for name in self.graph.inputs]
+
+
+class Specialization:
+    """One stage of a graph, for all the inputs under which its guards hold.
+
+    It has one plan. Only if a backend without `dynamic_shapes` has layers of symbolic size is there
+    a plan for each set of values of those sizes.
+    """
+
+    def __init__(self, given: StageInputs, symbols: InputSymbols, stage: Stage, plan: Plan):
+        self.graph, self.symbols, self.stage = given.graph, symbols, stage
+        self.computed = stage.computed
+        self.data = frozenset(name for name, x in plan.outputs.items() if _is_data(x))
+        """The outputs that the host is unlikely to need, unlike counts, conditions and shapes."""
+        self.plans: dict[Hashable, CachedPlan] = {}
+        self.is_static = not symbols.scope.variables
+        self._static_values = {name: _bytes(given.values[name]) for name in stage.static_inputs}
+        layers = [x for part in plan.partitioned.partitions if part.plain for x in part.subgraph]
+        self._plain_sizes = list({id(size): size for size in symbolic_sizes(layers)}.values())
+
+    def check(self, given: StageInputs, shapes: Sequence[Shape]) -> SizeValues | str:
+        """The run's sizes if the guards hold, or else the node that caused one that does not."""
+        if (sizes := self.symbols.sizes_of(given.values, shapes, given.inherited)) is None:
+            return ""
+        for name, expected in self._static_values.items():
+            if _bytes(given.values[name]) != expected:
+                return self.stage.static_inputs[name]
+        return sizes if (broken := sizes.broken_guard()) is None else broken
+
+    def plan_key(self, sizes: SizeValues) -> Hashable:
+        return sizes.shape(self._plain_sizes)
+
+    def guards(self) -> list[Guard]:
+        pairs = self.stage.static_inputs.items()
+        values = [Guard(f"{name} keeps its value", node) for name, node in pairs]
+        return [*self.symbols.describe(), *values]
 
 
 @dataclass(eq=False)
 class CachedPlan:
-    stage: Stage
+    """A loaded plan, and who needs it to stay so."""
+
+    specialization: Specialization
+    key: Hashable
     plan: Plan
-    users: int = 0
+    plain: Instantiation
+    """What its backends without `dynamic_shapes` were shown."""
+    users: int = 1
     pinned: bool = False
+    last_inputs: tuple[Hashable, SizeValues, dict[str, Array]] | None = None
+    """The symbols' values in its last run, with the sizes and the computed inputs that follow."""
 
 
 class PlanCache:
@@ -27,33 +92,42 @@ class PlanCache:
     def __init__(self, capacity: int, unload: Callable[[Plan], None]):
         self._capacity, self._unload = capacity, unload
         self._lock = threading.RLock()  # The garbage collector may give a lease back.
-        self._planning = threading.Lock()
-        self._entries: OrderedDict[tuple[Hashable, ...], CachedPlan] = OrderedDict()
-        self._static_inputs: dict[ImportedGraph, list[tuple[str, ...]]] = {}
+        self._plans: OrderedDict[CachedPlan, None] = OrderedDict()
+        self._specializations: dict[ImportedGraph, tuple[Specialization, ...]] = {}
 
-    def acquire(
-        self,
-        imported: ImportedGraph,
-        values: Mapping[str, Array],
-        make: Callable[[ImportedGraph, Mapping[str, Array]], CachedPlan],
-    ) -> CachedPlan:
-        """The plan for these inputs. While a new one is made, runs on the others go on."""
-        if entry := self._find(imported, values):
+    def specializations(self, graph: ImportedGraph) -> Sequence[Specialization]:
+        """The static ones first, as they are the fastest, and otherwise the newest first."""
+        return self._specializations.get(graph, ())
+
+    def holding(self, plan: Plan) -> CachedPlan | None:
+        with self._lock:
+            return next((entry for entry in self._plans if entry.plan is plan), None)
+
+    def acquire(self, specialization: Specialization, key: Hashable) -> CachedPlan | None:
+        """Its plan for that key, if it is loaded. Call `release` after using it."""
+        with self._lock:
+            if entry := specialization.plans.get(key):
+                self._plans.move_to_end(entry)
+                entry.users += 1
             return entry
-        with self._planning:
-            if entry := self._find(imported, values):
-                return entry
-            entry = make(imported, values)
-            entry.users = 1
-            with self._lock:
-                known = self._static_inputs.setdefault(imported, [])
-                if entry.stage.static_inputs not in known:
-                    known.append(entry.stage.static_inputs)
-                self._entries[_key(imported, values, entry.stage.static_inputs)] = entry
-                evicted = self._evict()
-            for old in evicted:
-                self._unload(old.plan)
-            return entry
+
+    def latest(self, specialization: Specialization) -> CachedPlan | None:
+        with self._lock:
+            own = (x for x in reversed(self._plans) if x.specialization is specialization)
+            return next(own, None)
+
+    def add(self, entry: CachedPlan) -> None:
+        specialization = entry.specialization
+        with self._lock:
+            others = self.specializations(specialization.graph)
+            if specialization not in others:
+                ordered = sorted([specialization, *others], key=lambda x: not x.is_static)
+                self._specializations[specialization.graph] = tuple(ordered)
+            specialization.plans[entry.key] = entry
+            self._plans[entry] = None
+            evicted = self._evict()
+        for old in evicted:
+            self._unload(old.plan)
 
     def release(self, entry: CachedPlan) -> None:
         with self._lock:
@@ -61,32 +135,28 @@ class PlanCache:
 
     def clear(self) -> None:
         with self._lock:
-            self._entries.clear()
-            self._static_inputs.clear()
-
-    def _find(self, imported: ImportedGraph, values: Mapping[str, Array]) -> CachedPlan | None:
-        with self._lock:
-            for static_inputs in self._static_inputs.get(imported, ()):
-                key = _key(imported, values, static_inputs)
-                if entry := self._entries.get(key):
-                    self._entries.move_to_end(key)
-                    entry.users += 1
-                    return entry
-        return None
+            for entry in list(self._plans):
+                self._forget(entry)
 
     def _evict(self) -> list[CachedPlan]:
-        loose = [key for key, entry in self._entries.items() if not entry.pinned]
-        idle = [key for key in loose if not self._entries[key].users]
-        evicted = [self._entries.pop(key) for key in idle[: max(len(loose) - self._capacity, 0)]]
-        live = {key[0] for key in self._entries}
-        self._static_inputs = {
-            key: names for key, names in self._static_inputs.items() if key in live
-        }
+        loose = [entry for entry in self._plans if not entry.pinned]
+        idle = [entry for entry in loose if not entry.users]
+        evicted = idle[: max(len(loose) - self._capacity, 0)]
+        for entry in evicted:
+            self._forget(entry)
         return evicted
 
+    def _forget(self, entry: CachedPlan) -> None:
+        specialization, graph = entry.specialization, entry.specialization.graph
+        del self._plans[entry], specialization.plans[entry.key]
+        if not specialization.plans:
+            rest = tuple(x for x in self._specializations.pop(graph) if x is not specialization)
+            self._specializations.update({graph: rest} if rest else {})
 
-def _key(
-    imported: ImportedGraph, values: Mapping[str, Array], static_inputs: tuple[str, ...]
-) -> tuple[Hashable, ...]:
-    shapes = [values[name].shape for name in imported.inputs]
-    return (imported, static_inputs, *shapes, *[values[name].tobytes() for name in static_inputs])
+
+def _is_data(x: Tensor) -> bool:
+    return x.info.is_float or bool(x.quantization) or not is_small(x)
+
+
+def _bytes(value: Array) -> bytes:
+    return np.asarray(value).tobytes()

@@ -1,78 +1,164 @@
-"""Makes the plans of one model from its templates, and runs them stage by stage."""
+"""Finds the plan for a stage's inputs, and makes one when no plan's guards hold."""
 
 from __future__ import annotations
 
+import logging
+import threading
+from collections import Counter
 from collections.abc import Mapping
 
-import numpy as np
-
+from ...errors import BackendError, DeviceLostError
 from ...frontend.imported import ImportedGraph
-from ...frontend.specialization import Stage, specialize
-from ...graph.constant import Array
+from ...frontend.specialization import PlainSizesNeeded, Stage, specialize
+from ...graph.instantiation import Instantiation
+from ...graph.layer import Layer
 from ...graph.tensor import TensorInfo
-from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.passes.folding import Folding
 from ...optimizer.settings import OptimizerSettings
-from ..execution.context import RunContext
+from ...sizes.guards import caused_by
+from ...sizes.values import SizeValues, planned_values
+from ..plan.plan import Plan
 from ..session import Session
-from .plan_cache import CachedPlan, PlanCache
+from .plan_cache import CachedPlan, PlanCache, Specialization, StageInputs
+from .symbols import InputSymbols, SizeHistory
+
+log = logging.getLogger("backend_core")
+
+_REPLANS_BEFORE_WARNING = 5
+"""How often one node may cause a new plan before the user is told."""
 
 
 class Specializer:
+    """The plans of one model. While one thread makes a new plan, runs on the others go on."""
+
     def __init__(self, session: Session, settings: OptimizerSettings, max_plans: int):
         self.session, self.settings = session, settings
         self.cache = PlanCache(max_plans, session.unload)
+        self.history = SizeHistory()
         self._folding = Folding(session.backends, settings.limits)
+        self._planning = threading.Lock()
+        self._replans: Counter[str] | None = Counter()
 
-    def specialize(
-        self,
-        imported: ImportedGraph,
-        inputs: Mapping[str, TensorInfo],
-        values: Mapping[str, Array],
-    ) -> Stage:
-        folding, limits = self._folding, self.settings.limits
-        return specialize(
-            imported, inputs, values, folding.fold_keeping_quantized, folding.fold, limits
-        )
+    def specialize(self, graph: ImportedGraph, inputs: Mapping[str, TensorInfo]) -> Stage:
+        """The first stage for inputs of which only the shapes are known."""
+        folds = (self._folding.fold_keeping_quantized, self._folding.fold)
+        return specialize(graph, inputs, {}, *folds, self.settings.limits)
 
-    def optimize(self, stage: Stage) -> PartitionedGraph:
-        return self.session.optimize(stage.network, self.settings)
+    def acquire(self, given: StageInputs, *, static: bool = False) -> tuple[CachedPlan, SizeValues]:
+        """A plan, which must be released to the cache afterwards, and the run's sizes in it.
 
-    def acquire(self, imported: ImportedGraph, values: Mapping[str, Array]) -> CachedPlan:
-        """The first stage's plan for these inputs. Release it to the cache afterwards."""
-        return self.cache.acquire(imported, values, self._make)
+        With `static`, it is one for just these sizes.
+        """
+        if found := self._find(given, static, planning=False):
+            return found
+        with self._planning:
+            return self._find(given, static, planning=True) or self._make(given, static)
 
-    def run(
-        self, imported: ImportedGraph, values: Mapping[str, Array], run: RunContext
-    ) -> dict[str, Array]:
-        def run_body(body: ImportedGraph, inputs: Mapping[str, Array]) -> dict[str, Array]:
-            return self.run(body, {k: np.asarray(v, order="C") for k, v in inputs.items()}, run)
+    def _find(
+        self, given: StageInputs, static: bool, planning: bool
+    ) -> tuple[CachedPlan, SizeValues] | None:
+        shapes, causes = given.shapes, []
+        for specialization in self.cache.specializations(given.graph):
+            if static and not specialization.is_static:
+                break
+            sizes = specialization.check(given, shapes)
+            found = sizes if isinstance(sizes, str) else self._plan(specialization, sizes, planning)
+            if not isinstance(found, str):
+                return found, sizes  # type: ignore[return-value]
+            causes.append(found)
+        if planning and not static:
+            self._count_replan(next(filter(None, causes), ""))
+        return None
 
-        while True:
-            entry = self.acquire(imported, values)
-            try:
-                outputs = self.session.execute(entry.plan, values, run)
-            finally:
+    def _plan(
+        self, specialization: Specialization, sizes: SizeValues, planning: bool
+    ) -> CachedPlan | str:
+        """Its plan for these sizes, or else the node for which a backend's answer has changed."""
+        key = specialization.plan_key(sizes)
+        entry = self.cache.acquire(specialization, key)
+        earlier = entry or self.cache.latest(specialization)
+        if earlier is None or not (entry or planning):
+            return ""
+        partitioned = earlier.plan.partitioned
+        support = partitioned.partitioner.placer.support
+        if entry and not support.depend_on_sizes:
+            return entry
+        plain = Instantiation(sizes.of, earlier.plain)
+        if refused := support.changed_answer(plain, sizes.symbols):
+            if entry:
                 self.cache.release(entry)
-            stage = entry.stage
-            if stage.rest is None:
-                return outputs
-            values = known = {**values, **outputs}
-            for operation, control in stage.controls:
-                arguments = [
-                    stage.constants[name].value if name in stage.constants else known.get(name)
-                    for name in operation.inputs
-                ]
-                results = control.drive(arguments, run_body)
-                for name, result in zip(operation.outputs, results, strict=False):
-                    if name:
-                        known[name] = np.asarray(result, order="C")
-            imported = stage.rest
+            return (refused.origins or [refused.name])[0]
+        if entry:
+            return entry
+        if isinstance(resized := partitioned.resized(plain), Layer):
+            return (resized.origins or [resized.name])[0]
+        try:
+            plan = self.session.compile(resized, earlier.plan)
+        except DeviceLostError:
+            raise
+        except BackendError:  # Planning afresh meets it again, and places the layer elsewhere.
+            return ""
+        self.cache.add(entry := CachedPlan(specialization, key, plan, plain))
+        return entry
 
-    def _make(self, imported: ImportedGraph, values: Mapping[str, Array]) -> CachedPlan:
-        infos = {
-            name: TensorInfo(values[name].shape, values[name].dtype, spec.quantization)
-            for name, spec in imported.inputs.items()
-        }
-        stage = self.specialize(imported, infos, values)
-        return CachedPlan(stage, self.session.compile(self.optimize(stage)))
+    def _make(self, given: StageInputs, static: bool) -> tuple[CachedPlan, SizeValues]:
+        """Plan with symbols. Those that some code cannot do with are fixed, and it starts again.
+
+        An error that is the model's own comes up again with plain integers, and is raised then.
+        """
+        history, plain = None if static else self.history, dict(self.history.plain)
+        while True:
+            symbols = InputSymbols(given.graph, given.values, given.inherited, history, plain)
+            try:
+                stage, plan = self._compile(given, symbols)
+                break
+            except PlainSizesNeeded as error:
+                log.debug("Node %r needs plain sizes", error.node, exc_info=error.__cause__)
+                if plain.keys() >= error.sources:
+                    raise error.__cause__ or error from None
+                plain |= dict.fromkeys(error.sources, error.node)
+        self.history.plain = plain
+        specialization = Specialization(given, symbols, stage, plan)
+        sizes = planned_values(symbols.scope)
+        shown = plan.partitioned.partitioner.placer.plain
+        self.cache.add(
+            entry := CachedPlan(specialization, specialization.plan_key(sizes), plan, shown)
+        )
+        return entry, sizes
+
+    def _compile(self, given: StageInputs, symbols: InputSymbols) -> tuple[Stage, Plan]:
+        scope, folds = symbols.scope, (self._folding.fold_keeping_quantized, self._folding.fold)
+        try:
+            stage = specialize(
+                symbols.graph,
+                symbols.infos,
+                given.values,
+                *folds,
+                self.settings.limits,
+                symbols.as_sizes,
+            )
+            partitioned = self.session.optimize(stage.network, self.settings, planned_values(scope))
+            for layer in partitioned.graph if scope.variables else ():
+                with caused_by(layer):  # Whether a tensor is empty decides what runs.
+                    [bool(size) for x in layer.inputs + layer.outputs for size in x.shape]
+            plan = self.session.compile(partitioned)
+        except (PlainSizesNeeded, DeviceLostError):
+            raise
+        except Exception as error:
+            if free := scope.free_symbols():
+                raise PlainSizesNeeded(f"the optimizer ({error})", frozenset(free)) from error
+            raise
+        scope.freeze()
+        return stage, plan
+
+    def _count_replan(self, node: str) -> None:
+        if not node or self._replans is None:
+            return
+        self._replans[node] += 1
+        if self._replans[node] >= _REPLANS_BEFORE_WARNING:
+            self._replans = None
+            log.warning(
+                "The model keeps being planned again, which is slow, because node %r holds each "
+                "plan to particular sizes or values. `backend-core explain` shows the guards.",
+                node,
+            )

@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from backend_core import Tensor
+from backend_core.sizes import is_symbolic
 
 from .access import TensorAccess
 from .fused_op import FusedOp
-from .launch import KernelOperand, PointerArgument, ScalarArgument
+from .launch import KernelOperand, PointerArgument, ScalarArgument, SizeFunction
 from .layout import IndexMap, StridedLayout
 from .types import held_type, stored_type
 
@@ -31,8 +32,11 @@ class KernelArguments:
         """Give the template compile-time values: numbers, strings, and tuples of them."""
         self._values.update(values)
 
-    def integers(self, **values: int) -> None:
-        self._scalars.update({name: ScalarArgument("int", value) for name, value in values.items()})
+    def integers(self, **values: int | SizeFunction) -> None:
+        for name, value in values.items():
+            if isinstance(value, SizeFunction) and not is_symbolic(value.size):
+                value = int(value.function(value.size))
+            self._scalars[name] = ScalarArgument("int", value)
 
     def floats(self, **values: float) -> None:
         self._scalars.update(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backend_core import Layer, Tensor, layers
+from backend_core.sizes import is_symbolic
 
 from .layout import StridedLayout
 from .target import CLTarget
@@ -34,6 +35,15 @@ class FusedOp:
     def layer(self) -> Layer[Any]:
         assert self.anchor
         return self.anchor
+
+    @property
+    def has_symbolic_size(self) -> bool:
+        layouts = (
+            self.layout(x)
+            for op in self.chain
+            for x in (*op.outputs, *(op.anchor.inputs if op.anchor else ()))
+        )
+        return any(is_symbolic(*x.shape, *x.strides, x.offset) for x in layouts)
 
     @property
     def output(self) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from backend_core import layers
+from backend_core.sizes import minimum, typical
 
 from .arguments import KernelArguments
 from .epilogue import EpilogueBuilder
@@ -108,9 +109,9 @@ class KernelBuilder(KernelArguments):
         self.integers(each_count=count)
         if self.target.schedule == "cpu":
             most = _CHUNKS_PER_CORE * self.target.device.compute_units
-            return self._launch([min(count * cost // _CHUNK_COST, most)], (1,))
+            return self._launch([minimum(count * cost // _CHUNK_COST, most)], (1,))
         size = min(256, self.target.max_work_group)
-        while size > 32 and count < size * self.target.device.compute_units:
+        while size > 32 and typical(count) < size * self.target.device.compute_units:
             size //= 2
         return replace(self._launch([-(-count // size)], (size,)), any_group_size=True)
 

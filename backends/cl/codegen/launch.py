@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from backend_core import Constant, Tensor
 
@@ -21,7 +24,24 @@ class Scratch:
     nbytes: int
 
 
-KernelOperand = Tensor | Constant | Scratch
+@dataclass(frozen=True, eq=False)
+class SizedTable:
+    """An array that follows from symbolic sizes, and is uploaded again when they change."""
+
+    function: Callable[..., NDArray[Any]]
+    arguments: tuple[Any, ...]
+    sizes: tuple[int, ...]
+    """All those that the arguments depend on."""
+
+
+KernelOperand = Tensor | Constant | Scratch | SizedTable
+
+
+class SizeFunction(NamedTuple):
+    """A scalar that is not arithmetic on sizes, such as the multiplier for dividing by one."""
+
+    function: Callable[[int], float]
+    size: int
 
 
 class PointerArgument(NamedTuple):
@@ -38,7 +58,8 @@ class ScalarArgument(NamedTuple):
 
     kind: str
     """Its C type: int, uint, float, long or ulong."""
-    value: float
+    value: float | SizeFunction
+    """It may be a symbolic size, as may a pointer's offset and the count of work-groups."""
 
 
 @dataclass(frozen=True)

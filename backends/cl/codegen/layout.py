@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Tensor
+from backend_core.sizes import known_factor, same, typical
 
 Dimension = tuple[int, int]
 """The size and stride of a coalesced dimension: one axis, or several adjacent in memory."""
@@ -53,13 +54,13 @@ class StridedLayout:
     @property
     def order(self) -> tuple[int, ...]:
         """The axes from the outermost in memory. Those that take no room come first."""
-        steps = [abs(stride) if size > 1 else 0 for size, stride in self._axes()]
+        steps = [typical(abs(stride)) if size > 1 else 0 for size, stride in self._axes()]
         return tuple(sorted(range(len(steps)), key=lambda axis: -(steps[axis] or math.inf)))
 
     @property
     def is_row_major(self) -> bool:
         """Whether it is dense in its logical order, at whatever offset."""
-        return self.size <= 1 or self.coalesced(range(len(self.shape))) == [(self.size, 1)]
+        return self.size <= 1 or same(self.coalesced(range(len(self.shape))), [(self.size, 1)])
 
     def is_contiguous(self, axis: int) -> bool:
         return self.shape[axis] <= 1 or self.strides[axis] == 1
@@ -71,7 +72,7 @@ class StridedLayout:
             size, stride = self.shape[axis], self.strides[axis]
             if size == 1:
                 continue
-            if dimensions and dimensions[-1][1] == size * stride:
+            if dimensions and same(dimensions[-1][1], size * stride):
                 size *= dimensions.pop()[0]
             dimensions.append((size, stride))
         return dimensions
@@ -79,7 +80,7 @@ class StridedLayout:
     def alignment(self, inner: Sequence[int]) -> int:
         """The power of two, up to 16, that divides the start of every row along `inner` axes."""
         outer = (s for axis, (n, s) in enumerate(self._axes()) if n > 1 and axis not in inner)
-        return math.gcd(16, self.offset, *outer)
+        return math.gcd(16, *map(known_factor, (self.offset, *outer)))
 
     def transposed(self, permutation: Sequence[int]) -> StridedLayout:
         shape = tuple(self.shape[axis] for axis in permutation)
@@ -109,7 +110,7 @@ class StridedLayout:
         for size in reversed(shape):
             if left == 1 and size > 1:
                 left, stride = dimensions.pop()
-            if left % size:
+            if not same(left % size, 0):
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size

@@ -9,6 +9,7 @@ from typing import Any
 from backend_core import Layer, SubgraphView
 from backend_core import layers as types
 from backend_core.plugin import FixedPoint
+from backend_core.sizes import same
 
 from ..codegen.expressions import is_pointwise
 from ..codegen.target import CLTarget
@@ -116,7 +117,7 @@ def _readers_group(
         return None
     group = owners[readers[0]]
     inside = all(owners[reader] is group and reader is not group.anchor for reader in readers)
-    return group if inside and output.shape == readers[0].output.shape else None
+    return group if inside and same(output.shape, readers[0].output.shape) else None
 
 
 def _parameter_bytes(layer: Layer[Any]) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import OptimizationViews
+from backend_core.sizes import typical
 
 from ..codegen import views
 from ..codegen.fused_op import FusedDescriptor, FusedOp
@@ -167,7 +168,7 @@ class _Lowering:
         alike = [t for t in inputs if t.rank == output.rank and not t.constant]
         if not alike:
             return None
-        layout = self.layouts.of(max(alike, key=lambda tensor: tensor.info.size))
+        layout = self.layouts.of(max(alike, key=lambda tensor: typical(tensor.info.size)))
         # Where the input has just one element along an axis, it says nothing about that axis.
         if any(own == 1 and size > 1 for own, size in zip(layout.shape, output.shape, strict=True)):
             last = layout.order[-1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import Storage
+from backend_core.sizes import is_symbolic
 
 from ..codegen import views
 from ..codegen.layout import StridedLayout
@@ -56,6 +57,8 @@ class LayoutAssignment:
         if source.constant or not tensor.info.size:
             return False
         if self._subgraph.is_output(tensor):
+            if is_symbolic(layout.offset):
+                return False
             aligned = layout.offset * layout.dtype.itemsize % self._target.device.alignment == 0
             if not (layout.is_row_major and aligned and layout.dtype == tensor.dtype):
                 return False

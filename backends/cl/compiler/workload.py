@@ -6,7 +6,7 @@ from backend_core import Constant, Tensor
 from backend_core.plugin import Buffers, Step, Workload
 
 from ..codegen.fused_op import FusedOp
-from ..codegen.launch import KernelOperand, Scratch
+from ..codegen.launch import KernelOperand, Scratch, SizedTable
 from ..runtime.launch import BuiltLaunch
 from ..runtime.stream import queue_of
 
@@ -21,6 +21,8 @@ def workload_of(op: FusedOp, launches: Sequence[BuiltLaunch]) -> Workload:
     scratch: dict[KernelOperand, int] = {}
     inputs: list[Tensor | Constant] = []
     for operand in dict.fromkeys(x for built in launches for x in built.launch.operands):
+        if isinstance(operand, SizedTable):
+            continue
         if isinstance(operand, Scratch):
             scratch[operand] = operand.nbytes
         elif isinstance(operand, Tensor) and operand in inner:
@@ -32,6 +34,8 @@ def workload_of(op: FusedOp, launches: Sequence[BuiltLaunch]) -> Workload:
         keys: list[KernelOperand] = [*inputs, *scratch, *outputs]
         places = [*buffers.inputs, *buffers.scratch, *buffers.outputs]
         handles = dict(zip(keys, places, strict=False))
-        return [launch.bind(handles, queue_of(buffers.stream)) for launch in launches]
+        return [
+            launch.bind(handles, queue_of(buffers.stream), buffers.sizes) for launch in launches
+        ]
 
-    return Workload(bind, inputs, list(scratch.values()))
+    return Workload(bind, inputs, list(scratch.values()), resizes=True)

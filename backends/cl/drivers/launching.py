@@ -9,14 +9,14 @@ import pyopencl as cl
 
 
 def lean_launcher(
-    queue: cl.CommandQueue, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...]
+    queue: cl.CommandQueue, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
 ) -> Callable[[], object]:
     """Calls the driver directly, which saves a fifth of pyopencl's time."""
     usual = functools.partial(cl.enqueue_nd_range_kernel, queue, kernel, items, group)
     if (enqueue := _enqueue_function()) is None:
         return usual
     handles = (ctypes.c_void_p.from_param(x.int_ptr) for x in (queue, kernel))
-    sizes = (ctypes.byref((ctypes.c_size_t * len(items))(*x)) for x in (items, group))
+    sizes = (ctypes.byref(items), ctypes.byref((ctypes.c_size_t * len(group))(*group)))
     direct = functools.partial(enqueue, *handles, len(items), None, *sizes, 0, None, None)
     # A launch that failed queued nothing, so pyopencl repeats it to raise its own error. Holding
     # `usual` also keeps the handles alive.

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyopencl as cl
 
-from backend_core.plugin import Step, TensorHandle
+from backend_core.plugin import RunSizes, Step, TensorHandle
+from backend_core.sizes import Size
 
-from ..codegen.launch import DoesNotFit, KernelOperand, Launch, ScalarArgument
+from ..codegen.launch import DoesNotFit, KernelOperand, Launch, SizedTable, SizeFunction
 from .compiler import CLProgram
 from .stream import CLQueue
 
-_FORMATS = {"int": "<i", "uint": "<I", "float": "<f", "long": "<q", "ulong": "<Q"}
+_FORMATS = {"int": "i", "uint": "I", "float": "f", "long": "q", "ulong": "Q"}
+_FLOAT_OVERFLOW = 2.0**128 - 2.0**103
+"""The least number that rounds to infinity as a float32."""
 
 
 @dataclass(frozen=True)
@@ -36,31 +41,83 @@ class BuiltLaunch:
         groups = -(-launch.groups[0] * size // limit)
         return cls(replace(launch, groups=(groups,), group_size=(limit,)), program)
 
-    def bind(self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue) -> Step:
-        """The step that runs the launch on this memory."""
+    def bind(
+        self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
+    ) -> Step:
+        """The step that runs the launch on this memory. It follows the sizes of each run."""
         launch, kernel = self.launch, cl.Kernel(self.program.handle, self.program.name)
-        buffers = [handles[operand].block.buffer for operand in launch.operands]
-        offsets = [handles[x].offset // size + first for x, size, first in launch.pointers]
+        offsets = []
+        for index, (operand, itemsize, first) in enumerate(launch.pointers):
+            if isinstance(operand, SizedTable):
+                table = _BoundTable(kernel, index, operand, queue, sizes)
+                sizes.watch(operand.sizes, table.upload)
+                offsets.append(first)
+            else:
+                kernel.set_arg(index, handles[operand].block.buffer)
+                offsets.append(handles[operand].offset // itemsize + first)
         if launch.assertion:
             status, code = queue.register_assertion(launch.assertion)
-            buffers, offsets = [*buffers, status], [*offsets, code]
-        for index, buffer in enumerate(buffers):
-            kernel.set_arg(index, buffer)
-        kernel.set_arg(len(buffers), pack_arguments(launch.scalars, offsets))
-        grid = zip(launch.groups, launch.group_size, strict=True)
-        items = tuple(max(count, 1) * each for count, each in grid)
+            kernel.set_arg(len(offsets), status)
+            offsets.append(code)
+        items = (ctypes.c_size_t * len(launch.groups))()
+        arguments = _BoundArguments(kernel, launch, offsets, items)
+        sizes.watch(arguments.sizes, arguments.update)
         return queue.launcher(kernel, items, launch.group_size)
 
 
-def pack_arguments(scalars: Sequence[ScalarArgument], offsets: Sequence[int]) -> bytes:
-    """The bytes of the struct `Arguments` in `kernels/prelude.cl`."""
-    packed = b"".join(_packed(*scalar) for scalar in scalars)
-    packed += struct.pack(f"<{len(offsets)}i", *offsets)
-    return packed + bytes(-len(packed) % 8)
+class _BoundArguments:
+    """Keeps a kernel's grid, and the struct `Arguments` of `kernels/prelude.cl`, up to date."""
+
+    def __init__(self, kernel: cl.Kernel, launch: Launch, offsets: Sequence[int], items: Any):
+        self._kernel, self._index, self._items = kernel, len(offsets), items
+        self._group_size = launch.group_size
+        layout = "<" + "".join(_FORMATS[kind] for kind, _ in launch.scalars) + "i" * len(offsets)
+        self._pack = struct.Struct(layout + "x" * (-struct.calcsize(layout) % 8)).pack
+        self._values: list[Any] = [*(_in_range(*scalar) for scalar in launch.scalars), *offsets]
+        self._count = len(self._values)
+        self._values += launch.groups
+        self._places = [
+            place
+            for place, value in enumerate(self._values)
+            if isinstance(value, Size | SizeFunction)
+        ]
+        varying = [self._values[place] for place in self._places]
+        self._functions = [
+            (place, value.function)
+            for place, value in zip(self._places, varying, strict=True)
+            if isinstance(value, SizeFunction)
+        ]
+        self.sizes = [x.size if isinstance(x, SizeFunction) else x for x in varying]
+
+    def update(self, sizes: Sequence[int]) -> None:
+        values = self._values
+        for place, size in zip(self._places, sizes, strict=True):
+            values[place] = size
+        for place, function in self._functions:
+            values[place] = function(values[place])
+        self._kernel.set_arg(self._index, self._pack(*values[: self._count]))
+        for axis, count in enumerate(values[self._count :]):
+            self._items[axis] = max(count, 1) * self._group_size[axis]
 
 
-def _packed(kind: str, value: float) -> bytes:
-    try:
-        return struct.pack(_FORMATS[kind], value)
-    except OverflowError:  # A double beyond float32's range.
-        return struct.pack("<f", math.copysign(math.inf, value))
+class _BoundTable:
+    """Holds the buffer of a SizedTable, which a kernel does not keep alive."""
+
+    def __init__(
+        self, kernel: cl.Kernel, index: int, table: SizedTable, queue: CLQueue, sizes: RunSizes
+    ):
+        self._kernel, self._index, self._table, self._sizes = kernel, index, table, sizes
+        self._context = queue.queue.context
+
+    def upload(self, sizes: Sequence[int]) -> None:
+        values = self._table.function(*self._sizes.evaluate(self._table.arguments))
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        self._buffer = cl.Buffer(self._context, flags, hostbuf=values)
+        self._kernel.set_arg(self._index, self._buffer)
+
+
+def _in_range(kind: str, value: Any) -> Any:
+    """A double beyond float32's range becomes an infinity."""
+    if kind == "float" and not isinstance(value, Size) and abs(value) >= _FLOAT_OVERFLOW:
+        return math.copysign(math.inf, value)
+    return value

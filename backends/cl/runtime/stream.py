@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -30,8 +31,11 @@ class CLQueue(Stream):
         self._status: cl.Buffer | None = None
         self._code = np.zeros(4, np.uint8)
 
-    def launcher(self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...]) -> Step:
-        """The step that launches a kernel whose arguments are set."""
+    def launcher(self, kernel: cl.Kernel, items: Any, group: tuple[int, ...]) -> Step:
+        """The step that launches a kernel whose arguments are set.
+
+        `items` is a ctypes array of `size_t`, which the caller may change between launches.
+        """
         if self._lean:
             return lean_launcher(self.queue, kernel, items, group)
         return functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)

@@ -11,10 +11,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from backend_core import Constant, Tensor, TensorInfo
-from backend_core.plugin import Step, TensorHandle
+from backend_core.plugin import RunSizes, Step, TensorHandle
 
 from ..codegen.fused_op import FusedOp
-from ..codegen.launch import KernelOperand, Scratch
+from ..codegen.launch import KernelOperand, Scratch, SizedTable
 from ..codegen.layout import StridedLayout
 from ..runtime.device import CLDevice
 from ..runtime.launch import BuiltLaunch
@@ -62,7 +62,7 @@ class KernelBench:
         }
         written = [b for x, b in buffers.items() if isinstance(x, Scratch) or x in self._made]
         return BoundCandidate(
-            [launch.bind(handles, self._queue) for launch in launches], buffers, written
+            [launch.bind(handles, self._queue, RunSizes()) for launch in launches], buffers, written
         )
 
     def results(self, trial: BoundCandidate) -> tuple[list[NDArray[Any]], float]:
@@ -89,6 +89,7 @@ class KernelBench:
         return nanoseconds / 1e3 + _LAUNCH_MICROSECONDS * (len(events) - 1)
 
     def _buffer(self, operand: KernelOperand) -> cl.Buffer:
+        assert not isinstance(operand, SizedTable), "only ops of plain sizes are tuned"
         if isinstance(operand, Scratch):
             return self._allocate(operand.nbytes)
         if isinstance(operand, Constant):

@@ -38,10 +38,13 @@ class Tuner:
         self._reported_stale = False
 
     def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
-        """The best known way to run an op that has an anchor, or None for the default."""
+        """The best known way to run an op that has an anchor, or None for the default.
+
+        Winners are kept for exact sizes, so an op that serves a range of them has none.
+        """
         if self._level == "none" and not self._file.records:
             return None
-        if len(offered := list(choices(op))) < 2:
+        if op.has_symbolic_size or len(offered := list(choices(op))) < 2:
             return None
         problem = describe(op)
         # Two searches at once would spoil each other's times. One may start another, for `before`.

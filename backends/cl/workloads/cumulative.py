@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backend_core import layers
+from backend_core.sizes import typical
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
@@ -12,8 +13,8 @@ from ..selection.implementations import Variant, implements
 
 def _teams(op: FusedOp) -> Iterator[Variant]:
     """Teams serve a GPU where the rows are long, and too few to fill it."""
-    count = op.output.shape[op.layer.descriptor.axis]
-    few = op.output.info.size < 128 * op.target.device.compute_units * count
+    count = typical(op.output.shape[op.layer.descriptor.axis])
+    few = typical(op.output.info.size) < 128 * op.target.device.compute_units * count
     if op.target.schedule != "cpu" and few:
         yield from ({"team": team} for team in (256, 64, 16) if count >= 2 * team)
     yield {"team": 1}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from backend_core import layers
+from backend_core.sizes import is_symbolic
 
 from ..codegen.expressions import FLOAT_FUNCTIONS, integer_function
 from ..codegen.fused_op import FusedOp
@@ -62,7 +63,8 @@ class _Addressing:
         limits = [size for size, _ in self.indexed]
         kernel.define(depth=len(limits))
         kernel.integers(**{f"limit{number}": size for number, size in enumerate(limits)})
-        kernel.device_assert(f"an index is out of range for size {', '.join(map(str, limits))}")
+        which = "" if is_symbolic(*limits) else f" for size {', '.join(map(str, limits))}"
+        kernel.device_assert(f"an index is out of range{which}")
         layout = _extended(self.indices, [(len(limits), self.index_stride)])
         rank = len(self.data.shape)
         kernel.read("indices", kernel.op.layer.inputs[1], [[rank], *index_map], layout)

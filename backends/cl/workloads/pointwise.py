@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from backend_core import Layer, Tensor, layers
+from backend_core.sizes import known_factor, minimum, typical
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
@@ -44,7 +45,9 @@ def rows_and_columns(
 
     rows, columns = cut(output.order)
     outer, longer = cut(rows)
-    short, long = (math.prod(output.shape[axis] for axis in axes) for axes in (columns, longer))
+    short, long = (
+        typical(math.prod(output.shape[axis] for axis in axes)) for axes in (columns, longer)
+    )
     return (outer + columns, longer) if cpu and short < 8 and long >= 64 else (rows, columns)
 
 
@@ -56,13 +59,17 @@ def launch_pointwise(
         width, span = kernel.target.device.vector_width if result.vectorizes else 1, _CPU_SPAN
     else:
         # Sixteen bytes at a time, where there is enough work to fill the device that way.
-        width = math.gcd(columns, 4 if output.dtype.itemsize >= 4 else 8)
-        whole = width >= 4 and output.size >= 2**15 and output.alignment(index_map[-1]) >= width
+        width = math.gcd(known_factor(columns), 4 if output.dtype.itemsize >= 4 else 8)
+        whole = (
+            width >= 4
+            and typical(output.size) >= 2**15
+            and output.alignment(index_map[-1]) >= width
+        )
         width = span = width if whole else 1
     spans = -(-columns // span)
     kernel.define(width=width)
     kernel.integers(columns=columns, span=span, spans=max(spans, 1))
-    return kernel.launch_over(rows * spans, min(columns, span))
+    return kernel.launch_over(rows * spans, minimum(columns, span))
 
 
 def _operand_layouts(

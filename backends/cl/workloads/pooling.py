@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from backend_core import layers
+from backend_core.sizes import is_symbolic
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
@@ -61,7 +62,12 @@ def _launch(kernel: KernelBuilder, function: str, slides: Mapping[int, _Slide]) 
         values |= {"input": x.shape[axis], "padded": x.shape[axis] + after}
         kernel.integers(**{f"{name}{number}": value for name, value in values.items()})
     windows, kind = tuple(slides[axis].window for axis in axes), real_type(x.info)
-    unrolls = not cpu and x.info.size and math.prod(windows) <= _UNROLLED_TAPS
+    unrolls = (
+        not cpu
+        and x.info.size
+        and not is_symbolic(*windows)
+        and math.prod(windows) <= _UNROLLED_TAPS
+    )
     kernel.define(function=function, kind=kind, axes=len(axes), fixed=windows if unrolls else ())
     identity = extreme(x.dtype, kind, highest=False) if function == "max" else 0
     kernel.define(identity=kernel.scalar(identity, kind))

@@ -4,6 +4,7 @@ from typing import Any
 
 from backend_core import Layer, layers
 from backend_core.plugin import FixedPoint
+from backend_core.sizes import same
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.launch import Launch
@@ -30,7 +31,7 @@ def _rows(op: FusedOp) -> RowReduction:
 
 def _check_global(layer: Layer[layers.Pooling], target: CLTarget) -> str | None:
     window = SlidingWindow.of(layer)
-    whole = window.window == window.input and window.dilation == (1, 1, 1)
+    whole = same(window.window, window.input) and window.dilation == (1, 1, 1)
     unpadded = not any(map(any, layer.descriptor.padding))
     return None if whole and unpadded else "the window is not the whole input"
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from backend_core import Tensor
 from backend_core.plugin import FixedPoint
+from backend_core.sizes import is_symbolic, known_factor, typical
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
@@ -85,7 +86,9 @@ class RowReduction:
         if target.schedule == "cpu":
             kernel.define(held=_CPU_HELD if revisits and steps <= _CPU_HELD else 0)
             return kernel.launch_over(units, turns * width * (4 if revisits else 1))
-        kernel.define(held=steps if revisits and steps * width <= _GPU_HELD else 0)
+        kernel.define(
+            held=steps if revisits and not is_symbolic(steps) and steps * width <= _GPU_HELD else 0
+        )
         return kernel.launch([-(-units * team // group)], [group])
 
     def variants(self) -> Iterator[Variant]:
@@ -95,7 +98,8 @@ class RowReduction:
             yield {}
             return
         width = 4 if self.layout.dtype.itemsize >= 4 else 8
-        units, turns = self._work(1 if sizes(self.layout.shape, self.index_map)[-1] % 4 else width)
+        ragged = known_factor(sizes(self.layout.shape, self.index_map)[-1]) % 4
+        units, turns = map(typical, self._work(1 if ragged else width))
         team = self._team(units, turns)
         usual = max(team, 256 if self.across else 128)
         pairs = [(team, usual)]

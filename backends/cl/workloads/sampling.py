@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, TensorInfo, layers
+from backend_core.sizes import is_symbolic, same
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
-from ..codegen.launch import Launch
+from ..codegen.launch import Launch, SizedTable
 from ..codegen.types import held_type
 from ..selection.implementations import implements
 from .sweep import index_map_around, launch_sweep, sizes, vector_width
@@ -24,11 +25,7 @@ _MOST_VECTOR_AXES = 3
 @implements(layers.Resize)
 def resize(op: FusedOp) -> list[Launch]:
     descriptor, x, y = op.layer.descriptor, op.layer.inputs[0], op.layer.output
-    axes = [
-        axis
-        for axis, size in enumerate(x.shape)
-        if not np.array_equal(descriptor.source_positions(axis, size), np.arange(size))
-    ]
+    axes = [axis for axis, size in enumerate(x.shape) if _moves(descriptor, axis, size)]
     linear = descriptor.mode == "linear"
     real = linear or (x.dtype, x.quantization) != (y.dtype, y.quantization)
     kernel = KernelBuilder(op, "sampling")
@@ -36,12 +33,22 @@ def resize(op: FusedOp) -> list[Launch]:
     return [_launch(kernel, axes, linear, real)]
 
 
+def _moves(descriptor: layers.Resize, axis: int, size: int) -> bool:
+    """Whether some output element along the axis may come from another place in the input."""
+    if is_symbolic(size, descriptor.shape[axis]):
+        return not same(size, descriptor.shape[axis]) or descriptor.scales[axis:][:1] not in (
+            (),
+            (1,),
+        )
+    return not np.array_equal(descriptor.source_positions(axis, size), np.arange(size))
+
+
 @implements(layers.Pad)
 def pad(op: FusedOp) -> list[Launch]:
     descriptor, info = op.layer.descriptor, op.layer.output.info
     kernel = KernelBuilder(op, "sampling")
     kernel.define(pads=True, fill=kernel.scalar(_stored(descriptor.value, info), held_type(info)))
-    axes = [axis for axis, amounts in enumerate(descriptor.padding) if any(amounts)]
+    axes = [axis for axis, amounts in enumerate(descriptor.padding) if not same(amounts, (0, 0))]
     return [_launch(kernel, axes, linear=False, real=False)]
 
 
@@ -52,7 +59,13 @@ def _launch(kernel: KernelBuilder, axes: Sequence[int], linear: bool, real: bool
     index_map = index_map_around([output, op.layout(x)], axes, columns=not maps_columns)
     index_map = index_map[:-1] if maps_columns else index_map
     mapped = tuple(axis for axis in output.order if axis in axes)
-    table = Constant.derive(_table, op.layer.descriptor, x.shape, mapped)
+    descriptor = op.layer.descriptor
+    padding = [amount for pair in getattr(descriptor, "padding", ()) for amount in pair]
+    table: Constant | SizedTable
+    if is_symbolic(*(used := (*x.shape, *output.shape, *padding))):
+        table = SizedTable(_table, (descriptor, x.shape, mapped), used)
+    else:
+        table = Constant.derive(_table, descriptor, x.shape, mapped)
     kernel.pointer("table", table, np.int32)
     lengths = (output.shape[axis] * (3 if linear else 1) for axis in mapped)
     kernel.integers(**{f"start{n}": at for n, at in enumerate(accumulate(lengths, initial=0))})

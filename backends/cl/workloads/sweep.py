@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from backend_core.sizes import is_symbolic, known_factor, maximum, minimum, typical
+
 from ..codegen.access import TensorAccess
 from ..codegen.kernel import KernelBuilder
 from ..codegen.launch import Launch
@@ -18,8 +20,10 @@ _GPU_ITEMS = 2**12
 def vector_width(target: CLTarget, data: TensorAccess, count: int) -> int:
     """How many of `count` neighbours to load at once: a register, or 16 bytes on a GPU."""
     if target.schedule == "cpu":
-        return next(width for width in (target.device.vector_width, 4, 1) if width <= max(count, 1))
-    width = math.gcd(count, data.aligned, 4 if data.itemsize >= 4 else 8)
+        # A size that varies has two classes and so two plans at most: a whole vector, or less.
+        widths = (target.device.vector_width, *(() if is_symbolic(count) else (4,)), 1)
+        return next(width for width in widths if width <= max(count, 1))
+    width = math.gcd(known_factor(count), data.aligned, 4 if data.itemsize >= 4 else 8)
     return width if width >= 4 else 1
 
 
@@ -55,11 +59,11 @@ def launch_sweep(kernel: KernelBuilder, counts: Sequence[int], width: int, cost:
     """
     rows, columns = math.prod(counts[:-1]), counts[-1]
     if kernel.target.schedule == "cpu":
-        span = max(_CPU_SPAN // cost // width, 1) * width
+        span = max(_CPU_SPAN // typical(cost) // width, 1) * width
     else:
-        span = width = width if rows * columns >= _GPU_ITEMS * width else 1
-    spans = max(columns // span, 1)
+        span = width = width if typical(rows * columns) >= _GPU_ITEMS * width else 1
+    spans = maximum(columns // span, 1)
     kernel.define(width=width)
     kernel.integers(columns=columns, span=span, spans=spans)
     kernel.integers(**{f"size{axis}": size for axis, size in enumerate(counts[1:-1])})
-    return kernel.launch_over(rows * spans, min(columns, span) * cost)
+    return kernel.launch_over(rows * spans, minimum(columns, span) * cost)

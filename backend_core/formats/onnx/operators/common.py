@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ....errors import UnsupportedLayerError
-from ....frontend.imported import Expansion, Lowering, Node, Operation
+from ....frontend import computed
+from ....frontend.imported import Expansion, Lowering, Node, Operation, sizes_of
 from ....graph.builder.network import Network
-from ....graph.constant import Array, Constant
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor, TensorInfo
+from ....sizes import is_symbolic, same
 from ..table import Ints
 
 
@@ -20,7 +21,7 @@ def integers(node: Node, index: int) -> Ints:
         return ()
     require(tensor.dtype.kind in "iu", f"input {index} must hold integers, not {tensor.dtype}")
     require(tensor.info.size <= 1 << 20, f"input {index}, {tensor.info}, is too long to be a list")
-    return tuple(node.value(index).ravel().tolist())
+    return sizes_of(node, index)
 
 
 def number(node: Node, index: int) -> float:
@@ -28,6 +29,13 @@ def number(node: Node, index: int) -> float:
     _require_single(node.input(index))
     value: float = node.value(index).item()
     return value
+
+
+def integer(node: Node, index: int) -> int:
+    """Like `int(number(node, index))`, but one that varies from run to run is a symbolic size."""
+    _require_single(node.input(index))
+    size: int = sizes_of(node, index)[0]
+    return size if is_symbolic(size) else int(size)
 
 
 def known_number(node: Node, index: int, default: float) -> float | None:
@@ -46,7 +54,7 @@ def scalar(net: Network, x: Tensor) -> Tensor:
 
 def reshaped(net: Network, x: Tensor, shape: Sequence[int]) -> Tensor:
     """`net.reshape`, with no layer where nothing changes."""
-    return x if x.shape == tuple(shape) else net.reshape(x, shape)
+    return x if same(x.shape, shape) else net.reshape(x, shape)
 
 
 def along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
@@ -97,20 +105,15 @@ def generated(
     function: Callable[..., ArrayLike],
     *arguments: Hashable,
 ) -> Tensor:
-    """The constant `function(*arguments)`. Plans share it, and it is made only when read."""
+    """`function(*arguments)`: a constant made only when read, unless it has a symbolic size."""
     info = TensorInfo(shape, dtype)
     node.limits.check("tensor_bytes", info.nbytes, f"a table of node {node.name!r}")
-    return Tensor(node.name, info, Constant.derive(_generate, info, function, *arguments))
+    return computed.generated(node.name, info, function, *arguments)
 
 
 def iota(node: Node, count: int, dtype: DTypeLike = np.int64) -> Tensor:
     """0, 1, ..., count - 1."""
     return generated(node, (count,), dtype, np.arange, count)
-
-
-def _generate(info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(function(*arguments)).astype(info.dtype, copy=False).reshape(info.shape)
 
 
 def _require_single(x: Tensor) -> None:

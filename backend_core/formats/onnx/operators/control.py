@@ -47,7 +47,7 @@ class _Repeated:
     """The body of a Loop or a Scan, ready to be run for each iteration."""
 
     name: str
-    template: ImportedGraph
+    graph: ImportedGraph
     limits: Limits
 
     @classmethod
@@ -57,29 +57,28 @@ class _Repeated:
         expected = len(dtypes) - len(body.captures)
         require(len(names) == len(dtypes), f"its body must have {expected} inputs")
         results = {str(index): name for index, name in enumerate(body.outputs)}
-        template = ImportedGraph(
+        graph = ImportedGraph(
             {name: TensorSpec(None, dtype) for name, dtype in zip(names, dtypes, strict=True)},
             {key: spec or _OPEN for key, spec in zip(results, body.declared, strict=True)},
             body.operations,
             body.constants,
             results,
-            repeated=True,
         )
-        return cls(node.name, body.templates.setdefault(tuple(dtypes), template), node.limits)
+        return cls(node.name, body.graphs.setdefault(tuple(dtypes), graph), node.limits)
 
     def control(self, node: Node, drive: Callable[[Arguments, RunBody], list[Array]]) -> Control:
         """The node's outputs go with the body's last ones."""
-        specs = list(self.template.outputs.values())[-len(node.output_names) :]
+        specs = list(self.graph.outputs.values())[-len(node.output_names) :]
         return Control(drive, [TensorSpec(None, spec.dtype) for spec in specs])
 
     def step(self, run: RunBody, trip: int, inputs: Sequence[Array]) -> list[Array]:
         self.limits.check("loop_trips", trip + 1, f"node {self.name!r}")
-        named = dict(zip(self.template.inputs, inputs, strict=True))
-        for name, spec in self.template.inputs.items():
+        named = dict(zip(self.graph.inputs, inputs, strict=True))
+        for name, spec in self.graph.inputs.items():
             if (dtype := named[name].dtype) != spec.dtype:
                 require(False, f"node {self.name!r}: {name!r} turns from {spec.dtype} to {dtype}")
-        outputs = run(self.template, named)
-        return [outputs[name] for name in self.template.outputs]
+        outputs = run(self.graph, named)
+        return [outputs[name] for name in self.graph.outputs]
 
     def collect(self, rows: list[Sequence[Array]], row: Sequence[Array]) -> None:
         """Keep one trip's scan outputs."""
@@ -93,7 +92,7 @@ class _Repeated:
         """The scan outputs, which are the body's from `first` on, with the trips as axis 0."""
         if rows:
             return [np.stack(column) for column in zip(*rows, strict=True)]
-        infos = [spec.sample(0) for spec in self.template.outputs.values()][first:]
+        infos = [spec.sample(0) for spec in self.graph.outputs.values()][first:]
         return [np.zeros((0, *info.shape), info.dtype) for info in infos]
 
 
@@ -157,7 +156,7 @@ class _ScanLoop:
         end = self.states + len(self.input_axes)
         state, sequences = values[: self.states], values[self.states : end]
         sequences = [
-            np.moveaxis(x, axis, 0)[:: -1 if backward else 1]
+            np.moveaxis(x, axis, 0)[:: -1 if backward else 1] if axis or backward else x
             for x, axis, backward in zip(
                 sequences, self.input_axes, self.input_directions, strict=True
             )
@@ -171,6 +170,8 @@ class _ScanLoop:
         stacked = self.body.stacked(rows, self.states)
         return state + [
             np.moveaxis(y[:: -1 if backward else 1], 0, checked_axis(axis, y.ndim))
+            if axis or backward
+            else y
             for y, axis, backward in zip(
                 stacked, self.output_axes, self.output_directions, strict=True
             )
@@ -178,7 +179,8 @@ class _ScanLoop:
 
     def drive_batches(self, arguments: Arguments, run: RunBody) -> list[Array]:
         """Opset 8: every value has a batch axis first, and each sample may have a length."""
-        lengths, values = arguments[0], [value for value in arguments[1:] if value is not None]
+        lengths = arguments[0]
+        values = [np.asarray(value) for value in arguments[1:] if value is not None]
         end = self.states + len(self.input_axes)
         batch, longest = values[self.states].shape[:2]
         self.body.limits.check("loop_trips", batch * max(longest, 1), f"node {self.body.name!r}")
@@ -235,8 +237,8 @@ def scan(
     )
     require({*plan.input_directions, *plan.output_directions} <= {0, 1}, "a direction is 0 or 1")
     pairs = zip(given[states:], plan.input_axes, strict=False)
-    lengths = {x.shape[checked_axis(axis + batched, x.rank)] for x, axis in pairs}
-    require(len(lengths) == 1, f"its scan inputs have the lengths {sorted(lengths)}")
+    first, *others = lengths = [x.shape[checked_axis(axis + batched, x.rank)] for x, axis in pairs]
+    require(all(n == first for n in others), f"its scan inputs have the lengths {lengths}")
     if batched:
         sizes = {x.shape[:1] for x in given[: len(body.inputs)]}
         sizes |= {x.shape for x in node.inputs[:1] if x}

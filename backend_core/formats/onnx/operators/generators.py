@@ -1,17 +1,19 @@
 """Operators that make a tensor from a few numbers."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ....frontend.imported import Node
+from ....frontend.imported import Node, sizes_of
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor
+from ....sizes import Size, maximum
 from ..table import reads
 from ..tensors import data_type
-from .common import generated, integers, number, scalar
+from .common import generated, integers, scalar
 
 
 @reads("ConstantOfShape")
@@ -22,12 +24,20 @@ def constant_of_shape(net: Network, node: Node, *, value: Tensor | None = None) 
 @reads("Range")
 def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
     """Each element is rounded once, from float64, so no `stash_type` is too wide."""
-    start, limit, delta = (number(node, index) for index in range(3))
+    start, limit, delta = (_bound(node, index) for index in range(3))
     require(delta != 0, "the step cannot be 0")
     x = node.input(0)
-    count = math.ceil((limit - start) / delta) if x.info.is_float else -((start - limit) // delta)
-    count = max(int(count), 0)
+    whole = all(isinstance(n, int | Size) for n in (start, limit, delta))
+    count = maximum(-((start - limit) // delta) if whole else math.ceil((limit - start) / delta), 0)
     return generated(node, (count,), x.dtype, _steps, start, delta, count, x.info.is_float)
+
+
+def _bound(node: Node, index: int) -> Any:
+    """A whole float counts as an integer, and so may go with a symbolic size."""
+    require(node.input(index).info.size == 1, f"expected one value, not {node.input(index).info}")
+    (value,) = sizes_of(node, index)
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53
+    return int(value) if whole else value
 
 
 def _steps(start: float, delta: float, count: int, real: bool) -> Array:

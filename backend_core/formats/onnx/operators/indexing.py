@@ -11,7 +11,7 @@ from ....graph.layers.base import checked_axis, require
 from ....graph.layers.indexing import ScatterReduction
 from ....graph.tensor import Tensor
 from ..table import reads
-from .common import along, iota, number, reshaped, scalar, widened
+from .common import along, integer, iota, reshaped, scalar, widened
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS: dict[str, ScatterReduction] = {
@@ -93,7 +93,7 @@ def tensor_scatter(
 
 @reads("OneHot")
 def one_hot(net: Network, node: Node, *, axis: int, version: int) -> Tensor:
-    indices, depth = net.cast(node.input(0), np.int64), int(number(node, 1))
+    indices, depth = net.cast(node.input(0), np.int64), integer(node, 1)
     axis = checked_axis(axis, indices.rank + 1)
     if version >= 11:
         indices = net.select(net.compare(indices, 0, "less"), net.add(indices, depth), indices)

@@ -5,7 +5,8 @@ gathers a few taps, and sums them by weights that are known when the plan is mad
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from ....graph.constant import Array
 from ....graph.layers.base import checked_axes, require
 from ....graph.layers.spatial import Coordinates, NearestRule, Resize
 from ....graph.tensor import Tensor
+from ....sizes import is_symbolic, same
 from ..table import Floats, Ints, reads
 from .common import along, generated, integers, widened
 
@@ -43,7 +45,8 @@ class _Axis:
 
     size: int
     count: int
-    scale: float
+    given_scale: float | None
+    """None for `count / size`, where that may vary from run to run."""
     region: tuple[float, float]
     mode: Mode
     transformation: Transformation
@@ -53,8 +56,12 @@ class _Axis:
     exclude_outside: bool = False
 
     @property
+    def scale(self) -> float:
+        return self.count / self.size if self.given_scale is None else self.given_scale
+
+    @property
     def unchanged(self) -> bool:
-        return (self.count, self.scale, self.region) == (self.size, 1, (0, 1))
+        return same(self.count, self.size) and (self.given_scale, self.region) == (1, (0, 1))
 
     @property
     def stretch(self) -> float:
@@ -183,7 +190,7 @@ def resize(
     return _resized(net, node, sampling, extrapolation_value)
 
 
-def _target(node: Node, sizes: list[int], policy: Policy) -> tuple[Ints, Floats]:
+def _target(node: Node, sizes: list[int], policy: Policy) -> tuple[Ints, Sequence[float | None]]:
     """The output's size and the scale, for each axis that is resized."""
     scales, counts = _floats(node, 2), integers(node, 3)
     require(
@@ -192,15 +199,25 @@ def _target(node: Node, sizes: list[int], policy: Policy) -> tuple[Ints, Floats]
     )
     if scales:
         return tuple(map(_count, sizes, scales)), scales
-    scales = tuple(count / size if size else 1.0 for count, size in zip(counts, sizes, strict=True))
     if policy == "stretch":
-        return counts, scales
+        return counts, list(map(_ratio, counts, sizes))
+    scales = tuple(count / size if size else 1.0 for count, size in zip(counts, sizes, strict=True))
     scale = min(scales) if policy == "not_larger" else max(scales)
     return tuple(math.floor(scale * size + 0.5) for size in sizes), (scale,) * len(sizes)
 
 
+def _ratio(count: int, size: int) -> float | None:
+    if not is_symbolic(count, size):
+        return count / size if size else 1.0
+    whole = size and count // size
+    return float(whole) if size and not is_symbolic(whole) and same(whole * size, count) else None
+
+
 def _count(size: int, scale: float) -> int:
     require(0 < scale < math.inf, f"a scale must be positive and finite, not {scale}")
+    numerator, denominator = scale.as_integer_ratio()
+    if is_symbolic(size) and denominator <= 256 and size * numerator < 1 << 24:
+        return size * numerator // denominator  # The product is exact in float32.
     return int(np.float32(min(size * scale, 2.0**63)))
 
 
@@ -240,6 +257,8 @@ def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
     first = next(iter(changed.values()))
     if first.mode == "cubic" or first.transformation not in _COORDINATES:
         return None
+    if any(is_symbolic(axis.size, axis.count) for axis in axes):
+        return _as_layer_for_any_size(axes, changed)
     exact = all(axis.scale == axis.count / axis.size for axis in axes)
     shifted = (first.transformation, first.rule) == ("tf_half_pixel_for_nn", "floor")
     layer = Resize(
@@ -257,6 +276,36 @@ def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
         if not np.allclose(layer.source_positions(index, axis.size), wanted, rtol=0, atol=1e-9):
             return None
     return layer
+
+
+def _as_layer_for_any_size(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
+    """Small sizes stand in for the symbolic ones, where what holds for them holds for all.
+
+    With a whole scale the places repeat. With any other, only interpolation is safe from the last
+    bit of a position, and only where the scale is the ratio of the sizes.
+    """
+    samples = []
+    for axis in axes:
+        periodic = axis.given_scale is not None and axis.given_scale.is_integer()
+        if not is_symbolic(axis.size, axis.count):
+            samples.append(axis)
+        elif periodic and (
+            axis.mode != "nearest" or axis.transformation != "align_corners" or axis.unchanged
+        ):
+            samples.append(replace(axis, size=5, count=5 * int(axis.scale)))
+        elif (
+            axis.given_scale is None
+            and axis.mode == "linear"
+            and not axis.antialias
+            and axis.count > 1
+        ):
+            samples.append(replace(axis, size=5, count=7))
+        else:
+            return None
+    layer = _as_layer(samples, {index: samples[index] for index in changed})
+    if layer is None or layer.scales:
+        return None
+    return layer.changed(shape=tuple(axis.count for axis in axes))
 
 
 def _sampled(net: Network, node: Node, x: Tensor, index: int, axis: _Axis) -> Tensor:

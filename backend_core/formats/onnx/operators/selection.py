@@ -16,7 +16,7 @@ from ....graph.layers.base import checked_axis, require
 from ....graph.layers.selection import NonMaxSuppression, NonZero, TopK
 from ....graph.tensor import Tensor
 from ..table import reads
-from .common import continued, iota, number, reshaped
+from .common import continued, integer, iota, number, reshaped
 
 
 @reads("TopK")
@@ -24,7 +24,7 @@ def top_k(
     net: Network, node: Node, *, axis: int, k: int | None = None, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
     """The result is always sorted, which the standard allows even without `sorted`."""
-    count = int(number(node, 1)) if k is None else k
+    count = integer(node, 1) if k is None else k
     return net.layer(TopK(count, axis, bool(largest)), node.input(0))
 
 
@@ -39,7 +39,7 @@ def _coordinates(node: Node) -> Tensor:
 
 def _counted(node: Node) -> Tensor:
     """As many rows of the first input as the second says."""
-    return node.network.slice_axis(node.input(0), 0, 0, int(number(node, 1)))
+    return node.network.slice_axis(node.input(0), 0, 0, integer(node, 1))
 
 
 @reads("Compress")

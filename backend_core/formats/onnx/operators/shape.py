@@ -10,6 +10,7 @@ from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, checked_axes, checked_axis, require
 from ....graph.layers.blocks import DepthOrder
 from ....graph.tensor import Tensor
+from ....sizes import maximum, minimum, same
 from ..table import Ints, reads
 from .common import integers, known_number, present, reshaped, scalar
 
@@ -74,7 +75,7 @@ def transpose(net: Network, node: Node, *, perm: Ints | None = None) -> Tensor:
 def expand(net: Network, node: Node) -> Tensor:
     x = node.input(0)
     sizes = broadcast(x.shape, integers(node, 1))
-    return x if sizes == x.shape else net.broadcast_to(x, sizes)
+    return x if same(sizes, x.shape) else net.broadcast_to(x, sizes)
 
 
 @reads("Tile")
@@ -101,7 +102,7 @@ def split(
     if not sizes and num_outputs is not None:
         require(num_outputs == count, f"num_outputs is {num_outputs}, but there are {count}")
         most = -(-total // count)
-        sizes = tuple(min(most, max(total - most * part, 0)) for part in range(count))
+        sizes = tuple(minimum(most, maximum(total - most * part, 0)) for part in range(count))
     require(len(sizes) in (0, count), f"{len(sizes)} sizes cannot go with {count} outputs")
     return net.split(x, sizes or count, axis)
 
@@ -122,7 +123,7 @@ def slice_(
     index = [slice(None)] * x.rank
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         # Python would take nothing backwards from before the front; ONNX takes the first.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = slice(start if step > 0 else max(start, -x.shape[axis]), end, step)
     return net.slice(x, tuple(index))
 
 
@@ -156,12 +157,12 @@ def pad(
 
 def _cropped(net: Network, x: Tensor, amounts: list[tuple[int, int]]) -> Tensor:
     """Cut off what the negative amounts of padding say."""
-    if min(map(min, amounts), default=0) >= 0:
+    if all(amount >= 0 for pair in amounts for amount in pair):
         return x
     index = []
     for size, (before, after) in zip(x.shape, amounts, strict=True):
         start, stop = max(-before, 0), size + min(after, 0)
-        require(start <= stop, f"padding by {before} and {after} leaves less than nothing")
+        require(start <= stop, f"padding by {before!r} and {after!r} leaves less than nothing")
         index.append(slice(start, stop))
     return net.slice(x, tuple(index))
 

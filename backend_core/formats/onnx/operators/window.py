@@ -40,7 +40,7 @@ class WindowAttributes:
         require(
             count
             and len(sizes) == len(strides) == len(dilations) == len(pads) / 2 == count
-            and min(*sizes, *strides, *dilations) > 0,
+            and all(n > 0 for n in (*sizes, *strides, *dilations)),
             f"the window {list(sizes)}, strides {list(strides)}, dilations {list(dilations)} and "
             f"pads {list(pads)} do not fit the spatial sizes {list(spatial)}",
         )

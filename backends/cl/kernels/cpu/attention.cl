@@ -2,7 +2,8 @@
  *
  * Each lane is a query from start to end, so the softmax needs no sum across lanes, and keys and
  * values are broadcast from where they lie. `held` has the queries as [depth, 2], and then their
- * scores as [key, 2]. Queries, keys and columns past the end repeat the last.
+ * scores as [key, 2]. Queries, keys and columns past the end repeat the last. With `short`,
+ * there may be fewer queries than one vector has lanes.
  */
 {% set vector = "float" ~ (width if width > 1 else "") %}
 
@@ -26,9 +27,10 @@ KERNEL {
     local float *const lanes = (local float *)held;
     FOR_EACH(index) {
         const int batch = index / tiles, first = (index - batch * tiles) * {{ 2 * width }};
-        const int left_row = min(first, queries - {{ width }}), right_row = min(first + {{ width }}, queries - {{ width }});
+        const int last_row = max(queries - {{ width }}, 0);
+        const int left_row = min(first, last_row), right_row = min(first + {{ width }}, last_row);
         for (int lane = 0; lane < {{ 2 * width }}; lane++) {
-            const int row = lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }};
+            const int row = min(lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }}, queries - 1);
             /* A vector scatter is slower than its stores one by one. */
             #pragma clang loop vectorize(disable)
             for (int d = 0; d < depth; d++) lanes[d * {{ 2 * width }} + lane] = {{ query.load("batch", "row", "d") }};
@@ -43,7 +45,9 @@ KERNEL {
 {% for m in range(height) %}
   {% for side in ("left", "right") %}
             {{ side }}{{ m }} *= scale;
-    {% if mask is defined %}
+    {% if mask is defined and short and mask.last != "zero" %}
+            {{ side }}{{ m }} += ({{ vector }})({% for lane in range(width) %}{{ mask.load("batch", "min(k + %d, keys - 1)" % m, "min(%s_row + %d, queries - 1)" % (side, lane)) }}{{ ", " if not loop.last }}{% endfor %});
+    {% elif mask is defined %}
             {{ side }}{{ m }} += {{ mask.load("batch", "min(k + %d, keys - 1)" % m, side ~ "_row", width=width) }};
     {% endif %}
             scores[2 * (k + {{ m }}) + {{ loop.index0 }}] = {{ side }}{{ m }};
@@ -68,7 +72,7 @@ KERNEL {
 {% endfor %}
             #pragma nounroll
             for (int lane = 0; lane < {{ 2 * width }}; lane++) {
-                const int row = lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }};
+                const int row = min(lane < {{ width }} ? left_row + lane : right_row + lane - {{ width }}, queries - 1);
                 const float{{ height if height > 1 }} mixed = (float{{ height if height > 1 }})(
                     {% for m in range(height) %}lanes[{{ 2 * m * width }} + lane]{{ ", " if not loop.last }}{% endfor %});
                 {{ result.store("mixed", "batch", "row", "column", width=height) }}

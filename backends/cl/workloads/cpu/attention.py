@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from backend_core import Layer, layers
+from backend_core.sizes import is_symbolic
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -17,15 +18,23 @@ _HELD_BYTES = 512 << 10
 _TALLEST = 8
 
 
+def _width(layer: Layer[Any], target: CLTarget) -> int:
+    """A number of queries that varies gets whole vectors, whose spare lanes repeat the last."""
+    queries = layer.output.shape[-2]
+    return vector_width(
+        target, target.device.vector_width if is_symbolic(queries) else max(queries, 1)
+    )
+
+
 def _held_vectors(layer: Layer[Any], target: CLTarget) -> int:
-    width = vector_width(target, max(layer.output.shape[-2], 1))
+    width = _width(layer, target)
     return min(target.device.local_bytes, _HELD_BYTES) // (4 * width)
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
     keys, depth = layer.inputs[1].shape[-2:]
     if 2 * (keys + depth + 2 * _TALLEST) > _held_vectors(layer, target):
-        return f"{keys} keys of depth {depth} do not fit local memory"
+        return f"{keys!r} keys of depth {depth!r} do not fit local memory"
     return refuse_other_schedules(layer, target)
 
 
@@ -50,9 +59,10 @@ def cpu_attention(op: FusedOp) -> list[Launch]:
     for (name, sizes), tensor in zip(matrices.items(), layer.inputs, strict=False):
         index_map = [outer, inner, rows] if name == "mask" else [outer, rows, inner]
         kernel.read(name, tensor, index_map, op.layout(tensor).broadcast((*batch, *sizes)))
-    width = vector_width(target, queries)
+    width = _width(layer, target)
     height = min(vector_width(target, columns), _TALLEST if target.device.vector_width == 16 else 4)
     kernel.define(width=width, height=height, held_vectors=_held_vectors(layer, target))
+    kernel.define(short=is_symbolic(queries))
     tiles = -(-queries // (2 * width))
     kernel.integers(queries=queries, keys=keys, depth=depth, columns=columns, tiles=tiles)
     kernel.integers(value_step=op.layout(layer.inputs[2]).strides[-2])

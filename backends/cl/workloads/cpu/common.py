@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, Tensor, layers
+from backend_core.sizes import is_symbolic
 
 from ...codegen.epilogue import sum_type
 from ...codegen.kernel import KernelBuilder
@@ -30,13 +31,19 @@ def channels_last(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 def vector_width(target: CLTarget, columns: int, sums: str = "float") -> int:
     """The device's, or less where there are too few columns to fill one vector."""
     widest = target.device.vector_width // (2 if sums == "long" else 1)
+    if is_symbolic(columns):  # Two classes of size: a whole vector, or less.
+        return widest if columns >= widest else 1
     return min(widest, 1 << (columns.bit_length() - 1))
 
 
 def product_type(layer: Layer[Any], terms: int) -> str:
     """Floats hold the sum of up to 256 products of bytes exactly, and multiply sooner."""
     data, weights = layer.inputs[:2]
-    small = data.dtype.itemsize == weights.dtype.itemsize == 1 and terms <= 256
+    small = (
+        data.dtype.itemsize == weights.dtype.itemsize == 1
+        and not is_symbolic(terms)
+        and terms <= 256
+    )
     return "float" if small else sum_type(layer)
 
 

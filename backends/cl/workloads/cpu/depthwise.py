@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
+from backend_core.sizes import is_symbolic, maximum, minimum, typical
 
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
@@ -49,7 +50,8 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 def _spans(op: FusedOp) -> list[Variant]:
     return [
-        {"span": span} for span in ((7, 4, 8) if SlidingWindow.of(op.layer).output[2] > 2 else (1,))
+        {"span": span}
+        for span in ((7, 4, 8) if typical(SlidingWindow.of(op.layer).output[2]) > 2 else (1,))
     ]
 
 
@@ -107,22 +109,10 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
         kernel, first, convolution_weights(first), 2, sum_type(first.layer)
     )
     held_pixels = min(device.local_bytes, _HELD_BYTES) // (4 * panels.vectors * panels.width)
-    lines, reach = (
-        (held_pixels - height) // window.input[2],
-        (window.window[1] - 1) * window.dilation[1] + 1,
-    )
-    band = window.output[1] if lines >= window.input[1] else (lines - reach) // window.stride[1] + 1
-    if band < min(reach, window.output[1]):
-        raise DoesNotFit("its bands would mostly repeat each other")
-    bands = -(-window.output[1] // band)
-    # Each band repeats a few lines of the expansion, so add only those that the cores need.
-    while bands < window.output[1] // reach and not _balances(
-        window.batch * bands * panels.count, device.compute_units
-    ):
-        bands += 1
+    bands = _bands(window, (held_pixels - height) // window.input[2], panels.count, op.target)
     tile.pass_panels(kernel, packed, layout, panels, height)
     tile.pass_fetching(
-        kernel, layout, panels, max(expansion.pixels // (window.batch * bands * height), 1)
+        kernel, layout, panels, maximum(expansion.pixels // (window.batch * bands * height), 1)
     )
     kernel.read("data", first.layer.inputs[0], expansion.output_index_map)
     kernel.inner_result(
@@ -135,6 +125,26 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
     _pass_taps(kernel, span)
     cost = expansion.pixels // (window.batch * bands) * (expansion.inputs + window.taps) * 2
     return [kernel.launch_over(window.batch * bands * panels.count, cost)]
+
+
+def _bands(window: SlidingWindow, lines: int, panels: int, target: CLTarget) -> int:
+    """Into how many to cut the output's lines, where a core can hold `lines` of the input's."""
+    reach, height = (window.window[1] - 1) * window.dilation[1] + 1, window.output[1]
+    band = (lines - reach) // window.stride[1] + 1
+    if is_symbolic(lines, height):
+        # Only where far longer lines would still fit, since those that do not need another plan.
+        if typical(band) < 3 * reach or lines < reach:
+            raise DoesNotFit("its bands might mostly repeat each other")
+        bands = -(-height // band)
+        return minimum(height, bands + -bands % target.device.compute_units)
+    band = height if lines >= window.input[1] else band
+    if band < min(reach, height):
+        raise DoesNotFit("its bands would mostly repeat each other")
+    bands, each = -(-height // band), typical(window.batch) * panels
+    # Each band repeats a few lines of the expansion, so add only those that the cores need.
+    while bands < height // reach and not _balances(each * bands, target.device.compute_units):
+        bands += 1
+    return bands
 
 
 def _balances(count: int, cores: int) -> bool:

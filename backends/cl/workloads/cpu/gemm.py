@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Constant, Layer, layers
+from backend_core.sizes import same
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -92,7 +93,7 @@ def cpu_convolution(op: FusedOp, height: int, vectors: int) -> list[Launch]:
     else:
         kernel.define(transposed=transposed, axes="zyx" if len(window.spatial_axes) == 3 else "yx")
         pass_pixels(kernel, data.operand, layout, window)
-        adjacent = window.dilation[2] == 1 and layout.strides[window.spatial_axes[-1]] == run
+        adjacent = window.dilation[2] == 1 and same(layout.strides[window.spatial_axes[-1]], run)
         kernel.integers(mergeable=adjacent and not transposed)
         zeros = Constant.derive(np.full, window.window[2] * run, data.zero, layout.dtype)
         kernel.pointer("zeros", zeros, layout.dtype)
@@ -106,7 +107,7 @@ def is_pointwise(window: SlidingWindow) -> bool:
     """Whether each output pixel is made from the input pixel at the same place."""
     return (
         window.taps == 1 == max(window.stride)
-        and window.input == window.output
+        and same(window.input, window.output)
         and not any(window.padding)
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +62,7 @@ class Weights:
 
     @property
     def depth(self) -> int:
-        return int(np.prod(self.layout.shape[self.batch_rank : -1]))
+        return math.prod(self.layout.shape[self.batch_rank : -1])
 
     def packed(
         self, op: FusedOp, panels: Panels

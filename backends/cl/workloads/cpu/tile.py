@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from backend_core import Constant, Tensor, layers
+from backend_core.sizes import is_symbolic, maximum, typical
 
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
@@ -35,7 +36,7 @@ def shapes(target: CLTarget, rows: int, vectors: int, spare: int = 0) -> list[Va
     tiles = list(_SIXTEEN_REGISTERS if not roomy else _WIDE if wide else _NARROW)
     if vectors == 1:
         tiles.insert(0, (8, 1))
-    if rows <= 2:
+    if not is_symbolic(rows) and rows <= 2:
         tiles.insert(0, (1, tiles[0][1]))
     sums = 24 if roomy else 12
     fitted = dict.fromkeys((min(height, sums // (wide + spare)), wide) for height, wide in tiles)
@@ -48,7 +49,7 @@ def variants(op: FusedOp) -> list[Variant]:
     rows = op.layer.output.info.size // (columns * getattr(op.layer.descriptor, "groups", 1))
     width = vector_width(op.target, columns, sum_type(op.layer))
     row_sums = in_quads(op) and _has_signed_zeros(op.layer.inputs[1])
-    return shapes(op.target, rows, -(-columns // width), int(row_sums))
+    return shapes(op.target, rows, -(-typical(columns) // width), int(row_sums))
 
 
 def pack(
@@ -86,7 +87,9 @@ def pass_panels(
 def pass_fetching(kernel: KernelBuilder, layout: StridedLayout, panels: Panels, tiles: int) -> None:
     """Have `tiles` passes over one panel fetch the next between them; with none, fetch nothing."""
     line = panels.vectors * panels.width * (4 if panels.quads else 1)
-    step = tiles and -(-line * layout.dtype.itemsize // tiles)
+    step = (
+        -(-line * layout.dtype.itemsize // maximum(tiles, 1)) if is_symbolic(tiles) or tiles else 0
+    )
     kernel.integers(fetch_step=step, fetch_tile=step * (layout.shape[-1] // line))
 
 
@@ -100,7 +103,9 @@ def launch_gemm(
 ) -> Launch:
     *batch, count, size = layout.shape
     tiles = -(-rows // height)
-    resident = count * size * layout.dtype.itemsize <= _RESIDENT_BYTES and tiles >= 32
+    resident = (
+        typical(count * size) * layout.dtype.itemsize <= _RESIDENT_BYTES and typical(tiles) >= 32
+    )
     each = count if resident else 1
     pass_panels(kernel, packed, layout, panels, height)
     pass_fetching(kernel, layout, panels, 0 if resident else tiles)

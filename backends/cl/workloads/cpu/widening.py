@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from backend_core.sizes import typical
+
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -40,7 +42,7 @@ class Data:
 def widened(op: FusedOp, depth: int) -> Data:
     layer = op.layer
     tensor, layout, sums = layer.inputs[0], op.layout(layer.inputs[0]), product_type(layer, depth)
-    small = layer.output.info.size * depth < _WORTH_A_LAUNCH
+    small = typical(layer.output.info.size * depth) < _WORTH_A_LAUNCH
     shared = tensor in layer.inputs[1:] or tensor.constant
     if layout.dtype.itemsize > 2 or sums == "long" or small or shared or in_quads(op):
         return Data(op, tensor, zero_point(tensor), sum_type(layer))

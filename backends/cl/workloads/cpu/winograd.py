@@ -12,6 +12,7 @@ from numpy.polynomial.polynomial import polyfromroots
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
+from backend_core.sizes import is_symbolic, maximum, minimum, typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -40,7 +41,7 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
         return "it is not a plain 3 x 3 convolution with constant weights"
     if data.dtype != _FLOAT or weights.dtype != _FLOAT or target.fp16:
         return "it is not in float32"
-    if min(window.inputs, window.outputs) < 32 or min(window.output[1:]) < 6:
+    if min(window.inputs, window.outputs) < 32 or min(map(typical, window.output[1:])) < 6:
         return "it is too small to gain"
     return refuse_other_schedules(layer, target)
 
@@ -49,7 +50,7 @@ def _variants(op: FusedOp) -> list[Variant]:
     """Large tiles quadruple the weights, which pays only where many tiles share them."""
     window = SlidingWindow.of(op.layer)
     vectors = -(-window.outputs // op.target.device.vector_width)
-    sizes = (4, 2) if window.pixels // window.batch >= 400 else (2, 4)
+    sizes = (4, 2) if typical(window.pixels // window.batch) >= 400 else (2, 4)
     shapes = tile.shapes(op.target, window.pixels, vectors)[:3]
     return [{"size": size, **shape} for size in sizes for shape in shapes]
 
@@ -61,15 +62,18 @@ def cpu_winograd(op: FusedOp, size: int, height: int, vectors: int) -> list[Laun
     window, places = SlidingWindow.of(op.layer), (size + 2) ** 2
     down, across = (-(-extent // size) for extent in window.output[1:])
     total = window.batch * down * across
-    parts = -(-total * places * (window.inputs + window.outputs) * 4 // _SCRATCH_BYTES)
-    most = max(-(-total // parts), min(total, 8 * height))
+    parts = -(-typical(total) * places * (window.inputs + window.outputs) * 4 // _SCRATCH_BYTES)
+    most = maximum(-(-total // parts), minimum(total, 8 * height))
+    parts = parts if is_symbolic(total) else -(-total // most)
     panels = Panels(window.outputs, op.target.device.vector_width, vectors)
     weights = Constant.derive(_transformed, op.layer.inputs[1].constant, size, panels)
     packed = StridedLayout.dense(
         (places, panels.count, window.inputs * vectors * panels.width), _FLOAT
     )
     # An odd number of vectors between places keeps them from falling into one set of the cache.
-    steps = [(-(-most * count // 16) | 1) * 16 for count in (window.inputs, window.outputs)]
+    steps = [
+        (-(-most * count // 16) // 2 * 2 + 1) * 16 for count in (window.inputs, window.outputs)
+    ]
     before, after = (Scratch(4 * places * step) for step in steps)
 
     def transform(template: str, matrix: NDArray[Any], channels: int, first: int) -> KernelBuilder:
@@ -79,10 +83,10 @@ def cpu_winograd(op: FusedOp, size: int, height: int, vectors: int) -> list[Laun
         return kernel
 
     launches = []
-    for first in range(0, total, most):
-        count = min(most, total - first)
+    for first in (part * most for part in range(parts)):
+        count = maximum(minimum(most, total - first), 0)
         sources, products = (
-            StridedLayout((places, count, channels), (step, channels, 1), _FLOAT)
+            StridedLayout((places, most, channels), (step, channels, 1), _FLOAT)
             for channels, step in zip((window.inputs, window.outputs), steps, strict=True)
         )
         index_map = [[0], [1], [2]]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, layers
+from backend_core.sizes import typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -45,12 +46,12 @@ def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 
 def _queries_per_unit(op: FusedOp) -> float:
-    return math.prod(op.layer.output.shape[:-1]) / op.target.device.compute_units
+    return typical(math.prod(op.layer.output.shape[:-1])) / op.target.device.compute_units
 
 
 def _variants(op: FusedOp) -> list[Variant]:
     shapes = [(16, 4), (8, 4), (16, 2), (16, 1), (8, 1), (4, 1)]
-    most = min(max(_queries_per_unit(op) / 2, 16), 2 * op.layer.output.shape[-2])
+    most = min(max(_queries_per_unit(op) / 2, 16), 2 * typical(op.layer.output.shape[-2]))
     shapes.sort(key=lambda shape: math.prod(shape) > most)
     return [{"threads_m": threads_m, "item_rows": rows} for threads_m, rows in shapes]
 

@@ -7,6 +7,8 @@ still weigh a tile's efficiency against filling the compute units, and the tuner
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+from backend_core.sizes import typical
+
 from ...codegen.target import CLTarget
 from .tiles import AnyTile, GemmShape, TensorTile, Tile, WarpgroupTile
 
@@ -27,6 +29,7 @@ class TileCost(NamedTuple):
 
 
 def estimate(tile: AnyTile, cost: TileCost, sizes: GemmShape, target: CLTarget) -> float:
+    sizes = GemmShape(*map(typical, sizes))
     groups = sizes.parts * -(-sizes.rows // tile.rows) * tile.tiles_in_n(sizes.columns)
     own, k_iterations = -(-groups // target.device.compute_units), -(-sizes.depth // tile.depth)
     each = own * cost.work + -(-own // cost.together) * cost.wait

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, Tensor, layers
+from backend_core.sizes import typical
 
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
@@ -47,7 +48,7 @@ def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 def _variants(op: FusedOp) -> Iterator[Variant]:
     window = SlidingWindow.of(op.layer)
-    _, height, length = window.output
+    _, height, length = map(typical, window.output)
     small = window.window[1] * window.window[2] <= _REGISTER_TAPS
     # Sixteen bytes at a time, unless the weights would then crowd the registers.
     order = (8, 4, 2) if small and op.layout(op.layer.inputs[0]).dtype.itemsize == 2 else (4, 8, 2)
@@ -57,7 +58,9 @@ def _variants(op: FusedOp) -> Iterator[Variant]:
 
     def suits(lines: int, span: int) -> bool:
         tiles = -(-height // lines) * -(-length // span)
-        items = window.pixels // (height * length) * tiles * window.outputs // width
+        items = (
+            max(typical(window.pixels) // (height * length), 1) * tiles * window.outputs // width
+        )
         wasteful = tiles * lines * span > 1.35 * height * length
         fits = span <= 2 and lines * span * width <= 16 if small else lines == 1
         return items >= busy and fits and not wasteful

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, layers
+from backend_core.sizes import same
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.launch import Launch
@@ -41,7 +42,7 @@ def launch_gemm(product: GemmProblem, tile: Tile) -> Launch:
     columns = sizes.columns + -sizes.columns % 4
     kernel = product.start("gpu/gemm", tile, 4)
     kernel.define(gathers=product.gathers(4))
-    kernel.define(padded=bool(weights.constant) or columns == sizes.columns)
+    kernel.define(padded=bool(weights.constant) or same(columns, sizes.columns))
     if weights.constant:
         dtype = packed_type(weights, op.target)
         packed = Constant.derive(_packed, product.matrices(), columns, dtype)

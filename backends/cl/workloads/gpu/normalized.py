@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from backend_core import layers
+from backend_core.sizes import typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.launch import Launch
@@ -13,7 +14,7 @@ from ...selection.ranks import Rank
 from .costs import TENSOR, estimate
 from .product import GemmProblem
 from .tensor_gemm import TensorCoreOperands, operand_kind, refuse_tensor_gemm, start_tensor_gemm
-from .tiles import PANEL, TensorTile
+from .tiles import PANEL, GemmShape, TensorTile
 
 _WARPS, _MOST_COLUMNS = 8, 1024
 """One work-group holds whole rows."""
@@ -48,7 +49,7 @@ def _follows_matmul(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
 def _variants(op: FusedOp) -> list[Variant]:
     """None where two launches would be quicker: every eight rows read all the weights."""
     operands = TensorCoreOperands(GemmProblem.of(op.chain[0]))
-    sizes = operands.sizes
+    sizes = GemmShape(*map(typical, operands.sizes))
     groups = sizes.parts * -(-sizes.rows // 8)
     fused = sizes.depth * sizes.columns * max(1 / _UNIT_RATE, groups / _CACHE_RATE)
     apart = min(estimate(tile, cost, sizes, op.target) for tile, cost in TENSOR.items()) + _SAVED

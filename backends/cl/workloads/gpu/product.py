@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
+from backend_core.sizes import known_factor, same
 
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
-from ...codegen.launch import DoesNotFit, Launch
+from ...codegen.launch import DoesNotFit, Launch, SizeFunction
 from ...codegen.layout import IndexMap, StridedLayout
 from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements
@@ -41,7 +42,7 @@ def product_needs(layer: Layer[Any], vector: int) -> LayoutRequirements:
     else:
         axis = output_axis = channel_axis(layer)
         channels = layer.inputs[1].shape[1]
-    if channels % vector:
+    if known_factor(channels) % vector:
         return LayoutRequirements(output_axis=output_axis)
     return LayoutRequirements(contiguous={0: axis}, narrow=[0], output_axis=output_axis)
 
@@ -99,7 +100,7 @@ class GemmProblem:
         outputs, channels, *taps = layer.inputs[1].shape
         weights = op.layout(layer.inputs[1]).reshaped([groups, outputs // groups, channels, *taps])
         assert weights
-        pointwise = window.taps == 1 and not np.any(layer.descriptor.padding)
+        pointwise = window.taps == 1 and all(same(x, (0, 0)) for x in layer.descriptor.padding)
         if pointwise:
             shape, steps = list(data.shape), [1] * rank
             for axis, stride in zip(window.spatial_axes, layer.descriptor.strides, strict=True):
@@ -122,7 +123,11 @@ class GemmProblem:
         """Whether the data cannot be read `vector` channels at a time."""
         (axis,) = self.data_index_map[-1]
         misplaced = aligned and self.data.alignment([axis]) < vector
-        return bool(self.channels % vector) or misplaced or not self.data.is_contiguous(axis)
+        return (
+            bool(known_factor(self.channels) % vector)
+            or misplaced
+            or not self.data.is_contiguous(axis)
+        )
 
     def matrices(self) -> Constant:
         """The constant weights as [*parts, depth, columns]."""
@@ -149,7 +154,10 @@ class GemmProblem:
         kernel = KernelBuilder(self.reader or self.op, template)
         axes = "" if window is None else "zyx" if len(window.spatial_axes) == 3 else "yx"
         kernel.define(**asdict(tile), axes=axes, sum=sum_type(layer))
-        kernel.define(ragged=bool(sizes.columns % width), unrolled=not kernel.target.device.is_cpu)
+        kernel.define(
+            ragged=bool(known_factor(sizes.columns) % width),
+            unrolled=not kernel.target.device.is_cpu,
+        )
         grouped = self.groups > 1
         kernel.integers(
             rows=sizes.rows,
@@ -201,10 +209,19 @@ def padded(values: NDArray[Any], *sizes: int) -> NDArray[Any]:
 def _pass_divisors(kernel: KernelBuilder, **divisors: int) -> None:
     """Pass numbers, each with the multiplier and shift that stand for it in `DIVIDE`."""
     for name, divisor in divisors.items():
-        shift = (divisor - 1).bit_length()
-        multiplier = ((2**shift - divisor) << 32) // divisor + 1
-        signed = multiplier - (multiplier >> 31 << 32)
-        kernel.integers(**{name: divisor, f"{name}_multiplier": signed, f"{name}_shift": shift})
+        multiplier, shift = (SizeFunction(function, divisor) for function in (_multiplier, _shift))
+        kernel.integers(**{name: divisor})
+        kernel.integers(**{f"{name}_multiplier": multiplier, f"{name}_shift": shift})
+
+
+def _shift(divisor: int) -> int:
+    return (divisor - 1).bit_length()
+
+
+def _multiplier(divisor: int) -> int:
+    """As a signed 32-bit integer."""
+    multiplier = (((1 << _shift(divisor)) - divisor) << 32) // divisor + 1
+    return multiplier - (multiplier >> 31 << 32)
 
 
 def _transposed(matrices: NDArray[Any], transpose: bool) -> NDArray[Any]:

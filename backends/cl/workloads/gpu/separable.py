@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import layers
+from backend_core.sizes import same, typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.launch import Launch
@@ -20,7 +21,7 @@ from .costs import TileCost, estimate, ranked
 from .gemm import launch_gemm
 from .product import GemmProblem, refuse_product
 from .tensor_gemm import operand_kind, refuse_tensor_gemm, start_tensor_gemm
-from .tiles import TensorTile, Tile
+from .tiles import GemmShape, TensorTile, Tile
 
 _MOST_TAPS = 25
 """The window is unrolled for each row that an item reads."""
@@ -47,7 +48,7 @@ def _is_separable(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
         and not data.constant
         and inner.channel_axis == outer.channel_axis
         and outer.taps == math.prod(outer.stride) == second.descriptor.groups == 1
-        and outer.input == outer.output
+        and same(outer.input, outer.output)
         and len(first_epilogue) + len(second_epilogue) <= _LONGEST_EPILOGUES
     )
 
@@ -75,7 +76,7 @@ def _variants(op: FusedOp) -> list[Variant]:
     product, target = _product(op), op.target
     if product.gathers(8, aligned=True):
         return []
-    sizes, window = product.sizes, SlidingWindow.of(op.chain[0].layer)
+    sizes, window = GemmShape(*map(typical, product.sizes)), SlidingWindow.of(op.chain[0].layer)
     apart = _LAUNCH + _TAP * window.taps * sizes.rows * sizes.depth / target.device.compute_units
     plain: Mapping[Any, TileCost] = costs.PORTABLE
     fused: Mapping[Any, TileCost] = costs.PORTABLE_SEPARABLE

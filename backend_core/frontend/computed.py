@@ -1,0 +1,62 @@
+"""Tensors that the host computes for each run, because they follow from its sizes.
+
+They stand where a static plan has a constant: the result of a Shape, a range of positions, a table
+of indices. To the optimizer and to backends each is one more input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..graph.constant import Array, Constant
+from ..graph.instantiation import has_symbolic_size
+from ..graph.tensor import Tensor, TensorInfo
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ComputedTensor(Tensor):
+    """`function(*arguments)`, with each symbolic size in the arguments at its value in the run."""
+
+    function: Callable[..., ArrayLike]
+    arguments: tuple[Hashable, ...]
+    is_random: bool = False
+    """Whether it differs between runs of the same sizes."""
+
+    def compute(self) -> Array:
+        """Call it on an instantiation of the tensor."""
+        return _generate(self.info, self.function, *self.arguments)
+
+
+def generated(
+    name: str, info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable
+) -> Tensor:
+    """`function(*arguments)`. With no symbolic size that is a constant, which plans share."""
+    if has_symbolic_size((info, arguments)):
+        return ComputedTensor(name, info, function=function, arguments=arguments)
+    if function is _listed:
+        return Tensor(name, info, Constant.of(_generate(info, function, *arguments)))
+    return Tensor(name, info, Constant.derive(_generate, info, function, *arguments))
+
+
+def of_sizes(name: str, info: TensorInfo, sizes: Sequence[int]) -> Tensor:
+    """A small tensor whose elements, in row-major order, are these integers and symbolic sizes."""
+    return generated(name, info, _listed, *sizes)
+
+
+def sizes_in(tensor: Tensor) -> Sequence[int] | None:
+    """The elements of a tensor from `of_sizes` that is not constant, or else None."""
+    listed = isinstance(tensor, ComputedTensor) and tensor.function is _listed
+    return tensor.arguments if listed else None  # type: ignore[attr-defined]
+
+
+def _listed(*sizes: int) -> Sequence[int]:
+    return sizes
+
+
+def _generate(info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(function(*arguments)).astype(info.dtype, copy=False).reshape(info.shape)

@@ -1,0 +1,66 @@
+"""The buffers through which a plan's inputs come in and its outputs go out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ...graph.constant import Array
+from ...graph.tensor import Shape
+from ...memory.handles import TensorHandle, as_bytes
+from .resident import ResidentArray, ResidentPool
+from .steps import StepGroup
+
+
+class Port:
+    """One input's or output's buffer in a working memory. Its shape may vary from run to run."""
+
+    def __init__(self, name: str, group: StepGroup, handle: TensorHandle):
+        """`handle` covers all the room that the buffer has."""
+        self.name, self.group, self._handle = name, group, handle
+        self._bytes = handle.host_bytes()
+        self.on_host = self._bytes is not None
+        """Whether the host can address it. Otherwise its transfers are queued on the stream."""
+        self._view: Any = None
+        self._shape: Shape | None = None
+
+    def write(self, value: Any) -> None:
+        if value.shape != self._shape:
+            self._reshape(value.shape)
+        if self.on_host:
+            self._view[...] = value
+            return
+        memory, stream = self._handle.factory, self.group.stream
+        if type(value) is ResidentArray and value.handle and value.handle.factory is memory:
+            memory.copy(value.handle, self._view, stream)
+        else:
+            memory.upload(self._view, as_bytes(np.asarray(value)), stream)
+
+    def read(self, shape: Shape, pool: ResidentPool | None = None) -> Array:
+        """A copy, which stays on the device if there is a `pool` for that.
+
+        On the host, call this once the stream is finished. Otherwise finish it afterwards.
+        """
+        if shape != self._shape:
+            self._reshape(shape)
+        if self.on_host:
+            return self._view.copy()  # type: ignore[no-any-return]
+        memory, stream = self._handle.factory, self.group.stream
+        if pool is None:
+            result = np.empty(shape, self._handle.info.dtype)
+            memory.download(self._view, as_bytes(result), stream)
+            return result
+        kept = pool.allocate(self.group.backend, memory, self._view.info)
+        assert kept.handle
+        memory.copy(self._view, kept.handle, stream)
+        return cast(Array, kept)
+
+    def _reshape(self, shape: Shape) -> None:
+        info = self._handle.info
+        if self._bytes is None:
+            self._view = replace(self._handle, info=info.with_shape(shape), storage=None)
+        else:
+            self._view = np.ndarray(shape, info.dtype, self._bytes)
+        self._shape = shape

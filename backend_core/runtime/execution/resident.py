@@ -1,0 +1,192 @@
+"""Tensors that stay on their device from one plan's run to another's.
+
+They are a model's state, and what passes between stages and between the trips of a loop.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, cast
+
+import numpy as np
+
+from ...errors import DeviceLostError
+from ...graph.constant import Array
+from ...graph.tensor import TensorInfo
+from ...memory.handles import TensorHandle, TensorHandleFactory, as_bytes
+from ...memory.manager import Allocation, MemoryManager
+from ...memory.stream import Stream
+from ...registry.backend import Backend
+from ...registry.plugin import failure
+
+_SMALLEST_BLOCK = 256
+
+
+class ResidentArray:
+    """An immutable array in a backend's memory. It is downloaded only if the host reads it.
+
+    It stands in for a numpy array, and type checkers are told that it is one. Its rows, and a stack
+    of such arrays, are on the device too.
+    """
+
+    def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: object):
+        self.pool, self.backend, self._owner = pool, backend, owner
+        self.handle: TensorHandle | None = handle
+        """None once the model is closed. The values are then on the host, if they could be read."""
+        info = handle.info
+        self.shape, self.dtype, self.ndim = info.shape, info.dtype, info.rank
+        self.size, self.nbytes = info.size, info.nbytes
+        self._host: Array | None = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._host is None:
+            self._host = self.pool.read(self)
+        return np.array(self._host, dtype, copy=copy)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any, keywords: Mapping[str, Any]
+    ) -> Any:
+        if function is np.stack and len(arguments) == 1 and not keywords:
+            rows = arguments[0]
+            if all(isinstance(row, ResidentArray) and self.lies_with(row) for row in rows):
+                return self.pool.stack(rows)
+        return function(*map(_on_host, arguments), **keywords)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[ResidentArray]:
+        assert self.handle
+        whole, info = self.handle, self.handle.info.with_shape(self.shape[1:])
+        for offset in range(whole.offset, whole.offset + self.nbytes, info.nbytes):
+            row = TensorHandle(whole.factory, whole.block, offset, info)
+            yield ResidentArray(self.pool, self.backend, row, self)
+
+    def item(self) -> Any:
+        return np.asarray(self).item()
+
+    def lies_with(self, other: ResidentArray) -> bool:
+        return bool(self.handle and other.handle and self.handle.factory is other.handle.factory)
+
+    def move_to_host(self, readable: bool) -> None:
+        try:
+            if readable:
+                np.asarray(self)
+        finally:
+            self.handle = self._owner = None
+
+
+def _on_host(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_host, value))
+    return np.asarray(value) if isinstance(value, ResidentArray) else value
+
+
+class _Borrowed:
+    """A block that goes back among the free ones when the last array on it is dropped."""
+
+    def __init__(self, allocation: Allocation, free: list[Allocation]):
+        self.allocation, self._free = allocation, free
+
+    def __del__(self) -> None:
+        self._free.append(self.allocation)
+
+
+class ResidentPool:
+    """Makes one session's resident arrays. Their blocks come in powers of two, and are reused."""
+
+    def __init__(self, manager: MemoryManager):
+        self._manager = manager
+        self._free: dict[tuple[TensorHandleFactory, int], list[Allocation]] = {}
+        self._allocations: set[Allocation] = set()
+        self._arrays: weakref.WeakSet[ResidentArray] = weakref.WeakSet()
+        self._lock = threading.RLock()
+        self._streams: dict[Backend, Stream] = {}
+
+    def allocate(
+        self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo
+    ) -> ResidentArray:
+        """An array that the caller must fill, and wait for, before anyone else sees it."""
+        nbytes = max(1 << (info.nbytes - 1).bit_length(), _SMALLEST_BLOCK)
+        nbytes = max(min(nbytes, memory.max_allocation or nbytes), info.nbytes)
+        free = self._free.setdefault((memory, nbytes), [])
+        try:
+            allocation = free.pop()
+        except IndexError:
+            self._allocations.add(allocation := self._manager.acquire(memory, nbytes))
+        handle = TensorHandle(memory, allocation.block, 0, info)
+        array = ResidentArray(self, backend, handle, _Borrowed(allocation, free))
+        self._arrays.add(array)
+        return array
+
+    def upload(self, backend: Backend, memory: TensorHandleFactory, value: Array) -> Array:
+        array = self.allocate(backend, memory, TensorInfo(value.shape, value.dtype))
+        data = as_bytes(value)
+        assert array.handle
+        with self._transfer(backend) as stream:
+            memory.upload(array.handle, data, stream)
+        return cast(Array, array)
+
+    def read(self, array: ResidentArray) -> Array:
+        with self._lock:
+            if array.handle is None:
+                raise DeviceLostError("the state was on a device that was lost; reset it")
+            with self._transfer(array.backend) as stream:
+                return array.handle.read(stream)
+
+    def copy(self, source: ResidentArray, target: TensorHandle) -> None:
+        """Copy an array to other memory of its device, and wait for that."""
+        assert source.handle
+        with self._transfer(source.backend) as stream:
+            target.factory.copy(source.handle, target, stream)
+
+    def stack(self, rows: Sequence[ResidentArray]) -> ResidentArray:
+        first = rows[0]
+        assert first.handle
+        memory, info = first.handle.factory, first.handle.info
+        result = self.allocate(first.backend, memory, info.with_shape((len(rows), *info.shape)))
+        with self._transfer(first.backend) as stream:
+            for row, place in zip(rows, result, strict=True):
+                assert row.handle
+                assert place.handle
+                memory.copy(row.handle, place.handle, stream)
+        return result
+
+    def trim(self) -> None:
+        """Free the blocks that no array is using."""
+        for free in list(self._free.values()):
+            while True:
+                try:
+                    allocation = free.pop()
+                except IndexError:
+                    break
+                self._allocations.discard(allocation)
+                self._manager.release(allocation)
+
+    def close(self, lost: bool) -> None:
+        """Free everything. State outlives its model, so what is still held moves to the host."""
+        with self._lock, ExitStack() as steps:
+            steps.callback(self._close_streams)
+            steps.callback(self._free.clear)
+            while self._allocations:
+                steps.callback(self._manager.release, self._allocations.pop())
+            for array in list(self._arrays):
+                steps.callback(array.move_to_host, not lost)
+
+    def _close_streams(self) -> None:
+        while self._streams:
+            self._streams.popitem()[1].close()
+
+    @contextmanager
+    def _transfer(self, backend: Backend) -> Iterator[Stream]:
+        with self._lock:
+            if backend not in self._streams:
+                self._streams[backend] = backend.create_stream()
+            try:
+                yield self._streams[backend]
+                self._streams[backend].finish()
+            except Exception as error:
+                raise failure(backend.id, "a transfer", None, error) from error

@@ -1,0 +1,129 @@
+"""Brings the steps of an executable up to date with the sizes of a run."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...graph.instantiation import Instantiation
+from ...plugin.run_sizes import RunSizes
+from ...registry.plugin import failure
+from ...sizes import Size
+from ...sizes.values import SizeValues
+from .steps import StepGroup
+
+T = TypeVar("T")
+
+
+Update = Callable[[Sequence[int]], object]
+
+
+@dataclass(eq=False, slots=True)
+class _Watch:
+    """A workload that sets its own steps for new sizes."""
+
+    group: StepGroup
+    pick: Callable[[Sequence[int]], tuple[int, ...]]
+    update: Update
+    last: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class _Rebinding:
+    """A group that gets new steps for new sizes."""
+
+    bind: Callable[[GroupSizes], None]
+    sizes: Sequence[int]
+    last: tuple[int, ...] | None
+
+
+@dataclass(eq=False)
+class _Current:
+    sizes: SizeValues
+
+
+class GroupSizes(RunSizes):
+    """What one group is given when it is bound. It notes which sizes the steps depend on.
+
+    Steps may keep it, so it refers to none of them: memory must not wait for the collector.
+    """
+
+    def __init__(self, current: _Current):
+        self._current = current
+        self.evaluated: dict[int, Any] = {}
+        self.watches: list[tuple[Sequence[int], Update]] | None = None
+        """None for a workload that does not resize itself. It is bound again instead."""
+
+    def evaluate(self, value: T) -> T:
+        symbolic = self._current.sizes.scope.variables
+        return Instantiation(self._value_of)(value) if symbolic else value
+
+    def watch(self, sizes: Sequence[int], update: Update) -> None:
+        update(tuple(map(self._value_of, sizes)))
+        if sizes and self.watches is not None:
+            self.watches.append((sizes, update))
+
+    def _value_of(self, size: Any) -> int:
+        if isinstance(size, Size):
+            self.evaluated[id(size)] = size
+        return self._current.sizes.of(size)
+
+
+class Resizer:
+    """Evaluates each distinct size once for a run, and touches only what uses one that changed."""
+
+    def __init__(self, sizes: SizeValues):
+        self.sizes: SizeValues | None = sizes
+        """Those that the steps are set for. None while they are being changed."""
+        self._current = _Current(sizes)
+        self._watched: list[int] = []
+        self._places: dict[int, int] = {}
+        self._watches: list[_Watch] = []
+        self._rebindings: list[_Rebinding] = []
+
+    def bind(self, group: StepGroup, bind: Callable[[GroupSizes], None], resizes: bool) -> None:
+        """Call `bind`. Unless it `resizes`, call it again when a size that it evaluated changes."""
+        given = GroupSizes(self._current)
+        given.watches = [] if resizes else None
+        bind(given)
+        watches, given.watches = given.watches, None
+        for sizes, update in watches or ():
+            self._watches.append(_Watch(group, self._picker(sizes), update, self._now(sizes)))
+        if not resizes and (sizes := list(given.evaluated.values())):
+            self._rebindings.append(_Rebinding(bind, sizes, self._now(sizes)))
+
+    def resize(self, sizes: SizeValues) -> bool:
+        """Return whether any group now has other steps."""
+        self.sizes, self._current.sizes = None, sizes
+        values, watch, rebound = list(map(sizes.of, self._watched)), None, False
+        try:
+            for watch in self._watches:
+                if (picked := watch.pick(values)) != watch.last:
+                    watch.last = ()
+                    watch.update(picked)
+                    watch.last = picked
+        except Exception as error:
+            assert watch
+            layer = getattr(watch.group.subject, "layer", None)
+            raise failure(watch.group.backend.id, "resizing", layer, error) from error
+        for rebinding in self._rebindings:
+            if self._now(rebinding.sizes) != rebinding.last:
+                rebinding.last, rebound = None, True
+                rebinding.bind(given := GroupSizes(self._current))
+                rebinding.sizes = list(given.evaluated.values())
+                rebinding.last = self._now(rebinding.sizes)
+        self.sizes = sizes
+        return rebound
+
+    def _now(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        return self._current.sizes.shape(sizes)
+
+    def _picker(self, sizes: Sequence[int]) -> Callable[[Sequence[int]], tuple[int, ...]]:
+        """What takes the values of these sizes from those of all that are watched."""
+        for size in sizes:
+            if self._places.setdefault(id(size), len(self._watched)) == len(self._watched):
+                self._watched.append(size)
+        first, *rest = (self._places[id(size)] for size in sizes)
+        return operator.itemgetter(first, *rest) if rest else lambda values: (values[first],)

@@ -1,0 +1,176 @@
+"""Decides which sizes of a stage's inputs are symbolic, and finds their values in later runs.
+
+A size becomes a symbol once it has been seen to change. So a model that always gets the same
+shapes has a static plan, and a batch that stays at 1 costs nothing. The sizes 0 and 1 are never
+symbolic, as emptiness and broadcasting set them apart nearly everywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ...frontend.imported import ImportedGraph
+from ...graph.constant import Array
+from ...graph.instantiation import Instantiation
+from ...graph.tensor import Shape, TensorInfo, TensorSpec
+from ...sizes.guards import Guard, caused_by
+from ...sizes.size import SizeScope
+from ...sizes.values import SizeValues
+
+_LONGEST_AXIS = 1 << 59
+"""numpy cannot index a longer one."""
+
+
+class SymbolSource(NamedTuple):
+    """Where a run has a symbol's value."""
+
+    kind: Literal["dimension", "element", "inherited"]
+    """In an input's shape, in a small input's values, or among the symbols of the stage before."""
+    key: Any
+    """The input's name, or the source in the stage before."""
+    position: int = 0
+
+
+class SizeHistory:
+    """What one model's runs have shown about its sizes."""
+
+    def __init__(self) -> None:
+        self.assume_all_vary = False
+        self.plain: dict[Hashable, str] = {}
+        """The sources that cannot be symbolic, each with the node that needs a plain integer."""
+        self.varying: dict[Hashable, int] = {}
+        """The sources that have had two values, each with the larger, which counts as typical."""
+        self._first: dict[Hashable, int] = {}
+
+    def varies(self, source: SymbolSource, value: int) -> bool:
+        """Note a value, and return whether the source has ever had another."""
+        first = self._first.setdefault(source, value)
+        if first != value or self.assume_all_vary:
+            self.varying.setdefault(source, max(first, value))
+        return source in self.varying
+
+    def typical(self, source: SymbolSource) -> int | None:
+        return self.typical(source.key) if source.kind == "inherited" else self.varying.get(source)
+
+
+class InputSymbols:
+    """The inputs of one stage as they are planned for: integers, and symbols of one scope."""
+
+    def __init__(
+        self,
+        graph: ImportedGraph,
+        values: Mapping[str, Array],
+        inherited: SizeValues,
+        history: SizeHistory | None,
+        plain: Mapping[Hashable, str],
+    ):
+        """With no `history` nothing is symbolic. The sources in `plain` are fixed by a guard."""
+        self.scope = SizeScope()
+        self._history, self._plain, self._inherited = history, plain, inherited
+        self._named: dict[tuple[str, int], int] = {}
+        self._dimensions: list[SymbolSource] = []
+        self._patterns: list[Shape] = []
+        self._fixed: dict[str, None] = {}
+        """In words, the open dimensions that are plain integers here."""
+        adopt = Instantiation(SizeValues(inherited.scope, self._inherit).of)
+        self.infos = {
+            name: TensorInfo(
+                self._shape(name, adopt(spec), values[name].shape),
+                values[name].dtype,
+                spec.quantization,
+            )
+            for name, spec in graph.inputs.items()
+        }
+        self.graph = graph
+        """The graph with this scope's sizes in the place of those of the stage before."""
+        if inherited.scope.variables:
+            computed = {name: x for name, x in graph.constants.items() if not x.constant}
+            self.graph = replace(graph, constants={**graph.constants, **adopt(computed)})
+
+    def as_sizes(self, name: str, value: Array) -> Sequence[int] | None:
+        """The elements of a small integer input as symbols, or None if none of them varies."""
+        if self._history is None:
+            return None
+        elements, limits = value.ravel().tolist(), np.iinfo(value.dtype)
+        sources = [SymbolSource("element", name, index) for index in range(len(elements))]
+        varying = list(map(self._history.varies, sources, elements))
+        if not any(varying):
+            return None
+        label = "{}[{}]" if value.ndim else "{}"
+        sizes = [
+            self._symbol(source, label.format(name, source.position), x, (limits.min, limits.max))
+            for source, x in zip(sources, elements, strict=True)
+        ]
+        return [size if varies else int(size) for size, varies in zip(sizes, varying, strict=True)]
+
+    def sizes_of(
+        self, values: Mapping[str, Array], shapes: Sequence[Shape], inherited: SizeValues
+    ) -> SizeValues | None:
+        """A run's sizes, or None if its shapes do not fit. The guards are still to be checked."""
+        if list(map(len, shapes)) != list(map(len, self._patterns)):
+            return None
+        by_name = dict(zip(self.infos, shapes, strict=True))
+        if any(by_name[source.key][source.position] < 2 for source in self._dimensions):
+            return None
+        found: dict[Hashable, int] = {}
+        for source in self.scope.symbols:
+            assert isinstance(source, SymbolSource)
+            if source.kind == "dimension":
+                found[source] = by_name[source.key][source.position]
+            elif source.kind == "inherited":
+                found[source] = inherited.value_of(source.key)
+            elif source.position < values[source.key].size:
+                found[source] = np.asarray(values[source.key]).item(source.position)
+            else:
+                return None
+        sizes = SizeValues(self.scope, found.__getitem__)
+        pairs = zip(self._patterns, shapes, strict=True)
+        return sizes if all(sizes.shape(pattern) == shape for pattern, shape in pairs) else None
+
+    def describe(self) -> list[Guard]:
+        names = (self.scope.symbols[source] for source in self._dimensions)
+        own = [*self._fixed, *(f"{name} >= 2" for name in names)]
+        return [*(Guard(condition, "") for condition in own), *self.scope.describe()]
+
+    def _shape(self, name: str, spec: TensorSpec, shape: Shape) -> Shape:
+        sizes = []
+        for axis, size in enumerate(shape):
+            declared = "?" if spec.shape is None else spec.shape[axis]
+            if isinstance(declared, str):
+                declared = self._dimension(SymbolSource("dimension", name, axis), declared, size)
+            sizes.append(declared)
+        self._patterns.append(tuple(sizes))
+        return tuple(sizes)
+
+    def _dimension(self, source: SymbolSource, declared: str, size: int) -> int:
+        """Dimensions of one name and size share a symbol. Models do not always keep them equal."""
+        name = f"{source.key}.shape[{source.position}]" if declared == "?" else declared
+        if not (self._history and self._history.varies(source, size) and size > 1):
+            self._fixed[f"{name} == {size}"] = None
+            return size
+        if (name, size) not in self._named:
+            taken = any(other == name for other, _ in self._named)
+            label = f"{source.key}.shape[{source.position}]" if taken else name
+            self._named[name, size] = self._symbol(source, label, size, (2, _LONGEST_AXIS))
+            self._dimensions.append(source)
+        return self._named[name, size]
+
+    def _inherit(self, earlier: Hashable) -> int:
+        scope, source = self._inherited.scope, SymbolSource("inherited", earlier)
+        value = self._inherited.value_of(earlier)
+        return self._symbol(source, scope.symbols[earlier], value, scope.symbol_interval(earlier))
+
+    def _symbol(
+        self, source: SymbolSource, name: str, value: int, interval: tuple[float, float]
+    ) -> int:
+        size = self.scope.symbol(
+            source, name, value, interval, self._history.typical(source) if self._history else None
+        )
+        if source in self._plain:
+            with caused_by(self._plain[source]):
+                int(size)
+        return size

@@ -1,0 +1,8 @@
+"""Sizes that differ from run to run, for a backend with the capability `dynamic_shapes`.
+
+Each function takes plain integers too, and none records a guard.
+"""
+
+from .size import Size, is_symbolic, known_factor, maximum, minimum, same, typical
+
+__all__ = ["Size", "is_symbolic", "known_factor", "maximum", "minimum", "same", "typical"]

@@ -1,0 +1,76 @@
+"""The conditions that a plan was made under, and what was being planned when each came up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from .polynomial import Interval
+
+CAUSE: ContextVar[object] = ContextVar("cause", default="")
+"""What is being planned: a node's name, or a layer, whose origins name nodes."""
+
+
+@contextmanager
+def caused_by(subject: object) -> Iterator[None]:
+    """Attribute the guards that are recorded inside to `subject`."""
+    token = CAUSE.set(subject)
+    try:
+        yield
+    finally:
+        CAUSE.reset(token)
+
+
+def current_cause() -> str:
+    subject = CAUSE.get()
+    return next(iter(getattr(subject, "origins", ())), str(getattr(subject, "name", subject)))
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on a run's sizes or inputs, which must hold for a plan to be used."""
+
+    condition: str
+    node: str
+    """The node of the file that caused it. It is empty if the inputs so far did."""
+
+
+@dataclass
+class AllowedValues:
+    """What the guards leave of one expression: a range, less single values. Each has its cause."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    low_cause: str = ""
+    high_cause: str = ""
+    excluded: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def interval(self) -> Interval:
+        return self.low, self.high
+
+    def restrict(self, low: float, high: float) -> None:
+        if low > self.low:
+            self.low, self.low_cause = low, current_cause()
+        if high < self.high:
+            self.high, self.high_cause = high, current_cause()
+
+    def broken_by(self, value: int) -> str | None:
+        """The cause of the guard that rules `value` out, or None if it is allowed."""
+        if value < self.low:
+            return self.low_cause
+        return self.high_cause if value > self.high else self.excluded.get(value)
+
+    def describe(self, expression: str) -> list[Guard]:
+        if self.low == self.high:
+            return [Guard(f"{expression} == {self.low}", self.high_cause)]
+        bounds = [(">=", self.low, self.low_cause), ("<=", self.high, self.high_cause)]
+        bounds += [("!=", x, why) for x, why in self.excluded.items() if self.low <= x <= self.high]
+        return [
+            Guard(f"{expression} {relation} {bound}", cause)
+            for relation, bound, cause in bounds
+            if abs(bound) != math.inf
+        ]

@@ -1,0 +1,85 @@
+"""What the sizes of a plan come to in one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from . import polynomial as poly
+from .size import Size, SizeScope, maximum, simplest
+
+
+class SizeValues:
+    """Evaluates each size of a scope at most once, from `value_of` each symbol's source.
+
+    A symbol's value may be a size of another scope, and the results then are too.
+    """
+
+    def __init__(self, scope: SizeScope, value_of: Callable[[Hashable], int]):
+        self.scope, self.value_of = scope, value_of
+        self._variables: dict[int, int] = {}
+        self._sizes: dict[int, int] = {}
+
+    @property
+    def symbols(self) -> tuple[int, ...]:
+        """The value of each symbol. Runs in which they are equal have the same sizes."""
+        return tuple(map(self.value_of, self.scope.symbols))
+
+    def of(self, size: Any) -> int:
+        if type(size) is not Size:
+            return size  # type: ignore[no-any-return]
+        if (value := self._sizes.get(size._number)) is None:
+            value = self._sizes[size._number] = poly.evaluate(size._polynomial, self._variable)
+        return value
+
+    def shape(self, sizes: Iterable[int]) -> tuple[int, ...]:
+        return tuple(map(self.of, sizes))
+
+    def broken_guard(self) -> str | None:
+        """The cause of the first guard that does not hold, or None if all do."""
+        for base, allowed in self.scope.guards.items():
+            if (cause := allowed.broken_by(poly.evaluate(base, self._variable))) is not None:
+                return cause
+        return None
+
+    def _variable(self, number: int) -> int:
+        if (value := self._variables.get(number)) is None:
+            variable = self.scope.variables[number]
+            if variable.kind == "symbol":
+                value = self.value_of(variable.source)
+            else:
+                a, b = (poly.evaluate(part, self._variable) for part in (variable.a, variable.b))
+                # A guard rules out a divisor of 0, but another may be looked at before it.
+                value = maximum(a, 0) if variable.kind == "positive" else a // b if b else 0
+            self._variables[number] = value
+        return value
+
+
+NO_SIZES = SizeValues(SizeScope(), dict[Hashable, int]().__getitem__)
+"""For a static plan."""
+
+
+def planned_values(scope: SizeScope) -> SizeValues:
+    """The values in the run that the scope was planned for."""
+    pairs = zip(scope.variables, scope._values, strict=False)
+    return SizeValues(scope, {variable.source: value for variable, value in pairs}.__getitem__)
+
+
+def sources_of(sizes: Iterable[object]) -> frozenset[Hashable]:
+    """The sources of all the symbols that these depend on."""
+    found: set[Hashable] = set()
+    for size in {id(size): size for size in map(simplest, sizes) if type(size) is Size}.values():
+        found |= size._scope.sources(size._polynomial)
+    return frozenset(found)
+
+
+def key_of(size: Any) -> Hashable:
+    """Stands for a size in a dictionary's key, where the size itself would be fixed."""
+    size = simplest(size)
+    return ("size", size._number) if type(size) is Size else size
+
+
+def text_of(size: Any) -> str:
+    """A size as an expression over the symbols' names."""
+    size = simplest(size)
+    return size._scope.text(size._polynomial) if type(size) is Size else str(size)
