@@ -1,12 +1,14 @@
 """Libraries that were written for ONNX Runtime give the same results here, unmodified."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw, ImageFont
 
+import backend_core as bc
 from backend_core.ort import patched
-from backend_core.testing import Tolerance, check_agreement
+from backend_core.testing import check_agreement, model_tolerance
 from tests.testing.faulty import Planted
 
 pytestmark = pytest.mark.long
@@ -25,13 +27,18 @@ def read_page():
     return reader, reader(np.array(page))
 
 
-def speak():
-    from piper import PiperVoice, SynthesisConfig
+def load_voice():
+    from piper import PiperVoice
 
     path, _ = (hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json"))
-    voice = PiperVoice.load(path)
+    return PiperVoice.load(path)
+
+
+def speak(voice):
+    from piper import SynthesisConfig
+
     (chunk,) = voice.synthesize("Hello there.", SynthesisConfig(noise_scale=0, noise_w_scale=0))
-    return voice, chunk.audio_float_array
+    return chunk.audio_float_array
 
 
 def backends_of(session):
@@ -49,16 +56,22 @@ def test_rapidocr(runtime):
 
 
 def test_the_check_inside_rapidocr_names_a_planted_fault(tmp_path):
-    options = {"planted": {"node": "MatMul.5"}}
+    options = {"planted": {"node": "Conv.60"}}
     checked = patched([Planted(), "ref"], options, check=True, reproducers=tmp_path)
-    with pytest.raises(AssertionError, match=r"(?s)_rec_.*first at fault: 'MatMul.5'"), checked:
+    with pytest.raises(AssertionError, match=r"(?s)_det_.*first at fault: 'Conv.60'"), checked:
         read_page()
     assert list(tmp_path.rglob("test_*.py"))
 
 
 def test_piper(runtime):
-    _, expected = speak()
+    """The rule allows for the spread between ONNX Runtime's own plain and optimized kernels."""
+    expected = speak(theirs := load_voice())
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    theirs.session = onnxruntime.InferenceSession(theirs.session._model_path, plain)
+    spread = float(np.abs(speak(theirs) - expected).max())
     with patched(["cl", "ref"], runtime=runtime):
-        voice, audio = speak()
+        audio = speak(voice := load_voice())
     assert "cl" in backends_of(voice.session)
-    assert (verdict := check_agreement(audio, expected, Tolerance(relative=1e-4))), verdict
+    rule = model_tolerance(bc.TensorInfo(expected.shape, expected.dtype), spread=spread)
+    assert (verdict := check_agreement(audio, expected, rule)), verdict
