@@ -1,11 +1,12 @@
-"""Times `cl` against cuDNN, torch.compile and tinygrad on an NVIDIA GPU. See docs/gpu.md.
+"""Times `cl` against torch.compile, and other peers, on an NVIDIA GPU. See docs/gpu.md.
 
-    python benchmarks/gpu.py                              the twelve cases
-    python benchmarks/gpu.py resnet50/32/float16          one case, merged into the results
-    python benchmarks/gpu.py 'vit_b_16/*/float??'         a network that no default was fitted to
-    python benchmarks/gpu.py --report --chart gpu.svg     only show the results
+    python benchmarks/gpu.py                              the twelve cases and the eight networks
+    python benchmarks/gpu.py held-out                     one suite: classic, varied or held-out
+    python benchmarks/gpu.py 'vit_b_16/*/float??'         these cases, merged into the results
+    python benchmarks/gpu.py --report --chart gpu.png     only show the results
 
-It needs torch with CUDA, torchvision, transformers, onnxruntime, tinygrad and matplotlib.
+It needs torch with CUDA, torchvision, transformers, onnxscript and matplotlib; onnxruntime for
+int8, and tinygrad for that engine.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ from __future__ import annotations
 import argparse
 import fnmatch
 import functools
-import itertools
 import json
 import multiprocessing
 import os
@@ -37,7 +37,12 @@ _PRECISIONS = {
     "compiled": ("float32", "float16"),
     "tinygrad": ("float32",),
 }
-_CASES = [Case(*case) for case in itertools.product(networks.NAMES, (1, 32), _PRECISIONS["ours"])]
+_CASES = [
+    Case(name, batch, precision)
+    for name, network in networks.NETWORKS.items()
+    for batch in (1, network.large_batch)
+    for precision in _PRECISIONS["ours"]
+]
 _SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -45,15 +50,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("cases", nargs="*", help="NETWORK/BATCH/PRECISION, with wildcards")
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("cases", nargs="*", help="suites, or NETWORK/BATCH/PRECISION patterns")
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=["ours", "compiled"])
     parser.add_argument("--results", type=Path, default=Path("gpu.json"))
     parser.add_argument("--models", type=Path, default=Path(tempfile.gettempdir(), "networks"))
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="to set up at once")
     parser.add_argument("--report", action="store_true", help="measure nothing")
     parser.add_argument("--chart", type=Path, help="an image to draw")
     arguments = parser.parse_args()
-    patterns = arguments.cases or [f"{name}/*/float??" for name in gpu_report.HEADLINE]
+    wanted = arguments.cases or ["classic", "varied"]
+    patterns = [pattern for name in wanted for pattern in gpu_report.SUITES.get(name, [name])]
     for pattern in patterns:
         if not fnmatch.filter(map(str, _CASES), pattern):
             parser.error(f"no case matches {pattern!r}; they are like {_CASES[0]}")
@@ -63,7 +69,7 @@ def main() -> int:
     results = json.loads(path.read_text()) if path.exists() else {"cases": {}}
     if not arguments.report:
         cases = [case for case in _CASES if any(fnmatch.fnmatch(str(case), p) for p in patterns)]
-        device = _prepare(cases, arguments.models)
+        device = _prepare(cases, arguments.models, arguments.processes)
         if (card := results.setdefault("device", device)["card"]) != device["card"]:
             parser.error(f"{path} is from another card, {card}; name another with --results")
         # A ratio is only of times from one run.
@@ -79,11 +85,13 @@ def main() -> int:
     return int(failed)
 
 
-def _prepare(cases: Sequence[Case], folder: Path) -> Figures:
+def _prepare(cases: Sequence[Case], folder: Path, processes: int) -> Figures:
     """Make the models and their expected outputs, and measure the card."""
-    by_network = [list(group) for _, group in itertools.groupby(cases, lambda case: case.network)]
-    with ProcessPoolExecutor(len(by_network), _SPAWN) as pool:
-        list(pool.map(functools.partial(gpu_engines.prepare, folder=folder), by_network))
+    prepare = functools.partial(gpu_engines.prepare, folder=folder)
+    exports = {(case.network, case.batch): case._replace(precision="float32") for case in cases}
+    with ProcessPoolExecutor(min(len(exports), processes), _SPAWN) as pool:
+        list(pool.map(prepare, exports.values()))
+        list(pool.map(prepare, [case for case in cases if case.precision == "int8"]))
         return pool.submit(gpu_engines.ceilings).result()
 
 

@@ -37,35 +37,33 @@ class Case(NamedTuple):
         return networks.example_inputs(self.network, self.batch)
 
     def model_file(self, folder: Path) -> Path:
-        return folder / f"{self.network}{'_int8' if self.precision == 'int8' else ''}.onnx"
+        plain = networks.model_file(self.network, folder, self.batch)
+        return plain.with_suffix(".int8.onnx") if self.precision == "int8" else plain
 
     def reference_file(self, folder: Path) -> Path:
         return folder / f"{self.network}_{self.batch}.npy"
 
 
-def prepare(cases: list[Case], folder: Path) -> None:
-    """Export the cases' one network, and save what it gives in PyTorch, unfolded, in float32."""
-    name = cases[0].network
-    plain = networks.export(name, folder)
-    if missing := {case.batch: case for case in cases if not case.reference_file(folder).exists()}:
+def prepare(case: Case, folder: Path) -> None:
+    """Export the network, and save what it gives in PyTorch, unfolded, in float32."""
+    plain = networks.model_file(case.network, folder, case.batch)
+    if not (plain.exists() and case.reference_file(folder).exists()):
+        network = networks.build(case.network)
+        networks.export(case.network, folder, case.batch, network)
         torch = _torch(tf32=False)
-        network = networks.build(name).cuda()
-        for case in missing.values():
-            output = network(*(torch.from_numpy(x).cuda() for x in case.inputs().values()))
-            np.save(case.reference_file(folder), output.cpu().numpy())
-    for case in cases:
-        if not case.model_file(folder).exists():
-            _quantize(name, plain, case.model_file(folder))
+        output = network.cuda()(*(torch.from_numpy(x).cuda() for x in case.inputs().values()))
+        np.save(case.reference_file(folder), output.cpu().numpy())
+    if not case.model_file(folder).exists():
+        _quantize(case, plain, case.model_file(folder))
 
 
 def ours(case: Case, folder: Path, await_turn: Turn, schedule: str = "auto") -> Figures:
     import backend_core as bc
 
     inputs, path = case.inputs(), case.model_file(folder)
-    shapes = {name: x.shape for name, x in inputs.items()}
     options = {"fp16": case.precision == "float16", "tf32": case.precision == "tf32"}
     start = time.perf_counter()
-    with bc.load(path, ["cl"], {"cl": {**options, "schedule": schedule}}, shapes=shapes) as model:
+    with bc.load(path, ["cl"], {"cl": {**options, "schedule": schedule}}) as model:
         load_seconds = time.perf_counter() - start
         model.run(inputs)
         peak = model.memory_report.peak  # A binding would add a second working memory.
@@ -184,7 +182,8 @@ def _replayed(case: Case, folder: Path, transform: Callable[[Any], Any]) -> Figu
     layout = torch.contiguous_format if case.precision == "float32" else torch.channels_last
     network = transform(network.to("cuda", dtype, memory_format=layout))
     inputs = [torch.from_numpy(x).cuda() for x in case.inputs().values()]
-    inputs = [x.to(dtype, memory_format=layout) if x.is_floating_point() else x for x in inputs]
+    inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+    inputs = [x.contiguous(memory_format=layout) if x.dim() == 4 else x for x in inputs]
     torch.backends.cudnn.benchmark = True
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
@@ -206,11 +205,11 @@ def _replayed(case: Case, folder: Path, transform: Callable[[Any], Any]) -> Figu
     return figures | {"ms": _milliseconds(run), "bytes": peak}
 
 
-def _quantize(name: str, source: Path, target: Path) -> None:
+def _quantize(case: Case, source: Path, target: Path) -> None:
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
-        left = iter([networks.example_inputs(name, 4, seed=2)])
+        left = iter([networks.example_inputs(case.network, case.batch, seed=2)])
 
         def get_next(self) -> Any:
             return next(self.left, None)

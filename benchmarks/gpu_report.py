@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import fnmatch
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-HEADLINE = {"resnet50": "ResNet-50", "mobilenet_v2": "MobileNetV2", "minilm": "MiniLM-L6"}
-"""The networks of the twelve cases."""
-_COMPARISONS = (("ours", "cudnn"), ("ours", "compiled"), ("portable", "tinygrad"))
+import networks
+
+SUITES = {
+    "classic": [f"{name}/*/float??" for name in networks.CLASSIC],
+    "varied": [f"{name}/*/float16" for name in networks.VARIED],
+    "held-out": [f"{name}/*/float16" for name in networks.HELD_OUT],
+}
+"""The patterns of the cases that are averaged together."""
+_COMPARISONS = (("ours", "compiled"), ("ours", "cudnn"), ("portable", "tinygrad"))
 _HEAVY_KERNELS = 3
 
 Results = dict[str, Any]
@@ -22,36 +29,36 @@ def tables(results: Results) -> str:
 
 
 def draw(results: Results, path: Path) -> None:
-    """Each engine's speed in the twelve cases, as a multiple of cuDNN's."""
+    """Our speed in each case, as a multiple of torch.compile's."""
     from matplotlib.figure import Figure
 
-    cases = {n: c for n, c in _headline(results["cases"]).items() if _ratio(c, "ours", "cudnn")}
-    figure = Figure(figsize=(11, 4), layout="constrained")
-    axes = figure.subplots()
-    series = (
-        ("cudnn", "cuDNN, CUDA graph", "#b8bec6"),
-        ("compiled", "torch.compile, CUDA graph", "#6b7480"),
-        ("ours", "backend-core, OpenCL", "#1565c0"),
-    )
-    for place, (engine, label, colour) in enumerate(series):
-        speeds = [_ratio(case, engine, "cudnn") or 0 for case in cases.values()]
-        positions = [index + (place - 1) * 0.28 for index in range(len(cases))]
-        bars = axes.bar(positions, speeds, 0.27, label=label, color=colour)
-        if engine != "cudnn":
-            axes.bar_label(bars, fmt="%.1f", fontsize=8)
-    names = (name.split("/") for name in cases)
-    labels = [f"{HEADLINE[network]}\nbatch {batch}\n{kind}" for network, batch, kind in names]
-    axes.set_xticks(range(len(cases)), labels, fontsize=8)
-    axes.set_ylabel("speed, as a multiple of cuDNN's")
-    axes.set_title(results["device"]["card"], loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.margins(x=0.01, y=0.15)
-    axes.legend(frameon=False, ncols=3, loc="upper right")
-    figure.savefig(path, dpi=130)
-
-
-def _headline(cases: Results) -> Results:
-    return {n: case for n, case in cases.items() if n.split("/")[0] in HEADLINE and "float" in n}
+    series: dict[tuple[str, str], dict[str, float]] = {}
+    for name, case in results["cases"].items():
+        network, batch, precision = name.split("/")
+        if precision in ("float16", "float32") and (ratio := _ratio(case, "ours", "compiled")):
+            size = "batch 1" if batch == "1" else "large batch"
+            series.setdefault((precision, size), {})[network] = ratio
+    figure = Figure(figsize=(12, 4.2), layout="constrained")
+    panels = {
+        p: [*dict.fromkeys(n for k, x in series.items() if k[0] == p for n in x)] for p, _ in series
+    }
+    panels = dict(sorted(panels.items()))
+    widths = [len(names) for names in panels.values()]
+    plots = figure.subplots(1, len(panels), width_ratios=widths, sharey=True, squeeze=False)[0]
+    for axes, (precision, names) in zip(plots, panels.items(), strict=True):
+        for size, shift, colour in (("batch 1", -0.2, "#1565c0"), ("large batch", 0.2, "#8fb8e6")):
+            ratios = series.get((precision, size), {})
+            places = [names.index(name) + shift for name in ratios]
+            bars = axes.bar(places, list(ratios.values()), 0.38, label=size, color=colour)
+            axes.bar_label(bars, fmt="%.1f", fontsize=7)
+        axes.axhline(1, color="#6b7480", linewidth=1)
+        titles = [networks.NETWORKS[name].title for name in names]
+        axes.set_xticks(range(len(names)), titles, fontsize=8, rotation=30, ha="right")
+        axes.set_title(precision, loc="left")
+        axes.spines[["top", "right"]].set_visible(False)
+    plots[0].set_ylabel("speed, as a multiple of torch.compile's")
+    plots[0].legend(frameon=False, ncols=2, loc="upper left", title=results["device"]["card"])
+    figure.savefig(path, dpi=120)
 
 
 def _ratio(case: Results, engine: str, peer: str) -> float | None:
@@ -75,7 +82,7 @@ def _times(cases: Results) -> str:
         low, median, high = figures["ms"]
         return f"{median:.3g} ±{(high - low) / median / 2:.0%}"
 
-    engines = ("ours", "cudnn", "compiled", "portable", "tinygrad")
+    engines = ("ours", "compiled", "cudnn", "portable", "tinygrad")
     rows = (
         [name, *(time(case.get(engine)) for engine in engines)]
         + [f"{r:.2f}" if (r := _ratio(case, *pair)) else "" for pair in _COMPARISONS]
@@ -86,22 +93,30 @@ def _times(cases: Results) -> str:
 
 def _means(cases: Results) -> str:
     rows = []
-    for own, peer in _COMPARISONS:
-        if ratios := [r for case in _headline(cases).values() if (r := _ratio(case, own, peer))]:
-            mean = statistics.geometric_mean(ratios)
-            rows.append([f"{peer} / {own}", str(len(ratios)), f"{mean:.2f}", f"{min(ratios):.2f}"])
-    return _table(["headline", "cases", "geometric mean", "lowest"], rows)
+    for suite, patterns in SUITES.items():
+        names = [name for pattern in patterns for name in fnmatch.filter(cases, pattern)]
+        kinds = {name.rpartition("/")[2] for name in names}
+        for kind in [*sorted(kinds), *(["float"] if len(kinds) > 1 else [])]:
+            found = {n: _ratio(cases[n], "ours", "compiled") for n in names if f"/{kind}" in n}
+            if ratios := {name: ratio for name, ratio in found.items() if ratio}:
+                mean, worst = (
+                    statistics.geometric_mean(ratios.values()),
+                    min(ratios, key=ratios.get),
+                )
+                counted = f"{len(ratios)} of {len(found)}"
+                rows.append([suite, kind, counted, f"{mean:.2f}", f"{ratios[worst]:.2f}, {worst}"])
+    return _table(["compiled / ours", "type", "cases", "geometric mean", "lowest"], rows)
 
 
 def _costs(cases: Results) -> str:
     rows = []
     for name, case in cases.items():
         if "ms" in (own := case.get("ours", {})):
-            sizes = (case.get(engine, {}).get("bytes") for engine in ("ours", "cudnn"))
+            sizes = (case.get(engine, {}).get("bytes") for engine in ("ours", "compiled"))
             times = [f"{own['host_ms'][1]:.3g}", str(own["launches"]), f"{own['load_seconds']:.1f}"]
             megabytes = [f"{size / 1e6:.0f}" if size else "" for size in sizes]
             rows.append([name, f"{own['error']:.0e}", *times, *megabytes])
-    header = ["ours", "error", "host to host, ms", "launches", "load, s", "MB", "PyTorch's MB"]
+    header = ["ours", "error", "host to host, ms", "kernels", "load, s", "MB", "PyTorch's MB"]
     return _table(header, rows)
 
 

@@ -1,15 +1,18 @@
 """The networks that the benchmarks run, with seeded random weights, and their export to ONNX.
 
-Building one needs torch, torchvision, transformers and onnx. `example_inputs` needs only numpy.
+Building one needs torch, torchvision, transformers, onnx and onnxscript. `example_inputs` needs
+only numpy.
 
     python benchmarks/networks.py FOLDER [NAME ...]
 """
 
 from __future__ import annotations
 
-import os
 import sys
+import tempfile
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,19 +22,57 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import torch
 
-NAMES = ("resnet50", "mobilenet_v2", "minilm", "vit_b_16", "efficientnet_b0")
-_TOKENS, _VOCABULARY = 128, 30522
+_VOCABULARY = 30522
+
+
+@dataclass(frozen=True)
+class BenchmarkNetwork:
+    """What the benchmarks need to know of a network without building it."""
+
+    title: str
+    shape: tuple[int, ...] = (3, 224, 224)
+    """Of one sample."""
+    takes_tokens: bool = False
+    large_batch: int = 32
+
+
+CLASSIC = {
+    "resnet50": BenchmarkNetwork("ResNet-50"),
+    "mobilenet_v2": BenchmarkNetwork("MobileNetV2"),
+    "minilm": BenchmarkNetwork("MiniLM-L6", (128,), takes_tokens=True),
+}
+"""The networks of the twelve cases."""
+VARIED = {
+    "densenet121": BenchmarkNetwork("DenseNet-121"),
+    "swin_t": BenchmarkNetwork("Swin-T"),
+    "convnext_tiny": BenchmarkNetwork("ConvNeXt-T"),
+    "regnet_y_800mf": BenchmarkNetwork("RegNetY-800MF"),
+    "efficientnet_b0": BenchmarkNetwork("EfficientNet-B0"),
+    "vit_b_16": BenchmarkNetwork("ViT-B/16"),
+    "bert_base": BenchmarkNetwork("BERT-base", (384,), takes_tokens=True, large_batch=16),
+    "whisper_encoder": BenchmarkNetwork("Whisper-tiny encoder", (80, 3000), large_batch=8),
+}
+HELD_OUT = {
+    "inception_v3": BenchmarkNetwork("Inception-v3", (3, 299, 299)),
+    "shufflenet_v2_x1_0": BenchmarkNetwork("ShuffleNetV2"),
+    "gpt2": BenchmarkNetwork("GPT-2", (256,), takes_tokens=True, large_batch=16),
+    "wav2vec2": BenchmarkNetwork("wav2vec 2.0 base", (80000,), large_batch=8),
+}
+"""Of other families. No rule or cost may be fitted to them."""
+NETWORKS = CLASSIC | VARIED | HELD_OUT
+NAMES = tuple(NETWORKS)
 
 
 def example_inputs(name: str, batch: int, seed: int = 0) -> dict[str, NDArray[Any]]:
     """By name, in the order that the torch module takes them."""
-    random = np.random.default_rng(seed)
-    if name != "minilm":
-        return {"image": random.standard_normal((batch, 3, 224, 224), np.float32)}
-    lengths = random.integers(_TOKENS * 3 // 4, _TOKENS, (batch, 1))
+    random, network = np.random.default_rng(seed), NETWORKS[name]
+    if not network.takes_tokens:
+        return {"input": random.standard_normal((batch, *network.shape), np.float32)}
+    (tokens,) = network.shape
+    lengths = random.integers(tokens * 3 // 4, tokens, (batch, 1))
     return {
-        "input_ids": random.integers(0, _VOCABULARY, (batch, _TOKENS)),
-        "attention_mask": (np.arange(_TOKENS) < lengths).astype(np.int64),
+        "input_ids": random.integers(0, _VOCABULARY, (batch, tokens)),
+        "attention_mask": (np.arange(tokens) < lengths).astype(np.int64),
     }
 
 
@@ -42,42 +83,50 @@ def build(name: str) -> torch.nn.Module:
     if name not in NAMES:
         raise ValueError(f"unknown network {name!r}; choose from {', '.join(NAMES)}")
     torch.manual_seed(0)
-    return (_sentence_encoder() if name == "minilm" else _classifier(name)).eval()
+    return (_transformer(name) if name in _TRANSFORMERS else _classifier(name)).eval()
 
 
-def export(name: str, folder: Path | str) -> Path:
-    """The network's ONNX file, with a symbolic batch. One already in `folder` is kept."""
-    path = Path(folder) / f"{name}.onnx"
+def export(
+    name: str, folder: Path | str, batch: int = 1, network: torch.nn.Module | None = None
+) -> Path:
+    """The network's ONNX file, from PyTorch's default exporter. One already there is kept."""
+    path = model_file(name, folder, batch)
     if path.exists():
         return path
     import torch
 
-    inputs = example_inputs(name, 2)
+    inputs = example_inputs(name, batch)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}.part")
     # Without gradients, torch would take a path through attention that it cannot export.
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")
-        torch.onnx.export(
-            build(name),
+        program = torch.onnx.export(
+            network or build(name),
             tuple(map(torch.from_numpy, inputs.values())),
-            str(partial),
             input_names=list(inputs),
             output_names=["output"],
-            dynamic_axes={key: {0: "batch"} for key in [*inputs, "output"]},
-            opset_version=17,
-            dynamo=False,
+            verbose=False,
         )
-    return partial.replace(path)
+    with tempfile.TemporaryDirectory(dir=folder) as staging:
+        program.save(Path(staging, path.name), external_data=False)
+        return Path(staging, path.name).replace(path)
+
+
+def model_file(name: str, folder: Path | str, batch: int) -> Path:
+    return Path(folder) / f"{name}_{batch}.onnx"
 
 
 def _classifier(name: str) -> torch.nn.Module:
     import torch
     import torchvision
 
-    network = torchvision.models.get_model(name)
+    settings = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
+    network = torchvision.models.get_model(name, **settings)
     *_, head = (module for module in network.modules() if isinstance(module, torch.nn.Linear))
     torch.nn.init.normal_(head.weight, std=head.in_features**-0.5)
+    for key, parameter in network.named_parameters():
+        if key.endswith("layer_scale"):  # It starts at 1e-6, which would hide each block's errors.
+            torch.nn.init.uniform_(parameter, 0.4, 0.8)
     # With the initial statistics, the signal dies away or explodes and logits prove nothing.
     norms = [module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     network.eval()
@@ -89,39 +138,53 @@ def _classifier(name: str) -> torch.nn.Module:
         torch.nn.init.uniform_(norm.bias, 0.2, 0.8)
     if norms:
         with torch.no_grad():
-            network(torch.from_numpy(example_inputs(name, 4, seed=1)["image"]))
+            network(torch.from_numpy(example_inputs(name, 4, seed=1)["input"]))
     return network
 
 
-def _sentence_encoder() -> torch.nn.Module:
+def _bert(library: Any, **sizes: Any) -> Any:
+    return library.BertModel(library.BertConfig(**sizes), add_pooling_layer=False)
+
+
+_MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+_TRANSFORMERS: dict[str, Callable[[Any], Any]] = {
+    "minilm": lambda library: _bert(library, initializer_range=0.05, **_MINILM),
+    "bert_base": _bert,
+    "whisper_encoder": lambda library: library.WhisperModel(library.WhisperConfig()).encoder,
+    "gpt2": lambda library: library.GPT2Model(library.GPT2Config(use_cache=False)),
+    "wav2vec2": lambda library: library.Wav2Vec2Model(library.Wav2Vec2Config()),
+}
+
+
+def _transformer(name: str) -> torch.nn.Module:
     import torch
     import transformers
 
-    class Encoder(torch.nn.Module):
-        """The shape of all-MiniLM-L6-v2, giving its last hidden state."""
+    class HiddenState(torch.nn.Module):
+        """Gives a model's last hidden state."""
 
         def __init__(self) -> None:
             super().__init__()
-            sizes = transformers.BertConfig(
-                vocab_size=_VOCABULARY,
-                hidden_size=384,
-                num_hidden_layers=6,
-                num_attention_heads=12,
-                intermediate_size=1536,
-                initializer_range=0.05,
-            )
-            self.bert = transformers.BertModel(sizes, add_pooling_layer=False)
+            self.model = _TRANSFORMERS[name](transformers)
+            # Linear layers start with biases of zero, which an exporter would leave out.
+            for key, parameter in self.model.named_parameters():
+                if key.endswith("bias"):
+                    torch.nn.init.normal_(parameter, std=0.02)
 
-        def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        def forward(self, data: torch.Tensor, present: torch.Tensor | None = None) -> torch.Tensor:
+            if present is None:
+                return self.model(data).last_hidden_state
             # Given a mask of four axes, transformers does not inspect its values on the host,
             # which neither an export nor a CUDA graph could capture.
-            lowest = torch.finfo(self.bert.dtype).min
-            mask = (1 - attention_mask[:, None, None, :].to(self.bert.dtype)) * lowest
-            return self.bert(input_ids, attention_mask=mask).last_hidden_state
+            visible, dtype = present[:, None, None, :], self.model.dtype
+            if name == "gpt2":
+                visible = visible.expand(-1, -1, data.shape[1], -1).tril()
+            mask = (1 - visible.to(dtype)) * torch.finfo(dtype).min
+            return self.model(data, attention_mask=mask).last_hidden_state
 
-    return Encoder()
+    return HiddenState()
 
 
 if __name__ == "__main__":
-    for network_name in sys.argv[2:] or NAMES:
+    for network_name in sys.argv[2:] or CLASSIC:
         print(export(network_name, sys.argv[1]))
