@@ -1,6 +1,8 @@
 """Recognises scaled dot-product attention."""
 
+import functools
 import math
+from typing import NamedTuple
 
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import broadcast
@@ -13,10 +15,17 @@ from ...graph.tensor import Shape, Tensor
 from .algebra import affine, function_of, scalar
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
+_MOST_TERMS = 3
+_HIDDEN = -1e30
+"""Adding a number this low to a score gives that number, as if it had replaced the score."""
+
 
 @rewrites(MatMul)
 def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Replace `softmax(query @ key + mask) @ value` by one layer, wherever its scale is applied.
+
+    The mask may be several terms, such as a position bias and a padding mask, or a `where` that
+    puts minus infinity in place of the hidden scores.
 
     Needs `merge_reshapes` and `merge_transposes` before it.
     """
@@ -27,9 +36,10 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
     if not softmax or softmax.descriptor.log or softmax.descriptor.axis != weights.rank - 1:
         return None
     matched = [softmax, layer, *guard]
-    if (found := _scores(softmax, upstream, net, matched)) is None:
+    if (found := _scores(softmax, upstream)) is None:
         return None
-    scores, scale, masks = found
+    scores, scale = found.product, found.scale
+    matched += found.layers
     flags = scores.descriptor
     query, query_scale = _operand(scores.inputs[0], flags.transpose_a, upstream, net, matched)
     key, key_scale = _operand(scores.inputs[1], not flags.transpose_b, upstream, net, matched)
@@ -37,11 +47,13 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
     scale *= query_scale * key_scale
     if not 1e-30 < abs(scale) < 1e30:
         return None
+    query, key, value, *masks = _with_mask(net, found, [query, key, value])
     if guard and _by_heads(query, key, value):
         descriptor = GroupedQueryAttention(scale, nan_as_zero=True)
         return Rewrite(matched, [net.apply(descriptor, query, key, value, *masks)])
     result = net.apply(Attention(scale), query, key, value, *masks)
-    return Rewrite(matched, [with_nan_weights_as_zero(net, result, value) if guard else result])
+    result = with_nan_weights_as_zero(net, result, value) if guard else result
+    return Rewrite(matched, [net.shaped(result, layer.output.shape)])
 
 
 @rewrites(Attention, GroupedQueryAttention)
@@ -109,30 +121,84 @@ def _unguarded(weights: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLay
     return weights, []
 
 
-def _scores(
-    softmax: AnyLayer, upstream: Upstream, net: Draft, matched: list[AnyLayer]
-) -> tuple[AnyLayer, float, list[Tensor]] | None:
-    """The product of query and key, its scale, and the mask if there is one."""
+class _MaskTerm(NamedTuple):
+    """A layer that masks the scores, and which of its inputs they are."""
+
+    layer: AnyLayer
+    position: int
+
+    def addend(self, net: Draft) -> Tensor:
+        if not isinstance(self.layer.descriptor, Select):
+            return self.layer.inputs[1 - self.position]
+        condition, *branches = self.layer.inputs
+        branches[self.position - 1] = net.constant(0, self.layer.output.dtype)
+        return net.select(condition, *branches)
+
+
+class _Scores(NamedTuple):
+    """What leads from the product of query and key to the softmax."""
+
+    product: AnyLayer
+    scale: float
+    terms: list[_MaskTerm]
+    layers: list[AnyLayer]
+
+
+def _scores(softmax: AnyLayer, upstream: Upstream) -> _Scores | None:
     logits, beta = softmax.inputs[0], softmax.descriptor.beta
-    summed, outer = upstream.chain(logits, Reshape)
-    choices: list[tuple[Tensor, list[Tensor], list[AnyLayer]]] = [(logits, [], [])]
-    if (add := upstream.sole_producer(summed)) and function_of(add) == "add" and beta == 1:
-        choices = [(a, [b], [add, *outer]) for a, b in (add.inputs, add.inputs[::-1])]
-    for tensor, masks, layers in choices:
-        source, inner = upstream.chain(tensor, Reshape)
-        scaled = affine(source, upstream, offsets=False)
-        product = upstream.sole_producer(scaled.source, MatMul)
-        if not product or len(product.inputs) > 2 or not _on_floats(product):
-            continue
-        if source.shape != logits.shape or (masks and tensor.shape != summed.shape):
-            continue
-        if tensor.shape != logits.shape:
-            if tensor.shape[-2:] != logits.shape[-2:]:
-                continue
-            masks = [_regrouped(net, mask, tensor.shape, logits.shape) for mask in masks]
-        matched += [*layers, *inner, *scaled.layers, product]
-        return product, scaled.slope * beta, masks
+    found = _trace(logits, logits.shape, upstream, _MOST_TERMS if beta == 1 else 0)
+    return found._replace(scale=found.scale * beta) if found else None
+
+
+def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Scores | None:
+    """Walk back from scores of that shape, through at most so many terms of a mask."""
+    source, reshapes = upstream.chain(tensor, Reshape)
+    scaled = affine(source, upstream, offsets=False)
+    product = upstream.sole_producer(scaled.source, MatMul)
+    plain = product and len(product.inputs) == 2 and _on_floats(product)
+    if product and plain and source.shape == product.output.shape == shape:
+        return _Scores(product, scaled.slope, [], [*reshapes, *scaled.layers, product])
+    if not terms or source.shape[-2:] != shape[-2:] or not (mask := upstream.sole_producer(source)):
+        return None
+    for index in _score_inputs(mask):
+        scores = mask.inputs[index]
+        if scores.shape == source.shape and (found := _trace(scores, shape, upstream, terms - 1)):
+            masks = [*found.terms, _MaskTerm(mask, index)]
+            return found._replace(terms=masks, layers=[*reshapes, mask, *found.layers])
     return None
+
+
+def _score_inputs(layer: AnyLayer) -> list[int]:
+    """The inputs that could be scores, if the layer applies a mask."""
+    if function_of(layer) == "add":
+        return [0, 1]
+    if not isinstance(layer.descriptor, Select):
+        return []
+    fills = {index: layer.inputs[3 - index] for index in (1, 2)}
+    numbers = {i: x for i, x in fills.items() if x.constant and x.info.size == 1}
+    return [index for index, x in numbers.items() if float(x.value.item()) <= _HIDDEN]
+
+
+def _with_mask(net: Draft, scores: _Scores, operands: list[Tensor]) -> list[Tensor]:
+    """The query, key and value, and then the sum of the mask's terms, if it has any.
+
+    Where a term splits the batch, as into windows, so do the others: it need not be repeated.
+    """
+    shape = scores.product.output.shape
+    addends = [(term.addend(net), term.layer.output.shape) for term in scores.terms]
+    finest = max((own for _, own in addends), key=len, default=shape)
+    # Splitting the first axis leaves the other axes of every term where they are.
+    splits = len(finest) > len(shape) > 3 and finest[1 - len(shape) :] == shape[1:]
+    fits = all(
+        own == finest or (own == shape and math.prod(x.shape[: 1 - len(shape)]) == 1)
+        for x, own in addends
+    )
+    if splits and fits and all(x.shape[:-2] == shape[:-2] for x in operands):
+        operands = [net.reshape(x, (*finest[:-2], *x.shape[-2:])) for x in operands]
+        masks = [x for x, _ in addends]
+    else:
+        masks = [x if own == shape else _regrouped(net, x, own, shape) for x, own in addends]
+    return [*operands, functools.reduce(net.add, masks)] if masks else operands
 
 
 def _regrouped(net: Draft, mask: Tensor, shape: Shape, target: Shape) -> Tensor:

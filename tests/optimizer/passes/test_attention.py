@@ -68,3 +68,22 @@ def test_weights_that_are_an_output_are_not_computed_twice(case, net, operands):
     q, k, v = operands
     weights = net.softmax(net.matmul(q, k, transpose_b=True))
     assert case.check(net.matmul(weights, v), weights) == ["MatMul", "Softmax", "MatMul"]
+
+
+def test_a_bias_and_a_mask_for_each_window(case, net):
+    q, k, v = (case.input(8, 3, 5, 4) for _ in range(3))
+    scores = net.add(net.matmul(q, k, transpose_b=True), case.data(1, 3, 5, 5))
+    scores = net.add(net.reshape(scores, (2, 4, 3, 5, 5)), case.data(1, 4, 1, 5, 5))
+    kinds = case.check(net.matmul(net.softmax(net.reshape(scores, (8, 3, 5, 5))), v))
+    assert [kind for kind in kinds if kind != "Reshape"] == ["Attention"]
+
+
+@pytest.mark.parametrize(("fill", "fuses"), [(-np.inf, True), (-3e38, True), (-2.0, False)])
+@pytest.mark.parametrize("inverted", [False, True])
+def test_scores_that_are_hidden_by_a_select(case, net, operands, fill, fuses, inverted):
+    q, k, v = operands
+    scores, visible = net.matmul(q, k, transpose_b=True), np.tri(5, 6, dtype=bool)
+    branches = [scores, net.constant(fill, "float32")]
+    scores = net.select(net.constant(visible ^ inverted), *branches[:: -1 if inverted else 1])
+    kinds = case.check(net.matmul(net.softmax(net.add(scores, case.input(2, 1, 1, 6))), v))
+    assert ("Attention" in kinds) == fuses
