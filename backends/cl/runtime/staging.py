@@ -1,5 +1,9 @@
 """Transfers through pinned host memory, which a discrete GPU reads and writes by DMA."""
 
+import functools
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -8,10 +12,12 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 21
 """A large transfer goes in pieces, so that the host copies one while the device moves another."""
-_SMALLEST, _LARGEST = 1 << 16, 1 << 23
+_SMALLEST, _LARGEST = 1 << 16, 1 << 25
 _ALIGNMENT = 256
+_FEW_CHUNKS, _MOST_THREADS = 1, 8
+"""One core copies at a fraction of the rate of the bus, so more chunks than that are shared out."""
 
 
 class StagingBuffer:
@@ -28,15 +34,17 @@ class StagingBuffer:
         if self._reads:  # One of them may be filling `data`.
             self.settle()
         events = []
-        for start in range(0, data.size, _CHUNK):
-            piece = data[start : start + _CHUNK]
-            (pinned := self._take(piece.size))[:] = piece
-            at = offset + start
-            event = cl.enqueue_copy(self._queue, buffer, pinned, dst_offset=at, is_blocking=False)
-            self._writes.append(event)
-            events.append(event)
-            if data.size > _CHUNK:
-                self._queue.flush()
+        for first in range(0, data.size, _LARGEST):
+            part = data[first : first + _LARGEST]
+            pinned = self._take(part.size)
+            for start in _copied_chunks(pinned, part):
+                chunk, at = pinned[start : start + _CHUNK], offset + first + start
+                events.append(
+                    cl.enqueue_copy(self._queue, buffer, chunk, dst_offset=at, is_blocking=False)
+                )
+                self._writes.append(events[-1])
+                if data.size > _CHUNK:
+                    self._queue.flush()
         return events
 
     def read(self, buffer: cl.Buffer, offset: int, data: Bytes) -> list[cl.Event]:
@@ -54,9 +62,16 @@ class StagingBuffer:
         """Complete the transfers, and so free the whole area."""
         reads, writes = self._reads, self._writes
         self._reads, self._writes = [], []
-        for event, pinned, piece in reads:
-            event.wait()
-            piece[:] = pinned
+        copies = []
+        try:
+            for event, pinned, piece in reads:
+                event.wait()
+                if len(reads) > _FEW_CHUNKS and piece.size == _CHUNK:
+                    copies.append(_copiers().submit(np.copyto, piece, pinned))
+                else:
+                    piece[:] = pinned
+        finally:
+            wait(copies)
         if writes:
             writes[-1].wait()
         self._used = 0
@@ -80,6 +95,23 @@ class StagingBuffer:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         buffer = cl.Buffer(self._queue.context, flags, nbytes)
         self._area = mapped(self._queue, buffer, 0, nbytes)
+
+
+def _copied_chunks(destination: Bytes, source: Bytes) -> Iterator[int]:
+    """Copy, and give the start of each chunk as soon as it is there."""
+    starts = range(0, source.size, _CHUNK)
+
+    def copy(start: int) -> int:
+        destination[start : start + _CHUNK] = source[start : start + _CHUNK]
+        return start
+
+    return _copiers().map(copy, starts) if len(starts) > _FEW_CHUNKS else map(copy, starts)
+
+
+@functools.cache
+def _copiers() -> ThreadPoolExecutor:
+    """numpy lets go of the interpreter's lock while it copies."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "backend-core-staging")
 
 
 def mapped(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, nbytes: int) -> Bytes:
