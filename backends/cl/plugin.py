@@ -45,6 +45,7 @@ OPTIONS = (
         "The class of device that kernels are laid out for.",
         choices=("auto", "cpu", "gpu", "tensor_cores", "emulated_tensor_cores"),
     ),
+    Option("merge_launches", bool, True, "Run consecutive small layers as one kernel, on Hopper."),
     Option("max_work_group", int, 0, "A limit on work-group size; 0 for the device's own."),
     Option("threads", int, 0, "The most cores of a CPU device to use; 0 for all.", scope="backend"),
     Option(
@@ -139,4 +140,14 @@ def create_workload(layer: Layer[FusedDescriptor], model_context: Dispatcher) ->
     from .compiler.workload import ALIAS, workload_of
 
     op = layer.descriptor.op
-    return workload_of(op, model_context.build(op)) if op else ALIAS
+    return workload_of(op, model_context.merger.add(model_context.build(op))) if op else ALIAS
+
+
+@hookimpl
+def before_load(model_context: Dispatcher) -> None:
+    model_context.merger.begin_plan()
+
+
+@hookimpl
+def after_workloads_created(model_context: Dispatcher) -> None:
+    model_context.merger.end_plan()

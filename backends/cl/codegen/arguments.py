@@ -61,7 +61,7 @@ class KernelArguments:
         """Pass memory that the template addresses by itself, such as packed weights."""
         element = np.dtype(dtype)  # type: ignore[call-overload]
         kind = ("" if writes else "const ") + stored_type(element)
-        self._pointers[name] = (kind, PointerArgument(operand, element.itemsize, offset))
+        self._pointers[name] = (kind, PointerArgument(operand, element.itemsize, offset, writes))
 
     def read(
         self,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bfloat16, layers
 from backend_core.plugin import FixedPoint
@@ -199,6 +200,12 @@ class EpilogueBuilder:
         x, *vectors = layer.inputs
         axis = layer.descriptor.axis
         shape = (x.shape[axis], *[1] * (x.rank - axis - 1))
+        if all(vector.constant for vector in vectors):
+            values = (vector.constant for vector in vectors)
+            table = Constant.derive(_normalization_table, layer.descriptor.epsilon, *values)
+            rows = (_along(x.shape[axis], np.float32, axis, x.rank, row) for row in range(3))
+            mean, factor, offset = (self._load(table, row) for row in rows)
+            return f"({self._real(x)} - {mean}) * {factor} + {offset}"
         layouts = [self._kernel.op.layout(vector).reshaped(shape) for vector in vectors]
         scale, offset, mean, variance = (
             self._load(vector, layout)
@@ -294,6 +301,13 @@ class EpilogueBuilder:
     def _scalar(self, kind: str, text: str) -> str:
         self._vectorizes = False
         return self._let(kind, f"({kind})({text})")
+
+
+def _normalization_table(epsilon: float, *vectors: NDArray[Any]) -> NDArray[np.float32]:
+    """A batch normalization's mean, its scale over the deviation, and its offset."""
+    scale, offset, mean, variance = (vector.astype(np.float64) for vector in vectors)
+    with np.errstate(all="ignore"):
+        return np.stack([mean, scale / np.sqrt(variance + epsilon), offset]).astype(np.float32)
 
 
 def _nearest(tensor: Tensor) -> str:

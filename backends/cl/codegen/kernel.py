@@ -91,9 +91,17 @@ class KernelBuilder(KernelArguments):
         self._assertion = f"layer {self.op.layer.name!r}: {message}"
 
     def launch(
-        self, groups: Sequence[int], group: Sequence[int] | None = None, flags: Sequence[str] = ()
+        self,
+        groups: Sequence[int],
+        group: Sequence[int] | None = None,
+        flags: Sequence[str] = (),
+        *,
+        local_bytes: int | None = None,
     ) -> Launch:
         """Launch that many work-groups of that size; by default, of one item.
+
+        With `local_bytes`, it may be merged with its neighbours. Its grid must then have one
+        dimension, and its template declare all local memory through `LOCAL`.
 
         Raises DoesNotFit if the device cannot have such a group.
         """
@@ -102,7 +110,7 @@ class KernelBuilder(KernelArguments):
             raise DoesNotFit(f"a work-group of {size} is above {self.target.max_work_group}")
         if math.prod(size) > 1:
             flags = (*flags, *self.target.device.work_group_flags)
-        return self._launch(groups, size, flags)
+        return replace(self._launch(groups, size, flags), local_bytes=local_bytes)
 
     def launch_over(self, count: int, cost: int = 1) -> Launch:
         """Launch a template's `FOR_EACH(index)` over `count` indices of about `cost` operations."""
@@ -113,7 +121,8 @@ class KernelBuilder(KernelArguments):
         size = min(256, self.target.max_work_group)
         while size > 32 and typical(count) < size * self.target.device.compute_units:
             size //= 2
-        return replace(self._launch([-(-count // size)], (size,)), any_group_size=True)
+        launch = self._launch([-(-count // size)], (size,))
+        return replace(launch, any_group_size=True, local_bytes=0)
 
     def _launch(
         self, groups: Sequence[int], size: tuple[int, ...], flags: Sequence[str] = ()

@@ -51,6 +51,7 @@ class PointerArgument(NamedTuple):
     itemsize: int
     offset: int
     """From the start of the operand's memory to the element that the pointer is at."""
+    writes: bool
 
 
 class ScalarArgument(NamedTuple):
@@ -77,6 +78,8 @@ class Launch:
     """The message of the kernel's device-side assertion, if it has one."""
     any_group_size: bool = False
     """Whether the work-items are independent, so that smaller groups would do as well."""
+    local_bytes: int | None = None
+    """At most how much local memory a work-group takes, if the launch may be merged with others."""
 
     @property
     def operands(self) -> list[KernelOperand]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,9 +28,12 @@ class ProgramSpec:
         return self.template.replace("/", "_")
 
     def render(self) -> str:
-        environment, values = _environment(), dict(self.values)
-        parts = ("prelude", self.template)
-        return "\n".join(environment.get_template(f"{part}.cl").render(values) for part in parts)
+        parts, values = ("prelude", self.template), dict(self.values)
+        return "\n".join(render_template(part, values) for part in parts)
+
+
+def render_template(name: str, values: Mapping[str, object]) -> str:
+    return _environment().get_template(f"{name}.cl").render(values)
 
 
 @functools.cache

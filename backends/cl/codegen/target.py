@@ -41,3 +41,5 @@ class CLTarget:
     warpgroups: bool = False
     """Whether they also take Hopper's instructions for four warps at once."""
     tf32: bool = False
+    merges_launches: bool = False
+    """Whether consecutive small launches run as one kernel."""

@@ -38,6 +38,15 @@ def output_layouts(layer: Layer[Any], layout: StridedLayout) -> Sequence[Strided
     return [layout]
 
 
+def viewed(chain: Sequence[Layer[Any]], layout: StridedLayout) -> StridedLayout | None:
+    """The layout after a chain of views with one output each, or None if one takes a copy."""
+    for layer in chain:
+        if not (layouts := output_layouts(layer, layout)):
+            return None
+        (layout,) = layouts
+    return layout
+
+
 def is_reversible(layer: Layer[Any]) -> bool:
     """Whether the input and the output are the same elements, each once."""
     return is_view(layer) and isinstance(

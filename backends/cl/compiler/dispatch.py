@@ -18,6 +18,7 @@ from ..runtime.device import CLDevice
 from ..runtime.launch import BuiltLaunch
 from ..selection.implementations import Implementation, Variant, absorbers, candidates
 from ..workloads.pointwise import pointwise
+from .merging import LaunchMerger
 
 Choice = tuple[Implementation, Variant]
 
@@ -53,6 +54,7 @@ class Dispatcher:
         self, device: CLDevice, target: CLTarget, cache: ProgramCache, tuner: VariantChooser
     ):
         self.device, self.target = device, target
+        self.merger = LaunchMerger(target, device.compiler, cache)
         self._cache, self._tuner = cache, tuner
         self._lock = threading.Lock()
         # A plan may be dropped before its workloads are created, and its ops with it.

@@ -17,6 +17,7 @@ from ..codegen.target import CLTarget
 from ..selection.implementations import LayoutRequirements
 from ..workloads.copies import CopyDescriptor
 from .fusion import FusionGroup, fuse
+from .rewrites import rewrite
 from .storage import LayoutAssignment
 
 
@@ -29,8 +30,9 @@ def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, 
 class _Lowering:
     def __init__(self, subgraph: SubgraphView, target: CLTarget):
         self.subgraph, self.target = subgraph, target
-        self.layouts = LayoutAssignment(subgraph, target)
-        self.groups = fuse(subgraph, target)
+        self.editor = rewrite(subgraph)
+        self.layouts = LayoutAssignment(self.editor.graph, target)
+        self.groups = fuse(self.editor.graph, target)
         self.needs = {
             group: group.implementation.needs(group.anchor, target)
             for last in self.groups
@@ -49,14 +51,16 @@ class _Lowering:
     def run(self) -> OptimizationViews:
         answer = OptimizationViews(self.subgraph)
         for group in self.groups:
-            self.emitted = []
             if group.anchor and views.is_view(group.anchor):
                 self._view(group.anchor)
             elif group.anchor and type(group.anchor.descriptor) is layers.Concat:
                 self._concat(group.anchor)
             else:
                 self._kernel(group)
-            answer.substitute((x for member in group.chain for x in member.layers), self.emitted)
+            # A layer that a rewrite added stands for nothing, and goes with the next one.
+            if originals := self.editor.originals(x for each in group.chain for x in each.layers):
+                answer.substitute(originals, self.emitted)
+                self.emitted = []
         answer.storage = self.layouts.storage()
         return answer
 

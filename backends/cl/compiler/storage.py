@@ -15,7 +15,7 @@ from ..codegen import views
 from ..codegen.layout import StridedLayout
 from ..codegen.target import CLTarget
 
-_LONGEST_ROUTE = 8
+_LONGEST_ROUTE = 128
 """How many layers ahead a producer looks for the place where its result will end up."""
 
 

@@ -7,20 +7,20 @@ from backend_core.plugin import Buffers, Step, Workload
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.launch import KernelOperand, Scratch, SizedTable
-from ..runtime.launch import BuiltLaunch
+from ..runtime.merged import PlannedLaunch
 from ..runtime.stream import queue_of
 
 ALIAS = Workload(lambda buffers: [], inputs=[])
 """For a layer whose outputs are views of its input's memory."""
 
 
-def workload_of(op: FusedOp, launches: Sequence[BuiltLaunch]) -> Workload:
+def workload_of(op: FusedOp, launches: Sequence[PlannedLaunch]) -> Workload:
     """Its inputs are what the launches read. Tensors that stay inside the op become scratch."""
     outputs = op.outputs
     inner = {stage.output: stage.layout(stage.output) for stage in op.chain[:-1]}
     scratch: dict[KernelOperand, int] = {}
     inputs: list[Tensor | Constant] = []
-    for operand in dict.fromkeys(x for built in launches for x in built.launch.operands):
+    for operand in dict.fromkeys(x for each in launches for x in each.built.launch.operands):
         if isinstance(operand, SizedTable):
             continue
         if isinstance(operand, Scratch):

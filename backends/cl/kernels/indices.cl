@@ -3,10 +3,12 @@
 {% macro checked_places(at) %}
   {% for a in range(depth) %}
         const {{ indices.held }} given{{ a }} = {{ indices.load(a, *at) }};
+    {% if asserts %}
         if (given{{ a }} < -limit{{ a }} || given{{ a }} >= limit{{ a }}) {
             FAIL_ASSERTION;
             {{ "continue" if cpu else "return" }};
         }
+    {% endif %}
         const int place{{ a }} = given{{ a }} < 0 ? given{{ a }} + limit{{ a }} : given{{ a }};
   {% endfor %}
 {% endmacro %}

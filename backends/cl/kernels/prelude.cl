@@ -24,6 +24,10 @@ typedef struct {
     const {{ type }} {{ name }} = arguments.{{ name }}; \
 {% endfor %}
 
+/* Declares an array in local memory, in a way that `merged.cl` can redefine. */
+#define LOCAL(type, name, count) local type name[count]
+#define ALIGNED_LOCAL(type, name, count) local type name[count] __attribute__((aligned(1024)))
+
 #define FAIL_ASSERTION atomic_xchg(status, arguments.offsets[{{ pointers | length }}])
 
 {% if cpu %}
@@ -36,6 +40,4 @@ typedef struct {
 #define FOR_EACH(index) for (int index = get_global_id(0); index < each_count; index = each_count)
 {% endif %}
 
-#define INLINE static inline __attribute__((always_inline))
-
-{% include "maths.cl" %}
+{% include "common.cl" %}

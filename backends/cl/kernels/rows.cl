@@ -13,7 +13,8 @@
 {% set steps_back = cpu and advance > 1 %}
 {% set lanes = "(int%s)(%s)" % (w, range(width) | join(", ")) %}
 {% set neighbour = group // team if across else 1 %}
-{% set loaded = data.load(*at, width=width, to=kind) if function[:3] == "arg" or kind != "float" else data.real(*at, width=width) %}
+{% set from = ("taken", "position") if looks_up else at %}
+{% set loaded = data.load(*from, width=width, to=kind) if function[:3] == "arg" or kind != "float" else data.real(*from, width=width) %}
 
 {% macro combined(how, type, a, b, w) -%}
   {% if how in ("sum", "product") %}{{ a }} {{ "+" if how == "sum" else "*" }} {{ b }}
@@ -70,7 +71,7 @@
   {% endfor %}
     {{ type }}{{ s }} {{ name }} = {{ name }}{{ width if across else 1 }};
   {% if team > 1 %}
-    local {{ type }}{{ s }} {{ name }}_shared[{{ group }}];
+    LOCAL({{ type }}{{ s }}, {{ name }}_shared, {{ group }});
   {% endif %}
   {# Each round combines eight members that lie `gap` apart, and leaves the result with all. #}
   {% for gap in (1, 8, 64, 512) if gap < team %}
@@ -119,7 +120,7 @@ KERNEL_OF({{ group }}, 1, 1) {
     const int row = (uint)unit / (uint)vectors;
     const int column = min((unit - row * vectors) * {{ width }}, columns - {{ width }});
 {% else %}
-    const int row = unit;
+    const int row = unit{{ ", taken = row_table[row]" if looks_up }};
 {% endif %}
 {% if held %}
     {{ kind }}{{ w }} kept[{{ held }}];

@@ -49,6 +49,7 @@ class CLDevice:
         schedule, limit = options["schedule"], self.properties.max_work_group
         tensor_cores = _tensor_cores(self, schedule, cache)
         for_cpu = schedule == "cpu" or (schedule == "auto" and self.properties.is_cpu)
+        warpgroups = _has_warpgroups(self, tensor_cores, cache)
         return CLTarget(
             device=self.properties,
             schedule="cpu" if for_cpu else "gpu",
@@ -56,8 +57,9 @@ class CLDevice:
             fast_math=options["fast_math"],
             max_work_group=max(min(limit, options["max_work_group"] or limit), 1),
             tensor_cores=tensor_cores,
-            warpgroups=_has_warpgroups(self, tensor_cores, cache),
+            warpgroups=warpgroups,
             tf32=options["tf32"],
+            merges_launches=options["merge_launches"] and warpgroups and tensor_cores == "native",
         )
 
     def stream(self, profiling: bool = False) -> CLQueue:

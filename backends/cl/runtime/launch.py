@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,8 @@ from .stream import CLQueue
 _FORMATS = {"int": "i", "uint": "I", "float": "f", "long": "q", "ulong": "Q"}
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 """The least number that rounds to infinity as a float32."""
+ArgumentsListener = Callable[[bytes, int], None]
+"""Is given a launch's packed arguments and its number of work-items, whenever they are set."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,16 @@ class BuiltLaunch:
         return cls(replace(launch, groups=(groups,), group_size=(limit,)), program)
 
     def bind(
-        self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
+        self,
+        handles: Mapping[KernelOperand, TensorHandle],
+        queue: CLQueue,
+        sizes: RunSizes,
+        listener: ArgumentsListener | None = None,
     ) -> Step:
         """The step that runs the launch on this memory. It follows the sizes of each run."""
         launch, kernel = self.launch, cl.Kernel(self.program.handle, self.program.name)
         offsets = []
-        for index, (operand, itemsize, first) in enumerate(launch.pointers):
+        for index, (operand, itemsize, first, _) in enumerate(launch.pointers):
             if isinstance(operand, SizedTable):
                 table = _BoundTable(kernel, index, operand, queue, sizes)
                 sizes.watch(operand.sizes, table.upload)
@@ -60,7 +66,7 @@ class BuiltLaunch:
             kernel.set_arg(len(offsets), status)
             offsets.append(code)
         items = (ctypes.c_size_t * len(launch.groups))()
-        arguments = _BoundArguments(kernel, launch, offsets, items)
+        arguments = _BoundArguments(kernel, launch, offsets, items, listener)
         sizes.watch(arguments.sizes, arguments.update)
         return queue.launcher(kernel, items, launch.group_size)
 
@@ -68,11 +74,20 @@ class BuiltLaunch:
 class _BoundArguments:
     """Keeps a kernel's grid, and the struct `Arguments` of `kernels/prelude.cl`, up to date."""
 
-    def __init__(self, kernel: cl.Kernel, launch: Launch, offsets: Sequence[int], items: Any):
+    def __init__(
+        self,
+        kernel: cl.Kernel,
+        launch: Launch,
+        offsets: Sequence[int],
+        items: Any,
+        listener: ArgumentsListener | None,
+    ):
+        self._listener = listener
         self._kernel, self._index, self._items = kernel, len(offsets), items
         self._group_size = launch.group_size
         layout = "<" + "".join(_FORMATS[kind] for kind, _ in launch.scalars) + "i" * len(offsets)
-        self._pack = struct.Struct(layout + "x" * (-struct.calcsize(layout) % 8)).pack
+        self._nbytes = struct.calcsize(layout)
+        self._pack = struct.Struct(layout + "x" * (-self._nbytes % 8)).pack
         self._values: list[Any] = [*(_in_range(*scalar) for scalar in launch.scalars), *offsets]
         self._count = len(self._values)
         self._values += launch.groups
@@ -95,9 +110,11 @@ class _BoundArguments:
             values[place] = size
         for place, function in self._functions:
             values[place] = function(values[place])
-        self._kernel.set_arg(self._index, self._pack(*values[: self._count]))
+        self._kernel.set_arg(self._index, packed := self._pack(*values[: self._count]))
         for axis, count in enumerate(values[self._count :]):
             self._items[axis] = max(count, 1) * self._group_size[axis]
+        if self._listener:
+            self._listener(packed[: self._nbytes], self._items[0])
 
 
 class _BoundTable:

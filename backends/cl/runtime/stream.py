@@ -22,8 +22,10 @@ class CLQueue(Stream):
 
     def __init__(self, queue: cl.CommandQueue, pinned: bool):
         self.queue = queue
-        profiles = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
-        self._lean = not (profiles or is_cpu(queue.device))
+        self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+        self.deferred: list[Step] = []
+        """Launches that wait to be merged. Whatever else is queued runs them first."""
+        self._lean = not (self.profiles or is_cpu(queue.device))
         self._staging = StagingBuffer(queue) if pinned else None
         # A transfer's event keeps its host array, and would wait if it were dropped.
         self._transfers: list[cl.Event] = []
@@ -36,11 +38,29 @@ class CLQueue(Stream):
 
         `items` is a ctypes array of `size_t`, which the caller may change between launches.
         """
-        if self._lean:
-            return lean_launcher(self.queue, kernel, items, group)
-        return functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
+        if not self._lean:
+            launch = functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
+            if self.profiles:
+                return launch
+        enqueue = lean_launcher(self.queue, kernel, items, group) if self._lean else launch
+        deferred, run_deferred = self.deferred, self.run_deferred
+
+        def step() -> None:
+            if deferred:
+                run_deferred()
+            enqueue()
+
+        return step
+
+    def run_deferred(self) -> None:
+        """Launch each waiting step by itself."""
+        steps = self.deferred.copy()
+        self.deferred.clear()
+        for step in steps:
+            step()
 
     def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
+        self.run_deferred()
         if self._staging:
             self._transfers += self._staging.write(buffer, offset, data)
         else:
@@ -48,6 +68,7 @@ class CLQueue(Stream):
             self._transfers.append(event)
 
     def read(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
+        self.run_deferred()
         if self._staging:
             self._transfers += self._staging.read(buffer, offset, data)
         else:
@@ -55,6 +76,7 @@ class CLQueue(Stream):
             self._transfers.append(event)
 
     def copy(self, source: cl.Buffer, start: int, target: cl.Buffer, at: int, size: int) -> None:
+        self.run_deferred()
         self._transfers.append(
             cl.enqueue_copy(
                 self.queue, target, source, src_offset=start, dst_offset=at, byte_count=size
@@ -70,6 +92,7 @@ class CLQueue(Stream):
 
     def finish(self) -> None:
         try:
+            self.run_deferred()
             if self._status is not None:
                 self.read(self._status, 0, self._code)
             if self._staging:

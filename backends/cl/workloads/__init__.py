@@ -13,6 +13,7 @@ from . import (
     recurrent,
     reduction,
     sampling,
+    take_rows,
 )
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "recurrent",
     "reduction",
     "sampling",
+    "take_rows",
 ]

@@ -1,5 +1,6 @@
 """Data movement that could not be an alias: a change of layout, a view at a border, a concat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ from ..codegen.kernel import KernelBuilder
 from ..codegen.launch import KernelOperand, Launch
 from ..codegen.layout import IndexMap, StridedLayout
 from ..selection.implementations import implements
-from .pointwise import launch_pointwise, rows_and_columns
+from .pointwise import gpu_width, launch_pointwise, rows_and_columns
+from .sweep import sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +37,14 @@ def copies(op: FusedOp) -> list[Launch]:
         parts = enumerate(zip(inputs, views.concat_parts(plan.through, target), strict=True))
         # A Concat rescales real values, which under "double" a Quantize would not.
         rounding = "half_even" if plan.through.descriptor.rounding == "half_even" else "single"
-        return [
-            _requantizing_copy(op, tensor, part, rounding)
-            for index, (tensor, part) in parts
-            if index not in plan.done and part.size
-        ]
+        left = [(x, part) for index, (x, part) in parts if index not in plan.done and part.size]
+        alike = all(
+            (x.dtype, x.quantization) == (output.dtype, output.quantization) for x in inputs
+        )
+        if alike and len(left) > 1 and op.target.schedule != "cpu":
+            starts = range(0, len(left), step := _parts_per_launch(output))
+            return [_copy_parts(op, left[start : start + step]) for start in starts]
+        return [_requantizing_copy(op, tensor, part, rounding) for tensor, part in left]
     if plan.through is None:
         return [copy(op, inputs[0], source, output, target)]
     if layouts := views.output_layouts(plan.through, source):
@@ -67,6 +72,29 @@ def copy(
     epilogue.bind(source, seen)
     output = kernel.write("output", destination, index_map, layout)
     return _launch(kernel, epilogue, source, output, layout, index_map)
+
+
+def _parts_per_launch(output: Tensor) -> int:
+    """As many as fit in the 1,024 bytes of arguments that every device allows a kernel."""
+    return max(1000 // (2 * (20 + 8 * output.rank) + 8), 1)
+
+
+def _copy_parts(op: FusedOp, parts: Sequence[tuple[Tensor, StridedLayout]]) -> Launch:
+    """Copy these inputs of a concatenation to their places, in one launch on a GPU."""
+    kernel, total, stores = KernelBuilder(op, "concat"), 0, []
+    for number, (source, part) in enumerate(parts):
+        index_map = rows_and_columns(part, [op.layout(source)])
+        rows, columns = sizes(part.shape, index_map)
+        width = gpu_width(part, index_map)
+        epilogue = EpilogueBuilder(kernel, part.shape, index_map)
+        epilogue.bind(source, op.layout(source))
+        output = kernel.write(f"output{number}", op.output, index_map, part)
+        stores.append((epilogue.finish(source, output), width))
+        kernel.integers(**{f"first{number}": total, f"spans{number}": columns // width})
+        total += rows * (columns // width)
+    kernel.integers(**{f"first{len(parts)}": total})
+    kernel.define(parts=tuple(stores))
+    return kernel.launch_over(total)
 
 
 def _requantizing_copy(op: FusedOp, source: Tensor, part: StridedLayout, rounding: Any) -> Launch:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backend_core import layers
+from backend_core import Tensor, layers
 from backend_core.sizes import is_symbolic
 
 from ..codegen.expressions import FLOAT_FUNCTIONS, integer_function
@@ -63,8 +63,10 @@ class _Addressing:
         limits = [size for size, _ in self.indexed]
         kernel.define(depth=len(limits))
         kernel.integers(**{f"limit{number}": size for number, size in enumerate(limits)})
-        which = "" if is_symbolic(*limits) else f" for size {', '.join(map(str, limits))}"
-        kernel.device_assert(f"an index is out of range{which}")
+        # An assertion costs each run a read from the device, so constants are checked here.
+        if not _known_in_range(kernel.op.layer.inputs[1], limits):
+            which = "" if is_symbolic(*limits) else f" for size {', '.join(map(str, limits))}"
+            kernel.device_assert(f"an index is out of range{which}")
         layout = _extended(self.indices, [(len(limits), self.index_stride)])
         rank = len(self.data.shape)
         kernel.read("indices", kernel.op.layer.inputs[1], [[rank], *index_map], layout)
@@ -115,6 +117,12 @@ def scatter(op: FusedOp) -> list[Launch]:
         kernel.write("target", output, [range(output.rank)])
         launches.append(kernel.launch_over(layout.size))
     return launches
+
+
+def _known_in_range(indices: Tensor, limits: Sequence[int]) -> bool:
+    if not (indices.constant and len(limits) == 1 and not is_symbolic(*limits)):
+        return False
+    return bool(((indices.value >= -limits[0]) & (indices.value < limits[0])).all())
 
 
 def _combined(reduction: str, dtype: np.dtype[np.generic]) -> str:

@@ -54,13 +54,17 @@ def l2_normalization(op: FusedOp, **variant: int) -> list[Launch]:
 
 @implements(layers.LayerNormalization, variants=variants_of(_last_axes))
 def layer_normalization(op: FusedOp, **variant: int) -> list[Launch]:
-    layer, rows = op.layer, _last_axes(op)
+    return [launch_layer_normalization(_last_axes(op), **variant)]
+
+
+def launch_layer_normalization(rows: RowReduction, **variant: int) -> Launch:
+    op, layer = rows.op, rows.op.layer
     kernel = rows.kernel("rms" if layer.descriptor.rms else "standard")
     kernel.floats(epsilon=layer.descriptor.epsilon, divisor=rows.count)
     for name, tensor in zip(("scale", "offset"), layer.inputs[1:], strict=False):
         kernel.read(name, tensor, rows.index_map, op.layout(tensor).broadcast(op.output.shape))
     kernel.result(rows.index_map)
-    return [rows.launch(kernel, revisits=op.target.schedule != "cpu", **variant)]
+    return rows.launch(kernel, revisits=op.target.schedule != "cpu", **variant)
 
 
 @implements(layers.GroupNormalization, variants=variants_of(_groups))

@@ -58,18 +58,21 @@ def launch_pointwise(
     if kernel.target.schedule == "cpu":
         width, span = kernel.target.device.vector_width if result.vectorizes else 1, _CPU_SPAN
     else:
-        # Sixteen bytes at a time, where there is enough work to fill the device that way.
-        width = math.gcd(known_factor(columns), 4 if output.dtype.itemsize >= 4 else 8)
-        whole = (
-            width >= 4
-            and typical(output.size) >= 2**15
-            and output.alignment(index_map[-1]) >= width
-        )
-        width = span = width if whole else 1
+        width = span = gpu_width(output, index_map)
     spans = -(-columns // span)
     kernel.define(width=width)
     kernel.integers(columns=columns, span=span, spans=max(spans, 1))
     return kernel.launch_over(rows * spans, minimum(columns, span))
+
+
+def gpu_width(output: StridedLayout, index_map: IndexMap) -> int:
+    """Sixteen bytes at a time, where there is enough work to fill the device that way."""
+    columns = math.prod(output.shape[axis] for axis in index_map[-1])
+    width = math.gcd(known_factor(columns), 4 if output.dtype.itemsize >= 4 else 8)
+    whole = (
+        width >= 4 and typical(output.size) >= 2**15 and output.alignment(index_map[-1]) >= width
+    )
+    return width if whole else 1
 
 
 def _operand_layouts(

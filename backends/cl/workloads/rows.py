@@ -21,6 +21,8 @@ _CPU_HELD = 256
 """The steps of a softmax whose powers a CPU keeps, to compute them just once."""
 _GPU_HELD = 64
 """The floats of a row that one work-item keeps in registers."""
+_MOST_FOLDS = 3
+"""Each has an array in local memory."""
 _ITEMS_PER_UNIT = 512
 """The work-items that keep a GPU's compute unit busy."""
 
@@ -33,6 +35,8 @@ class RowReduction:
     layout: StridedLayout
     index_map: IndexMap
     """Row and position; and column, where the contiguous axis is not a folded one."""
+    lookup: Sequence[Tensor] = ()
+    """The inputs of a TakeRows, if the rows are to be read through it."""
 
     @classmethod
     def of(
@@ -74,7 +78,13 @@ class RowReduction:
     ) -> Launch:
         """`revisits` says that the function is better off with the row in private memory."""
         target, counts = kernel.target, sizes(self.layout.shape, self.index_map)
-        data = kernel.read("data", self.tensor, self.index_map, self.layout)
+        if self.lookup:
+            source, table = self.lookup
+            kernel.pointer("row_table", table, table.dtype)
+            data = kernel.read("data", source, [range(source.rank - 1), [source.rank - 1]])
+        else:
+            data = kernel.read("data", self.tensor, self.index_map, self.layout)
+        kernel.define(looks_up=bool(self.lookup))
         vectors = not FixedPoint.of(self.op.layer) and data.held == "float" and data.last == "unit"
         width = vector_width(target, data, counts[-1]) if vectors else 1
         units, turns = self._work(width)
@@ -86,10 +96,10 @@ class RowReduction:
         if target.schedule == "cpu":
             kernel.define(held=_CPU_HELD if revisits and steps <= _CPU_HELD else 0)
             return kernel.launch_over(units, turns * width * (4 if revisits else 1))
-        kernel.define(
-            held=steps if revisits and not is_symbolic(steps) and steps * width <= _GPU_HELD else 0
-        )
-        return kernel.launch([-(-units * team // group)], [group])
+        holds = revisits and not is_symbolic(steps) and steps * width <= _GPU_HELD
+        kernel.define(held=steps if holds else 0)
+        shared = _MOST_FOLDS * group * max(4 * width if self.across else 0, 8) if team > 1 else 0
+        return kernel.launch([-(-units * team // group)], [group], local_bytes=shared)
 
     def variants(self) -> Iterator[Variant]:
         """The sizes of a team and of a work-group, down to one work-item for any device."""

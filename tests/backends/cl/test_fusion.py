@@ -86,3 +86,58 @@ def test_layouts_change_only_at_the_borders(net, on_cl, launched, schedule):
     on_cl(net, schedule=schedule)
     assert not [name for name in launched[1:-1] if name in COPIES]
     assert len([name for name in launched if name not in COPIES]) == 5
+
+
+def test_nested_concats_share_one_buffer(net, on_cl, launched, schedule):
+    features = [net.softmax(net.input(name, (6, 16))) for name in "ab"]
+    for _ in range(12):
+        features.append(net.relu(net.slice(net.softmax(net.concat(features, 1)), np.s_[:, :8])))
+    net.output("y", net.softmax(net.concat(features, 1)))
+    on_cl(net, schedule=schedule)
+    assert launched == ["rows", "rows", *["rows", "pointwise"] * 12, "rows"]
+
+
+def test_the_parts_of_a_concat_are_one_launch_on_a_gpu(net, on_cl, launched):
+    parts = [net.input(f"x{size}", (3, size, 5)) for size in (1, 7, 4)]
+    net.output("y", net.concat([*parts, net.slice(parts[1], np.s_[:, ::-2])], 1))
+    on_cl(net, schedule="gpu")
+    assert launched == ["concat"]
+
+
+def rolled(net, x, axis, shift):
+    before = (np.s_[:],) * axis
+    return net.concat([net.slice(x, (*before, at)) for at in (np.s_[shift:], np.s_[:shift])], axis)
+
+
+def test_shifted_windows_are_lookups_inside_their_neighbours(net, on_cl, launched, schedule):
+    x = net.input("x", (2, 6, 6, 16))
+    y = rolled(net, rolled(net, net.layer_normalization(x), 1, 1), 2, 2)
+    y = net.transpose(net.reshape(y, (2, 2, 3, 2, 3, 16)), (0, 1, 3, 2, 4, 5))
+    y = net.softmax(net.reshape(y, (8, 9, 16)), 1)
+    y = net.transpose(net.reshape(y, (2, 2, 2, 3, 3, 16)), (0, 1, 3, 2, 4, 5))
+    net.output("y", net.add(rolled(net, net.reshape(y, x.shape), 1, 5), x))
+    on_cl(net, schedule=schedule)
+    assert launched == ["rows", "rows", "take_rows"]
+
+
+def test_neighbouring_rows_are_joined_by_one_lookup(net, on_cl, launched):
+    x = net.input("x", (2, 4, 6, 8))
+    corners = [net.slice(x, np.s_[:, i::2, j::2]) for i in (1, 0) for j in (0, 1)]
+    net.output("y", net.concat(corners, 3))
+    on_cl(net)
+    assert launched == ["take_rows"]
+
+
+def test_an_epilogue_reaches_through_views(net, on_cl, launched):
+    y = net.transpose(net.softmax(net.input("x", (2, 5, 12))), (0, 2, 1))
+    y = net.multiply(net.add(y, net.input("residual", (2, 12, 5))), weights(12, 1))
+    net.output("y", net.softmax(net.relu(y), 1))
+    on_cl(net)
+    assert launched == ["rows", "rows"]
+
+
+def test_elementwise_layers_fuse_into_the_loads_of_a_product(net, on_cl, launched):
+    x = net.multiply(net.input("x", (2, 5, 5, 24)), net.input("gate", (2, 1, 1, 24)))
+    net.output("y", net.convolution(net.relu(x), weights(16, 24, 1, 1), layout="channels_last"))
+    on_cl(net, schedule="gpu")
+    assert launched == ["gpu_gemm"]

@@ -27,8 +27,12 @@
 KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
     /* Rows of odd length spread a column over the banks. */
-    local float4 own_queries[{{ tile_rows }}][{{ quads + 1 - quads % 2 }}], own_keys[32][{{ quads + 1 - quads % 2 }}];
-    local float4 own_values[32][{{ panels * 8 }}], weights[{{ tile_rows }}][10], peaks[{{ tile_rows }}][2];
+    typedef float4 Head[{{ quads + 1 - quads % 2 }}], Values[{{ panels * 8 }}], Weights[10], Peaks[2];
+    LOCAL(Head, own_queries, {{ tile_rows }});
+    LOCAL(Head, own_keys, 32);
+    LOCAL(Values, own_values, 32);
+    LOCAL(Weights, weights, {{ tile_rows }});
+    LOCAL(Peaks, peaks, {{ tile_rows }});
     const int item = get_local_id(0), line = item / 8, lane = item % 8;
     const int batch = get_group_id(0) / tiles, first_row = get_group_id(0) % tiles * {{ tile_rows }};
     {{ stage("own_queries", query, "first_row", tile_rows, "queries", "depth", quads) }}

@@ -20,6 +20,8 @@
 {% macro load_data(target, count, row, k) %}
   {% if filtered is defined %}
     {{ product.filter(target, count, row, k, 4) }}
+  {% elif prologue is defined %}
+    {{ product.compute(target, count, "(%s)" % k, 4) }}
   {% else %}
   {% for lane in range(4 if gathers else 1) %}
     {
@@ -66,7 +68,7 @@
 
 KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
-    local {{ vector }} memory[{{ local_vectors }}];
+    LOCAL({{ vector }}, memory, {{ local_vectors }});
     const int item = get_local_id(0), slice = {{ "item / %d" % team if split_k > 1 else 0 }};
     /* Neighbours layout a block, as they then read the fewest distinct values. */
     const int item_y = item / {{ beside }} % {{ threads_m }};

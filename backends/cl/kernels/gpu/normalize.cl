@@ -1,7 +1,7 @@
 {# The end of `tensor_gemm.cl` under a layer normalization. The work-group has eight whole rows,
    and a lane has vectors of two of them: fragment n is in its row n % 2. #}
 {% macro add_up(name, term) %}
-    local float2 {{ name }}_shares[{{ threads_n }}][4];
+    LOCAL(float2, {{ name }}_shares, {{ threads_n * 4 }});
     float2 {{ name }} = 0.0f;
     UNROLL for (int n = 0; n < {{ item_vectors }}; n++) {
         const float4 x = values[n], four = COLUMN_OF(n) < columns ? {{ term }} : (float4)0.0f;
@@ -12,10 +12,10 @@
         {{ name }}.x += SWAP_LANES({{ name }}.x, distance);
         {{ name }}.y += SWAP_LANES({{ name }}.y, distance);
     }
-    if (lane < 4) {{ name }}_shares[item / 32][lane] = {{ name }};
+    if (lane < 4) {{ name }}_shares[item / 32 * 4 + lane] = {{ name }};
     barrier(CLK_LOCAL_MEM_FENCE);
     {{ name }} = 0.0f;
-    UNROLL for (int warp = 0; warp < {{ threads_n }}; warp++) {{ name }} += {{ name }}_shares[warp][lane % 4];
+    UNROLL for (int warp = 0; warp < {{ threads_n }}; warp++) {{ name }} += {{ name }}_shares[warp * 4 + lane % 4];
     {{ name }} *= 1.0f / columns;
 {% endmacro %}
 #define OWN(pair) (n % 2 ? (pair).y : (pair).x)

@@ -8,6 +8,7 @@
 {% macro definitions() %}
 #define UNROLL {{ '_Pragma("unroll")' if unrolled }}
 #define DIVIDE(n, by) (int)((mul_hi((uint)(n), (uint)by##_multiplier) + (n)) >> by##_shift)
+#define PACK_HALVES(x) (uint4)(pack_halves((x).s01), pack_halves((x).s23), pack_halves((x).s45), pack_halves((x).s67))
 #define INSIDE(place) (1{% for a in axes %} & ((uint)(place).{{ a }} < (uint)input_{{ a }}){% endfor %})
 {% endmacro %}
 
@@ -28,6 +29,8 @@
     const int y_ = (line_ - plane_ * output_y) * stride_y - padding_y;
     const int z_ = {{ "(plane_ - image_ * output_z) * stride_z - padding_z" if "z" in axes else 0 }};
     {{ place }} = (int4)(x_, y_, z_, {{ data.index("image_", "z_", "y_", "x_", "part * channels") }});
+  {% elif prologue is defined %}
+    {{ place }} = (int4)(0, 0, 0, row_);
   {% else %}
     {{ place }} = (int4)(0, 0, 0, {{ data.index("part * part_rows + row_", "part * part_channels") }});
   {% endif %}
@@ -43,7 +46,7 @@
     const int x_ = (tap_ - line_ * window_x) * dilation_x;
     const int y_ = (line_ - plane_ * window_y) * dilation_y, z_ = plane_ * dilation_z;
     {{ place }} = (int4)(x_, y_, z_, {{ data.index(0, "z_", "y_", "x_", k ~ " - tap_ * channels") }});
-  {% else %}
+  {% elif prologue is not defined %}
     {{ place }} = (int4)(0, 0, 0, {{ data.index(0, k) }});
   {% endif %}
 }
@@ -76,6 +79,33 @@
         {{ target }}[i] = {{ k }} < depth ? {{ "round_half%d" % width if rounds }}(totals[i]) : (float{{ width }})0.0f;
     }
 }
+{% endmacro %}
+
+{# The same data from elementwise layers, for `count` rows. Row i is number places[i].w. #}
+{% macro compute(target, count, k, width) %}
+    UNROLL for (int i = 0; i < {{ count }}; i++) {
+        float{{ width }} computed;
+        {{ prologue.assign("computed", "", "places[i].w", "min(%s, depth - %d)" % (k, width), width=width) }}
+  {% if width == 8 %}
+        {{ "computed = fit_half8(computed);" if not rounds }}
+        {{ target }}[i] = {{ k }} < depth ? PACK_HALVES(computed) : (uint4)0;
+  {% else %}
+        {{ target }}[i] = {{ k }} < depth ? {{ "round_half4" if rounds }}(computed) : (float4)0.0f;
+  {% endif %}
+    }
+{% endmacro %}
+
+{# Fills `count` chunks of local memory from `k`, `gap` apart. Copies complete later. #}
+{% macro stage_chunks(to, count, gap) %}
+  {% if prologue is defined %}
+    uint4 chunks[{{ count }}];
+    {{ compute("chunks", count, "k", 8) }}
+    UNROLL for (int i = 0; i < {{ count }}; i++) ({{ to }})[i * {{ gap }}] = chunks[i];
+  {% else %}
+    {{ locate_k("along", "k") }}
+    UNROLL for (int i = 0; i < {{ count }}; i++)
+        {{ copy_chunk("%s + i * %d" % (to, gap)) }}
+  {% endif %}
 {% endmacro %}
 
 {# Starts to copy the 16 bytes at places[i] and `along` to local memory. Padding is real zero. #}

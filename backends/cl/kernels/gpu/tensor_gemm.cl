@@ -55,7 +55,7 @@
 
 KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
-    local uint4 memory[{{ local_vectors }}];
+    LOCAL(uint4, memory, {{ local_vectors }});
     WARP_MEMORY({{ items }})
     const int item = get_local_id(0), lane = item % 32;
     const int slice = {{ "item / %d" % team if split_k > 1 else 0 }};
@@ -79,10 +79,8 @@ KERNEL_OF({{ items }}, 1, 1) {
   {% macro fetch(start, stage) %}
     if ({{ start }} < all_steps) {
         const int k = (({{ start }}) * 4 + item % {{ chunks }}) * {{ chunk }};
-        {{ product.locate_k("along", "k") }}
         local uint4 *to = memory + {{ stage }} * {{ tile_rows * chunks }} + STAGED(item / {{ chunks }}, item % {{ chunks }});
-        UNROLL for (int i = 0; i < {{ loads }}; i++)
-            {{ product.copy_chunk("to + i * %d" % items) }}
+        {{ product.stage_chunks("to", loads, items) }}
     }
     COMMIT_COPIES;
   {% endmacro %}
@@ -119,8 +117,10 @@ KERNEL_OF({{ items }}, 1, 1) {
             {{ product.filter("values", item_rows, "first_row + warp_row + i * 8 + lane / 4", "first", 8) }}
             UNROLL for (int i = 0; i < {{ item_rows }}; i++) {
                 const float8 eight = {{ "fit_half8" if not rounds }}(values[i]);
-                left[step][i] = (uint4)(pack_halves(eight.s01), pack_halves(eight.s23), pack_halves(eight.s45), pack_halves(eight.s67));
+                left[step][i] = PACK_HALVES(eight);
             }
+  {% elif prologue is defined %}
+            {{ product.compute("left[step]", item_rows, "first", 8) }}
   {% elif gathers %}
     {% set element = "uchar" if sum == "int" else "float" %}
             {{ element }} values[{{ item_rows }}][{{ chunk }}];

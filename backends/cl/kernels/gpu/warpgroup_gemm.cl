@@ -26,16 +26,14 @@
             start_bulk_copy(buffer + {{ tile_rows * 8 }}, right + ({{ iteration }}) * all_columns * 8,
                 min({{ lines }}, all_columns - first_column) * 8, signals + {{ stage }});
         const int k = (({{ iteration }}) * 8 + item % 8) * {{ chunk }};
-        {{ product.locate_k("along", "k") }}
-        UNROLL for (int i = 0; i < {{ loads }}; i++)
-            {{ product.copy_chunk("buffer + SWIZZLED(item / 8, item %% 8) + i * %d" % items) }}
+        {{ product.stage_chunks("buffer + SWIZZLED(item / 8, item % 8)", loads, items) }}
     }
     COMMIT_COPIES;
 {% endmacro %}
 
 KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
-    local uint4 memory[{{ local_vectors }}] __attribute__((aligned(1024)));
+    ALIGNED_LOCAL(uint4, memory, {{ local_vectors }});
     local ulong *signals = (local ulong *)(memory + {{ stages * stage_size }});
     const int item = get_local_id(0), own_row = item / 128 * {{ item_rows * 64 }};
     {{ product.locate_tile(tile_rows, lines) }}

@@ -1,12 +1,22 @@
 """Convolution, matmul and attention for GPUs: on any of them, and on NVIDIA's tensor cores."""
 
-from . import attention, depthwise, gemm, normalized, separable, tensor_gemm, warpgroup_gemm
+from . import (
+    attention,
+    depthwise,
+    gemm,
+    normalized,
+    prologue,
+    separable,
+    tensor_gemm,
+    warpgroup_gemm,
+)
 
 __all__ = [
     "attention",
     "depthwise",
     "gemm",
     "normalized",
+    "prologue",
     "separable",
     "tensor_gemm",
     "warpgroup_gemm",

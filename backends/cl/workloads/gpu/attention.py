@@ -63,7 +63,7 @@ def gpu_attention(op: FusedOp, threads_m: int, item_rows: int) -> list[Launch]:
     depth, width = _head(op.layer)
     kernel, tiles = _start(op, "gpu/attention", threads_m, item_rows, threads_m * item_rows)
     kernel.define(quads=-(-depth // 4), ragged=bool(depth % 4 or width % 4))
-    return [kernel.launch([tiles], [threads_m * 8])]
+    return [kernel.launch([tiles], [threads_m * 8], local_bytes=needed)]
 
 
 def _refuse_tensor(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -108,7 +108,7 @@ def tensor_attention(op: FusedOp, threads_m: int, item_rows: int, key_blocks: in
         masks_rows=any(math.prod(mask.shape[-2:-1]) > 1 for mask in op.layer.inputs[3:]),
     )
     kernel.integers(warps=warps)
-    return [kernel.launch([-(-warps // threads_m)], [threads_m * 32])]
+    return [kernel.launch([-(-warps // threads_m)], [threads_m * 32], local_bytes=0)]
 
 
 def _start(

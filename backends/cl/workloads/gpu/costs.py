@@ -89,3 +89,12 @@ WARPGROUP = {
     WarpgroupTile(1, 1, 96, 3, 0): TileCost(7.27, 0.388, 0.122, 0.139, 3),
     WarpgroupTile(1, 1, 64, 12, 1): TileCost(6.2, 1.15, 0.231, 0.0211, 2),
 }
+PORTABLE_PROLOGUE = {t: c._replace(work=c.work * 1.15) for t, c in PORTABLE.items()}
+TENSOR_PROLOGUE = {
+    t: c._replace(work=c.work * 1.5, wait=c.wait + 0.1) for t, c in TENSOR.items() if not t.stages
+}
+WARPGROUP_PROLOGUE = {
+    t: c._replace(work=c.work * 1.3, wait=c.wait + 0.5)
+    for t, c in WARPGROUP.items()
+    if t.stages < 5
+}

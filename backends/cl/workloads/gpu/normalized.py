@@ -54,7 +54,8 @@ def _variants(op: FusedOp) -> list[Variant]:
     fused = sizes.depth * sizes.columns * max(1 / _UNIT_RATE, groups / _CACHE_RATE)
     apart = min(estimate(tile, cost, sizes, op.target) for tile, cost in TENSOR.items()) + _SAVED
     blocks = 2 * -(-sizes.columns // (PANEL * _WARPS))
-    if operands.gathers or fused > apart:
+    # In a merged kernel, the second launch costs less than these tiles lose.
+    if operands.gathers or op.target.merges_launches or fused > apart:
         return []
     return [{"blocks": blocks, "steps": steps} for steps in (min(_IN_FLIGHT // blocks, 6), 1)]
 

@@ -23,6 +23,9 @@ from ..products import MatMulOperands, SlidingWindow, channel_axis, zero_point
 from .depthwise import pass_taps
 from .tiles import AnyTile, GemmShape
 
+_NORMALIZATION_BYTES = 1024
+"""The local memory of `gpu/normalize.cl`."""
+
 
 def refuse_product(layer: Layer[Any], target: CLTarget) -> str | None:
     if target.schedule == "cpu":
@@ -66,6 +69,8 @@ class GemmProblem:
     output_index_map: IndexMap
     depthwise: FusedOp | None = None
     """The op that makes the data on the way. `window` and `data` are then its own."""
+    prologue: FusedOp | None = None
+    """The elementwise op that makes the data on the way."""
     reader: FusedOp | None = None
     """The op that takes the sums on in the same kernel, and declares its result."""
 
@@ -121,6 +126,8 @@ class GemmProblem:
 
     def gathers(self, vector: int, aligned: bool = False) -> bool:
         """Whether the data cannot be read `vector` channels at a time."""
+        if self.prologue:
+            return False
         (axis,) = self.data_index_map[-1]
         misplaced = aligned and self.data.alignment([axis]) < vector
         return (
@@ -182,8 +189,12 @@ class GemmProblem:
             kernel.inner_result(
                 "filtered", self.depthwise, window.output_index_map, "sums", window.channel_axis
             )
-        source = (self.depthwise or self.op).layer.inputs[0]
-        kernel.read("data", source, self.data_index_map, self.data)
+        if self.prologue:
+            kernel.define(rounds=self.prologue.output.dtype == np.float16)
+            kernel.inner_result("prologue", self.prologue, self.data_index_map, "nothing")
+        else:
+            source = (self.depthwise or self.op).layer.inputs[0]
+            kernel.read("data", source, self.data_index_map, self.data)
         if not self.reader:
             kernel.result(self.output_index_map, "sums", self.output_index_map[-1][0])
         return kernel
@@ -195,9 +206,11 @@ class GemmProblem:
         if local_bytes >= (local_limit or kernel.target.device.local_bytes):
             raise DoesNotFit(f"it needs {local_bytes:,} bytes of local memory")
         kernel.define(local_vectors=max(tile.local_bytes(4) // 16, 1))
-        threads_m, threads_n = -(-self.sizes.rows // tile.rows), tile.tiles_in_n(self.sizes.columns)
-        _pass_divisors(kernel, tiles_m=threads_m, tiles_n=threads_n)
-        return kernel.launch([self.sizes.parts * threads_m * threads_n], [tile.items])
+        tiles_m, tiles_n = -(-self.sizes.rows // tile.rows), tile.tiles_in_n(self.sizes.columns)
+        _pass_divisors(kernel, tiles_m=tiles_m, tiles_n=tiles_n)
+        local_bytes += _NORMALIZATION_BYTES if self.reader else 0
+        groups = self.sizes.parts * tiles_m * tiles_n
+        return kernel.launch([groups], [tile.items], local_bytes=local_bytes)
 
 
 def padded(values: NDArray[Any], *sizes: int) -> NDArray[Any]:

@@ -77,7 +77,8 @@ class TensorCoreOperands:
     @property
     def gathers(self) -> bool:
         product, chunk = self.product, _CHUNKS[self.kind]
-        return product.gathers(chunk, aligned=True) or product.data.dtype.itemsize * chunk != 16
+        other_type = product.data.dtype.itemsize * chunk != 16 and not product.prologue
+        return product.gathers(chunk, aligned=True) or other_type
 
     @property
     def weights(self) -> Constant:

@@ -48,7 +48,10 @@ def _variants(op: FusedOp) -> list[Variant]:
     variants=_variants,
 )
 def warpgroup_gemm(op: FusedOp, **variant: int) -> list[Launch]:
-    product, tile = GemmProblem.of(op), WarpgroupTile(**variant)
+    return [launch_warpgroup_gemm(GemmProblem.of(op), WarpgroupTile(**variant))]
+
+
+def launch_warpgroup_gemm(product: GemmProblem, tile: WarpgroupTile) -> Launch:
     operands, kernel = TensorCoreOperands(product), product.start("gpu/warpgroup_gemm", tile, 8)
     k_iterations, columns = -(-operands.sizes.depth // tile.depth), operands.columns
     operands.declare(kernel, staged=True)
@@ -56,8 +59,8 @@ def warpgroup_gemm(op: FusedOp, **variant: int) -> list[Launch]:
     kernel.integers(k_iterations=k_iterations, all_columns=columns)
     packed = Constant.derive(_lines, operands.weights, k_iterations, columns)
     product.read_packed(kernel, "weights", packed, np.uint8, k_iterations * columns * tile.depth)
-    native = op.target.tensor_cores == "native"
-    return [product.launch(kernel, tile, HOPPER_LOCAL_BYTES if native else None)]
+    native = product.op.target.tensor_cores == "native"
+    return product.launch(kernel, tile, HOPPER_LOCAL_BYTES if native else None)
 
 
 def _lines(matrices: NDArray[Any], k_iterations: int, columns: int) -> NDArray[Any]:

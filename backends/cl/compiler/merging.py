@@ -1,0 +1,125 @@
+"""Finds the sequences of small launches in a plan that one merged kernel should run.
+
+A launch costs the host more time than a small layer takes on the device. Inside one kernel, the
+wait between two layers is a fraction of that.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backend_core.plugin import ProgramCache
+from backend_core.sizes import is_symbolic, typical
+
+from ..codegen.launch import SizedTable
+from ..codegen.merged import MOST_WAVES, TABLE_BYTES, WORKER_SIZE, MergedBody, MergedProgramSpec
+from ..codegen.target import CLTarget
+from ..drivers.nvidia import HOPPER_LOCAL_BYTES
+from ..runtime.compiler import CLCompiler
+from ..runtime.launch import BuiltLaunch
+from ..runtime.merged import MergedSequence, MergedStage, PlannedLaunch
+
+log = logging.getLogger("backend_core.cl")
+
+_FEWEST_LAUNCHES = 3
+_MOST_BODIES = 40
+"""The kernels in one program, whose time to compile grows faster than their number."""
+_INDEPENDENT_GROUP = 64
+"""The group size for kernels that take any."""
+_LOCAL_BYTES = HOPPER_LOCAL_BYTES - TABLE_BYTES - 2048
+
+
+@dataclass(frozen=True)
+class _Mergeable:
+    """A launch, as it would run in a merged kernel."""
+
+    planned: PlannedLaunch
+    body: MergedBody
+    groups: int
+    slots: int
+    slot_bytes: int
+
+
+class LaunchMerger:
+    """Collects the launches of the plan that this thread is loading, and then merges them."""
+
+    def __init__(self, target: CLTarget, compiler: CLCompiler, cache: ProgramCache):
+        self._target, self._compiler, self._cache = target, compiler, cache
+        self._loading = threading.local()
+
+    def begin_plan(self) -> None:
+        self._loading.launches = [] if self._target.merges_launches else None
+
+    def add(self, launches: Sequence[BuiltLaunch]) -> list[PlannedLaunch]:
+        planned = [PlannedLaunch(built) for built in launches]
+        if (collected := getattr(self._loading, "launches", None)) is not None:
+            collected += planned
+        return planned
+
+    def end_plan(self) -> None:
+        launches, self._loading.launches = getattr(self._loading, "launches", None) or [], None
+        mergeable = (_mergeable(launch, self._target) for launch in launches)
+        sequences = ([x for x in run if x] for _, run in itertools.groupby(mergeable, bool))
+        batch: list[list[_Mergeable]] = []
+        for sequence in (x for x in sequences if len(x) >= _FEWEST_LAUNCHES):
+            if batch and len(_bodies([*batch, sequence])) > _MOST_BODIES:
+                self._merge(batch)
+                batch = []
+            batch.append(sequence)
+        if batch:
+            self._merge(batch)
+
+    def _merge(self, sequences: Sequence[Sequence[_Mergeable]]) -> None:
+        """Build one program for all these sequences."""
+        bodies, workers = _bodies(sequences), self._target.device.compute_units
+        local_bytes = max(x.slots * x.slot_bytes for sequence in sequences for x in sequence)
+        try:
+            program = self._compiler.get(MergedProgramSpec.of(bodies, local_bytes), self._cache)
+            if program.max_work_group < WORKER_SIZE:
+                raise RuntimeError(f"it allows work-groups of only {program.max_work_group}")
+        except RuntimeError as error:
+            log.warning("Launching small layers one by one, as merging them failed: %s", error)
+            return
+        for members in sequences:
+            stages = [
+                MergedStage(
+                    bodies.index(x.body),
+                    x.body.group_size,
+                    min(x.groups, workers),
+                    x.slots,
+                    x.slot_bytes,
+                )
+                for x in members
+            ]
+            sequence = MergedSequence(program, stages, workers)
+            for position, member in enumerate(members):
+                member.planned.sequence, member.planned.position = sequence, position
+
+
+def _bodies(sequences: Sequence[Sequence[_Mergeable]]) -> list[MergedBody]:
+    return list(dict.fromkeys(member.body for sequence in sequences for member in sequence))
+
+
+def _mergeable(planned: PlannedLaunch, target: CLTarget) -> _Mergeable | None:
+    launch, workers = planned.built.launch, target.device.compute_units
+    size, local_bytes = math.prod(launch.group_size), launch.local_bytes
+    if local_bytes is None or any(isinstance(x, SizedTable) for x in launch.operands):
+        return None
+    groups = max(typical(launch.groups[0]), 1)
+    if launch.any_group_size:
+        groups, size = -(-groups * size // _INDEPENDENT_GROUP), _INDEPENDENT_GROUP
+    elif size % 32 or target.tensor_cores != "native":  # A barrier is for whole warps of NVIDIA's.
+        return None
+    if is_symbolic(*launch.groups):  # Other runs may have more.
+        groups = max(groups, workers * WORKER_SIZE // size)
+    slot_bytes = local_bytes + -local_bytes % 1024
+    slots = min(WORKER_SIZE // size, _LOCAL_BYTES // max(slot_bytes, 1), -(-groups // workers))
+    if groups > MOST_WAVES * workers * slots:
+        return None
+    body = MergedBody(launch.program, size, uses_local=local_bytes > 0)
+    return _Mergeable(planned, body, groups, slots, slot_bytes)

@@ -1,0 +1,16 @@
+"""Rewrites of a subgraph that let more of it fuse. Only `cl` gains from them."""
+
+from backend_core import SubgraphView
+
+from .concats import nest_concats
+from .editor import GraphEditor
+from .elementwise import hoist_elementwise
+from .rows import gather_rows
+
+
+def rewrite(subgraph: SubgraphView) -> GraphEditor:
+    editor = GraphEditor(subgraph)
+    nest_concats(editor)
+    gather_rows(editor)
+    hoist_elementwise(editor)
+    return editor

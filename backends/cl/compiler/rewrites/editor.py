@@ -1,0 +1,55 @@
+"""Replaces layers of a subgraph, and remembers which of the engine's each new one stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from backend_core import Layer, SubgraphView, Tensor, layers
+
+Replacement = Mapping[Layer[Any], Sequence[Layer[Any]]]
+"""New layers in running order, each with the old ones that it stands for."""
+
+
+class GraphEditor:
+    """`graph` stays as it is while a rewrite looks at it, until `commit`."""
+
+    def __init__(self, subgraph: SubgraphView):
+        self.graph = subgraph
+        self._originals: dict[Layer[Any], list[Layer[Any]]] = {}
+        self._edits: dict[Layer[Any], Sequence[Layer[Any]]] = {}
+
+    def originals(self, members: Iterable[Layer[Any]]) -> list[Layer[Any]]:
+        """The layers of the engine's subgraph that these stand for."""
+        return [old for layer in members for old in self._originals.get(layer, [layer])]
+
+    def is_replaced(self, layer: Layer[Any]) -> bool:
+        return layer in self._edits
+
+    def replace(self, last: Layer[Any], replacement: Replacement) -> None:
+        """The new layers run where `last` did, which is one of the old."""
+        for new, replaced in replacement.items():
+            self._originals[new] = self.originals(replaced)
+            self._edits.update(dict.fromkeys(replaced, ()))
+        self._edits[last] = list(replacement)
+
+    def commit(self) -> bool:
+        """Whether anything was replaced."""
+        edits, self._edits = self._edits, {}
+        if edits:
+            kept = (new for layer in self.graph for new in edits.get(layer, [layer]))
+            self.graph = SubgraphView(kept, self.graph.outputs)
+        return bool(edits)
+
+
+def layer_like(
+    model: Layer[Any],
+    descriptor: layers.Descriptor,
+    inputs: Sequence[Tensor],
+    output: Tensor | None = None,
+) -> Layer[Any]:
+    """A layer with the name and origins of `model`. Its output is a new tensor unless given."""
+    if output is None:
+        (info,) = descriptor.infer([tensor.info for tensor in inputs])
+        output = Tensor(f"{model.output.name} (rearranged)", info)
+    return Layer(model.name, descriptor, tuple(inputs), (output,), model.origins)

@@ -1,0 +1,294 @@
+"""Runs consecutive small launches as one, through `kernels/merged.cl`.
+
+The engine still calls a step for each launch. All but the last of a sequence only note themselves
+on the queue, and the last launches the merged kernel. If anything else comes between them, as when
+a debugger looks at each layer, the noted ones run as the plain launches that they are.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from backend_core import Constant, Tensor
+from backend_core.plugin import RunSizes, Step, TensorHandle
+
+from ..codegen.launch import KernelOperand, Launch
+from ..codegen.merged import MOST_BUFFERS, MOST_WAVES, TABLE_BYTES, WORKER_SIZE
+from .compiler import CLProgram
+from .launch import BuiltLaunch
+from .stream import CLQueue
+
+_STAGE_BYTES, _GROUPS_OFFSET = 48, 20
+"""The size of the kernel's struct `Stage`, and the place of its field `groups`."""
+_LARGEST_PREFETCH = 8 << 20
+"""A larger constant is likely a table, of which little is read."""
+_FIRST_BUFFERS = 20
+"""The device is idle until a sequence's first kernel is launched, so that one is kept short."""
+_COUNTER_BYTES = 256
+
+
+class MergedStage(NamedTuple):
+    """How the workers of a merged kernel run one launch."""
+
+    body: int
+    """Which of the program's functions."""
+    group_size: int
+    tickets: int
+    slots: int
+    """How many of the launch's work-groups a worker runs side by side."""
+    slot_bytes: int
+    """The local memory of each."""
+
+
+@dataclass(frozen=True, eq=False)
+class MergedSequence:
+    """Consecutive launches of a plan, and the program that can run them all."""
+
+    program: CLProgram
+    stages: Sequence[MergedStage]
+    workers: int
+
+
+@dataclass(eq=False)
+class PlannedLaunch:
+    """A launch of a plan. Once the whole plan is known, it may become part of a sequence."""
+
+    built: BuiltLaunch
+    sequence: MergedSequence | None = None
+    position: int = 0
+
+    def bind(
+        self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
+    ) -> Step:
+        if self.sequence is None or queue.profiles:
+            return self.built.bind(handles, queue, sizes)
+        arguments = _TableEntry(self.sequence.stages[self.position].group_size)
+        plain = self.built.bind(handles, queue, sizes, arguments.update)
+        deferred = _DeferredLaunch(plain, self, handles, arguments)
+        if self.position + 1 < len(self.sequence.stages):
+            return functools.partial(queue.deferred.append, deferred)
+        return _SequenceEnd(deferred, self.sequence, queue)
+
+
+@dataclass(eq=False)
+class _HostTable:
+    """The host's copy of a merged kernel's table."""
+
+    data: bytearray = field(default_factory=bytearray)
+    changed: bool = False
+
+
+@dataclass(eq=False)
+class _TableEntry:
+    """The part of a table that follows the sizes of a run: a launch's arguments and its groups."""
+
+    group_size: int
+    packed: bytes = b""
+    groups: int = 0
+    place: tuple[_HostTable, int, int] | None = None
+    """Its table, once there is one, and where its groups and its arguments are in it."""
+
+    def update(self, packed: bytes, items: int) -> None:
+        self.packed, self.groups = packed, -(-items // self.group_size)
+        if self.place:
+            table, groups_at, arguments_at = self.place
+            struct.pack_into("<i", table.data, groups_at, self.groups)
+            table.data[arguments_at : arguments_at + len(packed)] = packed
+            table.changed = True
+
+
+@dataclass(frozen=True, eq=False)
+class _DeferredLaunch:
+    """A bound launch that waits on the queue. Calling it runs it alone."""
+
+    plain: Step
+    planned: PlannedLaunch
+    handles: Mapping[KernelOperand, TensorHandle]
+    entry: _TableEntry
+
+    @property
+    def launch(self) -> Launch:
+        return self.planned.built.launch
+
+    def __call__(self) -> object:
+        return self.plain()
+
+
+class _SequenceEnd:
+    """The step of a sequence's last launch. The first run shows it the others' memory."""
+
+    def __init__(self, last: _DeferredLaunch, sequence: MergedSequence, queue: CLQueue):
+        self._last, self._sequence, self._queue = last, sequence, queue
+        self._members: list[Step] = []
+        self._kernels: list[_MergedKernel] = []
+
+    def __call__(self) -> None:
+        deferred = self._queue.deferred
+        deferred.append(self._last)
+        if deferred == self._members or self._bind(deferred):
+            deferred.clear()
+            for kernel in self._kernels:
+                kernel.run()
+        else:
+            self._queue.run_deferred()
+
+    def _bind(self, steps: list[Step]) -> bool:
+        """False unless the steps are just the sequence's launches, in order."""
+        sequence, members = self._sequence, [x for x in steps if isinstance(x, _DeferredLaunch)]
+        found = [(member.planned.sequence, member.planned.position) for member in members]
+        if found != [(sequence, position) for position in range(len(sequence.stages))]:
+            return False
+        self._kernels = [_MergedKernel(sequence, part, self._queue) for part in _parts(members)]
+        self._members = list(steps)
+        return True
+
+
+def _parts(members: Sequence[_DeferredLaunch]) -> Iterator[list[_DeferredLaunch]]:
+    """The launches, cut where one kernel's buffers or its table would run out."""
+    part: list[_DeferredLaunch] = []
+    buffers: set[object] = set()
+    table_bytes, most_buffers = 0, _FIRST_BUFFERS
+    for member in members:
+        launch = member.launch
+        own = {member.handles[operand].block.buffer for operand in launch.operands}
+        # At most: a wide type for each scalar, the assertion's pointer, and padding.
+        nbytes = _STAGE_BYTES + 8 * (len(launch.scalars) + len(launch.pointers) + 1) + 16
+        if part and (len(buffers | own) >= most_buffers or table_bytes + nbytes > TABLE_BYTES):
+            yield part
+            part, buffers, table_bytes, most_buffers = [], set(), 0, MOST_BUFFERS
+        part.append(member)
+        buffers |= own
+        table_bytes += nbytes
+    yield part
+
+
+class MemoryRange(NamedTuple):
+    """Bytes of a buffer that a launch reads or writes."""
+
+    buffer: int
+    start: int
+    end: int
+    writes: bool
+
+
+def phase_starts(launches: Sequence[Sequence[MemoryRange]]) -> list[int]:
+    """For each launch, the first of the consecutive ones that it may run at the same time as."""
+    starts: list[int] = []
+    used: list[MemoryRange] = []
+    for position, ranges in enumerate(launches):
+        independent = position and not any(
+            a.buffer == b.buffer and (a.writes or b.writes) and a.start < b.end and b.start < a.end
+            for a in ranges
+            for b in used
+        )
+        starts.append(starts[-1] if independent else position)
+        used = [*used, *ranges] if independent else list(ranges)
+    return starts
+
+
+class _MergedKernel:
+    """One launch of the merged kernel, with the table that describes its members."""
+
+    def __init__(
+        self, sequence: MergedSequence, members: Sequence[_DeferredLaunch], queue: CLQueue
+    ):
+        self._buffers: list[cl.Buffer] = []
+        self._queue = queue
+        stages = [sequence.stages[member.planned.position] for member in members]
+        most = (MOST_WAVES * sequence.workers * stage.slots for stage in stages)
+        self._limits = list(zip(members, most, strict=True))
+        self._fits = self._within_limits()
+        self._host = _HostTable()
+        tickets, table = self._write_table(stages, members), self._host.data
+        flags, context = cl.mem_flags.COPY_HOST_PTR, queue.queue.context
+        # A kernel does not keep its arguments alive.
+        self._own = [
+            cl.Buffer(context, flags, hostbuf=bytearray(x)) for x in (bytes(_COUNTER_BYTES), table)
+        ]
+        kernel = cl.Kernel(sequence.program.handle, sequence.program.name)
+        unused = [None] * (MOST_BUFFERS - len(self._buffers))
+        sizes = struct.pack("<4i", len(table) // 16, tickets, 0, 0)
+        for index, argument in enumerate([*self._buffers, *unused, *self._own, sizes]):
+            kernel.set_arg(index, argument)
+        items = min(sequence.workers, tickets) * WORKER_SIZE
+        self._launch = queue.launcher(kernel, (ctypes.c_size_t * 1)(items), (WORKER_SIZE,))
+
+    def run(self) -> None:
+        if self._host.changed:
+            self._fits = self._within_limits()
+            if self._fits:
+                self._queue.write(self._own[1], 0, np.frombuffer(bytes(self._host.data), np.uint8))
+            self._host.changed = False
+        if not self._fits:  # A symbolic size has made some launch too large.
+            for member, _ in self._limits:
+                member.plain()
+            return
+        self._launch()
+
+    def _within_limits(self) -> bool:
+        return all(member.entry.groups <= most for member, most in self._limits)
+
+    def _write_table(
+        self, stages: Sequence[MergedStage], members: Sequence[_DeferredLaunch]
+    ) -> int:
+        """Returns how many tickets it has."""
+        firsts = list(accumulate((x.tickets for x in stages), initial=0))
+        starts = phase_starts([self._ranges(member) for member in members])
+        headers, arguments = b"", b""
+        for n, (stage, member) in enumerate(zip(stages, members, strict=True)):
+            tickets = (firsts[n], firsts[n + 1], firsts[starts[n]], starts[n] != starts[-1])
+            offset = len(members) * _STAGE_BYTES + len(arguments)
+            member.entry.place = (self._host, len(headers) + _GROUPS_OFFSET, offset)
+            work = (stage.body, member.entry.groups, stage.slots, stage.slot_bytes)
+            # The next launch's weights are on their way to the cache while this one runs.
+            buffer, nbytes = self._weights(members[n + 1]) if n + 1 < len(members) else (0, 0)
+            share = -(-nbytes // (16 * (firsts[n + 1] - firsts[n]))) * 16
+            headers += struct.pack("<12i", *tickets, *work, offset // 16, buffer, share, nbytes)
+            arguments += self._arguments(member)
+        self._host.data += headers + arguments
+        return firsts[-1]
+
+    def _index(self, buffer: cl.Buffer) -> int:
+        if buffer not in self._buffers:
+            self._buffers.append(buffer)
+        return self._buffers.index(buffer)
+
+    def _ranges(self, member: _DeferredLaunch) -> list[MemoryRange]:
+        ranges = []
+        for pointer in member.launch.pointers:
+            handle = member.handles[pointer.operand]
+            end = handle.offset + handle.nbytes
+            ranges.append(
+                MemoryRange(self._index(handle.block.buffer), handle.offset, end, pointer.writes)
+            )
+        return ranges
+
+    def _weights(self, member: _DeferredLaunch) -> tuple[int, int]:
+        """The buffer and the size of the launch's largest constant."""
+        handles = [member.handles[x] for x in member.launch.operands if _is_constant(x)]
+        sizes = [
+            (x.nbytes // 16 * 16, self._index(x.block.buffer)) for x in handles if not x.offset
+        ]
+        nbytes, buffer = max((x for x in sizes if x[0] <= _LARGEST_PREFETCH), default=(0, 0))
+        return buffer, nbytes
+
+    def _arguments(self, member: _DeferredLaunch) -> bytes:
+        launch = member.launch
+        buffers = [member.handles[operand].block.buffer for operand in launch.operands]
+        if launch.assertion:
+            buffers.append(self._queue.register_assertion(launch.assertion)[0])
+        packed = member.entry.packed + struct.pack(f"<{len(buffers)}i", *map(self._index, buffers))
+        return packed + bytes(-len(packed) % 16)
+
+
+def _is_constant(operand: KernelOperand) -> bool:
+    return isinstance(operand, Constant) or (isinstance(operand, Tensor) and bool(operand.constant))

@@ -1,0 +1,95 @@
+"""Small launches run as one kernel.
+
+Only Hopper does that by itself. Elsewhere these tests force it, for the kernels with no barriers.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import backend_core as bc
+from backends.cl.runtime.device import CLDevice
+from backends.cl.runtime.merged import MemoryRange, phase_starts
+from backends.cl.runtime.stream import CLQueue
+
+OPTIONS = {"cl": {"schedule": "gpu"}}
+
+
+@pytest.fixture
+def enqueued(monkeypatch):
+    """The name of each kernel that reaches the device."""
+    names, target, launcher = [], CLDevice.target, CLQueue.launcher
+
+    def recording(queue, kernel, *sizes):
+        step = launcher(queue, kernel, *sizes)
+        return lambda: (step(), names.append(kernel.function_name))[0]
+
+    monkeypatch.setattr(CLDevice, "target", lambda *x: replace(target(*x), merges_launches=True))
+    monkeypatch.setattr(CLQueue, "launcher", recording)
+    return names
+
+
+def shuffles(count):
+    """Each layer reads what other work-groups wrote, and has a buffer of its own to add."""
+    random, net = np.random.default_rng(0), bc.Network()
+    inputs = {"x": random.random(96, "f"), "order": random.permutation(96)}
+    x, order, expected = net.input("x", (96,)), net.input("order", (96,), "int64"), inputs["x"]
+    for _ in range(count):
+        term = random.random(96, "f")
+        x, expected = net.add(net.gather(x, order), term), expected[inputs["order"]] + term
+    net.output("y", x)
+    return net, inputs, expected
+
+
+@pytest.mark.parametrize(("layers", "launches"), [(5, 1), (100, 3)])
+def test_a_sequence_takes_few_launches_and_runs_again(runtime, enqueued, layers, launches):
+    net, inputs, expected = shuffles(layers)
+    with bc.load(net, ["cl"], OPTIONS, runtime=runtime) as model:
+        for _ in range(3):
+            np.testing.assert_array_equal(model.run(inputs)["y"], expected)
+    assert enqueued == ["merged"] * 3 * launches
+
+
+def test_an_assertion_fails_only_its_own_run(runtime, enqueued):
+    net, inputs, expected = shuffles(5)
+    with bc.load(net, ["cl"], OPTIONS, runtime=runtime) as model:
+        with pytest.raises(bc.InputError, match="out of range for size 96"):
+            model.run(inputs | {"order": inputs["order"] + 1})
+        np.testing.assert_array_equal(model.run(inputs)["y"], expected)
+    assert enqueued == ["merged"] * 2
+
+
+def test_an_interrupted_sequence_runs_as_plain_launches(runtime, enqueued):
+    net, inputs, expected = shuffles(5)
+    seen = []
+    with bc.load(net, ["cl"], OPTIONS, runtime=runtime) as model:
+        outputs = model.run(inputs, debug=lambda *layer: seen.append(layer))
+    np.testing.assert_array_equal(outputs["y"], expected)
+    assert seen
+    assert enqueued == ["gather"] * 5
+
+
+def test_only_launches_that_share_no_written_memory_overlap():
+    def launch(read, written):
+        return [MemoryRange(0, read, read + 8, False), MemoryRange(0, written, written + 8, True)]
+
+    reads_the_first, overwrites_a_read, writes_again = launch(15, 30), launch(50, 8), launch(60, 8)
+    launches = [launch(0, 8), launch(0, 40), reads_the_first, overwrites_a_read, writes_again]
+    assert phase_starts(launches) == [0, 0, 2, 3, 4]
+
+
+def test_a_sequence_follows_symbolic_sizes(runtime, enqueued):
+    names = ["x", "a", "b", "y"]
+    nodes = [helper.make_node("Gather", [x, "order"], [y], axis=1) for x, y in pairwise(names)]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 8]) for name in "xy")
+    order = np.roll(np.arange(8), 1)
+    graph = helper.make_graph(nodes, "rolls", [x], [y], [numpy_helper.from_array(order, "order")])
+    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    with bc.load(file, ["cl"], OPTIONS, runtime=runtime) as model:
+        for rows in (60, 41, 55, 100_000, 41):
+            data = np.arange(rows * 8, dtype="f").reshape(rows, 8)
+            np.testing.assert_array_equal(model.run({"x": data})["y"], np.roll(data, 3, 1))
+    assert enqueued == [*["merged"] * 3, *["gather"] * 3, "merged"]
