@@ -14,6 +14,7 @@ from .errors import (
     RunTimeoutError,
     UnsupportedLayerError,
 )
+from .formats.exporting import OnnxSupport, onnx_support, to_onnx
 from .graph.builder.network import Network
 from .graph.constant import Constant
 from .graph.graph import Graph, SubgraphView
@@ -62,6 +63,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Network",
+    "OnnxSupport",
     "OptimizedNetwork",
     "OptionError",
     "PlacementRow",
@@ -85,6 +87,8 @@ __all__ = [
     "bfloat16",
     "layers",
     "load",
+    "onnx_support",
     "optimize",
     "read",
+    "to_onnx",
 ]

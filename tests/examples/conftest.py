@@ -26,3 +26,8 @@ def simulated():
 def _own_cache(tmp_path_factory, monkeypatch):
     """What an example compiled before it was last edited must not be what is tested."""
     monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def openvino():
+    return load_plugin(str(EXAMPLES / "openvino_backend/openvino_backend/plugin.py"))

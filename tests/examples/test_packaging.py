@@ -10,7 +10,11 @@ import pytest
 from backend_core.testing import conform
 
 PUBLIC = {"backend_core", "backend_core.layers", "backend_core.plugin", "backend_core.testing"}
-PACKAGES = {"onnxruntime_backend": "onnxruntime", "simulated_accelerator": "simulated"}
+PACKAGES = {
+    "onnxruntime_backend": "onnxruntime",
+    "openvino_backend": "openvino",
+    "simulated_accelerator": "simulated",
+}
 
 
 def test_the_tiny_backend_is_at_most_40_lines_and_conforms(examples):

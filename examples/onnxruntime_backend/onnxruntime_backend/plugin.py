@@ -8,7 +8,7 @@ from typing import Any
 
 import onnxruntime
 
-from backend_core import Layer, SubgraphView, layers
+from backend_core import Layer, SubgraphView, __version__, layers, onnx_support, to_onnx
 from backend_core.plugin import (
     BackendInfo,
     Buffers,
@@ -23,18 +23,16 @@ from backend_core.plugin import (
     hookimpl,
 )
 
-from .export import export, refusal
-
 _PROVIDERS = ["CPUExecutionProvider"]
-_COMPILER = f"ONNX Runtime {onnxruntime.__version__}, exporter 1"
-"""Part of every cache key. Count the exporter up when it writes something new."""
+_COMPILER = f"ONNX Runtime {onnxruntime.__version__}, backend-core {__version__}"
+"""Part of every cache key."""
 
 
 @hookimpl
 def backend_info() -> BackendInfo:
     return BackendInfo(
         "onnxruntime",
-        (1, 0),
+        (1, 1),
         description="Whole subgraphs on ONNX Runtime",
         priority=50,
         options=[Option("threads", int, 0, "Threads for each subgraph; 0 for one on each core.")],
@@ -53,8 +51,10 @@ def create_model_context(cache: ProgramCache) -> ProgramCache:
 
 @hookimpl
 def is_layer_supported(layer: Layer[Any]) -> Support:
-    reason = refusal(layer)
-    return Support.no(reason) if reason else Support.yes()
+    for tensor in layer.inputs + layer.outputs:
+        if tensor.dtype != "float32" or not tensor.info.size:
+            return Support.no(f"it takes float32 tensors that are not empty, not {tensor.info}")
+    return onnx_support(layer)
 
 
 @hookimpl
@@ -82,7 +82,7 @@ def create_workload(
 
 def _compile(layer: Layer[layers.Precompiled]) -> bytes:
     """The exported model, after those of ONNX Runtime's rewrites that suit any processor."""
-    model = export(layer.descriptor.payload, layer.inputs, layer.outputs)
+    model = to_onnx(layer.descriptor.payload)
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     settings.intra_op_num_threads = 1

@@ -1,0 +1,76 @@
+"""`to_onnx` and its support check. The onnx package is imported only when one is called."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..errors import ModelError, OptionError, UnsupportedLayerError
+from ..graph.builder.network import Network
+from ..graph.graph import Graph, SubgraphView
+from ..graph.layer import AnyLayer
+from ..plugin.declarations import Support
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+log = logging.getLogger("backend_core")
+
+_OPSET = 21
+
+
+@dataclass(frozen=True)
+class OnnxSupport(Support):
+    """Whether a layer can be written as standard ONNX. `is_layer_supported` may return it."""
+
+    operators: frozenset[str] = frozenset()
+    """The ONNX operators that it is written with."""
+    rounding: str = ""
+    """Why a quantized result may be a step away from the layer's own; empty if it may not."""
+
+
+def to_onnx(
+    network: Network | Graph, exact: bool = False, *, opset: int = _OPSET, strict_nan: bool = False
+) -> ModelProto:
+    """Write a network, or a subgraph such as a backend is given, as an ONNX model.
+
+    The standard form is for other engines and compilers. It uses the operators of `opset`, and
+    raises UnsupportedLayerError for layers that they cannot express. A warning names the layers
+    whose rounding is lost. ONNX does not say what a maximum, its index or a quantization makes
+    of NaN; `strict_nan` adds nodes so that they act as the layers do.
+
+    The exact form holds each layer as it is, and `load` and `read` give the same network back.
+
+    A subgraph's inputs and outputs keep their order, and its constants go into the model.
+    """
+    if isinstance(network, Graph):
+        network = SubgraphView(network.layers, network.outputs).to_network()
+    if not isinstance(network, Network):
+        kind = type(network).__name__
+        raise ModelError(f"to_onnx takes a Network, as from `read`, or a subgraph; not {kind}")
+    if exact:
+        from .onnx.exact import write_exact
+
+        if opset != _OPSET or strict_nan:
+            raise OptionError("opset and strict_nan apply to the standard form, not the exact one")
+        return write_exact(network)
+    from .onnx.export import ExportSettings, write_standard
+
+    model, rounded = write_standard(network, ExportSettings(opset, strict_nan))
+    for reason, names in rounded.items():
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        log.warning("In ONNX, layer %r%s may be a step off: %s.", names[0], more, reason)
+    return model
+
+
+def onnx_support(layer: AnyLayer, *, opset: int = _OPSET, strict_nan: bool = False) -> OnnxSupport:
+    """Say what `to_onnx` would make of a layer. It reads no weights."""
+    from .onnx.export import ExportSettings, translate
+
+    try:
+        translation = translate(layer, ExportSettings(opset, strict_nan))
+    except UnsupportedLayerError as error:
+        return OnnxSupport(False, str(error))
+    operators = frozenset(node.operator for node in translation.nodes)
+    return OnnxSupport(True, "", operators, translation.rounding)

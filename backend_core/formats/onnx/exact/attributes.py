@@ -1,0 +1,145 @@
+"""Layer types by name, and their attributes as JSON. Reading imports and evaluates nothing."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import enum
+import functools
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .... import layers
+from ....errors import ModelError, UnsupportedLayerError
+from ....graph.layers.base import Descriptor
+from ....graph.tensor import DTYPES, Quantization
+
+DOMAIN = "backend_core"
+PLUGIN_DOMAIN = "backend_core.plugin"
+"""For layer types that are not in `backend_core.layers`."""
+VERSION = 1
+
+_DTYPES = {dtype.name: dtype for dtype in DTYPES}
+
+
+def is_built_in(kind: type) -> bool:
+    return getattr(layers, kind.__name__, None) is kind
+
+
+def layer_types() -> list[type[Descriptor]]:
+    """Every layer type that this process has imported, the oldest first."""
+    kinds = [Descriptor]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return kinds
+
+
+def find_layer_type(name: str, module: str | None) -> type[Descriptor]:
+    """A built-in type, or with `module` a plugin's, which must have been imported already.
+
+    A plugin that is loaded from a file has another module name on each machine. So the module
+    only decides between types of one name.
+    """
+    if module is None:
+        kind = getattr(layers, name, None)
+        if isinstance(kind, type) and issubclass(kind, Descriptor):
+            return kind
+        raise UnsupportedLayerError(f"this release has no layer type {name!r}; upgrade it")
+    named = [kind for kind in layer_types() if kind.__name__ == name and not is_built_in(kind)]
+    modules = {kind.__module__: kind for kind in named}
+    if module in modules or len(modules) == 1:
+        return modules.get(module, named[-1])
+    others = f", and {sorted(modules)} each have one of that name" if named else ""
+    raise UnsupportedLayerError(
+        f"the layer type {name!r} belongs to {module!r}, which is not imported{others}. "
+        "Import it, or name its plugin among the backends."
+    )
+
+
+def fields_to_json(instance: Any) -> dict[str, Any]:
+    """The arguments that make an equal dataclass. Defaults are included, as they may change."""
+    names = (field.name for field in dataclasses.fields(instance) if field.init)
+    return {name: to_json(getattr(instance, name)) for name in names}
+
+
+def to_json(value: Any) -> Any:
+    """A tuple is a list. An object with one key, its tag, stands for anything that JSON lacks."""
+    match value:
+        case enum.Enum():
+            return {"member": [type(value).__name__, value.name]}
+        case np.generic():
+            return to_json(value.item())
+        case None | bool() | int() | float() | str():
+            return value
+        case np.dtype() if value in DTYPES:
+            return {"dtype": value.name}
+        case Quantization():
+            return {"quantization": [value.scales, value.zero_points, value.axis]}
+        case bytes():
+            return {"bytes": base64.b64encode(value).decode()}
+        case frozenset():
+            return {"set": sorted(map(to_json, value), key=repr)}
+        case tuple() if hasattr(value, "_asdict"):
+            named = {name: to_json(item) for name, item in value._asdict().items()}
+            return {"record": [type(value).__name__, named]}
+        case tuple():
+            return list(map(to_json, value))
+        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return {"record": [type(value).__name__, fields_to_json(value)]}
+    raise UnsupportedLayerError(f"an attribute of type {type(value).__name__} cannot be saved")
+
+
+def fields_from_json(kind: type, fields: Mapping[str, Any]) -> Any:
+    """The inverse of `fields_to_json`."""
+    return kind(**{name: from_json(value, kind) for name, value in fields.items()})
+
+
+def from_json(value: Any, owner: type = Descriptor) -> Any:
+    """The inverse of `to_json`. Records and enums must be among the annotations of `owner`."""
+    match value:
+        case list():
+            return tuple(from_json(item, owner) for item in value)
+        case {"dtype": str(name)} if name in _DTYPES:
+            return _DTYPES[name]
+        case {"quantization": [list(scales), list(zero_points), int() | None as axis]}:
+            return Quantization(scales, zero_points, axis)
+        case {"bytes": str(text)}:
+            return base64.b64decode(text, validate=True)
+        case {"set": list(items)}:
+            return frozenset(from_json(items, owner))
+        case {"member": [str(name), str(member)]}:
+            return _annotated_type(owner, name).__members__[member]
+        case {"record": [str(name), dict(fields)]}:
+            return fields_from_json(_annotated_type(owner, name), fields)
+        case dict():
+            raise ModelError(f"{str(value)[:80]} is not an attribute's value")
+    return value
+
+
+def _annotated_type(owner: type, name: str) -> Any:
+    if (kind := _annotated_types(owner).get(name)) is None:
+        raise ModelError(f"no field of {owner.__name__} is annotated with the type {name!r}")
+    return kind
+
+
+@functools.cache
+def _annotated_types(owner: type) -> dict[str, type]:
+    """The dataclasses, named tuples and enums in a class's annotations, and their subclasses."""
+    try:
+        hints = list(typing.get_type_hints(owner).values())
+    except NameError:  # A plugin's annotations may name things that exist only for type checkers.
+        hints = []
+    found: dict[str, type] = {}
+    for hint in hints:
+        hints += typing.get_args(hint)
+        if isinstance(hint, type) and (
+            dataclasses.is_dataclass(hint)
+            or issubclass(hint, enum.Enum)
+            or hasattr(hint, "_fields")
+        ):
+            found.setdefault(hint.__name__, hint)
+            hints += hint.__subclasses__()
+    return found

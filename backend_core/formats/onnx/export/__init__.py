@@ -1,0 +1,11 @@
+"""The standard form: layers as the operators of ONNX's default domain.
+
+`translation` turns one layer into nodes, through the writers in `operators` or else through its
+decomposition. `model` names those nodes and joins them.
+"""
+
+from .model import write_standard
+from .nodes import ExportSettings
+from .translation import translate
+
+__all__ = ["ExportSettings", "translate", "write_standard"]

@@ -1,0 +1,187 @@
+"""ONNX nodes that have no names yet, checked against the operators' schemas as they are added."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+
+from ....errors import OptionError, UnsupportedLayerError
+from ....graph.constant import Array, Constant
+from ....graph.tensor import FLOATS, DType, Tensor, TensorInfo
+from ..tensors import TYPE_CODES
+
+_OLDEST_OPSET = 13
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """The keywords of `to_onnx` that shape the standard form."""
+
+    opset: int
+    strict_nan: bool
+    float_weights: bool = False
+    """Whether weights are dequantized by plain arithmetic, which compilers fold."""
+
+    def __post_init__(self) -> None:
+        newest = onnx.defs.onnx_opset_version()
+        if not (isinstance(self.opset, int) and _OLDEST_OPSET <= self.opset <= newest):
+            raise OptionError(f"opset must be from {_OLDEST_OPSET} to {newest}, not {self.opset!r}")
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxValue:
+    """An input or an output of a node."""
+
+    dtype: DType
+    source: Tensor | Array | None = None
+    """The network's tensor or the constant that it is, unless a node makes it."""
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    operator: str
+    inputs: Sequence[OnnxValue | None]
+    outputs: Sequence[OnnxValue]
+    attributes: dict[str, Any]
+
+
+class NodeList:
+    """The nodes of one layer. What the opset lacks raises UnsupportedLayerError."""
+
+    def __init__(self, settings: ExportSettings):
+        self.opset, self.strict_nan = settings.opset, settings.strict_nan
+        self.float_weights = settings.float_weights
+        self.nodes: list[OnnxNode] = []
+
+    def __call__(
+        self, operator: str, *operands: Any, dtype: DTypeLike | None = None, **attributes: Any
+    ) -> OnnxValue:
+        """Add a node with one output, of `dtype` or else of the first value's type.
+
+        An operand that is a number becomes a constant of that first value's type, and None is
+        an input that is left out.
+        """
+        dtype = _first_type(operands) if dtype is None else dtype
+        return self.several(operator, operands, [dtype], **attributes)[0]
+
+    def several(
+        self, operator: str, operands: Sequence[Any], dtypes: Iterable[DTypeLike], **attributes: Any
+    ) -> list[OnnxValue]:
+        """Add a node with an output for each of `dtypes`."""
+        like = _first_type(operands)
+        inputs = [x if isinstance(x, OnnxValue | None) else literal(x, like) for x in operands]
+        outputs = [OnnxValue(np.dtype(dtype)) for dtype in dtypes]
+        types = (tuple(x and x.dtype for x in side) for side in (inputs, outputs))
+        if reason := _refusal(operator, self.opset, *types, tuple(attributes)):
+            raise UnsupportedLayerError(reason)
+        self.nodes.append(OnnxNode(operator, inputs, outputs, attributes))
+        return outputs
+
+    def require_opset(self, least: int, what: str) -> None:
+        if self.opset < least:
+            raise UnsupportedLayerError(f"{what} needs opset {least}, not {self.opset}")
+
+    def cast(self, x: OnnxValue, dtype: DTypeLike) -> OnnxValue:
+        dtype = np.dtype(dtype)
+        return x if x.dtype == dtype else self("Cast", x, dtype=dtype, to=TYPE_CODES[dtype])
+
+    def test(self, operator: str, *operands: Any) -> OnnxValue:
+        """Add a node whose output is bool."""
+        return self(operator, *operands, dtype=bool)
+
+    def where(self, condition: OnnxValue, a: Any, b: Any) -> OnnxValue:
+        dtype = _first_type([a, b])
+        a, b = (x if isinstance(x, OnnxValue) else literal(x, dtype) for x in (a, b))
+        return self("Where", condition, a, b, dtype=dtype)
+
+    def reshape(self, x: OnnxValue, shape: Sequence[int]) -> OnnxValue:
+        if 0 in shape:
+            return literal(np.zeros(shape), x.dtype)
+        return self("Reshape", x, int64s(shape))
+
+    def transpose(self, x: OnnxValue, permutation: Iterable[int]) -> OnnxValue:
+        order = list(permutation)
+        if order == sorted(order):
+            return x
+        if isinstance(weights := x.source, Tensor) and weights.constant:
+            info = TensorInfo([weights.shape[axis] for axis in order], x.dtype)
+            moved = Constant.derive(np.transpose, weights.constant, tuple(order))
+            return OnnxValue(x.dtype, Tensor(weights.name, info, moved))
+        if (node := self.maker(x)) and node.operator == "DequantizeLinear":
+            # Compilers look for DequantizeLinear right before the operator that computes.
+            stored, *parameters = node.inputs
+            axis = {name: order.index(axis) for name, axis in node.attributes.items()}
+            stored = stored and self.transpose(stored, order)
+            return self(node.operator, stored, *parameters, dtype=x.dtype, **axis)
+        return self("Transpose", x, perm=order)
+
+    def maker(self, x: OnnxValue) -> OnnxNode | None:
+        return next((node for node in reversed(self.nodes) if x in node.outputs), None)
+
+    def nan_marks(self, x: OnnxValue) -> OnnxValue | None:
+        """1 for each NaN and 0 elsewhere, if `x` is floats and `strict_nan` is set."""
+        if not self.strict_nan or x.dtype not in FLOATS:
+            return None
+        return self.cast(self.test("IsNaN", x), np.float32)
+
+    def slice(self, x: OnnxValue, axis: int, start: int, stop: int) -> OnnxValue:
+        return self("Slice", x, int64s([start]), int64s([stop]), int64s([axis]))
+
+    def pad(self, x: OnnxValue, padding: Sequence[Sequence[int]], value: Any = 0) -> OnnxValue:
+        return self("Pad", x, int64s(pads(padding)), value) if any(map(any, padding)) else x
+
+    def reduce(
+        self, operator: str, x: OnnxValue, axes: Sequence[int], keep_dims: bool = False
+    ) -> OnnxValue:
+        """The axes became an input in opset 18, and for ReduceSum in opset 13."""
+        if self.opset >= 18 or operator == "ReduceSum":
+            return self(operator, x, int64s(axes), keepdims=keep_dims)
+        return self(operator, x, axes=list(axes), keepdims=keep_dims)
+
+
+def literal(value: ArrayLike, dtype: DTypeLike) -> OnnxValue:
+    with np.errstate(over="ignore"):
+        return OnnxValue(np.dtype(dtype), np.asarray(value).astype(dtype))
+
+
+def int64s(values: ArrayLike) -> OnnxValue:
+    return literal(values, np.int64)
+
+
+def pads(padding: Sequence[Sequence[int]]) -> list[int]:
+    """ONNX lists every axis's amount before, and then every axis's amount after."""
+    return [int(amounts[side]) for side in (0, 1) for amounts in padding]
+
+
+def _first_type(operands: Sequence[Any]) -> DType:
+    return next(x.dtype for x in operands if isinstance(x, OnnxValue))
+
+
+@functools.lru_cache(maxsize=4096)
+def _refusal(
+    operator: str,
+    opset: int,
+    inputs: tuple[DType | None, ...],
+    outputs: tuple[DType | None, ...],
+    attributes: tuple[str, ...],
+) -> str | None:
+    try:
+        schema = onnx.defs.get_schema(operator, opset)
+    except onnx.defs.SchemaError:
+        return f"opset {opset} has no {operator}"
+    for name in attributes:
+        if name not in schema.attributes:
+            return f"{operator} has no {name} in opset {opset}"
+    for formals, dtypes in ((schema.inputs, inputs), (schema.outputs, outputs)):
+        for index, dtype in enumerate(dtypes):
+            if dtype is not None:
+                name = onnx.TensorProto.DataType.Name(TYPE_CODES[dtype]).lower()
+                if f"tensor({name})" not in formals[min(index, len(formals) - 1)].types:
+                    return f"{operator} does not take {dtype} in opset {opset}"
+    return None

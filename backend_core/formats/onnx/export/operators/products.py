@@ -1,0 +1,103 @@
+"""Convolutions and matrix multiplication."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..... import layers
+from .....graph.layer import Layer
+from .....graph.tensor import FLOATS, Quantization, TensorInfo
+from ..conversions import dequantized
+from ..nodes import NodeList, OnnxValue, int64s, literal, pads
+from .spatial import from_channels_first, to_channels_first
+from .table import refuse_unless, writes
+
+
+@writes(layers.Convolution)
+def _convolution(add: NodeList, layer: Layer[layers.Convolution], *given: OnnxValue) -> OnnxValue:
+    x, weights, *bias = _operands(add, layer, given, layer.inputs[1].shape[0])
+    x = to_channels_first(add, layer, x)
+    if x.dtype in FLOATS:
+        return from_channels_first(add, layer, add("Conv", x, weights, *bias, **_window(layer)))
+    x, weights = (add.cast(y, t.dtype) for y, t in zip((x, weights), layer.inputs, strict=False))
+    y = add("ConvInteger", x, weights, dtype=np.int32, **_window(layer))
+    for offsets in bias:
+        y = add("Add", y, add.reshape(offsets, [-1] + [1] * (layer.output.rank - 2)))
+    return from_channels_first(add, layer, y)
+
+
+@writes(layers.TransposeConvolution)
+def _transpose_convolution(
+    add: NodeList, layer: Layer[layers.TransposeConvolution], *given: OnnxValue
+) -> OnnxValue:
+    descriptor = layer.descriptor
+    x, weights, *bias = _operands(add, layer, given, layer.inputs[1].shape[1] * descriptor.groups)
+    x, extra = to_channels_first(add, layer, x), descriptor.output_padding
+    if all(size < stride for size, stride in zip(extra, descriptor.strides, strict=True)):
+        y = add("ConvTranspose", x, weights, *bias, output_padding=extra, **_window(layer))
+        return from_channels_first(add, layer, y)
+    # ONNX bounds the output padding by the stride. A Pad both lengthens and, if negative, cuts.
+    y = add("ConvTranspose", x, weights, **_window(layer) | {"pads": [0] * 2 * len(extra)})
+    y = add.pad(y, [(0, 0), (0, 0), *((0, size) for size in extra)])
+    y = add.pad(y, [(0, 0), (0, 0), *((-before, -after) for before, after in descriptor.padding)])
+    for offsets in bias:
+        y = add("Add", y, add.reshape(offsets, [-1] + [1] * len(extra)))
+    return from_channels_first(add, layer, y)
+
+
+@writes(layers.MatMul)
+def _matmul(add: NodeList, layer: Layer[layers.MatMul], *given: OnnxValue) -> OnnxValue:
+    a, b, *bias = _operands(add, layer, given, layer.output.shape[-1])
+    flips = layer.descriptor.transpose_a, layer.descriptor.transpose_b
+    if not layer.inputs[0].info.size:
+        return add("Expand", bias[0] if bias else literal(0, a.dtype), int64s(layer.output.shape))
+    if _outgrows_float32(layer):
+        a, b, *bias = (add.cast(x, np.float64) for x in (a, b, *bias))
+    plain = layer.output.rank == 2 and a.dtype in FLOATS
+    if plain and layer.inputs[1].quantization:
+        return add("Gemm", a, b, *bias, transA=flips[0], transB=flips[1])
+    matrices = []
+    for x, tensor, flipped in zip((a, b), layer.inputs, flips, strict=False):
+        *batch, rows, columns = range(tensor.rank)
+        matrices.append(add.transpose(x, [*batch, columns, rows]) if flipped else x)
+    if plain and bias:
+        return add("Gemm", *matrices, *bias)
+    y = add("MatMul", *matrices)
+    return add("Add", y, *bias) if bias else y
+
+
+def _outgrows_float32(layer: Layer[layers.MatMul]) -> bool:
+    """Whether a partial sum of quantized products can be too large to hold to one output step."""
+    a, b = layer.inputs[:2]
+    if not (a.quantization and b.quantization and layer.output.quantization):
+        return False
+    depth = a.shape[-2 if layer.descriptor.transpose_a else -1]
+    product = int(np.iinfo(a.dtype).max) * int(np.iinfo(b.dtype).max)
+    unit = a.quantization.scale * max(b.quantization.scales)
+    return depth * product * unit > 2**24 * layer.output.quantization.scale
+
+
+def _operands(
+    add: NodeList, layer: Layer[Any], given: tuple[OnnxValue, ...], channels: int
+) -> list[OnnxValue]:
+    """The weights in the data's type, and a quantized layer's bias as real numbers."""
+    x, weights, *bias = given
+    data, filters = (tensor.quantization for tensor in layer.inputs[:2])
+    if bias and data and filters:
+        scales = np.float32(data.scale) * np.array(filters.scales, np.float32)
+        refuse_unless(0 < scales.min() <= scales.max() < math.inf, "the bias's scale is no float32")
+        units = Quantization(np.resize(scales, channels if scales.size > 1 else 1), 0, 0)
+        bias = [dequantized(add, bias[0], TensorInfo([channels], bias[0].dtype, units))]
+    return [x, add.cast(weights, x.dtype), *bias]
+
+
+def _window(layer: Layer[Any]) -> dict[str, Any]:
+    descriptor = layer.descriptor
+    return {
+        "kernel_shape": layer.inputs[1].shape[2:],
+        "strides": descriptor.strides,
+        "dilations": descriptor.dilations,
+        "pads": pads(descriptor.padding),
+        "group": descriptor.groups,
+    }
