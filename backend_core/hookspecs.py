@@ -27,7 +27,7 @@ from .graph.layer import AnyLayer
 from .graph.layers.base import Layout
 from .memory.handles import TensorHandleFactory
 from .memory.stream import Stream
-from .plugin.declarations import BackendInfo, Instance, Support
+from .plugin.declarations import BackendInfo, Capabilities, Instance, Support
 from .plugin.instruments import Instrument
 from .plugin.marker import PROJECT
 from .plugin.operators import FileOperator
@@ -85,6 +85,22 @@ class IBackendInternal:
         """Return what later hooks get as `model_context`. It may raise OptionError.
 
         Keep `cache` in it, to store what is compiled for this model between processes.
+        """
+
+    @_hookspec
+    def opened_instance(self, context: Any, model_context: Any) -> Instance:
+        """Return the device's description and driver, if they are known only once it is open.
+
+        Called after `create_model_context`. Reports show it in place of the listed instance.
+        Since API version 1.1.
+        """
+
+    @_hookspec
+    def opened_capabilities(self, context: Any, model_context: Any) -> Capabilities:
+        """Return the capabilities for this model, if they depend on the device or the options.
+
+        Called after `create_model_context`. They replace those of `backend_info`. Since API
+        version 1.1.
         """
 
     @_hookspec

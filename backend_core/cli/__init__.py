@@ -15,6 +15,7 @@ from .ort import ort
 from .profile import profile
 from .run import run
 from .tune import tune
+from .worker import worker
 
 app = typer.Typer(
     name="backend-core",
@@ -37,6 +38,7 @@ app.command()(command(fuzz))
 app.command()(command(new_backend))
 app.command()(command(tune))
 app.command()(command(cache))
+app.command()(worker)
 
 
 def main() -> None:

@@ -75,7 +75,8 @@ def _columns(loading: LoadFlags, runtime: Runtime, out: Output) -> list[list[str
         return [[name.strip() for name in ids.split(",")] for ids in loading.backend]
     statuses = runtime.backends()
     for status in statuses:
-        if not status.available:
+        needs_options = status.info and any(option.required for option in status.info.options)
+        if not status.available and not needs_options:
             out.warn(f"Going on without it: {status.problem}")
     return [list(dict.fromkeys([name, REFERENCE])) for s in statuses for name in s.instances]
 

@@ -1,7 +1,6 @@
 """The flags that choose backends, and that say how to load a model."""
 
 import dataclasses
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import typer
 
 from ..errors import BackendUnavailableError, OptionError, suggest
 from ..limits import Limits
-from ..plugin.declarations import Option
+from ..plugin.declarations import Option, parsed_option
 from ..runtime.load import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
@@ -24,9 +23,6 @@ ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
 ]
 Many = list[str] | None
-
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
-_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def flag(*names: str, metavar: str, help: str) -> Any:
@@ -76,7 +72,7 @@ class BackendFlags(PluginFlags):
             if name not in declared:
                 hint = suggest(name, declared)
                 raise OptionError(f"backend {backend!r} has no option {name!r}. {hint}")
-            options.setdefault(backend, {})[name] = _typed(declared[name], value)
+            options.setdefault(backend, {})[name] = parsed_option(declared[name], value)
         return options
 
 
@@ -148,22 +144,10 @@ def options_of(backend: str, settings: list[str]) -> Mapping[str, object]:
 
 
 def _declared(runtime: Runtime, backend: str) -> Sequence[Option]:
-    (status,) = runtime.backends(backend.partition(":")[0])
+    (status,) = runtime.backends(backend)
     if status.info is None:
         raise BackendUnavailableError(status.problem)
     return status.info.options
-
-
-def _typed(option: Option, text: str) -> Any:
-    """The value that `text` spells. Text that spells none is left for the option to refuse."""
-    if option.type is bool:
-        return _BOOLEANS.get(text.lower(), text)
-    if isinstance(text, option.type):
-        return text
-    try:
-        return option.type(text) if option.type in (int, float, Path) else json.loads(text)
-    except ValueError:
-        return text
 
 
 def _pair(parts: tuple[str, str, str], usage: str) -> tuple[str, str]:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import OptionError, suggest
 
 API_VERSION = (1, 1)
 """The plugin API that this engine offers. A later minor version only adds to it."""
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,9 @@ class Option:
     choices: Sequence[Any] = field(default=(), kw_only=True)
     scope: Literal["model", "backend"] = field(default="model", kw_only=True)
     """Models share a backend context only if they agree on the options of scope "backend"."""
+    required: bool = field(default=False, kw_only=True)
+    """The backend cannot work without it, and is left out of the default list unless it is given.
+    Since API version 1.1."""
 
     def check(self, value: object) -> Any:
         """Return `value` if it fits, or raise OptionError."""
@@ -36,6 +44,18 @@ class Option:
             hint = suggest(str(value), map(str, self.choices))
             raise OptionError(f"option {self.name!r} cannot be {value!r}. {hint}")
         return value
+
+
+def parsed_option(option: Option, text: Any) -> Any:
+    """The value that `text` spells. Anything that spells none is left for the option to refuse."""
+    if not isinstance(text, str) or isinstance(text, option.type):
+        return text
+    if option.type is bool:
+        return _BOOLEANS.get(text.lower(), text)
+    try:
+        return option.type(text) if option.type in (int, float, Path) else json.loads(text)
+    except ValueError:
+        return text
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,12 +12,14 @@ from ..errors import BackendUnavailableError, OptionError
 from ..graph.layer import AnyLayer
 from ..memory.handles import HOST_MEMORY, TensorHandleFactory
 from ..memory.stream import Stream
-from ..plugin.declarations import Instance
+from ..plugin.declarations import Capabilities, Instance
 from ..plugin.precision import Precision
 from .plugin import Plugin
 
 REFERENCE = "ref"
 """The id of the backend that folds constants, and that comes last by default."""
+REMOTE = "remote"
+"""The id of the backend that reaches a worker."""
 
 
 class Backend:
@@ -42,7 +44,10 @@ class Backend:
             passing=(OptionError, BackendUnavailableError),
             cache=programs.cache(plugin.info.id, device),
         )
+        self._listed = instance
         try:
+            self.instance = self.call("opened_instance", Instance) or instance
+            self.capabilities = self.call("opened_capabilities", Capabilities) or self.capabilities
             self.memory: TensorHandleFactory = (
                 self.call("tensor_handle_factory", TensorHandleFactory) or HOST_MEMORY
             )
@@ -77,8 +82,8 @@ class Backend:
         return self.call("layer_precision", Precision, layer=layer) or Precision()
 
     def shares_device(self, other: Backend) -> bool:
-        same = (self.plugin, self.id) == (other.plugin, other.id)
-        return same and self.instance is other.instance and self.context is other.context
+        same = self.plugin is other.plugin and self._listed is other._listed
+        return same and self.context is other.context
 
     def __repr__(self) -> str:
         return f"<backend {self.id!r}>"

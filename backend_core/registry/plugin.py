@@ -88,7 +88,16 @@ class Plugin:
                 values[name] = declared[name].check(value)
             except OptionError as error:
                 raise OptionError(f"backend {label!r}: {error}") from None
+        if missing := self.missing_option(given):
+            raise OptionError(f"backend {label!r} {missing}")
         return values
+
+    def missing_option(self, given: object) -> str:
+        """What it needs beyond the `given` options, as the rest of a sentence; or else nothing."""
+        for option in self.info.options:
+            if option.required and not (isinstance(given, Mapping) and option.name in given):
+                return f"needs the option {option.name!r}. {option.help}"
+        return ""
 
     def _register(self) -> None:
         if inspect.isclass(self.source):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import json
 import logging
+import os
+import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -21,6 +24,9 @@ from .plugin import Plugin
 log = logging.getLogger("backend_core")
 
 BackendOptions = Mapping[str, Mapping[str, Any]]
+
+OPTIONS_VARIABLE = "BACKEND_CORE_OPTIONS"
+"""Holds options as JSON, by backend id. Those that a program gives take precedence."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,8 @@ class Registry:
     def statuses(self, ids: Sequence[str] = ()) -> list[BackendStatus]:
         """Those backends or else every known one, in the default order of preference."""
         with self._lock:
-            return sorted(map(self._status, ids or self._ids()), key=_default_order)
+            names = [re.split("[:@]", name)[0] for name in ids] or self._ids()
+            return sorted(map(self._status, names), key=_default_order)
 
     def select(
         self, wanted: Sequence[object] | None, options: BackendOptions | None, programs: Programs
@@ -115,6 +122,12 @@ class Registry:
 
     def _select_default(self, selection: BackendSet, options: BackendOptions) -> None:
         for status in self.statuses():
+            if status.info and any(option.required for option in status.info.options):
+                # Whoever gives such options wants the backend, so a failure is not passed over.
+                for name in options:
+                    if str(name).partition("@")[0] == status.id:
+                        selection.add(self._open(name, options, selection.programs))
+                continue
             try:
                 selection.add(self._open(status.id, options, selection.programs))
             except (BackendUnavailableError, BackendError) as error:
@@ -131,6 +144,8 @@ class Registry:
         try:
             plugin = self._plugin(name)
             info = plugin.info
+            if missing := plugin.missing_option({}):
+                raise BackendUnavailableError(f"backend {name!r} {missing}")
             instances = self._list(plugin)
         except (BackendUnavailableError, BackendError) as error:
             return BackendStatus(name, info, {}, str(error))
@@ -189,17 +204,27 @@ class Registry:
         return instances
 
     def _open(self, choice: object, options: BackendOptions, programs: Programs) -> Backend:
+        """An id is "name", or "name:number" for an instance. "@alias" after it gives it a name of
+        the user's, under which it has options of its own."""
         with self._lock:
-            name, _, number = choice.partition(":") if isinstance(choice, str) else ("", "", "")
+            listed, at, alias = choice.partition("@") if isinstance(choice, str) else ("", "", "")
+            if at and not re.fullmatch(r"[\w.:-]+", alias):
+                raise OptionError(f"in {choice!r}, the alias must be letters, digits or '_.:-'")
+            name, _, number = listed.partition(":")
             plugin = self._plugin(name) if isinstance(choice, str) else self._wrap(choice)
             instances = self._list(plugin)
             ids = [_id(plugin.info.id, index) for index in range(len(instances))]
-            if number not in ("", "0") and choice not in ids:
-                raise BackendUnavailableError(f"there is no instance {choice!r}, only {ids}")
+            if number not in ("", "0") and listed not in ids:
+                hint = f". For a name of your own, write '{name}@{number}'" * (not number.isdigit())
+                raise BackendUnavailableError(f"there is no instance {listed!r}, only {ids}{hint}")
             index = int(number or 0)
-            values = plugin.resolve_options(options.get(ids[index], {}), ids[index])
+            label = ids[index] + at + alias
+            given = options.get(label, {})
+            if isinstance(given, Mapping):
+                given = {**preset_options().get(label, {}), **given}
+            values = plugin.resolve_options(given, label)
             context = self._context(plugin, index, values)
-            return Backend(ids[index], plugin, instances[index], context, values, programs)
+            return Backend(label, plugin, instances[index], context, values, programs)
 
     def _context(self, plugin: Plugin, index: int, values: Mapping[str, Any]) -> Any:
         shared = {o.name: values[o.name] for o in plugin.info.options if o.scope == "backend"}
@@ -215,6 +240,17 @@ class Registry:
         self._contexts.append((plugin, index, shared, context))
         self._cleanup.callback(plugin.call, "close_backend_context", context=context)
         return context
+
+
+def preset_options() -> dict[str, dict[str, Any]]:
+    """The options in the environment."""
+    try:
+        preset = json.loads(os.environ.get(OPTIONS_VARIABLE) or "{}")
+    except ValueError as error:
+        raise OptionError(f"{OPTIONS_VARIABLE} is not JSON: {error}") from None
+    if not (isinstance(preset, dict) and all(isinstance(x, dict) for x in preset.values())):
+        raise OptionError(f"{OPTIONS_VARIABLE} must hold an object for each backend id")
+    return preset
 
 
 def _id(name: str, index: int) -> str:

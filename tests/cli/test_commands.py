@@ -60,7 +60,7 @@ def test_backends_lists_devices_and_options():
     listed = {
         entry["id"]: entry for entry in document("backends --plugin gadget.py:backend")["backends"]
     }
-    assert list(listed) == ["cl", "fake", "ref"]
+    assert list(listed) == ["remote", "cl", "fake", "ref"]
     assert listed["cl"]["devices"][0]["driver"]
     assert [option["name"] for option in listed["fake"]["options"]] == ["fast", "level"]
     assert "[bold]Hurry" in command("backends --plugin gadget.py:backend").stdout

@@ -23,6 +23,7 @@ MODULES = (
     ".report",
     ".sizes",
     ".testing",
+    ".worker",
 )
 
 

@@ -28,7 +28,10 @@ def install(tmp_path, monkeypatch):
     """Installs a distribution in a folder on the path. `cl` is hidden, to keep these quick."""
     monkeypatch.syspath_prepend(tmp_path)
     find, modules = discovery.find, []
-    monkeypatch.setattr(discovery, "find", lambda: {k: v for k, v in find().items() if k != "cl"})
+    hidden = ("cl", "remote")
+    monkeypatch.setattr(
+        discovery, "find", lambda: {k: v for k, v in find().items() if k not in hidden}
+    )
 
     def install(id, extra="", *, package=None, version=(1, 0), priority=0, calls_itself=None):
         modules.append(module := f"plugin_{package or id}")

@@ -1,0 +1,129 @@
+"""Messages over a pair of byte streams.
+
+A message is a marker, the length of its header, that header, and its blocks of bytes. The header
+is JSON: the message's fields and the sizes of its blocks. A CRC-32 of all that came since the
+marker follows the length, the header and the last block, so no damaged size is ever waited for.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import BackendError, LimitError
+from ..graph.constant import Array
+from ..memory.handles import aligned_bytes, as_bytes
+
+PROTOCOL_VERSION = 1
+"""Both ends must have the same. The framing of messages is the same in every version."""
+
+_MARKER = b"\x89backend-core\n"
+_MAX_HEADER_BYTES = 16 << 20
+_MAX_BODY_BYTES = 4 << 30
+_MAX_STRAY_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Message:
+    """Fields that fit in JSON, and blocks of data. A received block is an array of bytes."""
+
+    fields: dict[str, Any]
+    blocks: Sequence[Array | bytes] = ()
+
+
+class Channel:
+    """One end of a link. Anything between messages, such as a login banner, goes to `on_stray`."""
+
+    def __init__(self, source: IO[bytes], sink: IO[bytes], on_stray: Callable[[bytes], object]):
+        self._source, self._sink, self._on_stray = source, sink, on_stray
+
+    def send(self, message: Message) -> None:
+        """A message that is too large raises LimitError, and none of it is sent."""
+        blocks = [
+            memoryview(x if isinstance(x, bytes) else as_bytes(x).data) for x in message.blocks
+        ]
+        sizes = [block.nbytes for block in blocks]
+        header = json.dumps({"fields": message.fields, "sizes": sizes}).encode()
+        if reason := _too_large(len(header), sum(sizes)):
+            raise LimitError(reason)
+        self._sink.write(_MARKER)
+        checksum = 0
+        sections: list[Sequence[bytes | memoryview]] = [[_word(len(header))], [header], blocks]
+        for section in sections:
+            for part in section:
+                self._sink.write(part)
+                checksum = zlib.crc32(part, checksum)
+            self._sink.write(_word(checksum))
+        self._sink.flush()
+
+    def receive(self) -> Message:
+        """Raise EOFError if the stream ends first, and BackendError if the message is damaged."""
+        self._find_marker()
+        (length,), checksum = self._section([4], 0)
+        if reason := _too_large(size := int.from_bytes(length.data, "little"), 0):
+            raise BackendError(reason)
+        (header,), checksum = self._section([size], checksum)
+        try:
+            parsed = json.loads(header.tobytes())
+        except (ValueError, RecursionError) as error:
+            raise BackendError(f"a message's header is not JSON: {error}") from None
+        match parsed:
+            case {"fields": dict(fields), "sizes": list(sizes)} if all(
+                type(size) is int and size >= 0 for size in sizes
+            ):
+                if reason := _too_large(0, sum(sizes)):
+                    raise BackendError(reason)
+                return Message(fields, self._section(sizes, checksum)[0])
+        raise BackendError("a message's header lacks its fields or its sizes")
+
+    def _find_marker(self) -> None:
+        pending, skipped = b"", 0
+        while not pending.endswith(_MARKER):
+            if pending.endswith(_MARKER[:-1] + b"\r\n"):
+                raise BackendError("the link changes line ends, as a terminal does; use `ssh -T`")
+            if pending.endswith(b"\n"):
+                self._on_stray(pending)
+                pending = b""
+            line = self._source.readline(_MAX_STRAY_BYTES)
+            pending, skipped = pending + line, skipped + len(line)
+            if not line or skipped > _MAX_STRAY_BYTES:
+                self._on_stray(pending)
+                raise BackendError("a megabyte came that is no message") if line else EOFError
+        self._on_stray(pending.removesuffix(_MARKER))
+
+    def _section(self, sizes: Sequence[int], checksum: int) -> tuple[list[Array], int]:
+        parts = [self._read(size) for size in sizes]
+        for part in parts:
+            checksum = zlib.crc32(part.data, checksum)
+        if self._read(4).tobytes() != _word(checksum):
+            raise BackendError("a message was damaged on its way: its checksum is wrong")
+        return parts, checksum
+
+    def _read(self, size: int) -> Array:
+        # Memory that is never written costs nothing, so a size with no data behind it is harmless.
+        data = aligned_bytes(size, 64) if size > 256 else np.empty(size, np.uint8)
+        filled = 0
+        while filled < size:
+            if not (count := self._source.readinto(data.data[filled:])):  # type: ignore[attr-defined]
+                raise EOFError
+            filled += count
+        return data
+
+
+def _word(number: int) -> bytes:
+    return number.to_bytes(4, "little")
+
+
+def _too_large(header: int, body: int) -> str | None:
+    for what, size, most in (
+        ("header", header, _MAX_HEADER_BYTES),
+        ("data", body, _MAX_BODY_BYTES),
+    ):
+        if size > most:
+            return f"a message's {what} has {size:,} bytes, and may have {most:,}"
+    return None

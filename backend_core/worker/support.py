@@ -1,0 +1,56 @@
+"""Asks a backend about all the layers of a network at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, get_args
+
+from ..graph.builder.network import Network
+from ..graph.graph import Graph
+from ..graph.instantiation import Instantiation
+from ..graph.layer import AnyLayer
+from ..optimizer.partition.layouts import LayoutConverter
+from ..optimizer.partition.support import SupportQueries
+from ..optimizer.settings import Constraint, OptimizerSettings
+from ..plugin.declarations import Support
+from ..plugin.precision import FloatFormat, Precision
+from ..runtime.inspection import constant_folder
+from ..runtime.selection import Selection
+from .weights import WeightsMissing
+
+
+def support_answers(network: Network, selection: Selection) -> Iterator[dict[str, Any]]:
+    """For each layer, the first backend's precision or refusal, or else that it needs the weights.
+
+    A layer is offered as the optimizer offers it: in the backend's layout, and then decomposed.
+    """
+    backend, fold = next(iter(selection)), constant_folder(selection)
+    graph = Graph(network.layers, network.outputs.values())
+    layouts = LayoutConverter(graph, [backend], fold)
+    queries = SupportQueries(OptimizerSettings(), fold, Instantiation(int))
+
+    def answer(layer: AnyLayer) -> dict[str, Any]:
+        form, _ = layouts.choices(layer, backend, None)[0]
+        around = graph if form is layer else Graph([form], form.outputs)
+        if not isinstance(taken := queries.offer(backend, form, around, Constraint(), {}), str):
+            return {"precision": asdict(_coarsest(list(map(backend.precision, taken))))}
+        # The other side decomposes a refused layer itself, and adds the reasons for the parts.
+        whole = backend.call("is_layer_supported", Support, required=True, layer=form, graph=around)
+        return {"refusal": str(whole.reason)}
+
+    for layer in graph:
+        try:
+            yield answer(layer)
+        except WeightsMissing:
+            yield {"needs_weights": True}
+
+
+def _coarsest(parts: Sequence[Precision]) -> Precision:
+    formats = get_args(FloatFormat)
+    return Precision(
+        floats=max((part.floats for part in parts), key=formats.index, default="float32"),
+        steps=max((part.steps for part in parts), default=0),
+        error=max((part.error for part in parts), default=0.0),
+        flushes_denormals=any(part.flushes_denormals for part in parts),
+    )

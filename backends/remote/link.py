@@ -1,0 +1,147 @@
+"""One worker process, and the requests to it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import logging
+import os
+import queue
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import Future
+from typing import IO
+
+from backend_core import BackendError, BackendUnavailableError, LimitError, OptionError
+from backend_core.worker import Channel, Message
+
+log = logging.getLogger("backend_core")
+
+_GRACE_SECONDS = 5.0
+"""How long a worker is given to end by itself, or to say where it hangs, before it is killed."""
+_KEPT_LINES, _LINE_BYTES = 16, 500
+_PIPE_BYTES = 1 << 20
+
+
+class Link:
+    """A thread does the reading and writing, so that the caller can stop waiting for either."""
+
+    def __init__(self, command: str):
+        self.command = command
+        self.closed = False
+        self._output: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
+        self._jobs: queue.SimpleQueue[tuple[Message, Future[Message]] | None] = queue.SimpleQueue()
+        self._process = _start(command)
+        self._pump = threading.Thread(target=self._keep_output, name="remote output", daemon=True)
+        self._pump.start()
+        threading.Thread(target=self._converse, name="remote link", daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return not self.closed and self._process.poll() is None
+
+    def exchange(self, request: Message, seconds: float) -> Message:
+        """Send a request and return its reply. If there is none, the link is closed."""
+        if self.closed:
+            raise BackendError(f"the worker `{self.command}` is closed")
+        started, reply = time.monotonic(), Future[Message]()
+        self._jobs.put((request, reply))
+        try:
+            return reply.result(seconds + _GRACE_SECONDS)
+        except LimitError:
+            raise
+        except (EOFError, OSError, BackendError) as error:
+            late = time.monotonic() - started >= seconds
+            self.close(patient=isinstance(error, EOFError | BrokenPipeError))
+            if late:
+                raise self.failure(f"gave no answer in {seconds:g} s") from None
+            broken = isinstance(error, BackendError)
+            raise self.failure(f"broke the link: {error}" if broken else self.ending) from None
+        except BaseException:
+            # The reply may still come, and would be taken for that of the next request.
+            self.close(patient=False)
+            raise
+
+    @property
+    def ending(self) -> str:
+        """How the process ended, as the rest of a sentence about the worker."""
+        status = self._process.wait()
+        return f"ended: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}"
+
+    def failure(self, what: str) -> BackendError:
+        """An error that ends with the last of what the worker printed."""
+        lines = [f"  {line}" for line in list(self._output)]
+        heading = ["Its output ended with:"] if lines else []
+        return BackendError("\n".join([f"the worker `{self.command}` {what}.", *heading, *lines]))
+
+    def close(self, patient: bool = True) -> None:
+        """A worker ends when its input does, which also reaches one behind ssh or a shell."""
+        self.closed = True
+        self._jobs.put(None)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE_SECONDS if patient else 0)
+        self._process.kill()
+        self._process.wait()
+        if threading.current_thread() is not self._pump:
+            self._pump.join(1)
+
+    def _converse(self) -> None:
+        source, sink = self._process.stdout, self._process.stdin
+        assert source
+        assert sink
+        channel = Channel(source, sink, self._keep)
+        with contextlib.suppress(OSError), source, sink:
+            while job := self._jobs.get():
+                _perform(channel, *job)
+                del job
+
+    def _keep_output(self) -> None:
+        errors: IO[bytes] | None = self._process.stderr
+        assert errors
+        with errors:
+            while line := errors.readline(_LINE_BYTES):
+                self._keep(line)
+
+    def _keep(self, data: bytes) -> None:
+        line = data[-_LINE_BYTES:].decode(errors="replace").rstrip()
+        # Python lists these after the traceback of a crash, where they would crowd it out.
+        if line and not (line.startswith("Extension modules:") or "(total: " in line):
+            self._output.append(line)
+            log.debug("worker: %s", line)
+
+
+def _perform(channel: Channel, request: Message, reply: Future[Message]) -> None:
+    try:
+        # A command that has ended cannot be written to, but may have said why.
+        with contextlib.suppress(BrokenPipeError):
+            channel.send(request)
+        reply.set_result(channel.receive())
+    except Exception as error:
+        reply.set_exception(error)
+
+
+def _start(command: str) -> subprocess.Popen[bytes]:
+    try:
+        program, *arguments = shlex.split(command)
+    except ValueError as error:
+        reason = error if command.strip() else "it is empty"
+        raise OptionError(f"the command {command!r} cannot be read: {reason}") from None
+    try:
+        process = subprocess.Popen(
+            [os.path.expanduser(program), *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except (OSError, ValueError) as error:
+        raise BackendUnavailableError(f"cannot start the worker `{command}`: {error}") from None
+    # With room for a whole image, neither side waits for the other. Only Linux offers it.
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    return process
