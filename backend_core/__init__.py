@@ -1,5 +1,7 @@
 """A neural-network inference engine whose backends are plugins."""
 
+from typing import TYPE_CHECKING
+
 from . import layers
 from .cache.programs import CacheReport
 from .errors import (
@@ -17,9 +19,10 @@ from .errors import (
 from .formats.exporting import OnnxSupport, onnx_support, to_onnx
 from .graph.builder.network import Network
 from .graph.constant import Constant
+from .graph.dtypes import load_bfloat16 as _load_bfloat16
 from .graph.graph import Graph, SubgraphView
 from .graph.layer import Layer
-from .graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec, bfloat16
+from .graph.tensor import Quantization, Tensor, TensorInfo, TensorSpec
 from .graph.visitor import Visitor
 from .limits import Limits
 from .memory.handles import aligned_empty
@@ -38,6 +41,16 @@ from .runtime.runtime import Runtime
 from .runtime.selection import OptimizedNetwork, Selection, optimize
 from .runtime.session import MemoryReport
 from .runtime.state import State
+
+if TYPE_CHECKING:
+    bfloat16 = _load_bfloat16()
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "bfloat16":
+            return _load_bfloat16()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 

@@ -33,8 +33,8 @@ class DiskEntry:
 class DiskCache:
     """An entry is a checksum and then the data. A fault here costs time, and is never an error."""
 
-    def __init__(self) -> None:
-        self.folder = cache_folder().absolute() / "programs"
+    def __init__(self, subfolder: str = "programs") -> None:
+        self.folder = cache_folder().absolute() / subfolder
         text = os.environ.get("BACKEND_CORE_CACHE_BYTES") or str(_DEFAULT_LIMIT)
         if not text.isdecimal():
             raise OptionError(f"BACKEND_CORE_CACHE_BYTES must be a whole number, not {text!r}")

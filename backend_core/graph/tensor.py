@@ -6,34 +6,32 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import ModelError
 from ..sizes.size import Size, simplest
 from .constant import Array, Constant
+from .dtypes import DTYPES as DTYPES
+from .dtypes import FLOATS as FLOATS
+from .dtypes import INTEGERS as INTEGERS
+from .dtypes import DType as DType
+from .dtypes import as_dtype as as_dtype
+from .dtypes import load_bfloat16
 
-DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
-FLOATS = frozenset({bfloat16, *map(np.dtype, ("float16", "float32", "float64"))})
-INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-DTYPES = FLOATS | INTEGERS | {np.dtype(bool)}
 
+if TYPE_CHECKING:
+    bfloat16 = load_bfloat16()
+else:
 
-def as_dtype(dtype: DTypeLike) -> DType:
-    """Return the numpy type, if tensors can have it."""
-    try:
-        result = np.dtype(dtype)
-    except TypeError:
-        raise ModelError(f"{dtype!r} is not a data type") from None
-    if result not in DTYPES:
-        raise ModelError(f"tensors cannot have the type {result}")
-    return result
+    def __getattr__(name: str) -> DType:
+        if name == "bfloat16":
+            return load_bfloat16()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 @dataclass(frozen=True, init=False)

@@ -74,9 +74,9 @@ class OrtValue:
         return type_name(self._array.dtype)
 
     def element_type(self) -> int:
-        from ..formats.onnx.tensors import TYPE_CODES
+        from ..formats.onnx.tensors import type_code
 
-        return TYPE_CODES[self._array.dtype]
+        return type_code(self._array.dtype)
 
     def data_ptr(self) -> int:
         return self._array.ctypes.data

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import DTypeLike
 
+from ..graph.dtypes import numpy_dtype
 from ..graph.layer import AnyLayer
 from ..graph.layers.base import Descriptor
 from ..graph.tensor import DType
@@ -59,7 +59,7 @@ class WorkloadTable:
         quantized: bool = False,
     ) -> Callable[[F], F]:
         """Decorate a function that takes a layer and returns its Workload."""
-        allowed = None if dtypes is None else frozenset(np.dtype(dtype) for dtype in dtypes)
+        allowed = None if dtypes is None else frozenset(map(numpy_dtype, dtypes))
 
         def register(create: F) -> F:
             for kind in types:

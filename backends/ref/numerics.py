@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backend_core import TensorInfo, bfloat16
+from backend_core import TensorInfo
 from backend_core.layers import Rounding
 
 Array = NDArray[Any]
@@ -15,7 +15,7 @@ def to_real(x: Array, info: TensorInfo) -> Array:
     """The numbers that `x` stands for. Quantized and half-precision values become float32."""
     if info.quantization:
         return dequantize(x, info)
-    return x.astype(np.float32) if x.dtype in (np.float16, bfloat16) else x
+    return x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
 
 
 def from_real(x: Array, info: TensorInfo, rounding: Rounding = "half_even") -> Array:

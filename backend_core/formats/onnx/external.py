@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from onnx import TensorProto
-
 from ...errors import ModelError
 from ...graph.constant import Array
 from ...memory.handles import constant_bytes
+from .protos import TensorProto
 from .wire import text
 
 _LFS_POINTER = b"version https://git-lfs"

@@ -3,11 +3,10 @@
 import graphlib
 from collections.abc import Iterable, Iterator
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
-
 from ...errors import ModelError
 from ...graph.layers.base import require
 from ...limits import Limits
+from .protos import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 from .wire import text
 
 Key = tuple[str, str, str]

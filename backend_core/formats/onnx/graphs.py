@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from ...errors import ModelError, UnsupportedLayerError
 from ...frontend.imported import Expansion, Lowering, Node, Operation
@@ -18,9 +17,10 @@ from ...graph.layers.base import require
 from ...graph.names import UniqueNames
 from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
-from . import functions, schemas
+from . import definitions, functions, schemas
 from .body import Body, aliases
 from .operators import refusal
+from .protos import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 from .table import READERS, qualified
 from .tensors import FourBitTensor, TensorReader, constant, declared
 from .wire import Initializer, text
@@ -165,7 +165,7 @@ class GraphReader:
         if (
             lower is None
             and operator in READERS
-            and (schema or not schemas.exists(domain, op_type))
+            and (schema or not definitions.exists(domain, op_type))
         ):
             defaults, version = (schema.defaults, schema.version) if schema else ({}, 1)
             lower = READERS[operator].bind(values, defaults, version)
@@ -219,13 +219,13 @@ class GraphReader:
         scope: Scope,
     ) -> Lowering:
         """A lowering that expands a function of the standard once the inputs' types are known."""
-        call = NodeProto(op_type=schema.definition.name, input=inputs)
+        call = NodeProto(op_type=schema.name, input=inputs)
         call.output.extend(map(text, node.output))
         for name, attribute in given.items():
             call.attribute.append(attribute)
             call.attribute[-1].name = name
         place = Scope(scope.opsets, origin=scope.origin, depth=scope.depth)
-        prefix = self._fresh(schema.definition.name) + "→"
+        prefix = self._fresh(schema.name) + "→"
         return functools.partial(
             _expand, schema, call.SerializeToString(), prefix, place, self._operators
         )

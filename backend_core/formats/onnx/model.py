@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TensorProto, shape_inference
 
 from ...errors import ModelError
 from ...frontend.imported import ImportedGraph, Lowering
@@ -15,6 +14,7 @@ from ...graph.tensor import TensorSpec
 from ...limits import Limits
 from . import exact, external, functions, wire
 from .graphs import GraphReader, Scope
+from .protos import ModelProto, TensorProto
 from .tensors import TensorReader, declared
 
 
@@ -94,6 +94,8 @@ def _inferred(model: ModelProto, initializers: Sequence[wire.Initializer]) -> li
 
     Where the standard's inference cannot tell, it is float32 until a plan says otherwise.
     """
+    from onnx import shape_inference
+
     model.graph.initializer.extend(tensor for tensor, _ in initializers)
     with contextlib.suppress(Exception):  # Whatever C++ throws.
         model = shape_inference.infer_shapes(model)

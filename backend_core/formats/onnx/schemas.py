@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
-
 from ...errors import ModelError, UnsupportedLayerError
 from ...graph.layers.base import require
 from ...graph.tensor import TensorInfo
+from . import definitions
+from .protos import AttributeProto, FunctionProto, NodeProto, TypeProto
 from .table import NEWEST_OPSET, OLDEST_OPSET
-from .tensors import TYPE_CODES
+from .tensors import type_code
 from .wire import text
 
 _ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
@@ -22,91 +22,84 @@ _ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 class Schema:
     """One operator, as one opset defines it."""
 
-    definition: defs.OpSchema
+    domain: str
+    name: str
+    definition: definitions.Definition
     opset: int
     version: int
     defaults: Mapping[str, Any]
-    kinds: Mapping[str, int]
-    """The `AttributeProto.AttributeType` of each attribute."""
-    required: frozenset[str]
 
     def check(self, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> None:
         """Raise an error if the node cannot be this operator."""
-        definition = self.definition
-        for what, count, least, most in (
-            ("inputs", len(node.input), definition.min_input, definition.max_input),
-            ("outputs", len(node.output), definition.min_output, definition.max_output),
+        definition, kinds = self.definition, self.definition["kinds"]
+        for what, count, (least, most) in (
+            ("inputs", len(node.input), definition["inputs"]),
+            ("outputs", len(node.output), definition["outputs"]),
         ):
             require(count >= least, f"expected at least {least} {what}, not {count}")
             require(count <= most, f"expected at most {most} {what}, not {count}")
         for name, attribute in attributes.items():
-            if name not in self.kinds:
+            if name not in kinds:
                 raise UnsupportedLayerError(f"opset {self.opset} has no attribute {name} for it")
-            if attribute.type != self.kinds[name]:
-                expected = AttributeProto.AttributeType.Name(self.kinds[name]).lower()
+            if attribute.type != kinds[name]:
+                expected = AttributeProto.AttributeType.Name(kinds[name]).lower()
                 raise ModelError(f"the attribute {name} must be of the type {expected}")
-        if missing := self.required - attributes.keys():
+        if missing := set(definition["required"]) - attributes.keys():
             raise ModelError(f"the attribute {min(missing)} is missing")
 
     def function(self) -> FunctionProto | None:
         """The operator in terms of others, if that does not depend on its inputs."""
-        if not (versions := self.definition.function_opset_versions):  # type: ignore[attr-defined]
-            return None
-        body = self.definition.get_function_with_opset_version(self._among(versions))  # type: ignore[attr-defined]
-        return self._with_defaults(body)
+        body = self.definition["function"]
+        return None if body is None else self._with_defaults(bytes.fromhex(body))
 
     @property
     def has_typed_function(self) -> bool:
-        return bool(self.definition.has_context_dependent_function)  # type: ignore[attr-defined]
+        return self.definition["has_typed_function"]
 
     def typed_function(self, node: bytes, inputs: Sequence[TensorInfo | None]) -> FunctionProto:
         """The operator in terms of others, for this serialized node and these inputs."""
-        definition: Any = self.definition
-        types = [
-            helper.make_tensor_type_proto(TYPE_CODES[x.dtype], x.shape).SerializeToString()
-            if x
-            else b""
-            for x in inputs
-        ]
-        version = self._among(definition.context_dependent_function_opset_versions)
+        types = [_serialized_type(x) if x else b"" for x in inputs]
         try:
-            body = definition.get_context_dependent_function_with_opset_version(
-                version, node, types
-            )
+            body = definitions.typed_function(self.domain, self.name, self.opset, node, types)
         except Exception as error:  # Whatever C++ threw.
             raise ModelError(f"its attributes and inputs do not fit: {error}") from None
         function = self._with_defaults(body)
         require(function.node, "the standard does not define it for these attributes and inputs")
         return function
 
-    def _among(self, versions: Sequence[int]) -> int:
-        return max((v for v in versions if v <= self.opset), default=min(versions))
-
     def _with_defaults(self, body: bytes) -> FunctionProto:
         function: FunctionProto = FunctionProto.FromString(body)
-        attributes = self.definition.attributes
-        function.attribute_proto.extend(attributes[name].default_value for name in self.defaults)
+        function.attribute_proto.extend(_defaults(self.definition))
         return function
 
 
-def exists(domain: str, operator: str) -> bool:
-    """Whether any opset of the standard has the operator."""
-    return bool(defs.has(operator, domain))
+def _defaults(definition: definitions.Definition) -> list[AttributeProto]:
+    return [AttributeProto.FromString(bytes.fromhex(value)) for value in definition["defaults"]]
+
+
+def _serialized_type(info: TensorInfo) -> bytes:
+    proto = TypeProto()
+    proto.tensor_type.elem_type = type_code(info.dtype)
+    proto.tensor_type.shape.SetInParent()
+    for size in info.shape:
+        proto.tensor_type.shape.dim.add(dim_value=int(size))
+    return bytes(proto.SerializeToString())
 
 
 @functools.lru_cache(maxsize=1024)
 def find(domain: str, operator: str, opset: int) -> Schema | None:
     """The operator's schema, if the standard has one."""
-    if not domain and opset > (known := defs.onnx_opset_version()):
+    if not domain and opset > (known := definitions.newest_opset()):
         raise UnsupportedLayerError(
             f"opset {opset} is newer than {known}, the last that onnx knows"
         )
     if not domain:
         opset = max(opset, _ADOPTED.get(operator, 0))
-    if not operator.isidentifier() or not defs.has(operator, opset, domain):
+    if not operator.isidentifier():
         return None
-    definition = defs.get_schema(operator, opset, domain)
-    version = definition.since_version
+    if (definition := definitions.definition(domain, operator, opset)) is None:
+        return None
+    version = definition["version"]
     if not domain and version > NEWEST_OPSET:
         raise UnsupportedLayerError(f"its form in opset {version} is newer than this engine")
     if not domain and opset < OLDEST_OPSET:
@@ -115,15 +108,8 @@ def find(domain: str, operator: str, opset: int) -> Schema | None:
             raise UnsupportedLayerError(
                 f"its form in opset {opset} is too old; `onnx.version_converter` can update it"
             )
-    attributes = definition.attributes
-    return Schema(
-        definition,
-        opset,
-        version,
-        {n: plain(a.default_value) for n, a in attributes.items() if a.default_value.name},
-        {n: int(a.type) for n, a in attributes.items()},  # type: ignore[call-overload]
-        frozenset(name for name, attribute in attributes.items() if attribute.required),
-    )
+    defaults = {text(value.name): plain(value) for value in _defaults(definition)}
+    return Schema(domain, operator, definition, opset, version, defaults)
 
 
 def plain(attribute: AttributeProto) -> Any:

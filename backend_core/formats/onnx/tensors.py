@@ -3,31 +3,51 @@
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, TypeProto, helper
 
 from ...errors import UnsupportedLayerError
 from ...frontend.specialization import MAX_RANK
 from ...graph.constant import Array, Constant
 from ...graph.layers.base import require
-from ...graph.tensor import DTYPES, DType, Tensor, TensorInfo, TensorSpec
+from ...graph.tensor import INTEGERS, DType, Tensor, TensorInfo, TensorSpec, as_dtype
 from ...limits import Limits
 from ...memory.handles import constant_bytes
 from ..blocks import nibbles
 from . import external
+from .protos import SparseTensorProto, TensorProto, TypeProto
 from .wire import text
 
-TYPE_CODES: dict[DType, int] = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+_CODES: dict[str, int] = {
+    "float32": TensorProto.FLOAT,
+    "float64": TensorProto.DOUBLE,
+    **{
+        name: TensorProto.DataType.Value(name.upper())
+        for name in ("float16", "bfloat16", "bool", *(dtype.name for dtype in INTEGERS))
+    },
+}
+_NAMES = {code: name for name, code in _CODES.items()}
 _FOUR_BIT: dict[int, DType] = {
     TensorProto.INT4: np.dtype(np.int8),
     TensorProto.UINT4: np.dtype(np.uint8),
 }
-_DTYPES = {code: dtype for dtype, code in TYPE_CODES.items()}
+_FIELDS = {
+    "float32": ("float_data", np.float32),
+    "float64": ("double_data", np.float64),
+    "int64": ("int64_data", np.int64),
+    "uint32": ("uint64_data", np.uint64),
+    "uint64": ("uint64_data", np.uint64),
+}
+"""Where a tensor lists its values, and in what type. All other types are in `int32_data`."""
+
+
+def type_code(dtype: DType) -> int:
+    """The `TensorProto.DataType` for a numpy type."""
+    return _CODES[dtype.name]
 
 
 def data_type(code: int) -> DType:
     """The numpy type for a `TensorProto.DataType`."""
-    if code in _DTYPES:
-        return _DTYPES[code]
+    if code in _NAMES:
+        return as_dtype(_NAMES[code])
     require(code and code in TensorProto.DataType.values(), f"{code} is not a data type")
     name = TensorProto.DataType.Name(code).lower()
     raise UnsupportedLayerError(f"the type {name} is not supported")
@@ -127,8 +147,7 @@ class TensorReader:
 
 def _listed(proto: TensorProto, dtype: DType) -> Array:
     """The data of a tensor that keeps it in the repeated field of its type."""
-    storage = _DTYPES[helper.tensor_dtype_to_storage_tensor_dtype(proto.data_type)]
-    field = helper.tensor_dtype_to_field(proto.data_type)
-    values = np.array(getattr(proto, field), np.uint64 if field == "uint64_data" else storage)
+    field, storage = _FIELDS.get(dtype.name, ("int32_data", np.int32))
+    values: Array = np.array(getattr(proto, field), storage)
     # Narrow types, half floats among them, are kept as their bits in a wider integer.
     return values if values.dtype == dtype else values.astype(f"u{dtype.itemsize}")

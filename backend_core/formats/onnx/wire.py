@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
 
 from ...errors import ModelError
+from .protos import GraphProto, ModelProto, TensorProto
 
 Initializer = tuple[TensorProto, memoryview | None]
 """A tensor without its raw data, and that data where it lies in the file."""

@@ -13,18 +13,18 @@ from flatbuffers.number_types import Int32Flags
 
 from ...errors import ModelError
 from ...graph.constant import Array, Constant
-from ...graph.tensor import DType, Quantization, Shape, TensorSpec, bfloat16
+from ...graph.tensor import Quantization, Shape, TensorSpec, as_dtype
 from ...limits import Limits
 from ..blocks import nibbles
 from .schema import Meter, has_newer_fields, member, vector
 from .sparse import densify
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
-DTYPES: dict[str, DType] = {
-    **{name: np.dtype(name.lower()) for name in _PLAIN.split()},
-    "BFLOAT16": bfloat16,
-    "INT4": np.dtype(np.int8),
-    "COMPLEX64": np.dtype(np.float32),
+DTYPES: dict[str, str] = {
+    **{name: name.lower() for name in _PLAIN.split()},
+    "BFLOAT16": "bfloat16",
+    "INT4": "int8",
+    "COMPLEX64": "float32",
 }
 """How we hold each type. INT4 is widened when read, and a complex tensor is two real ones."""
 _MAX_RANK = 32
@@ -116,7 +116,7 @@ class TensorDecoder:
         shape = self._meter.integers(table, "Shape")
         if min(shape, default=0) < 0 or len(shape) > _MAX_RANK:
             raise ModelError(f"the shape {list(shape[:_MAX_RANK])} is impossible")
-        dtype = DTYPES.get(kind, np.dtype(np.uint8))
+        dtype = as_dtype(DTYPES.get(kind, "uint8"))
         constant = self._constant(name, table, kind, shape) if kind in DTYPES else None
         declared = shape if constant else self._declared_shape(table, shape)
         # Converters leave scales on floats, indices and biases, where they change nothing.
@@ -158,7 +158,7 @@ class TensorDecoder:
         if not index or not (raw := self._buffers[index]).size:
             return None
         if sparsity := table.Sparsity():
-            self._reserve(name, math.prod(shape) * DTYPES[kind].itemsize)
+            self._reserve(name, math.prod(shape) * as_dtype(DTYPES[kind]).itemsize)
             dense = densify(_elements(raw, kind), shape, sparsity, self._meter)
             return Constant.of(dense, copy=False)
         if kind == "INT4":
@@ -166,7 +166,9 @@ class TensorDecoder:
                 raise ModelError(f"{raw.size:,} bytes cannot fill {kind}{list(shape)}")
             if (key := (index, kind, shape)) not in self._constants:
                 packed = Constant.of(raw, copy=False)
-                self._constants[key] = Constant.derive(nibbles, packed, shape, DTYPES[kind])
+                self._constants[key] = Constant.derive(
+                    nibbles, packed, shape, as_dtype(DTYPES[kind])
+                )
         elif (key := (index, kind, shape)) not in self._constants:
             elements = _elements(raw, kind)
             if not np.may_share_memory(elements, raw):
@@ -185,10 +187,10 @@ class TensorDecoder:
 
 def _elements(raw: Array, kind: str) -> Array:
     if kind == "INT4":
-        return nibbles(raw, (2 * raw.size,), DTYPES[kind])
+        return nibbles(raw, (2 * raw.size,), as_dtype(DTYPES[kind]))
     if kind == "BOOL":
         return raw.astype(bool)
-    dtype = DTYPES[kind]
+    dtype = as_dtype(DTYPES[kind])
     return np.require(raw[: raw.size - raw.size % dtype.itemsize].view(dtype), requirements="A")
 
 

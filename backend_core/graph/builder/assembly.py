@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ...errors import ModelError
 from ..constant import Constant
+from ..dtypes import numpy_dtype
 from ..layer import AnyLayer, Layer
 from ..layers.base import Arithmetic, Descriptor, Rounding, require, require_real
 from ..names import UniqueNames
@@ -96,7 +97,7 @@ class Assembly:
     ) -> Tensor:
         """Make a constant from a copy of `value`. Python floats become float32."""
         try:
-            array = np.asarray(value, dtype)
+            array = np.asarray(value, None if dtype is None else numpy_dtype(dtype))
         except (OverflowError, TypeError, ValueError) as error:
             raise ModelError(f"constant {name!r}: {error}") from None
         if (
@@ -214,7 +215,7 @@ def _check(
     outputs = list(descriptor.infer(infos))
     first = outputs[0]
     quantization = options.get("quantization") or first.quantization
-    dtype = np.dtype(options.get("stored_as", first.dtype))
+    dtype = numpy_dtype(options.get("stored_as", first.dtype))
     if quantization is not first.quantization or dtype != first.dtype:
         outputs[0] = TensorInfo(first.shape, dtype, quantization)
         if outputs[0] != first:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, bfloat16, layers
+from backend_core import Constant, Layer, Quantization, Tensor, TensorInfo, layers
 from backend_core.plugin import FixedPoint
 
 from . import fixed_point
@@ -240,7 +240,7 @@ class EpilogueBuilder:
                 self._values[tensor] = self._let(kind, f"({kind}$){number}")
             else:
                 self.bind(tensor, self._kernel.op.layout(tensor))
-        elif tensor.dtype in (np.float16, bfloat16) and self._computed(self._values[tensor]):
+        elif tensor.dtype.name in ("float16", "bfloat16") and self._computed(self._values[tensor]):
             # A fused result must be as coarse as it would have been in memory.
             rounder = "round_half" if tensor.dtype == np.float16 else "round_bfloat"
             return self._let("float", f"{rounder}$({self._values[tensor]})")

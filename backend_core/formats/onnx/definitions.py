@@ -1,0 +1,125 @@
+"""The standard's definitions of operators, as plain data.
+
+They come from the `onnx` package, and are kept on disk so that a later process need not import it.
+"""
+
+import functools
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, TypeVar, cast
+
+from ...cache.digests import digest
+from ...cache.disk import DiskCache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FORMAT = 1
+_MOST_ANSWERS = 1024
+"""Far more than a model needs. A file cannot fill the disk with the names of operators."""
+_ALREADY_IMPORTED = "onnx" in sys.modules
+"""Then the disk saves nothing, and the program may have registered operators of its own."""
+
+
+class Definition(TypedDict):
+    """One version of an operator. Messages are serialized, and then written in hexadecimal."""
+
+    version: int
+    inputs: list[int]
+    """The fewest and the most."""
+    outputs: list[int]
+    kinds: dict[str, int]
+    """The `AttributeProto.AttributeType` of each attribute."""
+    required: list[str]
+    defaults: list[str]
+    """An AttributeProto for each attribute that has a default."""
+    function: str | None
+    """The operator as a FunctionProto, if that does not depend on its inputs."""
+    has_typed_function: bool
+
+
+def _remembered(ask: F) -> F:
+    """Keep a function's answers on disk, for as long as the same onnx is installed."""
+
+    @functools.lru_cache(maxsize=_MOST_ANSWERS)
+    @functools.wraps(ask)
+    def answer(*arguments: str | int) -> Any:
+        if _ALREADY_IMPORTED or answer.cache_info().misses > _MOST_ANSWERS:
+            return ask(*arguments)
+        disk, key = DiskCache("schemas"), digest(_FORMAT, _installation(), ask.__name__, arguments)
+        if (data := disk.get("onnx", key)) is not None:
+            return json.loads(data)
+        disk.put("onnx", key, json.dumps(value := ask(*arguments)).encode())
+        return value
+
+    return cast(F, answer)
+
+
+@functools.cache
+def _installation() -> str:
+    """What changes when another onnx is installed."""
+    spec = importlib.util.find_spec("onnx")
+    assert spec
+    assert spec.origin
+    with os.scandir(os.path.dirname(spec.origin)) as entries:
+        files = {entry.name: entry.stat() for entry in entries if entry.is_file()}
+    return repr(
+        [spec.origin, sorted((name, x.st_size, x.st_mtime_ns) for name, x in files.items())]
+    )
+
+
+@_remembered
+def newest_opset() -> int:
+    """The last opset of the default domain that onnx knows."""
+    from onnx import defs
+
+    return int(defs.onnx_opset_version())
+
+
+@_remembered
+def exists(domain: str, operator: str) -> bool:
+    """Whether any opset of the standard has the operator."""
+    from onnx import defs
+
+    return bool(defs.has(operator, domain))
+
+
+@_remembered
+def definition(domain: str, operator: str, opset: int) -> Definition | None:
+    """The operator as that opset has it, if it does."""
+    from onnx import defs
+
+    if not defs.has(operator, opset, domain):
+        return None
+    schema: Any = defs.get_schema(operator, opset, domain)
+    attributes, function = schema.attributes, None
+    if versions := schema.function_opset_versions:
+        function = schema.get_function_with_opset_version(_in_force(versions, opset)).hex()
+    defaults = (attribute.default_value for attribute in attributes.values())
+    return Definition(
+        version=schema.since_version,
+        inputs=[schema.min_input, schema.max_input],
+        outputs=[schema.min_output, schema.max_output],
+        kinds={name: int(attribute.type) for name, attribute in attributes.items()},
+        required=[name for name, attribute in attributes.items() if attribute.required],
+        defaults=[value.SerializeToString().hex() for value in defaults if value.name],
+        function=function,
+        has_typed_function=bool(schema.has_context_dependent_function),
+    )
+
+
+def typed_function(
+    domain: str, operator: str, opset: int, node: bytes, types: Sequence[bytes]
+) -> bytes:
+    """The operator as a FunctionProto, for a NodeProto and the TypeProto of each of its inputs."""
+    from onnx import defs
+
+    schema: Any = defs.get_schema(operator, opset, domain)
+    version = _in_force(schema.context_dependent_function_opset_versions, opset)
+    return bytes(schema.get_context_dependent_function_with_opset_version(version, node, types))
+
+
+def _in_force(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
