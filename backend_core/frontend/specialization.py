@@ -70,14 +70,16 @@ def specialize(
     `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
     `evaluate` folds whatever a lowering needs to know.
     """
-    return _Specialization(imported, inputs, values, fold, evaluate, limits, as_sizes).stage()
+    return _StageBuilder(imported, inputs, values, fold, evaluate, limits, as_sizes).stage()
 
 
 class _NotYetKnown(Exception):
     """A lowering needs a value that only a run can give."""
 
 
-class _Specialization:
+class _StageBuilder:
+    """Lowers operations onto one network, until one needs a value that only a run can give."""
+
     def __init__(
         self,
         imported: ImportedGraph,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -71,25 +71,6 @@ class Constant:
                 values[top] = top._evaluate(values)
         return values[self]
 
-    def _sources(self) -> Iterator[Constant]:
-        """The arrays that it is, or is made from."""
-        seen, pending = {self}, [self]
-        while pending:
-            top = pending.pop()
-            if top._array is not None:
-                yield top
-            new = {a for a in top._arguments if isinstance(a, Constant)} - seen
-            seen |= new
-            pending += new
-
-    def _forget(self) -> None:
-        """Let go of an array that every reader has its own copy of."""
-        self._array, self._function = None, _forgotten
-
-    def _detach(self) -> None:
-        """Copy an array out of the larger buffer that it keeps alive."""
-        self._array = _read_only(self.value.copy())
-
     def _evaluate(self, known: dict[Constant, Array]) -> Array:
         if self._function is None:
             return self.value
@@ -99,6 +80,32 @@ class Constant:
     def _shared(self, key: Hashable) -> Constant:
         with _lock:
             return _alive.setdefault(key, self)
+
+
+def sources_of(constant: Constant) -> list[Constant]:
+    """The constants that hold arrays, of those that it is or is derived from."""
+    sources, seen, pending = [], {constant}, [constant]
+    while pending:
+        top = pending.pop()
+        if top._array is not None:
+            sources.append(top)
+        new = {a for a in top._arguments if isinstance(a, Constant)} - seen
+        seen |= new
+        pending += new
+    return sources
+
+
+def forget_array(constant: Constant) -> None:
+    """Let go of an array that every reader has its own copy of."""
+    constant._array, constant._function = None, _forgotten
+
+
+def move_array(constant: Constant, memory: Array) -> None:
+    """Keep a constant's array in these bytes from now on, and let go of where it was."""
+    value = constant.value
+    moved = memory.view(value.dtype).reshape(value.shape)
+    moved[...] = value
+    constant._array = _read_only(moved)
 
 
 def _forgotten() -> Array:

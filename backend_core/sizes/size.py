@@ -22,7 +22,7 @@ from .polynomial import Interval, Polynomial
 
 
 @dataclass(frozen=True)
-class Variable:
+class PolynomialVariable:
     """What a polynomial's variable stands for: a symbol, `a // b`, or `max(a, 0)`."""
 
     kind: Literal["symbol", "quotient", "positive"]
@@ -153,7 +153,7 @@ class SizeScope:
     """
 
     def __init__(self) -> None:
-        self.variables: list[Variable] = []
+        self.variables: list[PolynomialVariable] = []
         self.guards: dict[Polynomial, AllowedValues] = {}
         """By the expression that they restrict, in the form that `polynomial.primitive` gives."""
         self.symbols: dict[Hashable, str] = {}
@@ -164,7 +164,7 @@ class SizeScope:
         self._values: list[int] = []
         self._typical: dict[int, int] = {}
         self._declared: dict[int, Interval] = {}
-        self._numbers: dict[Variable, int] = {}
+        self._numbers: dict[PolynomialVariable, int] = {}
         self._replacements: dict[int, Polynomial] = {}
         self._sizes: dict[Polynomial, Size] = {}
         self._results: dict[Hashable, Any] = {}
@@ -181,7 +181,7 @@ class SizeScope:
         typical: int | None = None,
     ) -> int:
         """The symbol for `source`. Every run must give it a value inside `interval`."""
-        number = self._variable(Variable("symbol", source=source, name=name), value)
+        number = self._variable(PolynomialVariable("symbol", source=source, name=name), value)
         self._typical[number] = value if typical is None else typical
         self._declared[number], self.symbols[source] = interval, name
         return self.simplified(number)
@@ -200,7 +200,7 @@ class SizeScope:
 
     def symbol_interval(self, source: Hashable) -> Interval:
         """The range that the guards leave to a symbol."""
-        variable = Variable("symbol", source=source, name=self.symbols[source])
+        variable = PolynomialVariable("symbol", source=source, name=self.symbols[source])
         return self._variable_interval(self._numbers[variable])
 
     def freeze(self) -> None:
@@ -266,7 +266,7 @@ class SizeScope:
         low, high = self.interval(terms := _terms(a))
         if low >= 0 or high <= 0:
             return cast(int, a) if low >= 0 else 0
-        return self._derived(Variable("positive", terms), max(a._value, 0))
+        return self._derived(PolynomialVariable("positive", terms), max(a._value, 0))
 
     def interval(self, polynomial: Polynomial) -> Interval:
         """What is known of an expression's range, from its symbols and from the guards."""
@@ -307,7 +307,7 @@ class SizeScope:
             common = math.gcd(poly.content(_terms(a)), poly.content(b._polynomial))
             a, b = a // common, b // common
             return self._derived(
-                Variable("quotient", _terms(a), _terms(b)), planned_value(a) // b._value
+                PolynomialVariable("quotient", _terms(a), _terms(b)), planned_value(a) // b._value
             )
         # Whole multiples of the divisor come out, so that each quotient has one form.
         whole = poly.of_terms({m: c // b for m, c in a._polynomial if not m or not c % b})
@@ -325,7 +325,7 @@ class SizeScope:
             return self._size(whole) + inner // (step * b)
         value = poly.evaluate(rest, self._values.__getitem__) // b
         return self._size(whole) + self._derived(
-            Variable("quotient", rest, poly.constant(b)), value
+            PolynomialVariable("quotient", rest, poly.constant(b)), value
         )
 
     def _fits(self, size: Size) -> bool:
@@ -396,12 +396,12 @@ class SizeScope:
         known = self.guards[alone].interval if alone in self.guards else poly.ANYTHING
         return max(low, known[0]), min(high, known[1])
 
-    def _derived(self, variable: Variable, value: int) -> int:
+    def _derived(self, variable: PolynomialVariable, value: int) -> int:
         number = self._variable(variable, value)
         replaced = number in self._replacements
         return self.simplified(number) if replaced else self._size((((number,), 1),))
 
-    def _variable(self, variable: Variable, value: int) -> int:
+    def _variable(self, variable: PolynomialVariable, value: int) -> int:
         with self._lock:
             if variable not in self._numbers:
                 self._values.append(value)

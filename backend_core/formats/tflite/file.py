@@ -49,7 +49,7 @@ class Subgraph:
 
 
 @dataclass(frozen=True)
-class Signature:
+class SignatureDef:
     """A subgraph as an entry point, with names of its own for tensors."""
 
     subgraph: int
@@ -62,7 +62,7 @@ class File:
     """The subgraphs and signatures of a TFLite file."""
 
     subgraphs: Sequence[Subgraph]
-    signatures: Mapping[str, Signature]
+    signatures: Mapping[str, SignatureDef]
     metadata: Mapping[str, bytes]
 
 
@@ -167,7 +167,7 @@ class _Parser:
         self._meter.spend(raw.size)
         return raw.tobytes()
 
-    def _signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> Signature:
+    def _signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> SignatureDef:
         subgraph = pick(subgraphs, table.SubgraphIndex(), "subgraph")
         inputs, outputs = (
             {self._meter.text(e.Name()): e.TensorIndex() for e in self._tables(table, side)}
@@ -175,4 +175,4 @@ class _Parser:
         )
         for index in (*inputs.values(), *outputs.values()):
             pick(subgraph.tensors, index, "tensor")
-        return Signature(table.SubgraphIndex(), inputs, outputs)
+        return SignatureDef(table.SubgraphIndex(), inputs, outputs)

@@ -13,7 +13,7 @@ from ...graph.tensor import Tensor, TensorSpec
 from ...limits import Limits
 from . import support
 from .control import STRUCTURAL
-from .file import ABSENT, File, FileNode, Signature, Subgraph
+from .file import ABSENT, File, FileNode, SignatureDef, Subgraph
 from .operators import OPERATORS
 from .operators.common import scalar
 from .scope import Names, SubgraphBody, SubgraphScope, TensorValue
@@ -42,10 +42,10 @@ def translate(
     )
 
 
-def _entry(file: File, signature: str | None) -> Signature:
+def _entry(file: File, signature: str | None) -> SignatureDef:
     if signature is None:
         main = file.subgraphs[0]
-        return Signature(
+        return SignatureDef(
             0, _by_name(main, dict.fromkeys(main.inputs)), _by_name(main, main.outputs)
         )
     if signature not in file.signatures:

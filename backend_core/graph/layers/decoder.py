@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ...sizes import is_symbolic
 from ..tensor import Tensor, TensorInfo
 from .base import Descriptor, broadcast, require, require_float, require_indices
 from .normalization import Attention
+from .reduction import CumulativeSum
 
 if TYPE_CHECKING:
     from ..builder.network import Network
@@ -86,7 +88,7 @@ class CacheUpdate(Descriptor):
             f"{new} cannot go into the cache {cache} at {starts}",
         )
         fits = new.shape[2] <= self.length and cache.shape[2] <= self.length
-        require(fits, f"{new} or {cache} is longer than {self.length} steps")
+        require(fits, f"{new} or {cache} is longer than {self.length!r} steps")
         return [new.with_shape((*new.shape[:2], self.length, new.shape[3]))]
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -215,4 +217,6 @@ def _lengths_and_mask(
 
 def _positions(net: Network, count: int) -> Tensor:
     """0, 1, ..., count - 1."""
-    return net.constant(np.arange(count, dtype=np.int64))
+    if not is_symbolic(count):
+        return net.constant(np.arange(count, dtype=np.int64))
+    return net.apply(CumulativeSum(0, exclusive=True), net.fill((count,), 1, np.int64))

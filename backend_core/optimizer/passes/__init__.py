@@ -62,6 +62,7 @@ LATE = (
     movement.fold_matmul_transposes,
     movement.eliminate_identities,
     siblings.fuse_parallel_matmuls,
+    block_quantized.fuse_parallel_block_matmuls,
 )
 
 NAMES = frozenset(rewrite.name for rewrite in EARLY + LATE)

@@ -1,4 +1,6 @@
-"""Gives matmuls and gathers the packed form of weights that a file dequantizes by blocks."""
+"""Passes on weights that are quantized in blocks."""
+
+from collections.abc import Hashable
 
 from ...graph.layer import AnyLayer
 from ...graph.layers.block_quantized import (
@@ -11,6 +13,9 @@ from ...graph.layers.linear import MatMul
 from ...graph.layers.movement import Transpose
 from ...graph.tensor import Tensor
 from .rewriter import Draft, Rewrite, Upstream, rewrites
+from .stacking import stacked
+
+_MOST_MATMULS = 8
 
 
 @rewrites(Gather, MatMul)
@@ -36,6 +41,30 @@ def keep_weights_packed(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewr
         y = net.apply(BlockQuantizedMatMul(blocks.bits, blocks.block_size), x, *source.inputs)
         y = net.add(y, *biases) if biases else y
     return Rewrite([layer, *transposes, source], [y])
+
+
+@rewrites(BlockQuantizedMatMul)
+def fuse_parallel_block_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Replace products of one input by constant packed weights with one product and a split.
+
+    Needs `keep_weights_packed` before it.
+    """
+    group = upstream.alike(layer, _merge_key) if _merge_key(layer) else ()
+    if not 1 < len(group) <= _MOST_MATMULS or group[0] is not layer:
+        return None
+    matrix = map(stacked, zip(*(member.inputs[1:] for member in group), strict=True))
+    y = net.apply(layer.descriptor, layer.inputs[0], *matrix)
+    parts = net.split(y, [member.output.shape[-1] for member in group], -1)
+    return Rewrite(group, parts, siblings=group[1:])
+
+
+def _merge_key(layer: AnyLayer) -> Hashable:
+    """What products must share in order to merge, or None if this one cannot."""
+    if not isinstance(layer.descriptor, BlockQuantizedMatMul) or not layer.output.info.size:
+        return None
+    x, *matrix = layer.inputs
+    constant = all(part.constant for part in matrix)
+    return (x, layer.descriptor, *(part.dtype for part in matrix)) if constant else None
 
 
 def _before_transposes(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:

@@ -21,7 +21,7 @@ Update = Callable[[Sequence[int]], object]
 
 
 @dataclass(eq=False, slots=True)
-class _Watch:
+class _ResizingWorkload:
     """A workload that sets its own steps for new sizes."""
 
     group: StepGroup
@@ -80,7 +80,7 @@ class Resizer:
         self._current = _Current(sizes)
         self._watched: list[int] = []
         self._places: dict[int, int] = {}
-        self._watches: list[_Watch] = []
+        self._watches: list[_ResizingWorkload] = []
         self._rebindings: list[_Rebinding] = []
 
     def bind(self, group: StepGroup, bind: Callable[[GroupSizes], None], resizes: bool) -> None:
@@ -90,7 +90,9 @@ class Resizer:
         bind(given)
         watches, given.watches = given.watches, None
         for sizes, update in watches or ():
-            self._watches.append(_Watch(group, self._picker(sizes), update, self._now(sizes)))
+            self._watches.append(
+                _ResizingWorkload(group, self._picker(sizes), update, self._now(sizes))
+            )
         if not resizes and (sizes := list(given.evaluated.values())):
             self._rebindings.append(_Rebinding(bind, sizes, self._now(sizes)))
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from ...frontend.imported import ImportedGraph
-from ...graph.constant import SMALL_BYTES, Constant
+from ...graph.constant import SMALL_BYTES, Constant, forget_array, move_array, sources_of
+from ...memory.handles import constant_bytes
 from ...optimizer.partition.partitioner import PartitionedGraph
 
 
@@ -19,11 +20,11 @@ class FileWeights:
         kept = self._weights & self._kept(partitioned)
         if 2 * _nbytes(kept) < _nbytes(self._weights):
             for constant in kept:
-                constant._detach()
+                move_array(constant, constant_bytes(constant.value.nbytes))
 
     def forget_others(self, partitioned: PartitionedGraph) -> None:
         for constant in self._weights - self._kept(partitioned):
-            constant._forget()
+            forget_array(constant)
 
     def _kept(self, partitioned: PartitionedGraph) -> set[Constant]:
         tensors = list(partitioned.graph.outputs)
@@ -36,7 +37,7 @@ class FileWeights:
 
 def _sources(constants: Iterable[Constant | None]) -> set[Constant]:
     """The large arrays behind these constants. Small ones are shared with other models."""
-    sources = {source for constant in set(constants) if constant for source in constant._sources()}
+    sources = {source for constant in set(constants) if constant for source in sources_of(constant)}
     return {source for source in sources if source.value.nbytes > SMALL_BYTES}
 
 

@@ -64,7 +64,7 @@ def cases() -> Iterator[Case]:
     yield from case("odd_heads", "float32", _attention, 2, 7, [[6, 7]], depth=5, width=3)
 
     case = functools.partial(each, "chain")
-    yield from case("normalized_block_matmul", "float32* float16", _normalized_matmul)
+    yield from case("gated_block_matmuls", "float32* float16", _gated_matmuls)
     yield from case("decoder_step", "float32* float16", _decoder_step)
 
 
@@ -150,11 +150,17 @@ def _attention(
     return net.apply(layers.GroupedQueryAttention(depth**-0.5, **attributes), *operands)
 
 
-def _normalized_matmul(net: CaseBuilder) -> Tensor:
+def _gated_matmuls(net: CaseBuilder) -> Tensor:
+    """The feed-forward half of a Llama block."""
+
+    def product(x: Tensor, outputs: int) -> Tensor:
+        blocks, parts = _matrix(net, outputs, x.shape[-1])
+        return net.apply(layers.BlockQuantizedMatMul(*blocks), x, *parts)
+
     x = net.data((1, 2, 128))
     normal = net.layer_normalization(x, net.data((128,), constant=True), rms=True)
-    blocks, parts = _matrix(net, 128, 128)
-    return net.add(x, net.apply(layers.BlockQuantizedMatMul(*blocks), normal, *parts))
+    gated = net.multiply(net.activation(product(normal, 192), "silu"), product(normal, 192))
+    return net.add(x, product(gated, 128))
 
 
 def _decoder_step(net: CaseBuilder) -> list[Tensor]:

@@ -18,7 +18,7 @@ from ..agreement import Agreement, Tolerance, check_agreement
 from .recording import RecordedStage, Recorder, Values
 from .rules import part_rule
 
-LayerGroup = tuple[AnyLayer, ...]
+FusedLayers = tuple[AnyLayer, ...]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Localizer:
         self._values = dict(stage.inputs)
         if made:
             self._values |= reference.evaluate(self._graph.layers, stage.inputs, made)
-        self._findings: dict[LayerGroup, Finding | None] = {}
+        self._findings: dict[FusedLayers, Finding | None] = {}
 
     @property
     def findings(self) -> list[Finding]:
@@ -72,7 +72,7 @@ class Localizer:
                 return self._try(backend, self._shrunk(backend, part))
         return None
 
-    def _parts(self) -> Iterator[tuple[str, LayerGroup]]:
+    def _parts(self) -> Iterator[tuple[str, FusedLayers]]:
         for partition in self._partitions:
             groups = {id(task.originals): task.originals for task in partition.tasks}
             for group in groups.values():
@@ -83,7 +83,7 @@ class Localizer:
         # Layers that are right alone may still disagree on how a tensor between them is stored.
         yield from ((p.backend.id, p.subgraph.layers) for p in self._partitions)
 
-    def _shrunk(self, backend: str, part: LayerGroup) -> LayerGroup:
+    def _shrunk(self, backend: str, part: FusedLayers) -> FusedLayers:
         """Bisect to the shortest failing start, then to its shortest failing end."""
         sizes = range(1, len(part))
         size = bisect.bisect_left(sizes, True, key=lambda n: self._fails(backend, part[:n])) + 1
@@ -99,11 +99,11 @@ class Localizer:
                 smallest = rest
         return smallest
 
-    def _fails(self, backend: str, part: LayerGroup) -> bool:
+    def _fails(self, backend: str, part: FusedLayers) -> bool:
         finding = self._try(backend, part)
         return finding is not None and not finding.verdict
 
-    def _try(self, backend: str, part: LayerGroup) -> Finding | None:
+    def _try(self, backend: str, part: FusedLayers) -> Finding | None:
         if part not in self._findings:
             self._findings[part] = self._examine(backend, self._graph.view(part))
         return self._findings[part]

@@ -54,7 +54,7 @@ if __name__ == "__main__":
 
 def write_test(folder: Path, finding: Finding, backend: Backend, reference: Backend) -> Path:
     """Write a test, and its data beside it. Text from the model appears only in literals."""
-    source = _Source()
+    source = _ReproducerText()
     for tensor, value in finding.inputs.items():
         source.input(tensor, value)
     for layer in finding.part:
@@ -92,7 +92,7 @@ def write_test(folder: Path, finding: Finding, backend: Backend, reference: Back
     return path
 
 
-class _Source:
+class _ReproducerText:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.imports: set[str] = set()

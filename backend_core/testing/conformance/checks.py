@@ -63,7 +63,7 @@ class Examiner:
         announce: Callable[[CheckName], object] = lambda check: None,
     ) -> CaseResult:
         """`announce` hears of each check as it starts. With `claim_only`, a claim is a pass."""
-        started, trial = time.perf_counter(), _Trial(self, case, announce)
+        started, trial = time.perf_counter(), _CaseTrial(self, case, announce)
         try:
             refusal = trial.run(claim_only)
             result = CaseResult.of(case, "refused" if refusal else "passed", detail=refusal or "")
@@ -77,7 +77,7 @@ class Examiner:
         self.runtime.close()
 
 
-class _Trial:
+class _CaseTrial:
     def __init__(self, examiner: Examiner, case: Case, announce: Callable[[CheckName], object]):
         self._examiner, self._case, self._announce = examiner, case, announce
         self._runtime, self._network = examiner.runtime, case.network()

@@ -23,7 +23,7 @@ _MEETING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class _Binding:
+class _WatchedBinding:
     layer: AnyLayer
     inputs: Sequence[TensorHandle]
     written: Sequence[TensorHandle]
@@ -52,7 +52,7 @@ class Watch:
     def __init__(self, backend: Backend):
         self._handles: dict[int, tuple[Any, TensorHandle]] = {}
         self._call = backend.call
-        self._bindings: list[_Binding] = []
+        self._bindings: list[_WatchedBinding] = []
         self._changes: list[str] | None = None
         self._barrier: threading.Barrier | None = None
         backend.memory, *backend.edge_memories = (
@@ -99,11 +99,11 @@ class Watch:
             return [self._handles[id(view)][1] for view in views]
 
         written = handles([*buffers.outputs, *buffers.scratch])
-        binding = _Binding(layer, handles(buffers.inputs), written, buffers.stream)
+        binding = _WatchedBinding(layer, handles(buffers.inputs), written, buffers.stream)
         self._bindings.append(binding)
         return [functools.partial(self._run, binding, steps_of(workload, buffers))]
 
-    def _run(self, binding: _Binding, steps: Sequence[Step]) -> None:
+    def _run(self, binding: _WatchedBinding, steps: Sequence[Step]) -> None:
         # An input that the backend laid over one of its outputs is its own to change.
         guarded = {
             index: _read(handle, binding.stream)

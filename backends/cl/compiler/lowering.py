@@ -23,11 +23,11 @@ from .storage import LayoutAssignment
 
 def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, list[FusedOp]]:
     """The substitutions to hand to the engine, and the ops in them."""
-    lowering = _Lowering(subgraph, target)
+    lowering = _SubgraphLowering(subgraph, target)
     return lowering.run(), lowering.ops
 
 
-class _Lowering:
+class _SubgraphLowering:
     def __init__(self, subgraph: SubgraphView, target: CLTarget):
         self.subgraph, self.target = subgraph, target
         self.editor = rewrite(subgraph)

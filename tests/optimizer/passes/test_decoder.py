@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from backend_core import layers
+
 
 def rotate_half(net, x, sign=-1, swap=True):
     half = x.shape[-1] // 2
@@ -63,3 +65,17 @@ def test_without_the_guard_they_are_broadcast(case):
 
 def test_heads_that_are_tiled_stay(case):
     assert "BroadcastTo" in case.check(attention(case, guarded=True, axis=1))
+
+
+def test_parallel_block_products_merge_and_their_weights_are_held_once(case, net):
+    x, parts = case.input(2, 64), []
+    for rows in (80, 40):
+        codes = net.constant(case.random.integers(0, 256, (rows, 32)), np.uint8)
+        parts.append([codes, net.constant(case.data(rows, 2))])
+    products = [net.apply(layers.BlockQuantizedMatMul(4, 32), x, *each) for each in parts]
+    before = [[part.value.copy() for part in each] for each in parts]
+    assert case.check(*products) == ["BlockQuantizedMatMul", "Split"]
+    for each, values in zip(parts, before, strict=True):
+        for part, value, merged in zip(each, values, case.layers[0].inputs[1:], strict=True):
+            assert np.array_equal(part.value, value)
+            assert np.shares_memory(part.value, merged.value)

@@ -11,9 +11,10 @@ from ....frontend.imported import Node
 from ....graph.builder.network import Network
 from ....graph.layers.decoder import CacheUpdate
 from ....graph.tensor import Tensor
+from ....sizes import maximum
 from ..table import MICROSOFT, Ints, reads
 from .attention import as_bias, attend, attend_to_ranges, banded, by_head, merged
-from .common import along, iota, number, refuse_inputs, refuse_outputs, scalar
+from .common import along, integer, iota, refuse_inputs, refuse_outputs, scalar
 from .quantized import integer_sums, scaled_sums, zero_point
 from .rotary import rotated
 
@@ -165,7 +166,7 @@ def group_query_attention(
     else:
         query, key, value = net.split(by_head(net, node.input(0), sum(heads)), heads, 1)
     batch, _, steps, _ = query.shape
-    total = int(number(node, 6))
+    total = integer(node, 6)
     lengths = net.add(net.reshape(net.cast(node.input(5), np.int64), (batch, 1)), 1)
     # Only a prompt has fewer steps than it is given: the rest is padding, after its end.
     starts = net.maximum(net.subtract(lengths, steps), 0)
@@ -180,7 +181,7 @@ def group_query_attention(
 
     def cached(past: Tensor | None, new: Tensor) -> Tensor:
         past = past or net.slice_axis(new, 2, 0, 0)
-        update = CacheUpdate(total if total >= past.shape[2] else past.shape[2])
+        update = CacheUpdate(maximum(total, past.shape[2]))
         return net.apply(update, new, past, net.reshape(starts, (batch,)))
 
     key, value = cached(node.optional(3), key), cached(node.optional(4), value)

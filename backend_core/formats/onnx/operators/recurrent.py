@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[str, tuple[ActivationFunction, Floats]] = {
 
 
 @dataclass(frozen=True)
-class _Direction:
+class _DirectionInputs:
     """One direction's share of a node's inputs."""
 
     net: Network
@@ -64,7 +64,7 @@ class _Direction:
 
 
 _Cell = Callable[
-    [_Direction, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru, list[Tensor]]
+    [_DirectionInputs, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru, list[Tensor]]
 ]
 """From a pass, its activations and the shared attributes, to a layer and its inputs after x."""
 
@@ -93,7 +93,7 @@ def _recurrent(
         }
         own = activations[index * len(activations) // directions :]
         layer, inputs = cell(
-            _Direction(net, node, index, directions, units, bool(layout)), own, shared
+            _DirectionInputs(net, node, index, directions, units, bool(layout)), own, shared
         )
         sequence, *last = net.layer(layer, x, *inputs, *lengths)
         if lengths:  # ONNX Runtime ends an empty sequence in zeros, whatever its first state.
@@ -157,7 +157,7 @@ def lstm(
         return net.concat([parts[gate] for gate in kept], 0)
 
     def cell(
-        one: _Direction, functions: Sequence[Activation], shared: dict[str, Any]
+        one: _DirectionInputs, functions: Sequence[Activation], shared: dict[str, Any]
     ) -> tuple[Lstm, list[Tensor]]:
         peepholes = [gates(one.part(given), "iof") for given in node.inputs[7:8] if given]
         layer = Lstm(
@@ -202,7 +202,7 @@ def gru(
     activation_beta: Floats = (),
 ) -> list[Tensor]:
     def cell(
-        one: _Direction, functions: Sequence[Activation], shared: dict[str, Any]
+        one: _DirectionInputs, functions: Sequence[Activation], shared: dict[str, Any]
     ) -> tuple[Gru, list[Tensor]]:
         layer = Gru(
             linear_before_reset=bool(linear_before_reset),
@@ -236,7 +236,7 @@ def rnn(
     units = _units(node.input(2), hidden_size)
 
     def cell(
-        one: _Direction, functions: Sequence[Activation], shared: dict[str, Any]
+        one: _DirectionInputs, functions: Sequence[Activation], shared: dict[str, Any]
     ) -> tuple[Gru, list[Tensor]]:
         # A step from 0 to 1, so steep that no clip keeps the reset gate from opening.
         step = Activation("hard_sigmoid", 1e30, 0.0)

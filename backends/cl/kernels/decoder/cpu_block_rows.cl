@@ -35,7 +35,11 @@ KERNEL {
     for (int row = 0; row < rows; row++) {
         float16 squares = 0;
         for (int k = 0; k < depth / 16; k++) {
+{% if prologue is defined %}
+            {{ prologue.assign("values[k]", "", "row", "16 * k", width=16) }}
+{% else %}
             values[k] = {{ data.load("row", "16 * k", width=16) }};
+{% endif %}
             squares += values[k] * values[k];
         }
 {% if normalizes %}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, Tensor, layers
+from backend_core.sizes import typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -83,7 +84,8 @@ def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[La
     kernel.integers(queries=queries, keys=keys)
     kernel.floats(scale=layer.descriptor.scale)
     rows, merges = math.prod(heads) * queries, []
-    splits = _SPLITS if keys > _MANY_KEYS and rows < 2 * op.target.device.compute_units else 1
+    idles = typical(rows) < 2 * op.target.device.compute_units
+    splits = _SPLITS if idles and keys > _MANY_KEYS else 1
     kernel.define(splits=splits)
     if splits == 1:
         kernel.result(index_map)

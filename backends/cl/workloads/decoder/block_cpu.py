@@ -1,5 +1,6 @@
 """Products with block-quantized weights on CPUs: a kernel for a few rows, and one for many."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
 from ...codegen.launch import Launch, Scratch
 from ...codegen.target import CLTarget
-from ...selection.implementations import implements
+from ...selection.implementations import GroupLayers, implements
 from ...selection.ranks import Rank
 from .block_operands import (
     by_rows,
@@ -60,11 +61,11 @@ def _in_bytes(op: FusedOp) -> bool:
 @implements(
     layers.BlockQuantizedMatMul, rank=Rank.FEW_ROWS, check=_refuse_rows, needs=rows_contiguous
 )
-def cpu_block_rows(op: FusedOp, normalizes: bool = False) -> list[Launch]:
+def cpu_block_rows(op: FusedOp, absorbs: bool = False) -> list[Launch]:
     x, codes = op.layer.inputs[:2]
     columns, cores = codes.shape[0], op.target.device.compute_units
     kernel = KernelBuilder(op, "decoder/cpu_block_rows")
-    pass_data(kernel, normalizes)
+    pass_data(kernel, absorbs)
     pass_weights(kernel)
     room = max(1 << (x.shape[-1] - 1).bit_length(), 2048)
     kernel.define(in_bytes=_in_bytes(op), room=room, ragged=columns % 4 != 0)
@@ -74,14 +75,22 @@ def cpu_block_rows(op: FusedOp, normalizes: bool = False) -> list[Launch]:
     return [kernel.launch([-(-columns // each)])]
 
 
+def _has_prologue(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
+    """An RMS normalization, or a few elementwise layers on floats such as a gated activation."""
+    anchor, elementwise = stages[0]
+    if anchor or len(stages) != 2:
+        return follows_rms_normalization(stages, target)
+    kinds = (layers.Activation, layers.Binary, layers.Unary)
+    return len(elementwise) <= 3 and all(
+        isinstance(layer.descriptor, kinds) and layer.output.info.is_float for layer in elementwise
+    )
+
+
 @implements(
-    layers.BlockQuantizedMatMul,
-    rank=Rank.MULTI_OP,
-    check=_refuse_rows,
-    absorbs=follows_rms_normalization,
+    layers.BlockQuantizedMatMul, rank=Rank.MULTI_OP, check=_refuse_rows, absorbs=_has_prologue
 )
-def cpu_normalized_block_rows(op: FusedOp) -> list[Launch]:
-    return cpu_block_rows(op, normalizes=True)
+def cpu_block_rows_with_prologue(op: FusedOp) -> list[Launch]:
+    return cpu_block_rows(op, absorbs=True)
 
 
 @implements(layers.BlockQuantizedMatMul, rank=Rank.TILED, check=_refuse, needs=rows_contiguous)
@@ -101,7 +110,7 @@ def cpu_block_tiles(op: FusedOp) -> list[Launch]:
         rounder.integers(block_size=size, blocks=depth // size)
         launches.append(rounder.launch_over(rows * (depth // size), size))
     else:
-        pass_data(kernel, normalizes=False)
+        pass_data(kernel, absorbs=False)
     pass_weights(kernel)
     width = 8 if in_bytes else op.target.device.vector_width
     panels = -(-columns // (2 * width))

@@ -47,10 +47,10 @@ def _variants(op: FusedOp) -> list[Variant]:
     variants=_variants,
 )
 def gpu_block_rows(
-    op: FusedOp, lanes: int, teams: int, team_columns: int, normalizes: bool = False
+    op: FusedOp, lanes: int, teams: int, team_columns: int, absorbs: bool = False
 ) -> list[Launch]:
     kernel = KernelBuilder(op, "decoder/gpu_block_rows")
-    pass_data(kernel, normalizes)
+    pass_data(kernel, absorbs)
     pass_weights(kernel)
     kernel.define(lanes=lanes, teams=teams, team_columns=team_columns)
     groups = -(-op.output.shape[-1] // (teams * team_columns))
@@ -67,4 +67,4 @@ def gpu_block_rows(
 def gpu_normalized_block_rows(
     op: FusedOp, lanes: int, teams: int, team_columns: int
 ) -> list[Launch]:
-    return gpu_block_rows(op, lanes, teams, team_columns, normalizes=True)
+    return gpu_block_rows(op, lanes, teams, team_columns, absorbs=True)

@@ -47,13 +47,19 @@ def by_rows(op: FusedOp) -> IndexMap:
     return [range(op.output.rank - 1), [op.output.rank - 1]]
 
 
-def pass_data(kernel: KernelBuilder, normalizes: bool) -> None:
-    """Pass `data`; and to normalize it on the way, `epsilon` and any `gain`."""
-    op = kernel.op.chain[0] if normalizes else kernel.op
+def pass_data(kernel: KernelBuilder, absorbs: bool) -> None:
+    """Pass `data`, or what it takes to compute that if the kernel `absorbs` the op before.
+
+    A normalization takes `data`, `epsilon` and any `gain`. Elementwise layers are `prologue`.
+    """
+    op = kernel.op.chain[0] if absorbs else kernel.op
+    kernel.define(normalizes=absorbs and op.anchor is not None)
+    if op.anchor is None:
+        kernel.inner_result("prologue", op, by_rows(op), "nothing")
+        return
     x, index_map = op.layer.inputs[0], by_rows(op)
     kernel.read("data", x, index_map)
-    kernel.define(normalizes=normalizes)
-    if normalizes:
+    if absorbs:
         kernel.floats(epsilon=op.layer.descriptor.epsilon)
         for gain in op.layer.inputs[1:]:
             kernel.read("gain", gain, index_map, op.layout(gain).broadcast(x.shape))

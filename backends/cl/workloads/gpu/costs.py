@@ -12,7 +12,7 @@ from backend_core.sizes import typical
 from ...codegen.target import CLTarget
 from .tiles import AnyTile, GemmShape, TensorTile, Tile, WarpgroupTile
 
-Kind = TypeVar("Kind", bound=AnyTile)
+TileT = TypeVar("TileT", bound=AnyTile)
 
 
 class TileCost(NamedTuple):
@@ -36,7 +36,7 @@ def estimate(tile: AnyTile, cost: TileCost, sizes: GemmShape, target: CLTarget) 
     return cost.launch + own * cost.group + k_iterations * each
 
 
-def ranked(tiles: Mapping[Kind, TileCost], sizes: GemmShape, target: CLTarget) -> list[Kind]:
+def ranked(tiles: Mapping[TileT, TileCost], sizes: GemmShape, target: CLTarget) -> list[TileT]:
     return sorted(tiles, key=lambda tile: estimate(tile, tiles[tile], sizes, target))
 
 
