@@ -7,6 +7,7 @@ once a test or a flag asks for a backend.
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Generator
 from pathlib import Path
 from types import ModuleType
@@ -24,10 +25,17 @@ _FLAG: dict[str, Any] = {
     "help": "the backends for the `backend` fixture (default: all that are available). "
     "--backend does the same in a project that has no such flag of its own",
 }
+_REMOTE_FLAG: dict[str, Any] = {
+    "dest": "backend_core_remote",
+    "metavar": "COMMAND",
+    "help": "run those backends on the `backend-core worker` that this command starts. "
+    "--remote does the same in a project that has no such flag of its own",
+}
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     parser.getgroup("backend-core").addoption("--backend-core-backend", **_FLAG)
+    parser.getgroup("backend-core").addoption("--backend-core-remote", **_REMOTE_FLAG)
     # A fixture hides those of the plugins loaded before it, so ours take only the free names.
     taken = _fixture_names(pluginmanager)
     fixtures = ModuleType(f"{__name__}_fixtures")
@@ -41,19 +49,20 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_load_initial_conftests(
     parser: pytest.Parser, args: list[str]
 ) -> Generator[None, object, object]:
-    """Add `--backend` only to a run that passes it, and that pytest would otherwise reject.
+    """Add `--backend` or `--remote` only to a run that passes it, and that pytest would otherwise reject.
 
     A nested `conftest.py` is read during collection, and may still want that name.
     """
     result = yield
     _, unknown = parser.parse_known_and_unknown_args(args)
-    if any(argument.partition("=")[0] == "--backend" for argument in unknown):
-        parser.getgroup("backend-core").addoption("--backend", **_FLAG)
+    for name, settings in {"--backend": _FLAG, "--remote": _REMOTE_FLAG}.items():
+        if any(argument.partition("=")[0] == name for argument in unknown):
+            parser.getgroup("backend-core").addoption(name, **settings)
     return result
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if session.config.getoption(_FLAG["dest"]):
+    if any(session.config.getoption(flag["dest"]) for flag in (_FLAG, _REMOTE_FLAG)):
         _chosen(session.config)
 
 
@@ -138,7 +147,21 @@ def _chosen(config: pytest.Config) -> list[str]:
     flags = config.getoption(_FLAG["dest"]) or ()
     named = [name.strip() for ids in flags for name in ids.split(",")]
     try:
+        if command := config.getoption(_REMOTE_FLAG["dest"]):
+            named = _routed(config, command, named)
         with Runtime() as runtime:
             return list(runtime.select(list(dict.fromkeys(named)) or None).ids)
     except Error as error:
         raise pytest.UsageError(f"--backend: {error}") from None
+
+
+def _routed(config: pytest.Config, command: str, named: list[str]) -> list[str]:
+    """A test gets only an id, so its options go into the environment for the session."""
+    from backend_core.registry.registry import OPTIONS_VARIABLE, preset_options
+    from backend_core.worker.routing import routed_ids, routed_options
+
+    ids, preset, patch = routed_ids(named), preset_options(), pytest.MonkeyPatch()
+    given = {name: preset[name] for name in (*named, "remote") if name in preset}
+    patch.setenv(OPTIONS_VARIABLE, json.dumps(preset | routed_options(command, ids, given)))
+    config.add_cleanup(patch.undo)
+    return ids
