@@ -49,7 +49,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_load_initial_conftests(
     parser: pytest.Parser, args: list[str]
 ) -> Generator[None, object, object]:
-    """Add `--backend` or `--remote` only to a run that passes it, and that pytest would otherwise reject.
+    """Add a short flag only to a run that passes it, and that pytest would otherwise reject.
 
     A nested `conftest.py` is read during collection, and may still want that name.
     """

@@ -11,7 +11,7 @@ from onnx import helper
 from ...graph.constant import Array
 from ...graph.names import UniqueNames
 from ...graph.tensor import TensorInfo
-from .tensors import TYPE_CODES
+from .tensors import type_code
 
 
 def claim_name(names: UniqueNames, wanted: str) -> str:
@@ -36,9 +36,9 @@ def new_model(ir_version: int, opsets: Mapping[str, int]) -> onnx.ModelProto:
 
 
 def value_info(name: str, info: TensorInfo) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, TYPE_CODES[info.dtype], list(map(int, info.shape)))
+    return helper.make_tensor_value_info(name, type_code(info.dtype), list(map(int, info.shape)))
 
 
 def add_initializer(graph: onnx.GraphProto, name: str, value: Array) -> None:
-    code = TYPE_CODES[value.dtype]
+    code = type_code(value.dtype)
     graph.initializer.add(name=name, dims=value.shape, data_type=code, raw_data=value.tobytes())

@@ -12,7 +12,7 @@ from ...frontend.metadata import FileMetadata
 from ...graph.layers.base import require
 from ...graph.tensor import TensorSpec
 from ...limits import Limits
-from . import exact, external, functions, wire
+from . import external, functions, wire
 from .graphs import GraphReader, Scope
 from .protos import ModelProto, TensorProto
 from .tensors import TensorReader, declared
@@ -31,7 +31,9 @@ def read(
     """
     model, initializers = wire.parse(data) if isinstance(data, bytes) else (data, [])
     require(model.HasField("graph"), "it holds no graph")
-    if exact.is_exact(model):
+    if any(opset.domain == wire.EXACT_DOMAIN for opset in model.opset_import):
+        from . import exact
+
         tensors = TensorReader(folder, limits)
         return exact.as_imported(exact.read_network(model, initializers, tensors, limits))
     graph = model.graph

@@ -10,6 +10,9 @@ from .protos import GraphProto, ModelProto, TensorProto
 Initializer = tuple[TensorProto, memoryview | None]
 """A tensor without its raw data, and that data where it lies in the file."""
 
+EXACT_DOMAIN = "backend_core"
+"""A model that imports this domain is a saved network."""
+
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 
 

@@ -5,7 +5,7 @@ ONNX has no field for is JSON in `metadata_props`. docs/export.md describes the 
 """
 
 from .attributes import layer_types
-from .reading import as_imported, is_exact, read_network
+from .reading import as_imported, read_network
 from .writing import write_exact
 
-__all__ = ["as_imported", "is_exact", "layer_types", "read_network", "write_exact"]
+__all__ = ["as_imported", "layer_types", "read_network", "write_exact"]

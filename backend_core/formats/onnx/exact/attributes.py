@@ -15,14 +15,13 @@ import numpy as np
 from .... import layers
 from ....errors import ModelError, UnsupportedLayerError
 from ....graph.layers.base import Descriptor
-from ....graph.tensor import DTYPES, Quantization
+from ....graph.tensor import DTYPES, Quantization, as_dtype
+from ..wire import EXACT_DOMAIN
 
-DOMAIN = "backend_core"
+DOMAIN = EXACT_DOMAIN
 PLUGIN_DOMAIN = "backend_core.plugin"
 """For layer types that are not in `backend_core.layers`."""
 VERSION = 1
-
-_DTYPES = {dtype.name: dtype for dtype in DTYPES}
 
 
 def is_built_in(kind: type) -> bool:
@@ -102,8 +101,8 @@ def from_json(value: Any, owner: type = Descriptor) -> Any:
     match value:
         case list():
             return tuple(from_json(item, owner) for item in value)
-        case {"dtype": str(name)} if name in _DTYPES:
-            return _DTYPES[name]
+        case {"dtype": str(name)} if name.isalnum():
+            return as_dtype(name)
         case {"quantization": [list(scales), list(zero_points), int() | None as axis]}:
             return Quantization(scales, zero_points, axis)
         case {"bytes": str(text)}:

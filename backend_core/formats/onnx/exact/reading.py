@@ -27,10 +27,6 @@ from ..tensors import TensorReader, declared
 from .attributes import DOMAIN, PLUGIN_DOMAIN, VERSION, fields_from_json, find_layer_type, from_json
 
 
-def is_exact(model: onnx.ModelProto) -> bool:
-    return any(opset.domain == DOMAIN for opset in model.opset_import)
-
-
 def read_network(
     model: onnx.ModelProto,
     initializers: Sequence[wire.Initializer],

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ....errors import OptionError, UnsupportedLayerError
 from ....graph.constant import Array, Constant
 from ....graph.tensor import FLOATS, DType, Tensor, TensorInfo
-from ..tensors import TYPE_CODES
+from ..tensors import type_code
 
 _OLDEST_OPSET = 13
 
@@ -89,7 +89,7 @@ class NodeList:
 
     def cast(self, x: OnnxValue, dtype: DTypeLike) -> OnnxValue:
         dtype = np.dtype(dtype)
-        return x if x.dtype == dtype else self("Cast", x, dtype=dtype, to=TYPE_CODES[dtype])
+        return x if x.dtype == dtype else self("Cast", x, dtype=dtype, to=type_code(dtype))
 
     def test(self, operator: str, *operands: Any) -> OnnxValue:
         """Add a node whose output is bool."""
@@ -181,7 +181,7 @@ def _refusal(
     for formals, dtypes in ((schema.inputs, inputs), (schema.outputs, outputs)):
         for index, dtype in enumerate(dtypes):
             if dtype is not None:
-                name = onnx.TensorProto.DataType.Name(TYPE_CODES[dtype]).lower()
+                name = onnx.TensorProto.DataType.Name(type_code(dtype)).lower()
                 if f"tensor({name})" not in formals[min(index, len(formals) - 1)].types:
                     return f"{operator} does not take {dtype} in opset {opset}"
     return None

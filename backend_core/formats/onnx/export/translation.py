@@ -10,7 +10,7 @@ import numpy as np
 from ....errors import UnsupportedLayerError
 from ....graph.layer import AnyLayer
 from ....graph.layers.linear import Convolution, MatMul, TransposeConvolution
-from ....graph.tensor import Tensor, bfloat16
+from ....graph.tensor import Tensor
 from ....limits import Limits
 from ....optimizer.partition.decomposition import decompose
 from .conversions import dequantized, quantized, widened
@@ -72,7 +72,7 @@ def _written(layer: AnyLayer, writer: LayerWriter, settings: ExportSettings) -> 
     Few runtimes compute on bfloat16 or on narrow integers, and few older opsets allow it.
     """
     plain = [x.dtype for x in layer.inputs if not x.quantization]
-    narrow = any(x == bfloat16 or (x.kind in "iu" and x.itemsize < 4) for x in plain)
+    narrow = any(x.name == "bfloat16" or (x.kind in "iu" and x.itemsize < 4) for x in plain)
     if not (writer.on_real and narrow):
         try:
             first = _attempt(layer, writer, settings, widen=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..... import layers
 from .....graph.layer import Layer
-from .....graph.tensor import TensorInfo, bfloat16
+from .....graph.tensor import TensorInfo
 from ..conversions import dequantized, quantized, widened
 from ..nodes import NodeList, OnnxValue, int64s, pads
 from .table import refuse_unless, writes
@@ -38,7 +38,7 @@ def _slice(add: NodeList, layer: Layer[layers.Slice], x: OnnxValue) -> OnnxValue
 
 @writes(layers.BroadcastTo, on_real=False)
 def _broadcast_to(add: NodeList, layer: Layer[layers.BroadcastTo], x: OnnxValue) -> OnnxValue:
-    x = widened(add, x) if x.dtype == bfloat16 else x
+    x = widened(add, x) if x.dtype.name == "bfloat16" else x
     return add("Expand", x, int64s(layer.output.shape))
 
 
