@@ -1,0 +1,38 @@
+"""What `--remote COMMAND` means: the backends that are named run on that worker."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import OptionError
+from ..registry.backend import REFERENCE, REMOTE
+
+
+def routed_ids(named: Sequence[str]) -> list[str]:
+    """Each backend as `remote` under its own name. The reference stays, unless it is alone.
+
+    With none named, it is the worker's first backend.
+    """
+    if not named:
+        return [REMOTE, REFERENCE]
+    alone = set(named) == {REFERENCE}
+    return [x if x == REFERENCE and not alone else routed_id(x) for x in named]
+
+
+def routed_id(name: str) -> str:
+    return name if name == REMOTE else f"{REMOTE}@{name.removesuffix(':0')}"
+
+
+def routed_options(
+    command: str, ids: Sequence[str], given: Mapping[str, Mapping[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """The options for `routed_ids`. `given` has a backend's own, and under `remote` the link's."""
+    options = {REFERENCE: dict(given[REFERENCE])} if REFERENCE in given and REFERENCE in ids else {}
+    for name in ids:
+        if name != REFERENCE:
+            far = name.partition("@")[2]
+            own = {"backend": far, "options": dict(given.get(far, {}))} if far else {}
+            options[name] = {"command": command, **own, **given.get(REMOTE, {})}
+    for name in given:
+        if name not in (REMOTE, *options) and routed_id(name) not in options:
+            raise OptionError(f"options are given for {name!r}; name it with --backend too")
+    return options
