@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _FLAG: dict[str, Any] = {
     "action": "append",
     "dest": "backend_core_backends",
-    "metavar": "ID,...",
+    "metavar": "ID|FILE,...",
     "help": "the backends for the `backend` fixture (default: all that are available). "
     "--backend does the same in a project that has no such flag of its own",
 }
@@ -72,8 +72,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, 
     result = yield
     # Only our own fixtures ask for this name.
     if "_backend_core_id" in metafunc.fixturenames and not _has_values(metafunc):
-        ids = _chosen(metafunc.config)
-        metafunc.parametrize("_backend_core_id", ids, indirect=True, scope="session")
+        chosen = _chosen(metafunc.config)
+        values, ids = list(chosen.values()), list(chosen)
+        metafunc.parametrize("_backend_core_id", values, ids=ids, indirect=True, scope="session")
     return result
 
 
@@ -82,8 +83,11 @@ def _backend_core_id(request: pytest.FixtureRequest) -> str | None:
     return getattr(request, "param", None)
 
 
-def backend(request: pytest.FixtureRequest, _backend_core_id: str | None) -> str:
-    """The id of each available backend in turn, or of each that `--backend` names."""
+def backend(request: pytest.FixtureRequest, _backend_core_id: Any) -> Any:
+    """The id of each available backend in turn, or of each that `--backend` names.
+
+    For a file, it is the plugin that the file holds.
+    """
     return _backend_core_id or str(request.param)
 
 
@@ -103,7 +107,7 @@ def assert_backends_agree(
             model: Any, inputs: Any = None, backends: Any = None, **rest: Any
         ) -> ComparisonReport:
             __tracebackhide__ = True
-            backends = _chosen(pytestconfig) if backends is None else backends
+            backends = list(_chosen(pytestconfig).values()) if backends is None else backends
             rest.setdefault("runtime", runtime)
             return testing.assert_backends_agree(model, inputs, backends, **rest)
 
@@ -141,16 +145,21 @@ def _has_values(metafunc: pytest.Metafunc) -> bool:
 
 
 @functools.cache
-def _chosen(config: pytest.Config) -> list[str]:
+def _chosen(config: pytest.Config) -> dict[str, Any]:
+    """By id: the id itself, or for a file its plugin. `load` takes either."""
     from backend_core import Error, Runtime
+    from backend_core.testing.locating import resolve
 
     flags = config.getoption(_FLAG["dest"]) or ()
     named = [name.strip() for ids in flags for name in ids.split(",")]
     try:
         if command := config.getoption(_REMOTE_FLAG["dest"]):
             named = _routed(config, command, named)
+        choices = list(map(resolve, dict.fromkeys(named)))
         with Runtime() as runtime:
-            return list(runtime.select(list(dict.fromkeys(named)) or None).ids)
+            ids = runtime.select(choices or None).ids
+        pairs = zip(ids, choices or ids, strict=True)
+        return {name: name if isinstance(choice, str) else choice for name, choice in pairs}
     except Error as error:
         raise pytest.UsageError(f"--backend: {error}") from None
 

@@ -28,6 +28,7 @@ import numpy as np
 from cpu_engines import ENGINES, Inputs
 
 import backend_core as bc
+from backend_core.testing import Tolerance, check_agreement
 from backends import cl, ref
 
 PARTS = ("steady", "models", "startup", "memory", "tinygrad")
@@ -36,12 +37,12 @@ _ENVIRONMENT = dict(os.environ)
 """As it was before `cl` set anything in it, which a peer must not inherit."""
 
 
-def check(name: str, actual: list[Any], expected: list[Any], least_cosine: float) -> None:
+def check(name: str, actual: list[Any], expected: list[Any], exact: bool) -> None:
     """Enough to show that the same work was done. The tests hold models to the strict rules."""
     a, b = (np.concatenate([np.ravel(y).astype(float) for y in ys]) for ys in (actual, expected))
-    cosine = a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
-    if not (b.std() > 0 and cosine >= least_cosine):
-        raise SystemExit(f"{name}: the outputs have a cosine similarity of only {cosine:.6f}")
+    rule = Tolerance(l2=1.4e-4, relative=1e-3) if exact else Tolerance(l2=0.2, relative=0.5)
+    if not (verdict := check_agreement(a, b, rule)) or not b.std():
+        raise SystemExit(f"{name}: the outputs are constant, or differ: {verdict}")
 
 
 def race(path: Path, inputs: Inputs, engine: str = "ours", exact: bool = False) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def race(path: Path, inputs: Inputs, engine: str = "ours", exact: bool = False) 
     runs = {name: ENGINES[name](path) for name in (engine, peer)}
     # LiteRT's fast kernels round otherwise than its reference ones, and can pick other detections.
     oracle = cpu_engines.litert(path, reference=True) if peer == "litert" else runs[peer]
-    check(path.name, runs[engine](inputs), oracle(inputs), 1 - 1e-8 if exact else 0.98)
+    check(path.name, runs[engine](inputs), oracle(inputs), exact)
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_TURNS):
         for name, run in runs.items():
@@ -139,7 +140,7 @@ def against_tinygrad(path: Path, inputs: Inputs) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as caches:
             figures[engine] = in_new_process(engine, path, inputs, Path(caches), steady=True)
     mine, theirs = figures.values()
-    check(path.name, mine.pop("outputs"), theirs.pop("outputs"), 1 - 1e-8)
+    check(path.name, mine.pop("outputs"), theirs.pop("outputs"), exact=True)
     report(f"{path.name} first result, cold", mine["seconds"], theirs["seconds"], "s", "tinygrad")
     report(f"{path.name} steady", mine["ms"], theirs["ms"], "ms", "tinygrad")
     return figures

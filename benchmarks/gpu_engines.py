@@ -21,7 +21,8 @@ Figures = dict[str, Any]
 Turn = Callable[[], object]
 
 _SECONDS, _FEWEST_RUNS = 0.3, 15
-_LEAST_COSINE = {"tf32": 0.999, "float16": 0.999, "int8": 0.99}
+_BOUNDS = {"tf32": (0.045, 0.1), "float16": (0.045, 0.1), "int8": (0.14, 0.3)}
+"""On each sample's relative L2 error, and on one element's as a share of the largest."""
 _LARGEST_FLOAT32_ERROR = 1e-4
 
 
@@ -222,12 +223,12 @@ def _checked(case: Case, folder: Path, output: NDArray[Any]) -> Figures:
     if expected.std(-1).min() < 0.1:
         raise ValueError("the reference's values do not spread, so matching them proves nothing")
     error = float(np.abs(output - expected).max() / np.abs(expected).max())
-    rows = [x.reshape(case.batch, -1).astype(np.float64) for x in (output, expected)]
-    cosine = float((np.vecdot(*rows) / np.prod(np.linalg.norm(rows, axis=-1), 0)).min())
-    least = _LEAST_COSINE.get(case.precision)
-    if not (cosine >= least if least else error <= _LARGEST_FLOAT32_ERROR):
-        raise ValueError(f"wrong output: error {error:.2g} of the largest, cosine {cosine:.5f}")
-    return {"error": error, "cosine": cosine}
+    got, wanted = (x.reshape(case.batch, -1).astype(np.float64) for x in (output, expected))
+    l2 = float((np.linalg.norm(got - wanted, axis=-1) / np.linalg.norm(wanted, axis=-1)).max())
+    most_l2, most = _BOUNDS.get(case.precision, (np.inf, _LARGEST_FLOAT32_ERROR))
+    if not (l2 <= most_l2 and error <= most):
+        raise ValueError(f"wrong output: error {error:.2g} of the largest, L2 error {l2:.2g}")
+    return {"error": error, "l2": l2}
 
 
 def _milliseconds(run: Callable[[], object]) -> list[float]:

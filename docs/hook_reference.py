@@ -4,9 +4,11 @@ Run it with `python docs/hook_reference.py`. A test fails when the page is out o
 """
 
 import ast
+import dataclasses
 import inspect
 import re
 import textwrap
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +19,11 @@ PAGE = Path(__file__).with_name("hooks.md")
 SPECS = [getattr(hookspecs, name) for name in hookspecs.__all__]
 GRAPH = [bc.Graph, bc.SubgraphView, bc.Layer, bc.Tensor, bc.Constant, bc.TensorInfo]
 GRAPH += [bc.Quantization, layers.Precompiled]
+DESCRIPTORS = [
+    kind
+    for kind in (getattr(layers, name) for name in layers.__all__)
+    if inspect.isclass(kind) and issubclass(kind, layers.Descriptor) and kind not in GRAPH
+]
 _ALIASES = {"_Options": "Mapping[str, Any]", "AnyLayer": "Layer", "D_co": "Descriptor"}
 
 
@@ -51,6 +58,9 @@ def page() -> str:
         "## The graph",
         "Import these from `backend_core`, and `Precompiled` from its `layers`.",
         *(block for kind in GRAPH for block in _class(kind)),
+        "## Layer descriptors",
+        "Import these from `backend_core.layers`. A layer's `descriptor` is one of them.",
+        *(block for kind in DESCRIPTORS for block in _descriptor(kind)),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -62,6 +72,22 @@ def hooks(spec: type) -> dict[str, object]:
 def _class(kind: type) -> list[str]:
     bases = [f"It has the members of `{b.__name__}` too." for b in kind.__bases__ if b in GRAPH]
     return [f"### {kind.__name__}", _prose(kind), *bases, "\n".join(_members(_tree(kind).body))]
+
+
+def _descriptor(kind: type) -> list[str]:
+    """All its fields, the inherited ones too, with the values of those that are enumerated."""
+    bodies = [_tree(base).body for base in kind.__mro__ if issubclass(base, layers.Descriptor)]
+    items = {item[3:].partition(":")[0]: item for body in bodies[::-1] for item in _members(body)}
+    hints, lines = typing.get_type_hints(kind), []
+    for field in dataclasses.fields(kind):
+        choices = typing.get_origin(hints[field.name]) is typing.Literal
+        values = f" One of {_listed(hints[field.name])}." if choices else ""
+        lines.append(items[field.name] + values)
+    return [f"### {kind.__name__}", _prose(kind), "\n".join(lines)]
+
+
+def _listed(literal: object) -> str:
+    return ", ".join(f"`{value}`" for value in typing.get_args(literal))
 
 
 def _tree(member):

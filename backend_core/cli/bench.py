@@ -4,7 +4,9 @@ import importlib
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,12 +15,14 @@ import typer
 from ..errors import BackendError, BackendUnavailableError, OptionError, UnsupportedLayerError
 from ..graph.constant import Array
 from ..registry.backend import REFERENCE
+from ..runtime.inspection import Inspector
 from ..runtime.load import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
-from .command import CANNOT_RUN
+from .baseline import Baseline
+from .command import CANNOT_RUN, CHECK_FAILED
 from .inputs import InputFlags
-from .loading import LoadFlags, ModelArgument
+from .loading import LoadFlags, ModelArgument, flag
 from .output import Output, size, table
 
 _PERCENTILES = (50, 90, 99)
@@ -35,7 +39,17 @@ class Effort:
 
 
 def bench(
-    source: ModelArgument, loading: LoadFlags, given: InputFlags, effort: Effort, out: Output
+    source: ModelArgument,
+    loading: LoadFlags,
+    given: InputFlags,
+    effort: Effort,
+    out: Output,
+    baseline: Annotated[
+        Path | None, flag(metavar="FILE", help="Fail if slower than this output of --json.")
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(min=0, help="The share by which it may be slower, beyond noise.")
+    ] = 0.1,
 ) -> None:
     """Show load time, latency, throughput and memory, side by side.
 
@@ -44,6 +58,7 @@ def bench(
     """
     for reader in ("onnx", "tflite"):  # Or the first column would pay for the import.
         importlib.import_module(f"..formats.{reader}", __package__)
+    earlier = Baseline(baseline, source, effort.threads) if baseline else None
     results: list[dict[str, Any]] = []
     inputs: dict[str, Array] = {}
     with loading.runtime() as runtime:
@@ -52,22 +67,45 @@ def bench(
         for named in (*keywords["pin"].values(), *keywords["exclude"]):
             if not any(named in column for column in columns):
                 raise OptionError(f"{named!r} is in none of the columns {columns}")
+        if earlier:
+            earlier.require(columns)
         for column in columns:
             try:
                 with out.working(f"Measuring {','.join(column)}"):
                     start = time.perf_counter()
                     with load(source, **_narrowed(keywords, column)) as model:
                         loaded = time.perf_counter() - start
-                        inputs = inputs or given.arrays(model.inputs, out)
+                        inputs = inputs or _inputs(source, keywords, model, given, out)
                         figures = {"load_ms": loaded * 1e3, **_measure(model, inputs, effort)}
             except (BackendError, BackendUnavailableError, UnsupportedLayerError) as error:
                 out.warn(f"{','.join(column)} failed: {error}")
                 figures = {"error": str(error)}
             results.append({"backends": column, **figures})
-    out.result({"model": source, "threads": effort.threads, "results": results})
+    timed = [result for result in results if "error" not in result]
+    changes = [earlier.change(result, threshold) for result in timed] if earlier else []
+    out.result(
+        {"model": source, "threads": effort.threads, "results": results, "baseline": changes}
+    )
     _show(results, out)
+    out.print(*map(str, changes))
     if any("error" in result for result in results):
         raise typer.Exit(CANNOT_RUN)
+    if any(change.regressed for change in changes):
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _inputs(
+    source: str, keywords: Mapping[str, Any], model: Model, given: InputFlags, out: Output
+) -> dict[str, Array]:
+    """Fitting inputs to a model plans it, which would be taken off its first run's time."""
+    if not all(spec.is_static for spec in model.inputs.values()):
+        with (
+            suppress(UnsupportedLayerError),
+            load(source, **_narrowed(keywords, [REFERENCE])) as other,
+        ):
+            return given.arrays(model.inputs, out, other)
+        return given.arrays(model.inputs, out)
+    return given.arrays(model.inputs, out, model)
 
 
 def _columns(loading: LoadFlags, runtime: Runtime, out: Output) -> list[list[str]]:
@@ -126,6 +164,11 @@ def _measure(model: Model, inputs: Mapping[str, Array], effort: Effort) -> dict[
         | {f"p{rank}": np.percentile(times, rank) for rank in _PERCENTILES},
         "runs_per_second": times.size / elapsed,
         "memory": model.memory_report,
+        "allocated_bytes": {
+            backend.id: backend.call("allocated_bytes", int)
+            for backend in Inspector(model).selection
+            if backend.plugin.implements("allocated_bytes")
+        },
         "programs": model.cache_report,
         "layers": {name: sum(row.backend == name for row in placement) for name in model.backends},
     }
@@ -147,6 +190,7 @@ def _show(results: Sequence[Mapping[str, Any]], out: Output) -> None:
             "constants": size(memory.constants),
             "working memory": size(memory.planned),
             "peak memory": size(memory.peak),
+            **{f"held by {name}": size(n) for name, n in result["allocated_bytes"].items()},
         }
 
     columns = [cells(result) for result in results]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +16,10 @@ from .. import testing
 from ..errors import OptionError
 from ..runtime.model import Model
 from ..testing.comparison.samples import SamplesOfModel
+from ..testing.isolation import TracedRuntime, WorkerLost, WorkerProcess, tell
+from .checking import CheckFlags, require_folders
 from .command import CHECK_FAILED
+from .datasets import classes_of, files_of, labelled_files
 from .inputs import InputFlags
 from .loading import BackendFlags, LoadFlags, Many, ModelArgument, flag
 from .output import Output, table
@@ -29,14 +34,29 @@ class SampleFlags(InputFlags):
         Paths, flag(metavar="FILE|FOLDER", help="One sample from each array file or image.")
     ] = None
 
-    def sets(self, model: Model, out: Output) -> Iterator[Mapping[str, Any]]:
+    labelled: Annotated[
+        Path | None,
+        flag(metavar="FOLDER", help="Samples in a folder for each class. Shows the accuracy."),
+    ] = None
+    labels: Annotated[
+        Path | None, flag(metavar="FILE", help="The classes' names, for those of --labelled.")
+    ] = None
+
+    def of_model(self, out: Output) -> SamplesOfModel:
         """What `--input` gives is the same in every sample."""
-        if self.each and self.samples > 1:
-            raise OptionError("give --each or --samples, not both")
-        variations = [[str(file)] for file in _files(self.each)] or [[]] * self.samples
-        for index, more in enumerate(variations):
-            own = replace(self, input=[*(self.input or ()), *more], seed=self.seed + index)
-            yield own.arrays(model.inputs, out, model)
+        if sum(map(bool, (self.each, self.labelled, self.samples > 1))) > 1:
+            raise OptionError("give only one of --each, --labelled and --samples")
+        if self.labels and not self.labelled:
+            raise OptionError("--labels names the classes of --labelled, which is not given")
+        files = labelled_files(self.labelled) if self.labelled else files_of(self.each)
+
+        def sets(model: Model) -> Iterator[Mapping[str, Any]]:
+            for index, more in enumerate([[str(file)] for file in files] or [[]] * self.samples):
+                own = replace(self, input=[*(self.input or ()), *more], seed=self.seed + index)
+                yield own.arrays(model.inputs, out, model)
+
+        classes = functools.partial(classes_of, files, self.labels, out=out)
+        return SamplesOfModel(sets, classes if self.labelled else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +67,7 @@ class ToleranceFlags:
     absolute: Annotated[
         float | None, flag(metavar="X", help="Allow this much error, or this many steps.")
     ] = None
+    l2: Annotated[float | None, flag(metavar="X", help="Allow this relative L2 error.")] = None
     cosine: Annotated[float | None, flag(metavar="X", help="Require this similarity.")] = None
 
     def rule(self) -> testing.Tolerance | None:
@@ -59,6 +80,7 @@ def compare(
     loading: LoadFlags,
     given: SampleFlags,
     allowed: ToleranceFlags,
+    checking: CheckFlags,
     out: Output,
     together: Annotated[
         bool, typer.Option("--together", help="Test the backends as one order, not each alone.")
@@ -77,63 +99,113 @@ def compare(
         bool, typer.Option("--every-layer", help="Examine the layers even if the outputs agree.")
     ] = False,
     reproducers: Annotated[
-        Path, typer.Option(metavar="FOLDER", help="Where to write a test for each fault.")
+        Path, typer.Option(metavar="FOLDER", help="Where to write a test of the worst fault.")
     ] = Path("faults"),
     html: Annotated[
         Path | None, flag(metavar="FILE", help="Write the report as a page. Examines every layer.")
     ] = None,
 ) -> None:
-    """Compare backends with the reference on a model, and name the first layer at fault."""
-    if html and not html.parent.is_dir():
-        raise OptionError(f"there is no folder {html.parent} to write {html.name} in")
-    with loading.runtime() as runtime, out.working(f"Comparing {Path(source).name}"):
-        keywords = loading.keywords(runtime)
-        if together:
-            keywords["backends"] = [loading.backends or runtime.select().ids]
-        report = testing.compare(
-            source,
-            SamplesOfModel(lambda model: given.sets(model, out)),
-            reference=reference,
-            reference_options=BackendFlags(option=reference_option).options(runtime),
-            expected=_files(expected) or None,
-            tolerance=allowed.rule(),
-            min_share=min_share,
-            every_layer=every_layer or bool(html),
-            seed=given.seed,
-            reproducers=reproducers,
-            **keywords,
-        )
-    if html:
-        html.write_text(report.to_html(Path(source).name), encoding="utf-8")
+    """Compare backends with the reference on a model, and rank the layers at fault."""
+    require_folders(html)
+    keywords = {
+        "reference": reference,
+        "expected": files_of(expected) or None,
+        "tolerance": allowed.rule(),
+        "precision": checking.precision,
+        "min_share": min_share,
+        "every_layer": every_layer or bool(html),
+        "reproducers": reproducers,
+    }
+    request = _ComparisonRequest(source, loading, given, together, reference_option, html, keywords)
+    try:
+        with out.working(f"Comparing {Path(source).name}"):
+            report = request.run(out) if checking.in_process else _isolated(request, checking, out)
+    except WorkerLost as lost:
+        out.result({"model": source, "passed": False, "comparisons": [], "crash": lost.crash})
+        head = f"{lost.crash.backend or 'The comparison'} FAILS by a {lost.crash.kind}"
+        out.print(Text(head, "bold red"), str(lost.crash))
+        raise typer.Exit(CHECK_FAILED) from None
     out.result({"model": source, **report.to_json()})
     _show(report, out)
     if not report.passed:
         raise typer.Exit(CHECK_FAILED)
 
 
-def _files(paths: Paths) -> list[Path]:
-    """A folder stands for its files, in the order of their names."""
-    files: list[Path] = []
-    for path in paths or ():
-        found = sorted(filter(Path.is_file, path.glob("[!.]*"))) if path.is_dir() else [path]
-        if not found:
-            raise OptionError(f"the folder {path} holds no file")
-        files += found
-    return files
+@dataclass(frozen=True)
+class _ComparisonRequest:
+    """A comparison as plain data, which a worker process can carry out."""
+
+    source: str
+    loading: LoadFlags
+    given: SampleFlags
+    together: bool
+    reference_option: Many
+    html: Path | None
+    keywords: Mapping[str, Any]
+
+    def run(self, out: Output) -> testing.ComparisonReport:
+        with self.loading.runtime(TracedRuntime) as runtime:
+            keywords = {**self.loading.keywords(runtime), **self.keywords}
+            if self.together:
+                keywords["backends"] = [self.loading.backends or runtime.select().ids]
+            keywords["reference_options"] = BackendFlags(option=self.reference_option).options(
+                runtime
+            )
+            samples = self.given.of_model(out)
+            report = testing.compare(self.source, samples, seed=self.given.seed, **keywords)
+        if self.html:
+            self.html.write_text(report.to_html(Path(self.source).name), encoding="utf-8")
+        return report
+
+
+class _Relay(Output):
+    """In the worker: runs a request, and passes what it has to say on to the parent's terminal."""
+
+    def __init__(self, verbose: bool):
+        super().__init__(verbose=verbose)
+
+    def run(self, request: _ComparisonRequest) -> testing.ComparisonReport:
+        with self:
+            return request.run(self)
+
+    def note(self, message: str) -> None:
+        tell(("note", message))
+
+    def warn(self, message: str) -> None:
+        tell(("warn", message))
+
+    def progress(self, message: str) -> None:
+        tell(("progress", message))
+
+    def close(self) -> None:
+        pass
+
+
+def _isolated(
+    request: _ComparisonRequest, checking: CheckFlags, out: Output
+) -> testing.ComparisonReport:
+    def show(message: tuple[str, str]) -> None:
+        getattr(out, message[0])(message[1])
+
+    worker = WorkerProcess(_Relay, out.verbose, timeout=checking.timeout, listener=show)
+    with closing(worker):
+        report: testing.ComparisonReport = worker.call("run", request)
+    return report
 
 
 def _show(report: testing.ComparisonReport, out: Output) -> None:
     time = f", {report.reference_seconds * 1e3:.1f} ms" if report.reference_seconds else ""
     count = f"{report.samples} sample" + "s" * (report.samples > 1)
     out.print(f"Against {report.reference}{time}, on {count}.")
+    if report.reference_accuracy:
+        out.print(f"It has {report.reference_accuracy}.")
     for entry in report.comparisons:
-        ran = ", ".join(f"{name} {share:.1%}" for name, share in entry.shares.items()) or "none"
         word, style = ("agrees", "green") if entry.passed else ("FAILS", "bold red")
-        head = f": {entry.seconds * 1e3:.1f} ms. Share of the work: {ran}."
+        head = f": {entry.seconds * 1e3:.1f} ms. Share of the work: {entry.work}."
         rows = [
             (name, v.measure, f"{v.error:.3g}", f"{v.allowed:.3g}", v.detail or "ok")
             for name, v in entry.outputs.items()
         ]
         out.print("", Text.assemble((f"{entry.backend} {word}", style), head))
         out.print(table("output", "measure", ">error", ">allowed", "", rows=rows))
-        out.print(*map(str, filter(None, [entry.fault])), *entry.problems, *entry.notes)
+        out.print(*entry.remarks)

@@ -6,13 +6,15 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.text import Text
 
 from .. import testing
 from ..errors import OptionError
+from ..testing.declared import in_words
+from .checking import CheckFlags, require_folders
 from .command import CHECK_FAILED
 from .loading import Many, flag, options_of
 from .output import Output, table
@@ -26,6 +28,7 @@ def conform(
         str,
         typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME."),
     ],
+    checking: CheckFlags,
     out: Output,
     option: Annotated[
         Many, flag("--option", "-o", metavar="NAME=VALUE", help="Set one of the backend's options.")
@@ -41,14 +44,17 @@ def conform(
     ] = None,
     junit: Annotated[Path | None, flag(metavar="FILE", help="Write JUnit XML.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the inputs.")] = 0,
-    timeout: Annotated[float, typer.Option(help="The seconds after which a case has hung.")] = 120,
-    in_process: Annotated[
-        bool, typer.Option("--in-process", help="Use no worker process, for a debugger or prints.")
-    ] = False,
+    suite: Annotated[
+        Literal["layers", "onnx"], typer.Option(help="Our own cases, or ONNX's node tests.")
+    ] = "layers",
+    matrix: Annotated[
+        list[Path] | None, flag(metavar="FILE", help="Write a support matrix: .md or .html.")
+    ] = None,
 ) -> None:
     """Test a backend on every case that it claims, against the reference and the contract."""
-    if junit and not junit.parent.is_dir():
-        raise OptionError(f"there is no folder {junit.parent} to write {junit.name} in")
+    require_folders(junit, *matrix or ())
+    if other := [file for file in matrix or () if file.suffix.lower() not in (".md", ".html")]:
+        raise OptionError(f"--matrix writes a .md or an .html file, not {other[0].name}")
     done = itertools.count(1)
     with out.working(f"Testing {backend}"):
         report = testing.conform(
@@ -58,12 +64,17 @@ def conform(
             cases=case or (),
             quick=quick,
             seed=seed,
-            timeout=timeout,
-            isolate=not in_process,
+            timeout=checking.timeout,
+            isolate=not checking.in_process,
+            precision=checking.precision,
+            suite=suite,
             progress=lambda result, total: out.progress(f"{next(done)}/{total} {result.name}"),
         )
     if junit:
         junit.write_text(report.to_junit(), encoding="utf-8")
+    for file in matrix or ():
+        text = report.to_markdown() if file.suffix.lower() == ".md" else report.to_html()
+        file.write_text(text, encoding="utf-8")
     out.result(report.to_json())
     _show(report, out)
     if not report.passed:
@@ -91,7 +102,8 @@ def _show(report: testing.ConformanceReport, out: Output) -> None:
     if not rows:
         reasons = Counter(result.detail for result in report.results).most_common(_SHOWN_FAILURES)
         out.print("", table(">cases", "refused because", rows=[(n, why) for why, n in reasons]))
-    out.print("", *report.problems, Text(report.summary, "green" if report.passed else "bold red"))
+    out.print("", *report.problems, *in_words(report.precisions))
+    out.print(Text(report.summary, "green" if report.passed else "bold red"))
 
 
 def _by_type(types: Mapping[str, Mapping[str, int]]) -> Text:

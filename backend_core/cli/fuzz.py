@@ -7,6 +7,8 @@ import typer
 from rich.text import Text
 
 from .. import testing
+from ..testing.declared import in_words
+from .checking import CheckFlags
 from .command import CHECK_FAILED
 from .loading import Many, flag, options_of
 from .output import Output
@@ -17,6 +19,7 @@ def fuzz(
         str,
         typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME."),
     ],
+    checking: CheckFlags,
     out: Output,
     option: Annotated[
         Many, flag("--option", "-o", metavar="NAME=VALUE", help="Set one of the backend's options.")
@@ -36,6 +39,9 @@ def fuzz(
             seed=seed,
             max_layers=max_layers,
             max_failures=max_failures,
+            precision=checking.precision,
+            isolate=not checking.in_process,
+            timeout=checking.timeout,
             progress=lambda number: report_seed(f"seed {number} of {seed} to {seed + count - 1}"),
         )
     median = statistics.median(report.sizes)
@@ -53,10 +59,12 @@ def fuzz(
                     "seed": failure.seed,
                     "optimized": failure.fault.optimized,
                     "detail": failure.fault.detail,
+                    "crash": failure.fault.crash,
                     "smallest": repr(failure.smallest).splitlines(),
                 }
                 for failure in report.failures
             ],
+            "precisions": report.precisions,
             "environment": report.environment,
         }
     )
@@ -68,6 +76,7 @@ def fuzz(
         f"{len(report.layers)} types of layer and {len(report.types)} types of data. "
         f"{report.backend} ran {report.share:.0%} of the layers."
     )
+    out.print(*in_words(report.precisions))
     if report.passed:
         out.print(Text("All agree with ref.", "green"))
         return

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..errors import BackendUnavailableError, OptionError, suggest
+from ..errors import BackendError, BackendUnavailableError, OptionError, suggest
 from ..limits import Limits
 from ..plugin.declarations import Option, parsed_option
 from ..runtime.load import load
@@ -34,12 +34,15 @@ class PluginFlags:
     """The flags that name plugins which are not installed."""
 
     plugin: Annotated[
-        Many, flag(metavar="FILE|MODULE", help="Add a backend that is not installed.")
+        Many, flag(metavar="[ID=]FILE|MODULE", help="Add a backend that is not installed.")
     ] = None
 
-    def runtime(self) -> Runtime:
+    def runtime(self, kind: type[Runtime] = Runtime) -> Runtime:
         """A runtime that knows the plugins. Close it."""
-        return Runtime([load_plugin(name) for name in self.plugin or ()])
+        try:
+            return kind([load_plugin(name) for name in self.plugin or ()])
+        except BackendError as error:
+            raise BackendError(f"{error}. --plugin ID=FILE gives one another id") from error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from ..cache.digests import digest
 from ..cache.files import cache_folder, write_atomically
 from ..cache.programs import ProgramCache
 from ..frontend.imported import Node
-from ..graph.layers.fixed_point import FixedPoint
+from ..graph.layers.fixed_point import FixedPoint, Multiplier
 from ..memory.handles import HOST, TensorHandle, TensorHandleFactory
 from ..memory.manager import Allocator
 from ..memory.planning import MemoryPlan, MemoryRequest
@@ -15,6 +15,7 @@ from .instruments import Instrument
 from .marker import hookimpl
 from .operators import FileOperator
 from .precision import Precision
+from .requantization import Requantization
 from .run_sizes import RunSizes
 from .table import WorkloadTable
 from .tuning import TuningResult
@@ -35,11 +36,13 @@ __all__ = [
     "Instrument",
     "MemoryPlan",
     "MemoryRequest",
+    "Multiplier",
     "Node",
     "OptimizationViews",
     "Option",
     "Precision",
     "ProgramCache",
+    "Requantization",
     "RunSizes",
     "Step",
     "Storage",

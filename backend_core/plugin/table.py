@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 from numpy.typing import DTypeLike
 
 from ..graph.dtypes import numpy_dtype
+from ..graph.graph import SubgraphView
 from ..graph.layer import AnyLayer
 from ..graph.layers.base import Descriptor
 from ..graph.tensor import DType
 from .declarations import Support
 from .marker import hookimpl
+from .views import OptimizationViews
 from .workload import Buffers, Step, Workload
 
 SupportCheck = Callable[..., str | None]
@@ -25,14 +27,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class _Registration:
-    create: Callable[..., Workload]
+    create: Callable[..., Workload] | None
+    """None for an alias."""
     check: SupportCheck | None
     dtypes: frozenset[DType] | None
     quantized: bool
 
 
 class WorkloadTable:
-    """Maps layer types to workloads. Its last two methods are the hooks of the same names.
+    """Maps layer types to workloads. Its last three methods are the hooks of the same names.
 
     >>> table = WorkloadTable()
     >>> is_layer_supported, create_workload = table.is_layer_supported, table.create_workload
@@ -59,7 +62,7 @@ class WorkloadTable:
         quantized: bool = False,
     ) -> Callable[[F], F]:
         """Decorate a function that takes a layer and returns its Workload."""
-        allowed = None if dtypes is None else frozenset(map(numpy_dtype, dtypes))
+        allowed = _types(dtypes)
 
         def register(create: F) -> F:
             for kind in types:
@@ -89,6 +92,39 @@ class WorkloadTable:
 
         return register
 
+    def alias(
+        self,
+        *types: type[Descriptor],
+        check: SupportCheck | None = None,
+        dtypes: Iterable[DTypeLike] | None = None,
+        quantized: bool = False,
+    ) -> None:
+        """Accept layers whose output holds the same bytes as their input, such as a reshape.
+
+        They need no workload. Use the table's `optimize_subgraph_view` as the hook, or start your
+        own hook from the views that it returns.
+        """
+        for kind in types:
+            self._entries.setdefault(kind, []).append(
+                _Registration(None, check, _types(dtypes), quantized)
+            )
+
+    @hookimpl
+    def optimize_subgraph_view(
+        self,
+        subgraph: SubgraphView,
+        context: Any,
+        model_context: Any,
+        options: Mapping[str, Any],
+    ) -> OptimizationViews:
+        offered = {"context": context, "model_context": model_context, "options": options}
+        views = OptimizationViews(subgraph)
+        for layer in subgraph:
+            found = self._find(layer, offered)
+            if isinstance(found, _Registration) and found.create is None:
+                views.delete(layer)
+        return views
+
     @hookimpl
     def is_layer_supported(
         self, layer: AnyLayer, context: Any, model_context: Any, options: Mapping[str, Any]
@@ -105,6 +141,8 @@ class WorkloadTable:
         found = self._find(layer, offered)
         if isinstance(found, str):
             raise ValueError(found)
+        if found.create is None:
+            raise ValueError("it is an alias, which needs the table's optimize_subgraph_view")
         workload: Workload = _call(found.create, layer, offered)
         return workload
 
@@ -124,12 +162,18 @@ def _bind_function(
     return Workload.of_function(functools.partial(function, plain)).bind(buffers)
 
 
+def _types(dtypes: Iterable[DTypeLike] | None) -> frozenset[DType] | None:
+    return None if dtypes is None else frozenset(map(numpy_dtype, dtypes))
+
+
 def _refusal(entry: _Registration, layer: AnyLayer, offered: Mapping[str, Any]) -> str | None:
     for tensor in layer.inputs + layer.outputs:
         if tensor.quantization and not entry.quantized:
             return f"{layer.type} does not take quantized {tensor.dtype}"
         if entry.dtypes is not None and tensor.dtype not in entry.dtypes:
             return f"{layer.type} does not take {tensor.dtype}"
+    if entry.create is None and layer.inputs[0].constant:
+        return f"{layer.type} is an alias, which a constant cannot have"
     reason = _call(entry.check, layer, offered) if entry.check else None
     if reason is not None and not isinstance(reason, str):
         raise TypeError(f"a check returns a reason to refuse, or None to accept; not {reason!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -23,11 +23,13 @@ def html(
     errors: Mapping[str, float] | None = None,
     faults: Collection[str] = (),
     facts: Mapping[str, object] | None = None,
+    summary: Sequence[str] = (),
 ) -> str:
     """The page: the graph coloured by backend, each layer's details, and memory over time.
 
     `times` (in seconds), `errors` and `faults` go by the names in the placement; a fused group
-    goes by its first layer's. `facts`, such as the device and the seed, are listed as given.
+    goes by its first layer's. `facts`, such as the device and the seed, are listed as given. The
+    page opens with the lines of `summary`, the first as a headline.
     """
     stages = listed(networks)
     diagram = Diagram(stages)
@@ -65,6 +67,7 @@ def html(
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html").render(
         title=title,
+        summary=summary,
         facts={str(name): str(value) for name, value in (facts or {}).items()},
         colours=diagram.colours,
         counts=Counter(box.backend for box in diagram.boxes if box.backend),

@@ -5,7 +5,7 @@ of your own. `check_agreement` applies it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,10 +19,15 @@ from ..graph.graph import live_layers
 from ..graph.layer import AnyLayer
 from ..graph.tensor import FLOATS, Quantization, Tensor, TensorInfo, bfloat16
 
+ModelArithmetic = Literal["float32", "half", "bfloat16", "quantized"]
+"""From the finest to the coarsest."""
+
 _LONG_SUM = 10_000
 _ONE_LAYER = {np.dtype(np.float16): 2e-3, bfloat16: 2e-2}
 _ROUNDED_DATA = 2e-2
 """For a product whose data may be rounded to 8 bits."""
+# For a whole model: its relative L2 error, and that of any one element.
+_MODEL = {"half": (0.02, 0.05), "bfloat16": (0.05, 0.12), "quantized": (0.1, 0.25)}
 _WEIGHTED = (layers.Convolution, layers.TransposeConvolution, layers.MatMul)
 
 
@@ -39,15 +44,20 @@ class Tolerance:
     absolute: float = 0.0
     """In stored units, which for a quantized result are steps."""
     cosine: float | None = None
-    """The least cosine similarity of the real values."""
+    """The least cosine similarity of the real values. It is blind to their scale."""
     top_class: bool = False
     """Whether the greatest element of each sample must also be the expected one, or tie with it."""
+    l2: float | None = None
+    """The largest relative L2 error: the norm of the difference over that of the expected result.
+    It holds beside any bound on elements. With it, quantized values count from their zero point."""
 
     def __post_init__(self) -> None:
-        if not (self.relative >= 0 and self.absolute >= 0):
+        if not (self.relative >= 0 and self.absolute >= 0 and (self.l2 or 0) >= 0):
             raise OptionError(f"a tolerance cannot be negative: {self!r}")
-        if self.cosine is not None and (self.relative or self.absolute or not self.cosine <= 1):
-            raise OptionError(f"give a cosine of at most 1, or else a bound on elements: {self!r}")
+        if self.cosine is not None and (
+            self.relative or self.absolute or self.l2 is not None or not self.cosine <= 1
+        ):
+            raise OptionError(f"give a cosine of at most 1, or else bounds on errors: {self!r}")
 
 
 IDENTICAL = Tolerance()
@@ -61,7 +71,7 @@ class Agreement:
     error: float
     """It is infinite where shapes, types or the places of NaN and infinity differ."""
     allowed: float
-    measure: Literal["relative", "absolute", "cosine distance"]
+    measure: Literal["relative", "absolute", "relative L2", "cosine distance"]
     """What `error` and `allowed` are. A cosine distance is one less the similarity."""
     detail: str = ""
     """Where and how they differ, if they do not agree."""
@@ -89,14 +99,14 @@ def layer_tolerance(layer: AnyLayer, output: int = 0) -> Tolerance:
 
 def model_tolerance(
     output: TensorInfo,
-    arithmetic: Literal["float32", "half", "quantized"] = "float32",
+    arithmetic: ModelArithmetic = "float32",
     spread: float | None = None,
 ) -> Tolerance:
     """The rule for an output of a whole model.
 
-    `arithmetic` is the coarsest on the way to that output; the output's own type counts too.
-    `spread` is the largest difference, in stored units, between the plain and the optimized
-    kernels of the format's own runtime on the same input, where that is known.
+    `arithmetic` is the coarsest on the way to that output, where "half" is float16 or TF32. The
+    output's own type counts too. `spread` is the largest difference, in stored units, between the
+    plain and the optimized kernels of the format's own runtime on the same input, if known.
     """
     if not (output.is_float or output.quantization):
         return IDENTICAL
@@ -104,9 +114,13 @@ def model_tolerance(
         return Tolerance(absolute=spread + 1)
     if output.quantization or arithmetic == "quantized":
         scores = sum(size > 1 for size in output.shape[1:] or output.shape) == 1
-        return Tolerance(cosine=0.99, top_class=scores)
-    if arithmetic == "half" or output.dtype in _ONE_LAYER:
-        return Tolerance(cosine=0.999)
+        l2, relative = _MODEL["quantized"]
+        return Tolerance(l2=l2, relative=relative, top_class=scores)
+    if arithmetic != "float32" or output.dtype in _ONE_LAYER:
+        l2, relative = _MODEL[
+            "bfloat16" if arithmetic == "bfloat16" or output.dtype == bfloat16 else "half"
+        ]
+        return Tolerance(l2=l2, relative=relative)
     return Tolerance(relative=1e-4, absolute=4 * (spread or 0))
 
 
@@ -133,11 +147,17 @@ def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
         return (
             layer_tolerance(layer, layer.outputs.index(tensor)) if tensor in layer.outputs else own
         )
-    made = [t.info for layer, _ in inexact for t in layer.outputs]
-    if any(info.quantization for info in made) or any(rounds_data(x) for x, _ in inexact):
-        return model_tolerance(tensor.info, "quantized")
-    half = any(info.dtype in _ONE_LAYER for info in made)
-    return model_tolerance(tensor.info, "half" if half else "float32")
+    return model_tolerance(tensor.info, arithmetic_of(layer for layer, _ in inexact))
+
+
+def arithmetic_of(graph: Iterable[AnyLayer]) -> ModelArithmetic:
+    """The coarsest among the types of these layers' results."""
+    listed = list(graph)
+    made = [tensor for layer in listed for tensor in layer.outputs]
+    if any(tensor.quantization for tensor in made) or any(map(rounds_data, listed)):
+        return "quantized"
+    types = {tensor.dtype for tensor in made}
+    return "bfloat16" if bfloat16 in types else "half" if np.dtype("f2") in types else "float32"
 
 
 def check_agreement(
@@ -146,7 +166,7 @@ def check_agreement(
     tolerance: Tolerance = IDENTICAL,
     quantization: Quantization | None = None,
 ) -> Agreement:
-    """Judge `actual`. For a cosine of quantized results, give their `quantization`.
+    """Judge `actual`. For a cosine or an L2 error of quantized results, give their `quantization`.
 
     Shapes and types must be the same, but one floating-point type may be judged by a wider one.
     """
@@ -165,7 +185,9 @@ def check_agreement(
             detail = _worst(got, wanted, misplaced, misplaced)
             return Agreement(False, math.inf, 0, "absolute", detail)
         actual, expected = np.where(finite, got, 0), np.where(finite, wanted, 0)
-    if tolerance.cosine is None:
+    if tolerance.l2 is not None:
+        verdict = _by_l2(actual, expected, tolerance, quantization)
+    elif tolerance.cosine is None:
         verdict = _by_element(actual, expected, tolerance)
     else:
         verdict = _by_cosine(_real(actual, quantization), _real(expected, quantization), tolerance)
@@ -190,6 +212,36 @@ def _by_element(actual: Array, expected: Array, tolerance: Tolerance) -> Agreeme
     if bound > tolerance.absolute or (tolerance.relative and not tolerance.absolute and not error):
         return Agreement(not detail, error / (largest or 1), tolerance.relative, "relative", detail)
     return Agreement(not detail, error, bound, "absolute", detail)
+
+
+def _by_l2(
+    actual: Array, expected: Array, tolerance: Tolerance, quantization: Quantization | None
+) -> Agreement:
+    """The verdict on the norm, unless that on single elements is worse."""
+    assert tolerance.l2 is not None
+    got, wanted = _real(actual, quantization), _real(expected, quantization)
+    difference, norm = float(np.linalg.norm(got - wanted)), float(np.linalg.norm(wanted))
+    error = difference / norm if norm else difference and math.inf
+    detail = ""
+    if error > tolerance.l2:
+        errors = np.abs(got - wanted).reshape(expected.shape)
+        detail = _worst(actual, expected, errors, errors > 0)
+    verdict = Agreement(not detail, error, tolerance.l2, "relative L2", detail)
+    if not (tolerance.relative or tolerance.absolute):
+        return verdict
+    if quantization:
+        steps = np.abs(expected - quantization.arrays(expected.ndim)[1]).max(initial=0)
+        tolerance = Tolerance(
+            absolute=max(tolerance.absolute, tolerance.relative * float(steps), 1)
+        )
+    by_element = _by_element(actual, expected, tolerance)
+    return verdict if by_element else max(verdict, by_element, key=severity)
+
+
+def severity(verdict: Agreement) -> tuple[bool, float]:
+    """Orders verdicts from best to worst."""
+    excess = verdict.error / verdict.allowed if verdict.allowed else verdict.error and math.inf
+    return not verdict, excess
 
 
 def _by_cosine(actual: Array, expected: Array, tolerance: Tolerance) -> Agreement:

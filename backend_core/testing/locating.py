@@ -1,26 +1,71 @@
 """Names for plugins that are not installed, so that commands and other processes can find them."""
 
+import contextlib
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import BackendUnavailableError, suggest
+from ..plugin import BackendInfo, hookimpl
+from ..registry import discovery
+from ..registry.plugin import HOOKS, Plugin
+
+_RENAMING = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+
+
+class RenamedPlugin:
+    """A plugin under another id, so that it can stand beside the one whose id it has."""
+
+    def __init__(self, plugin: object, id: str):
+        self.plugin, self.original = plugin, Plugin(plugin, id).info
+        self._id = id
+        vars(self).update(
+            {h: getattr(plugin, h) for h in HOOKS if h != "backend_info" and hasattr(plugin, h)}
+        )
+
+    @hookimpl
+    def backend_info(self) -> BackendInfo:
+        return replace(self.original, id=self._id)
 
 
 def resolve(backend: object) -> object:
-    """Load "file.py", "file.py:name" or "module:name". An id or a plugin is returned as it is."""
+    """Load "file.py", "file.py:name" or "module:name". An id or a plugin is returned as it is.
+
+    A file whose id is that of an installed plugin is a working copy, and gets the id "ID-local".
+    """
     if not isinstance(backend, str | Path):
         return backend
     place, name = _split(str(backend))
-    return load_plugin(str(backend)) if name or place.endswith(".py") else place
+    if not (name or place.endswith(".py")):
+        return place
+    plugin = load_plugin(str(backend))
+    own = Plugin(plugin, getattr(plugin, "__file__", None) or str(backend)).info.id
+    shadows = own in discovery.find() and not is_installed(plugin, own)
+    return RenamedPlugin(plugin, f"{own}-local") if shadows else plugin
+
+
+def is_installed(plugin: object, id: str) -> bool:
+    """Whether it is the very plugin that an entry point of that id names."""
+    for entry in discovery.find().get(id, ()):
+        with contextlib.suppress(Exception, SystemExit):  # One that cannot load is another.
+            loaded = entry.load()
+            return loaded is plugin or loaded is type(plugin)
+    return False
 
 
 def load_plugin(text: str) -> object:
-    """Import a file or a module. A ":name" picks an object in it, or a class without arguments."""
+    """Import a file or a module. A ":name" picks an object in it, or a class without arguments.
+
+    An "id=" before it gives the plugin that id.
+    """
+    if (renaming := _RENAMING.fullmatch(text)) and not Path(_split(text)[0]).is_file():
+        return RenamedPlugin(load_plugin(renaming[2]), renaming[1])
     place, name = _split(text)
     try:
         module = _file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
@@ -38,6 +83,9 @@ def load_plugin(text: str) -> object:
 
 def address(plugin: object) -> str | None:
     """Text that `resolve` turns into an equal plugin in another process, if there is any."""
+    if isinstance(plugin, RenamedPlugin):
+        inner = address(plugin.plugin)
+        return inner and f"{plugin.backend_info().id}={inner}"
     if isinstance(plugin, ModuleType):
         return getattr(plugin, "__file__", None)
     kind = type(plugin)
@@ -86,4 +134,10 @@ def _file(path: Path) -> ModuleType:
         return execute(f"_plugin_{zlib.crc32(bytes(path)):x}", path)
     if str(top.parent) not in sys.path:
         sys.path.append(str(top.parent))
-    return importlib.import_module(".".join([top.name, *reversed(members)]))
+    package, found = top.name, importlib.util.find_spec(top.name)
+    if not (found and found.origin and Path(found.origin).resolve().parent == top):
+        # Another copy of the package has its name, such as the installed release.
+        package = f"_plugin_{zlib.crc32(bytes(top)):x}"
+        if package not in sys.modules:
+            execute(package, top / "__init__.py")
+    return importlib.import_module(".".join([package, *reversed(members)]))

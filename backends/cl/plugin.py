@@ -19,6 +19,7 @@ from backend_core.plugin import (
     Instance,
     OptimizationViews,
     Option,
+    Precision,
     ProgramCache,
     Stream,
     Support,
@@ -124,6 +125,16 @@ def is_layer_supported(layer: Layer[Any], model_context: Dispatcher) -> Support:
 
     reason = refuse(layer, model_context.target)
     return Support.yes() if reason is None else Support.no(reason)
+
+
+@hookimpl
+def layer_precision(layer: Layer[Any], context: CLDevice, model_context: Dispatcher) -> Precision:
+    from pyopencl import device_fp_config
+
+    from .compiler.precision import precision_of
+
+    has_denormals = bool(context.handle.single_fp_config & device_fp_config.DENORM)
+    return precision_of(layer, model_context.target, has_denormals)
 
 
 @hookimpl

@@ -1,16 +1,21 @@
-"""Every conformance case on `cl` alone, under each schedule, against `ref`."""
+"""The conformance cases on `cl` alone, under each schedule, against `ref`.
+
+Each costs a compilation, so of the systematic ones only a share runs here. `conform` runs all.
+"""
 
 import pytest
 
 import backend_core as bc
-from backend_core.testing import all_cases, check_agreement
+from backend_core.testing import check_agreement
+from backend_core.testing.cases import core_cases
+from tests.testing.shares import systematic_share
 
 OPTIONAL = {"TopK", "NonZero", "NonMaxSuppression", "DetectionPostProcess", "Fft"}
 """Layers that `cl` may leave to `ref`."""
 
 CASES = [
     pytest.param(case, id=case.name, marks=() if case.quick else pytest.mark.long)
-    for case in all_cases()
+    for case in (*core_cases(), *systematic_share(0.04))
 ]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tomllib
 import venv
 from pathlib import Path
@@ -114,7 +115,7 @@ def test_conform_cannot_run(cli, words, message):
 
 
 def test_compare_names_the_node_as_text_and_writes_a_test(cli, model):
-    planted = ["--plugin", f"{FAULTY}:Planted", "-b", "planted,ref"]
+    planted = ["--plugin", f"{FAULTY}:Planted", "-b", "planted,ref", "--in-process"]
     assert cli("compare", model, *planted, "--samples", 3, "--min-share", 1).exit_code == 0
     assert not Path("faults").exists()
     result = cli("compare", model, *planted, "-o", f"planted.node={NODE}")
@@ -140,7 +141,7 @@ def test_compare_takes_folders_of_inputs_and_expected_outputs(cli, model):
         Path(folder).mkdir()
         for rows in (1, 2):
             np.save(f"{folder}/{rows}.npy", np.full((rows, 3), factor * rows, np.float32))
-    words = ["compare", model, "-b", "ref", "--each", "in", "--expected", "out"]
+    words = ["compare", model, "-b", "ref", "--each", "in", "--expected", "out", "--in-process"]
     result = cli(*words)
     assert (result.exit_code, "expected outputs, on 2 samples" in result.stdout) == (0, True)
     np.save("out/2.npy", np.full((2, 3), 4.1, np.float32))
@@ -149,8 +150,91 @@ def test_compare_takes_folders_of_inputs_and_expected_outputs(cli, model):
 
 
 def test_compare_one_backend_under_two_sets_of_options(cli, model):
-    words = ["compare", model, "--plugin", f"{FAULTY}:Halving", "-b", "halving"]
+    words = ["compare", model, "--plugin", f"{FAULTY}:Halving", "-b", "halving", "--in-process"]
     result = cli(*words, "--reference", "halving", "-o", "halving.fp16=true")
-    assert (result.exit_code, "cosine distance" in result.stdout) == (0, True)
+    assert (result.exit_code, "relative L2" in result.stdout) == (0, True)
     result = cli(*words, "--reference", "halving")
     assert (result.exit_code, "only with itself" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("backend", "kind"),
+    [
+        ("CrashesAtNode", "crash"),
+        pytest.param("CrashesLater", "crash", marks=pytest.mark.long),
+        pytest.param("HangsAtNode", "hang", marks=pytest.mark.long),
+    ],
+)
+def test_compare_survives_a_native_crash_or_a_hang(cli, model, backend, kind):
+    own = backend.lower()
+    planted = ["--plugin", f"{FAULTY}:{backend}", "-b", own, "-o", f"{own}.node={NODE}"]
+    result = cli("compare", model, *planted, "--json", "--timeout", 5 if kind == "hang" else 120)
+    crash = json.loads(result.stdout)["crash"]
+    assert (result.exit_code, crash["kind"], crash["backend"], crash["layer"]) == (
+        1,
+        kind,
+        own,
+        NODE,
+    )
+    assert "in give_up" in crash["stack"]
+
+
+@pytest.mark.long
+def test_fuzz_survives_a_native_crash(cli):
+    result = cli("fuzz", f"{FAULTY}:CrashesAtNode", "--max-failures", 1, "--json")
+    (failure,) = json.loads(result.stdout)["failures"]
+    assert (result.exit_code, failure["crash"]["kind"]) == (1, "crash")
+    assert "in give_up" in failure["crash"]["stack"]
+    assert [line for line in failure["smallest"] if line.startswith(failure["crash"]["layer"])]
+
+
+def test_conform_writes_a_matrix_and_takes_a_precision(cli):
+    words = ["conform", f"{FAULTY}:Halving", "--in-process", "-k", DENSE, "--matrix", "a.md"]
+    result = cli(*words, "--matrix", "a.html", "--precision", "tf32")
+    assert (result.exit_code, "declared precision: tf32 in MatMul" in result.stdout) == (0, True)
+    assert "| MatMul | yes |" in Path("a.md").read_text()
+    assert "<td>yes</td>" in Path("a.html").read_text()
+
+
+def test_compare_measures_accuracy_over_a_labelled_folder(cli, model):
+    Path("labels.txt").write_text("ant\nTabby cat, tabby\ndog\n")
+    for name, best in (("tabby_cat/a", 1), ("tabby_cat/b", 0), ("2/a", 2), ("ant/a", 0)):
+        Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"set/{name}.npy", np.eye(3, dtype="f")[best, None])
+    words = ["compare", model, "-b", f"{FAULTY}:Correct", "--labelled", "set", "--in-process"]
+    document = json.loads(cli(*words, "--labels", "labels.txt", "--json").stdout)
+    assert document["reference_accuracy"] == {"top_1": 0.75, "top_5": 1}
+    assert document["comparisons"][0]["accuracy"] == {"top_1": 0.75, "top_5": 1}
+    result = cli(*words)
+    assert (result.exit_code, "'ant' names no class" in result.stderr) == (2, True)
+
+
+def test_bench_against_a_baseline(cli, model):
+    words = ["bench", model, "-b", "ref", "--runs", 3]
+    document = json.loads(cli(*words, "--json").stdout)
+
+    def against(least, median, slow, encoding="utf-8"):
+        document["results"][0]["latency_ms"] = {"min": least, "p50": median, "p90": slow}
+        Path("old.json").write_text(json.dumps(document), encoding=encoding)
+        return cli(*words, "--baseline", "old.json").exit_code
+
+    assert against(1e6, 1e6, 1e6, "utf-16") == 0
+    assert against(1e-9, 1e-9, 1e-9) == 1
+    assert against(1e-9, 1e-9, 1e6) == 0  # The baseline was that noisy itself.
+    document["model"] = "other.onnx"
+    assert against(1, 1, 1) == 2
+
+
+@pytest.mark.long
+def test_a_working_copy_stands_beside_its_installed_release(cli, model):
+    shutil.copytree(ROOT / "backends/ref", "copy/ref")
+    source = Path("copy/ref/workloads/elementwise.py")
+    source.write_text(source.read_text().replace('"add": np.add', '"add": np.subtract'))
+    words = ["compare", model, "--json"]
+    result = json.loads(cli(*words, "-b", "copy/ref/plugin.py").stdout)["comparisons"][0]
+    assert (result["backend"], result["fault"]["nodes"]) == ("ref-local", [NODE])
+    done = subprocess.run([sys.executable, result["fault"]["reproducer"]], capture_output=True)
+    assert b"on ref-local" in done.stderr
+    assert "ID=FILE" in cli(*words, "--in-process", "--plugin", f"ref={FAULTY}:Correct").stderr
+    renamed = ["--plugin", f"dev={FAULTY}:Correct", "-b", "dev", "--in-process"]
+    assert cli(*words, *renamed).exit_code == 0

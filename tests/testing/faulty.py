@@ -20,6 +20,7 @@ from backend_core.plugin import (
     Support,
     TensorHandleFactory,
     Workload,
+    digest,
     hookimpl,
 )
 from backends.ref.plugin import create_workload as reference_workload
@@ -27,9 +28,13 @@ from backends.ref.plugin import create_workload as reference_workload
 
 def reference(layer, *arrays):
     """The right first output of a layer."""
+    return reference_outputs(layer, *arrays)[0]
+
+
+def reference_outputs(layer, *arrays):
     outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in layer.outputs]
     reference_workload(layer, None, None, {}).bind(Buffers(arrays, outputs, [], Stream()))()
-    return outputs[0]
+    return outputs
 
 
 def changed(layer, **attributes):
@@ -244,6 +249,107 @@ class ModifiedWeights(OnDevice):
         return result
 
 
+class NativeLeak(Correct):
+    """What it keeps is in a library of its own, which only the backend can count."""
+
+    held = 0
+
+    @hookimpl
+    def after_load(self):
+        self.held += 64
+
+    @hookimpl
+    def allocated_bytes(self):
+        return self.held
+
+
+class Overrun(Correct):
+    """It stores whole vectors, past the end of its output."""
+
+    def workload(self, layer, options):
+        inner = super().workload(layer, options)
+
+        def bind(buffers):
+            (y,) = buffers.outputs
+            return [lambda: ctypes.memset(y.ctypes.data + y.nbytes, 0, 12), inner.bind(buffers)]
+
+        return Workload(bind)
+
+
+class NarrowAccumulator(Correct):
+    """Its integer sums wrap at 24 bits."""
+
+    takes = layers.MatMul
+
+    def compute(self, layer, a, b, *bias):
+        if not (layer.output.quantization and layer.descriptor.transpose_b and b.ndim == 2):
+            return reference(layer, a, b, *bias)
+        zeros = [x.quantization.arrays(x.rank)[1] for x in layer.inputs[:2]]
+        sums = (a - zeros[0]) @ (b - zeros[1]).T
+        # The difference that wrapping makes goes in through the bias, a row at a time.
+        lost = (sums + 2**23) % 2**24 - 2**23 - sums + (bias[0] if bias else 0)
+        rows = lost.reshape(-1, lost.shape[-1])
+        results = [reference(layer, a, b, row).reshape(rows.shape)[i] for i, row in enumerate(rows)]
+        return np.reshape(results, sums.shape).astype(layer.output.dtype)
+
+
+class SizeOfFirstPlan(Correct):
+    """It keeps the number of elements in the model's context."""
+
+    takes = layers.Activation
+
+    @hookimpl
+    def create_model_context(self):
+        return {}
+
+    @hookimpl
+    def create_workload(self, layer, model_context):
+        count = model_context.setdefault(layer.name, layer.output.info.size)
+
+        def run(x):
+            y = reference(layer, x)
+            y.reshape(-1)[count:] = 0
+            return y
+
+        return Workload.of_function(run)
+
+
+class KeyWithoutBias(Correct):
+    """It caches a layer's constants under a key that covers the weights, but not the bias."""
+
+    takes = layers.MatMul
+
+    @hookimpl
+    def create_model_context(self, cache):
+        return cache
+
+    @hookimpl
+    def create_workload(self, layer, model_context):
+        _, weights, bias = layer.inputs
+        key = digest(repr(layer.descriptor), weights.value.tobytes())
+        if (data := model_context.get(key)) is None:
+            model_context.put(key, data := bias.value.tobytes())
+        cached = np.frombuffer(data, bias.dtype)
+        return Workload.of_function(lambda a, b, _: reference(layer, a, b, cached))
+
+
+class ReluDropsNan(Correct):
+    """It takes nothing but ReLU."""
+
+    @hookimpl
+    def is_layer_supported(self, layer):
+        return Support(getattr(layer.descriptor, "function", "") == "relu", "only relu")
+
+    def compute(self, layer, x):
+        return np.fmax(x, 0)
+
+
+class FlushesDenormals(Correct):
+    def compute(self, layer, *arrays):
+        y = reference(layer, *arrays)
+        return np.where(np.abs(y) < np.finfo(y.dtype).smallest_normal, 0, y)
+
+
 class FailsToBuild(Correct):
     def workload(self, layer, options):
         raise RuntimeError("no kernel for this size")
@@ -381,3 +487,43 @@ class Halving(Correct):
                 return x.astype(np.float16).astype(x.dtype) if options["fp16"] else x
 
         return Workload.of_function(lambda *arrays: half(reference(layer, *map(half, arrays))))
+
+
+class CrashesAtNode(Correct):
+    """Without a `node`, it does so at every layer."""
+
+    def workload(self, layer, options):
+        if options["node"] in ("", *layer.origins):
+            return Workload(lambda buffers: self.give_up)
+        return super().workload(layer, options)
+
+    def give_up(self):
+        ctypes.string_at(0)
+
+
+class HangsAtNode(CrashesAtNode):
+    def give_up(self):
+        time.sleep(1000)
+
+
+class Queue(Stream):
+    def __init__(self):
+        self.pending = []
+
+    def finish(self):
+        while self.pending:
+            self.pending.pop(0)()
+
+
+class CrashesLater(CrashesAtNode):
+    """Its steps are queued, and run only when the engine waits for them."""
+
+    takes = layers.Descriptor
+
+    @hookimpl
+    def create_stream(self):
+        return Queue()
+
+    def workload(self, layer, options):
+        inner = super().workload(layer, options)
+        return Workload(lambda b: lambda: b.stream.pending.append(inner.bind(b)))

@@ -24,7 +24,7 @@ def test_nothing_but_zero_agrees_with_zeros():
     assert not check_agreement([1e-30], [0.0], LOOSE)
 
 
-@pytest.mark.parametrize("tolerance", [LOOSE, Tolerance(cosine=0.1)])
+@pytest.mark.parametrize("tolerance", [LOOSE, Tolerance(cosine=0.1), Tolerance(l2=1)])
 @pytest.mark.parametrize(("got", "wanted"), [(nan, 1), (1, nan), (inf, -inf), (inf, nan), (1, inf)])
 def test_nan_and_infinity_must_be_in_the_same_places(tolerance, got, wanted):
     assert check_agreement([2.0, wanted], [2.0, wanted], tolerance)
@@ -87,8 +87,8 @@ def test_rules_for_a_whole_model():
     floats, quantized = bc.TensorInfo((3, 3, 3)), bc.TensorInfo((3, 3, 3), np.int8, ONE)
     assert model_tolerance(floats) == Tolerance(relative=1e-4)
     assert model_tolerance(floats, spread=0.5) == Tolerance(relative=1e-4, absolute=2)
-    assert model_tolerance(floats, "half") == Tolerance(cosine=0.999)
-    assert model_tolerance(quantized) == Tolerance(cosine=0.99)
+    assert model_tolerance(floats, "half") == Tolerance(l2=0.02, relative=0.05)
+    assert model_tolerance(quantized) == Tolerance(l2=0.1, relative=0.25)
     assert model_tolerance(quantized, spread=12) == Tolerance(absolute=13)
     assert model_tolerance(bc.TensorInfo((), np.int64)) == Tolerance()
 
@@ -108,3 +108,20 @@ def test_moves_do_not_make_one_layer_a_model():
 def test_impossible_tolerances(fields):
     with pytest.raises(bc.OptionError):
         Tolerance(**fields)
+
+
+def test_l2_error_is_of_real_values():
+    verdict = check_agreement([3.0, 4.5], [3.0, 4.0], Tolerance(l2=0.05))
+    assert (verdict.agrees, verdict.error, verdict.measure) == (False, 0.1, "relative L2")
+    got, wanted, rule = np.uint8([203, 205]), np.uint8([203, 204]), Tolerance(l2=0.05)
+    assert check_agreement(got, wanted, rule, bc.Quantization(7, 200)).error == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("arithmetic", ["float32", "half", "bfloat16", "quantized"])
+def test_a_whole_model_fails_on_a_wrong_scale_or_a_zeroed_border(arithmetic):
+    wanted = np.random.default_rng(0).uniform(1, 2, (1, 2, 500, 500)).astype(np.float32)
+    rule, zeroed = model_tolerance(bc.TensorInfo(wanted.shape), arithmetic), wanted.copy()
+    zeroed[..., -1] = 0
+    assert check_agreement(zeroed, wanted, Tolerance(cosine=0.99))
+    assert not check_agreement(zeroed, wanted, rule)
+    assert not check_agreement(wanted * np.float32(1.15), wanted, rule)

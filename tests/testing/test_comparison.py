@@ -10,7 +10,8 @@ import pytest
 import backend_core as bc
 from backend_core import layers
 from backend_core.plugin import BackendInfo, Capabilities, Workload, hookimpl
-from backend_core.testing import Tolerance, all_cases, assert_backends_agree, compare
+from backend_core.testing import Tolerance, assert_backends_agree, compare
+from backend_core.testing.cases import core_cases
 from tests.testing import faulty
 
 PLANTED = [faulty.Planted, faulty.Precompiling]
@@ -44,6 +45,7 @@ def test_a_right_backend_agrees_and_its_share_is_its_arithmetic():
     assert (result.backend, result.outputs["y"].allowed, result.fault) == ("correct", 1e-4, None)
     own, pooling = 3 * (256 * 36 * 2 + 256 + 256), 256
     assert result.shares["correct"] == pytest.approx(own / (own + pooling))
+    assert result.layer_counts == {"correct": 9, "ref": 1}
     assert result.seconds > 0
     document = json.loads(json.dumps(report.to_json(), allow_nan=False))
     assert (document["samples"], document["environment"]["seed"]) == (2, 5)
@@ -209,7 +211,7 @@ def test_one_backend_under_two_sets_of_options():
     report = compare(network(), every_layer=True, **sides)
     verdict = report.comparisons[0].outputs["y"]
     assert report.passed
-    assert (verdict.measure, verdict.error > 0) == ("cosine distance", True)
+    assert (verdict.measure, verdict.error > 0) == ("relative L2", True)
     assert report.environment["reference"]["halving"]["options"]["fp16"] is False
     net = bc.Network()
     large = net.multiply(net.relu(net.input("x", (9,))), 60000, name="large")
@@ -255,7 +257,7 @@ def test_a_layer_that_does_not_build_is_an_error_and_no_fallback():
         ({"backends": ["nowhere"]}, bc.BackendUnavailableError, "unknown backend"),
         ({"inputs": []}, bc.OptionError, "nothing to compare"),
         ({"inputs": np.zeros(3)}, bc.InputError, r"a dict with the names \['x'\]"),
-        ({"inputs": "missing.npz"}, bc.InputError, "cannot read inputs"),
+        ({"inputs": "missing.npz"}, bc.InputError, "cannot read the input"),
         ({"expected": {"z": 1}}, bc.InputError, "no output 'z'"),
         ({"expected": {}}, bc.InputError, "name none"),
         ({"expected": [{"y": 1}] * 2}, bc.OptionError, "1 sets of inputs, but 2"),
@@ -301,7 +303,7 @@ class Switchable(faulty.Correct):
 
 
 def one_case_for_each_layer_and_type():
-    cases = {(case.layer, case.type): case for case in reversed(all_cases())}
+    cases = {(case.layer, case.type): case for case in reversed(core_cases())}
     return [
         pytest.param(c, id=c.name, marks=[] if c.quick else pytest.mark.long)
         for c in cases.values()
@@ -326,3 +328,52 @@ def test_a_reproducer_fails_until_the_backend_is_mended(case, tmp_path, monkeypa
     assert str(report.fault.agreement) in str(caught.value)
     monkeypatch.setattr(Switchable, "broken", False)
     test()
+
+
+class SmallThenGross(faulty.Correct):
+    """A convolution is one step off, and an addition subtracts."""
+
+    subtracts = True
+
+    def compute(self, layer, *arrays):
+        if layer.type == "Binary" and self.subtracts:
+            layer = faulty.changed(layer, function="subtract")
+        y = faulty.reference(layer, *arrays)
+        return y ^ 1 if layer.type == "Convolution" else y
+
+
+def quantized_residual():
+    net, scale = bc.Network(), bc.Quantization(0.05)
+    x = net.input("x", (1, 2, 6, 6), np.int8, scale)
+    weights = net.constant(np.full((2, 2, 1, 1), 40), np.int8, bc.Quantization(0.01))
+    y = net.convolution(x, weights, name="small")
+    net.output("y", net.add(y, x, quantization=bc.Quantization(0.1), name="gross"))
+    return net
+
+
+def test_a_small_fault_does_not_hide_a_gross_one(tmp_path):
+    report = compare(quantized_residual(), backends=[SmallThenGross()], reproducers=tmp_path)
+    assert [fault.nodes for fault in report.comparisons[0].faults] == [("gross",), ("small",)]
+    assert "also at fault: 'small' (Convolution)" in str(report)
+    opening = report.to_html().partition("<main>")[0]
+    for words in ("FAILS against ref", "allowed 1", report.fault.reproducer.name):
+        assert words in opening
+
+
+def test_the_users_tolerance_holds_for_layers_too():
+    backend = SmallThenGross()
+    keywords = {"backends": [backend], "every_layer": True, "tolerance": Tolerance(absolute=1)}
+    (result,) = compare(quantized_residual(), **keywords).comparisons
+    assert [fault.nodes for fault in result.faults] == [("gross",)]
+    backend.subtracts = False
+    assert compare(quantized_residual(), **keywords).passed
+    assert compare(quantized_residual(), **keywords | {"tolerance": None}).fault.nodes == ("small",)
+
+
+def test_accuracy_is_measured_on_both_sides():
+    net = bc.Network()
+    net.output("y", net.subtract(net.input("x", (1, 8)), 1))
+    samples = [{"x": np.arange(8, dtype="f")[None]}] * 4
+    report = compare(net, samples, [faulty.SwappedOperands()], classes=[7, 7, 3, 0])
+    ours, theirs = report.reference_accuracy, report.comparisons[0].accuracy
+    assert (ours.top_1, ours.top_5, theirs.top_1, theirs.top_5) == (0.5, 0.75, 0.25, 0.5)

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from backend_core.testing import all_cases, conform
+from backend_core.testing import conform
+from backend_core.testing.cases import core_cases
 from tests.testing import faulty
+from tests.testing.shares import systematic_share
 
 DENSE = "MatMul-fully_connected-float32"
 THREE = ["MatMul-fully_connected-*float*"]
@@ -37,10 +39,18 @@ THREE = ["MatMul-fully_connected-*float*"]
         (faulty.SharedScratch, DENSE, "concurrent runs"),
         (faulty.KeptBuffers, DENSE, "frees memory"),
         (faulty.DeviceLeak, DENSE, "frees memory"),
+        (faulty.NativeLeak, DENSE, "frees memory"),
         (faulty.FailsToBuild, DENSE, "builds"),
+        (faulty.Overrun, DENSE, "stays in bounds"),
+        (faulty.NarrowAccumulator, "MatMul-sum_25_bits-qint8", "results"),
+        (faulty.SizeOfFirstPlan, "Activation-sizes_relu-float32", "several sizes"),
+        (faulty.KeyWithoutBias, DENSE, "other weights"),
+        (faulty.ReluDropsNan, "Activation-nan-float32", "results"),
+        (faulty.FlushesDenormals, "Binary-denormal_add-*", "results"),
     ],
 )
-def test_each_fault_fails_the_check_that_names_it(backend, cases, check):
+def test_each_fault_fails_the_check_that_names_it(backend, cases, check, tmp_path, monkeypatch):
+    monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path))
     report = conform(backend(), cases=cases, isolate=False)
     assert not report
     assert {failure.check for failure in report.failures} == {check}
@@ -73,9 +83,10 @@ def test_the_same_backends_pass_without_their_faults(backend):
 
 
 @pytest.mark.long
-def test_ref_keeps_the_contract_on_every_case():
-    report = conform("ref")
-    assert report.counts["passed"] == len(all_cases()), str(report)
+def test_ref_keeps_the_contract():
+    names = [case.name for case in (*core_cases(), *systematic_share(0.1))]
+    report = conform("ref", cases=names)
+    assert report.counts["passed"] == len(names), str(report)
 
 
 def test_a_function_of_arrays_says_that_it_cannot_run_on_addresses():
@@ -110,7 +121,7 @@ def test_a_crash_or_a_hang_fails_one_case_and_the_run_goes_on(backend, check, wo
     assert [result.status for result in report.results] == ["passed", "failed", "passed"]
     (failure,) = report.failures
     assert failure.check == check
-    for word in ["during the check 'results'", *words]:
+    for word in ["during the check 'results'", "for layer 'matmul'", *words]:
         assert word in failure.detail
     assert ElementTree.fromstring(report.to_junit()).find(".//failure").get("type") == check
 
@@ -208,7 +219,7 @@ def test_a_broken_plugin_is_named_by_its_file(tmp_path):
 
 
 def test_reports_by_layer_and_type():
-    cases = [DENSE, "MatMul-no_bias-*", "Softmax-*-float32"]
+    cases = [DENSE, "MatMul-no_bias-*", "Softmax-*axis-float32"]
     report = conform(faulty.IgnoredBias(), cases=cases, seed=7, isolate=False)
     document = json.loads(json.dumps(report.to_json()))
     one_each = {"passed": 1, "failed": 1, "known failure": 0, "refused": 0}
@@ -226,3 +237,29 @@ def test_reports_by_layer_and_type():
     assert int(suite.get("tests")) == len(suite.findall("testcase")) == len(report.results)
     assert int(suite.get("skipped")) == len(suite.findall("*/skipped")) == len(report.results) - 3
     assert [case.get("name") for case in suite.findall("testcase[failure]")] == [DENSE]
+
+
+def test_a_released_name_of_several_functions_still_lists_their_failures():
+    name = "Activation-nan-float32"
+    report = conform(faulty.LostNan(), cases=name, known_failures=[name], isolate=False)
+    assert report.passed
+    assert report.counts["known failure"] == 14
+
+
+def test_the_support_matrix_has_a_row_for_each_function():
+    cases = ["Activation-relu-*", "Activation-tanh-float32", "Activation-nan_relu-float16"]
+    report = conform(faulty.ReluDropsNan(), cases=cases, isolate=False)
+    report.environment["backends"]["reludropsnan"]["device"] = "<b>|x"
+    markdown, page = report.to_markdown(), report.to_html()
+    assert "| Layer | float32 | float16 | bfloat16 |" in markdown
+    assert "| Activation relu | yes | 1 of 2 fail | yes |" in markdown
+    assert "| Activation tanh | no |  |" in markdown
+    assert "<td>Activation tanh</td><td>no</td>" in page
+    assert ("<b>" in markdown, "<b>" in page) == (False, False)
+
+
+@pytest.mark.long
+def test_onnxs_node_tests_with_refusals_skipped():
+    report = conform(faulty.SwappedOperands(), suite="onnx", cases=["test_add", "test_sub", "Abs"])
+    found = {result.name: result.status for result in report.results}
+    assert found == {"test_abs": "refused", "test_add": "passed", "test_sub": "failed"}

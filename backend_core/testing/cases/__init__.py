@@ -3,9 +3,13 @@
 import functools
 
 from . import (
+    accumulators,
     chains,
     decoder,
+    edge_values,
     elementwise,
+    extents,
+    fusions,
     indexing,
     linear,
     movement,
@@ -15,10 +19,12 @@ from . import (
     selection,
     signal,
     spatial,
+    sweeps,
+    symbolic,
 )
 from .case import Case
 
-__all__ = ["Case", "all_cases"]
+__all__ = ["Case", "all_cases", "core_cases"]
 
 _FAMILIES = (
     linear,
@@ -37,6 +43,14 @@ _FAMILIES = (
 
 
 @functools.cache
+def core_cases() -> tuple[Case, ...]:
+    """The cases that were chosen one by one, for each layer's variants."""
+    return tuple(case for family in _FAMILIES for case in family.cases())
+
+
+@functools.cache
 def all_cases() -> tuple[Case, ...]:
     """Every case, in a fixed order. Nothing is built until a case is asked for its network."""
-    return tuple(case for family in _FAMILIES for case in family.cases())
+    systematic = (accumulators, edge_values, extents, fusions, symbolic)
+    rest = (case for family in systematic for case in family.cases())
+    return (*core_cases(), *sweeps.cases(core_cases()), *rest)

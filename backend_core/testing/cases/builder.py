@@ -1,6 +1,7 @@
 """A network builder that also makes up data."""
 
 from collections.abc import Callable, Sequence
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from ...graph.builder.assembly import LayerOptions
 from ...graph.builder.network import Network
 from ...graph.constant import Array
-from ...graph.layers.base import Layout, join_shape
+from ...graph.layers.base import Arithmetic, Descriptor, Layout, Rounding, join_shape
 from ...graph.tensor import DType, Quantization, Tensor, TensorInfo, as_dtype
 from ..agreement import Tolerance
 
@@ -33,11 +34,20 @@ class CaseBuilder(Network):
         """For constants."""
         self.tolerance: Tolerance | None = None
         """A rule for all outputs, where the case is made so that a stricter one holds."""
+        self.rounding: Rounding | None = None
+        """If set, the rounding of every layer that has one."""
         self._samplers: dict[str, Sampler] = {}
 
     @property
     def quantized(self) -> bool:
         return self.type.startswith("q")
+
+    def layer(
+        self, descriptor: Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
+    ) -> tuple[Tensor, ...]:
+        if self.rounding and isinstance(descriptor, Arithmetic):
+            options["rounding"] = self.rounding
+        return super().layer(descriptor, *inputs, **options)
 
     def sample(self, random: np.random.Generator) -> dict[str, Array]:
         """Values for all inputs."""

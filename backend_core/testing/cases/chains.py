@@ -23,7 +23,7 @@ FIRST: layers.Layout = "channels_first"
 
 def cases() -> Iterator[Case]:
     def case(variant: str, types: str, recipe: CaseRecipe, *arguments: Any) -> Iterator[Case]:
-        return each("chain", variant, types, _strictly, recipe, *arguments)
+        return each("chain", variant, types, strictly, recipe, *arguments)
 
     yield from case("convolution_relu", "float32* float16 qint8*", _activated, "relu")
     yield from case("convolution_clip_last", "float32 quint8", _activated, "clip", LAST)
@@ -75,8 +75,8 @@ def cases() -> Iterator[Case]:
     yield from case("borders", "float32* qint8", _borders)
 
 
-def _strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
-    """The cosine that judges a whole model in few bits would miss a wrong border in a chain."""
+def strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
+    """A chain is held to the rules of its layers, and not to the looser one for a whole model."""
     outputs: Tensor | Sequence[Tensor] = recipe(net, *arguments)
     if net.tolerance:
         return outputs
@@ -90,7 +90,7 @@ def _strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor |
 _same = functools.partial(convolve, padding="same")
 
 
-def _batch_normalization(net: CaseBuilder, x: Tensor) -> Tensor:
+def batch_normalization(net: CaseBuilder, x: Tensor) -> Tensor:
     spans = ((-2, 2), (-1, 1), (-1, 1), (0.5, 2))
     scale, offset, mean, variance = (net.data(x.shape[1:2], s, constant=True) for s in spans)
     return net.batch_normalization(x, scale, offset, mean, variance)
@@ -110,7 +110,7 @@ def _convolution_prelu(net: CaseBuilder) -> Tensor:
 
 def _normalized(net: CaseBuilder, keep: bool) -> list[Tensor]:
     convolved = _same(net, net.data((2, 5, 9, 7)), 11, (3, 3))
-    normal = _batch_normalization(net, convolved)
+    normal = batch_normalization(net, convolved)
     y = net.relu(normal)
     return [convolved, y, net.add(y, normal)] if keep else [y]
 

@@ -11,6 +11,7 @@ from ...graph.layers.block_quantized import CodeBits
 from ...graph.tensor import Shape, Tensor
 from .builder import CaseBuilder, info_of
 from .case import Case, F, each
+from .chains import strictly
 
 
 def cases() -> Iterator[Case]:
@@ -64,8 +65,8 @@ def cases() -> Iterator[Case]:
     yield from case("odd_heads", "float32", _attention, 2, 7, [[6, 7]], depth=5, width=3)
 
     case = functools.partial(each, "chain")
-    yield from case("gated_block_matmuls", "float32* float16", _gated_matmuls)
-    yield from case("decoder_step", "float32* float16", _decoder_step)
+    yield from case("gated_block_matmuls", "float32* float16", strictly, _gated_matmuls)
+    yield from case("decoder_step", "float32* float16", strictly, _decoder_step)
 
 
 def _matrix(

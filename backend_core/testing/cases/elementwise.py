@@ -8,14 +8,17 @@ from typing import Any, get_args
 import numpy as np
 
 from ... import layers
+from ...graph.constant import Array
 from ...graph.layers.elementwise import ActivationFunction, BinaryFunction, Relation, UnaryFunction
 from ...graph.tensor import Quantization, Shape, Tensor, TensorInfo
 from ..agreement import IDENTICAL
-from .builder import SPAN, CaseBuilder, Span
+from .builder import SPAN, CaseBuilder, Span, info_of
 from .case import ANY, INT, WIDTHS, Case, F, Q, each
 
 _SHAPE = (2, 3, 5, 7)
 _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, -0.0)
+_LARGE = (-1e4, 1e4, -13.24, 89, -104)
+_HALVES = (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5)
 
 # For each function: the range of its results, and the types beyond float32 to try it in.
 _ACTIVATIONS: dict[ActivationFunction, tuple[Span, str]] = {
@@ -73,9 +76,9 @@ _BINARY: dict[BinaryFunction, tuple[Span, Span, Span, str]] = {
     "minimum": ((-9, 7), (-3, 4), (-9, 4), "float32 float16 qint8 int64"),
     "power": ((1, 3), (-2, 3), (0, 27), "float32 float16 qint8 int32"),
     "squared_difference": ((-9, 7), (-3, 4), (0, 169), "float32 float16 qint8 int32"),
-    "floor_divide": ((-9, 7), (1, 4), (-9, 7), "float32 int32"),
-    "modulo": ((-9, 7), (-4, -1), (-4, 0), "float32 int64"),
-    "remainder": ((-9, 7), (1, 4), (-4, 4), "float32 int32"),
+    "floor_divide": ((-9, 7), (1, 4.13), (-9, 7), "float32 int32"),
+    "modulo": ((-9, 7), (-4.13, -1), (-4, 0), "float32 int64"),
+    "remainder": ((-9, 7), (1, 4.13), (-4, 4), "float32 int32"),
     "atan2": ((-9, 7), (-3, 4), (-4, 4), "float32"),
     "and": ((-99, 99), (-99, 99), SPAN, "bool* int32"),
     "or": ((-99, 99), (-99, 99), SPAN, "bool int64"),
@@ -109,8 +112,8 @@ def _activations() -> Iterator[Case]:
     case = functools.partial(each, layers.Activation)
     for function, (_, types) in _ACTIVATIONS.items():
         yield from case(function, f"float32 {types}", _activation, function)
-    yield from case("nan", "float32 float16", _activations_of, _SPECIAL)
-    yield from case("large", "float32", _activations_of, (-1e4, 1e4, -13.24, 89, -104))
+        yield from case(f"nan_{function}", "float32 float16", _activation_of, function, _SPECIAL)
+        yield from case(f"large_{function}", "float32", _activation_of, function, _LARGE)
     yield from case("scalar", "float32", _activation, "tanh", ())
     yield from case("empty", "float32*", _activation, "relu", (2, 0, 3))
     yield from case("many", "float32", _activation, "sigmoid", (70001,))
@@ -125,10 +128,22 @@ def _unaries() -> Iterator[Case]:
     for function, (*_, types) in _UNARY.items():
         yield from case(function, f"float32 {types}", _unary, function)
     yield from case("not", "bool int32", lambda net: net.unary(net.data(_SHAPE), "not"))
-    functions = ("abs", "sign", "exp", "log", "sqrt", "rsqrt", "reciprocal", "erf", "floor", "sin")
-    yield from case("nan", "float32", _unaries_of, functions, _SPECIAL)
-    halves = (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5)
-    yield from case("halves", "float32", _unaries_of, ("round", "floor", "ceil"), halves)
+    functions: Sequence[UnaryFunction] = (
+        "abs",
+        "sign",
+        "exp",
+        "log",
+        "sqrt",
+        "rsqrt",
+        "reciprocal",
+        "erf",
+        "floor",
+        "sin",
+    )
+    for function in functions:
+        yield from case(f"nan_{function}", "float32", _unary_of, function, _SPECIAL)
+    for function in ("round", "floor", "ceil"):
+        yield from case(f"halves_{function}", "float32", _unary_of, function, _HALVES)
 
 
 def _binaries() -> Iterator[Case]:
@@ -146,20 +161,23 @@ def _binaries() -> Iterator[Case]:
     yield from case("tiles", "float32", *subtract, (2, 37, 33, 35), (37, 1, 1))
     yield from case("empty", "float32", *subtract, (0, 3), (1, 3))
     yield from case("one_operand_twice", "float32", _twice)
-    on_floats = ("add", "multiply", "divide", "maximum", "minimum", "power")
-    yield from case("nan", "float32", _all_pairs, on_floats, (*_SPECIAL, 2, -3, 0.5))
-    divisions = ("divide", "floor_divide", "modulo", "remainder")
-    yield from case("division_by_zero", f"{INT} int32*", _all_pairs, divisions)
-    yield from case("wrapping", INT, _all_pairs, ("add", "subtract", "multiply"))
-    yield from case("negative_powers", "int64", _all_pairs, ("power",), range(-3, 4))
+    for function in ("add", "multiply", "divide", "maximum", "minimum", "power"):
+        yield from case(f"nan_{function}", "float32", _all_pairs, function, (*_SPECIAL, 2, -3, 0.5))
+    for function in ("divide", "floor_divide", "modulo", "remainder"):
+        yield from case(f"division_by_zero_{function}", f"{INT} int32*", _all_pairs, function)
+    for function in ("add", "subtract", "multiply"):
+        yield from case(f"wrapping_{function}", INT, _all_pairs, function)
+    yield from case("negative_powers", "int64", _all_pairs, "power", range(-3, 4))
 
 
 def _choices() -> Iterator[Case]:
     case = functools.partial(each, layers.Comparison)
-    yield from case("relations", f"{ANY} float32*", _comparisons)
-    yield from case("nan", "float32", _comparisons, _SPECIAL)
+    close = (2**60, 2**60 + 1, -(2**60))
+    for relation in get_args(Relation):
+        yield from case(f"relations_{relation}", f"{ANY} float32*", _comparison, relation)
+        yield from case(f"nan_{relation}", "float32", _comparison, relation, _SPECIAL)
+        yield from case(f"close_integers_{relation}", "int64", _comparison, relation, close)
     yield from case("other_scales", "qint8", _comparison_across_scales)
-    yield from case("close_integers", "int64", _comparisons, (2**60, 2**60 + 1, -(2**60)))
     select = functools.partial(each, layers.Select)
     yield from select("broadcast", WIDTHS, _select, (3, 1, 7), _SHAPE, (5, 1))
     yield from select("scalar_condition", "float32", _select, (), _SHAPE, _SHAPE)
@@ -192,9 +210,22 @@ def _activation(net: CaseBuilder, function: ActivationFunction, shape: Shape = _
     return net.activation(x, function, *_PARAMETERS.get(function, ()), **options)
 
 
-def _activations_of(net: CaseBuilder, special: Sequence[float]) -> list[Tensor]:
-    x = net.data((37,), special=special)
-    return [net.activation(x, function) for function in _ACTIVATIONS]
+def _activation_of(
+    net: CaseBuilder, function: ActivationFunction, special: Sequence[float]
+) -> Tensor:
+    return net.activation(_sprinkled(net, special), function, *_PARAMETERS.get(function, ()))
+
+
+def _sprinkled(net: CaseBuilder, special: Sequence[float]) -> Tensor:
+    """Data with the first special value at both ends: in a whole vector, and in the remainder."""
+
+    def sampler(random: np.random.Generator) -> Array:
+        values = random.uniform(*SPAN, 37)
+        values[1 + random.choice(35, len(special), replace=False)] = special
+        values[[0, -1]] = special[0]
+        return values
+
+    return net.drawn(info_of((37,), net.type), sampler)
 
 
 def _prelu(net: CaseBuilder, shape: Shape, constant: bool = True) -> Tensor:
@@ -207,11 +238,8 @@ def _unary(net: CaseBuilder, function: UnaryFunction) -> Tensor:
     return net.unary(net.data(_SHAPE, domain), function, **net.within(*results))
 
 
-def _unaries_of(
-    net: CaseBuilder, functions: Sequence[UnaryFunction], special: Sequence[float]
-) -> list[Tensor]:
-    x = net.data((37,), special=special)
-    return [net.unary(x, function) for function in functions]
+def _unary_of(net: CaseBuilder, function: UnaryFunction, special: Sequence[float]) -> Tensor:
+    return net.unary(_sprinkled(net, special), function)
 
 
 def _binary(
@@ -230,18 +258,16 @@ def _twice(net: CaseBuilder) -> Tensor:
     return net.multiply(x, x)
 
 
-def _all_pairs(
-    net: CaseBuilder, functions: Sequence[BinaryFunction], values: Sequence[float] = ()
-) -> list[Tensor]:
-    """Each function of every two values: by default, the integers at which trouble starts."""
+def _all_pairs(net: CaseBuilder, function: BinaryFunction, values: Sequence[float] = ()) -> Tensor:
+    """The function of every two values: by default, the integers at which trouble starts."""
     if not values:
         bounds = np.iinfo(net.type)
         values = (bounds.min, -7, -2, -1, 0, 1, 2, 7, bounds.max)
     a, b = map(net.given, zip(*itertools.product(values, repeat=2), strict=True))
-    return [net.binary(a, b, function) for function in functions]
+    return net.binary(a, b, function)
 
 
-def _comparisons(net: CaseBuilder, special: Sequence[Any] = ()) -> list[Tensor]:
+def _comparison(net: CaseBuilder, relation: Relation, special: Sequence[Any] = ()) -> Tensor:
     if special:
         a, b = net.given(np.array(special)[:, None]), net.given(special)
     else:
@@ -254,7 +280,7 @@ def _comparisons(net: CaseBuilder, special: Sequence[Any] = ()) -> list[Tensor]:
             )
             for shape in (_SHAPE, (3, 1, 7))
         )
-    return [net.compare(a, b, relation) for relation in get_args(Relation)]
+    return net.compare(a, b, relation)
 
 
 def _comparison_across_scales(net: CaseBuilder) -> Tensor:

@@ -42,10 +42,13 @@ def cases() -> Iterator[Case]:
     yield from case("add", "float32 float16 int32", _scatter_nd, (17,), 2, "add")
     yield from case("multiply", "float32", _scatter_nd, (17,), 2, "multiply")
     yield from case("maximum", "float32", _scatter_nd, (17,), 2, "maximum")
+    yield from case("minimum", "float32", _scatter_nd, (17,), 2, "minimum")
     case = functools.partial(each, layers.ScatterElements)
     yield from case("inner_axis", WIDTHS, _scatter_elements, (3, 7, 5, 6), 1, "none")
     yield from case("add", "float32 int64", _scatter_elements, (2, 3, 4, 9), -1, "add")
     yield from case("minimum", "int32", _scatter_elements, (5, 4, 2, 3), 0, "minimum")
+    yield from case("maximum", "float32", _scatter_elements, (5, 4, 2, 3), 0, "maximum")
+    yield from case("multiply", "float32", _scatter_elements, (5, 4, 2, 3), 0, "multiply")
 
 
 def _gather(

@@ -232,11 +232,24 @@ def _transpose_convolution(
     outputs: int,
     window: Shape,
     layout: layers.Layout = "channels_first",
+    **attributes: Any,
+) -> Tensor:
+    return transpose_convolve(net, net.image(shape, layout), outputs, window, layout, **attributes)
+
+
+def transpose_convolve(
+    net: CaseBuilder,
+    x: Tensor,
+    outputs: int,
+    window: Shape,
+    layout: layers.Layout = "channels_first",
     groups: int = 1,
     **attributes: Any,
 ) -> Tensor:
-    x, filters = net.image(shape, layout), (shape[1], outputs // groups, *window)
-    operands = _operands(net, x, filters, 2 * shape[1] // groups, 1, outputs, attributes)
+    """A transposed convolution of `x` with made-up weights."""
+    channels = x.shape[-1 if layout == LAST else 1]
+    filters = (channels, outputs // groups, *window)
+    operands = _operands(net, x, filters, 2 * channels // groups, 1, outputs, attributes)
     return net.transpose_convolution(x, *operands, groups=groups, layout=layout, **attributes)
 
 

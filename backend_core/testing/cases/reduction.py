@@ -37,8 +37,10 @@ def cases() -> Iterator[Case]:
     yield from case("long_columns", "float32", _reduce, (3001, 67), "sum", (0,))
     yield from case("past_float32", "int64", _reduce, _SHAPE, "sum", (1,), span=(0, 2**50))
     yield from case("mean_past_int32", "int32", _reduce, _SHAPE, "mean", (1,), span=(0, 2**31 - 1))
-    yield from case("of_nothing", "float32 int32", _every_function, (3, 0))
-    yield from case("nan", "float32", _every_function, (9, 5), (np.nan, np.inf, -np.inf))
+    special = (np.nan, np.inf, -np.inf)
+    for function in _FUNCTIONS:
+        yield from case(f"of_nothing_{function}", "float32 int32", _rows, function, (3, 0))
+        yield from case(f"nan_{function}", "float32", _rows, function, (9, 5), special)
 
     case = functools.partial(each, layers.ArgMinMax)
     yield from case("max", f"{F} {Q} {INT} float32*", _arg, _SHAPE, "max", -1)
@@ -46,7 +48,8 @@ def cases() -> Iterator[Case]:
     yield from case("first_axis", "float32", _arg, _SHAPE, "max", 0)
     yield from case("long_rows", "float32 qint8", _arg, (3, 5003), "max", 1)
     yield from case("vector", "float32", _arg, (33,), "min", 0)
-    yield from case("nan", "float32", _arg_of_nan)
+    yield from case("nan_max", "float32", _arg_of_nan, "max")
+    yield from case("nan_min", "float32", _arg_of_nan, "min")
 
     case = functools.partial(each, layers.CumulativeSum)
     yield from case("last_axis", f"{F} {INT} float32*", _cumulative, _SHAPE, -1)
@@ -68,9 +71,10 @@ def _reduce(
     return net.reduce(net.data(shape, span), function, axes, keep_dims, **options)
 
 
-def _every_function(net: CaseBuilder, shape: Shape, special: Sequence[float] = ()) -> list[Tensor]:
-    x = net.data(shape, special=special)
-    return [net.reduce(x, function, 1) for function in _FUNCTIONS]
+def _rows(
+    net: CaseBuilder, function: ReduceFunction, shape: Shape, special: Sequence[float] = ()
+) -> Tensor:
+    return net.reduce(net.data(shape, special=special), function, 1)
 
 
 def _arg(net: CaseBuilder, shape: Shape, *attributes: Any) -> Tensor:
@@ -79,9 +83,9 @@ def _arg(net: CaseBuilder, shape: Shape, *attributes: Any) -> Tensor:
     return net.arg_min_max(x, *attributes)
 
 
-def _arg_of_nan(net: CaseBuilder) -> list[Tensor]:
+def _arg_of_nan(net: CaseBuilder, function: Any) -> Tensor:
     x = net.given([[1, np.nan, 3, np.nan], [-np.inf] * 4, [np.inf] * 4, [0, np.inf, -np.inf, 1]])
-    return [net.arg_min_max(x, "max", 1), net.arg_min_max(x, "min", 1)]
+    return net.arg_min_max(x, function, 1)
 
 
 def _cumulative(net: CaseBuilder, shape: Shape, *attributes: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Compares backends on a whole model, and finds the first layer at fault."""
+"""Compares backends on a whole model, and ranks the layers at fault."""
 
 from .comparing import assert_backends_agree, compare
 from .report import BackendComparison, ComparisonReport, Fault

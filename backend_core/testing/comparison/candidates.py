@@ -10,7 +10,7 @@ from ...registry.backend import REFERENCE, Backend
 from ...registry.plugin import Plugin
 from ...registry.registry import BackendOptions
 from ...runtime.runtime import Runtime
-from ..locating import resolve
+from ..locating import RenamedPlugin, resolve
 
 
 class Candidate:
@@ -23,6 +23,8 @@ class Candidate:
         named = {_id(choice): choice for choice in choices}
         self.suspects = [name for name in named if name != REFERENCE] or [REFERENCE]
         """The ids of the backends that are under test."""
+        renamed = (choice for choice in choices if isinstance(choice, RenamedPlugin))
+        self._former = {choice.original.id: _id(choice) for choice in renamed}
         named.setdefault(REFERENCE, REFERENCE)
         self.ids, self.order = list(named), list(named.values())
 
@@ -30,6 +32,10 @@ class Candidate:
         """The keywords of `load`, without what is about the others."""
         others = {name for other in everyone for name in other.ids}.difference(self.ids)
         own = {"late_failure": "error", **given}
+        if self._former and isinstance(options := given.get("options"), Mapping):
+            # A working copy takes the options of its own id, unless it is given others.
+            inherited = {new: options[old] for old, new in self._former.items() if old in options}
+            given = {**given, "options": {**inherited, **options}}
         for key in ("options", "exclude"):
             if isinstance(given.get(key), Mapping):
                 own[key] = {name: value for name, value in given[key].items() if name not in others}

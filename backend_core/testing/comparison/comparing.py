@@ -13,12 +13,15 @@ from typing import Any
 from ...errors import OptionError, suggest
 from ...formats import Source
 from ...graph.builder.network import Network
+from ...plugin.precision import Precision
 from ...registry.backend import REFERENCE
 from ...registry.registry import BackendOptions
 from ...runtime.runtime import Runtime
 from ..agreement import Tolerance
 from ..arrays import NamedSpecs
+from ..declared import as_precision
 from ..environment import environment
+from .accuracy import accuracy
 from .candidates import Candidate, candidates
 from .judging import Judge, Terms
 from .recording import Recorder
@@ -45,9 +48,11 @@ def compare(
     repeats: int = 3,
     reproducers: str | PathLike[str] | None = None,
     runtime: Runtime | None = None,
+    precision: Precision | str | None = None,
+    classes: Sequence[int] | None = None,
     **loading: Any,
 ) -> ComparisonReport:
-    """Run a model on each backend and on the reference, and find the first layer at fault.
+    """Run a model on each backend and on the reference, and rank the layers at fault.
 
     `backends` are ids, plugins or "file.py[:name]"; by default, all that are available. Each is
     tested alone, with `ref` for the layers that it refuses. A list among them is tested as one
@@ -56,12 +61,14 @@ def compare(
     `inputs` is a dict of arrays or a .npz file, a list of those, or a function that makes such a
     list from the model's input specs. Left out, `samples` sets are drawn from `seed`. `expected`
     holds saved outputs in the same forms, to judge by in place of the reference's. `tolerance`
-    replaces the usual rule, for all outputs or by name.
+    replaces the usual rule, for all outputs or by name. `precision` replaces what the backends
+    declare. `classes` holds the right class of each sample, to measure accuracy by.
 
     A backend fails unless it ran some of the work, and at least `min_share` of it. Layers are
-    examined after a mismatch, or always with `every_layer`. A test for each fault is written in
-    the folder `reproducers`. Times are the best of `repeats` further runs. Other keywords are
-    those of `load`, except that a late failure is an error by default.
+    examined after a mismatch, in arithmetic that is declared to be coarse, or always with
+    `every_layer`. A test of a backend's worst fault is written in the folder `reproducers`. Times
+    are the best of `repeats` further runs. Other keywords are those of `load`, except that a late
+    failure is an error by default.
     """
     _check_numbers(min_share, samples=(samples, 1), seed=(seed, 0), repeats=(repeats, 0))
     with ExitStack() as cleanup:
@@ -88,14 +95,22 @@ def compare(
                 f"{against.ids[0]!r} would be compared only with itself, which shows nothing. "
                 "Name another backend, other options, or expected outputs."
             )
+        if isinstance(inputs, SamplesOfModel) and inputs.classes:
+            classes = inputs.classes(oracle.model)
         given = input_samples(inputs, oracle.model, samples, seed)
+        if classes is not None and len(classes) != len(given):
+            raise OptionError(f"there are {len(given)} sets of inputs, but {len(classes)} classes")
         wanted, seconds = _targets(oracle, given, expected, repeats)
+        classes = None if classes is None else list(classes)
+        scored = accuracy(wanted, classes) if classes else None
         terms = Terms(
             given,
             wanted,
             expected is not None,
             oracle,
             _tolerances(tolerance, oracle.model.outputs),
+            as_precision(precision),
+            classes,
             min_share,
             every_layer,
             repeats,
@@ -109,7 +124,7 @@ def compare(
         recorded = environment(used, seed)
         recorded["reference"] = environment(oracle.backends[:1], seed)["backends"]
     label = against.ids[0] if expected is None else "expected outputs"
-    return ComparisonReport(label, seconds, len(given), tuple(comparisons), recorded)
+    return ComparisonReport(label, seconds, len(given), tuple(comparisons), recorded, scored)
 
 
 def assert_backends_agree(

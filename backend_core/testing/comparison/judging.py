@@ -1,18 +1,25 @@
-"""Judges one candidate on every sample, and on a mismatch looks for the layer at fault."""
+"""Judges one candidate on every sample, and on a mismatch looks for the layers at fault."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...errors import UnsupportedLayerError
+from ...graph.constant import Array
 from ...graph.layer import origins_of
 from ...graph.tensor import Tensor, TensorInfo
-from ..agreement import Agreement, Tolerance, check_agreement
+from ...plugin.precision import Precision
+from ...runtime.selection import OptimizedNetwork
+from ..agreement import Agreement, Tolerance, check_agreement, severity
+from ..allowance import Allowance
+from ..declared import Precisions, coarsest, declared, is_coarse, summarized
 from . import rules
-from .localizing import Finding, Localizer, by_layer, severity
+from .accuracy import accuracy
+from .localizing import Finding, Localizer, by_layer
 from .recording import RecordedRun, RecordedStage, Recorder, shares
 from .report import BackendComparison, Fault
 from .reproducer import write_test
@@ -28,6 +35,9 @@ class Terms:
     """Whether `expected` is the user's, and not what the reference computed."""
     reference: Recorder
     tolerances: Mapping[str, Tolerance]
+    precision: Precision | None
+    """What the suspects are judged by, in place of what they declare."""
+    classes: Sequence[int] | None
     min_share: float
     every_layer: bool
     repeats: int
@@ -35,68 +45,128 @@ class Terms:
 
 
 class Judge:
+    """Runs one candidate, and gathers the verdicts on its outputs and its layers."""
+
     def __init__(self, candidate: Recorder, suspects: Sequence[str], terms: Terms):
         self._candidate, self._suspects, self._terms = candidate, suspects, terms
-        self._half = rules.computes_in_half([*candidate.backends, *terms.reference.backends])
+        self._precisions: dict[OptimizedNetwork, Precisions] = {}
         self._outputs: dict[str, Agreement] = {}
         self._findings: list[Finding] = []
+        self._faults: list[Fault] = []
         self._notes: dict[str, None] = {}
         self._shown: Sequence[RecordedStage] = ()
 
     def judge(self) -> BackendComparison:
-        terms, fault, runs = self._terms, None, []
+        terms, runs = self._terms, []
         for sample, (inputs, expected) in enumerate(zip(terms.inputs, terms.expected, strict=True)):
             run = self._candidate.run(inputs)
-            agrees = self._check(run, expected)
-            if fault is None and (terms.every_layer or not agrees):
-                fault = self._localize(run, sample)
             self._shown = self._shown or run.stages
-            runs.append(RecordedRun(seconds=run.seconds, trips=run.trips))
-        if fault is None and not all(self._outputs.values()):
+            for name, verdict in self._judge_sample(run, expected, sample).items():
+                self._outputs[name] = max(self._outputs.get(name, verdict), verdict, key=severity)
+            kept = run.outputs if terms.classes else {}
+            runs.append(RecordedRun(kept, run.seconds, trips=run.trips))
+        if not self._faults and not all(self._outputs.values()):
             self._explain_no_fault()
         times = [self._candidate.time(terms.inputs[0]) for _ in range(terms.repeats)]
-        ran = shares(runs)
+        ran, shown = shares(runs), list(dict.fromkeys(stage.optimized for stage in self._shown))
+        found = [(x.type, p) for each in self._precisions.values() for x, p in each.items()]
         return BackendComparison(
-            "+".join(self._suspects),
-            self._outputs,
-            ran,
-            min([runs[0].seconds, *times]),
-            fault,
-            by_layer(self._findings),
-            tuple(self._share_problems(ran)),
-            tuple(self._notes),
-            list(dict.fromkeys(stage.optimized for stage in self._shown)),
-            self._candidate.layer_times(terms.inputs[0]) if times and terms.every_layer else {},
+            backend="+".join(self._suspects),
+            outputs=self._outputs,
+            shares=ran,
+            layer_counts=dict(Counter(row.backend for each in shown for row in each.placement)),
+            seconds=min([runs[0].seconds, *times]),
+            faults=tuple(self._faults),
+            layers=by_layer(self._findings),
+            precisions=summarized(found),
+            accuracy=accuracy([run.outputs for run in runs], terms.classes)
+            if terms.classes
+            else None,
+            problems=tuple(self._share_problems(ran)),
+            notes=tuple(self._notes),
+            _networks=shown,
+            _layer_seconds=self._candidate.layer_times(terms.inputs[0])
+            if times and terms.every_layer
+            else {},
         )
 
-    def _check(self, run: RecordedRun, expected: Mapping[str, Any]) -> bool:
-        verdicts = {}
+    def _judge_sample(
+        self, run: RecordedRun, expected: Mapping[str, Any], sample: int
+    ) -> Mapping[str, Agreement]:
+        """Errors may add up as far as emulation shows, but only once no layer is found wrong."""
+        terms = self._terms
+        verdicts = self._check(run, expected, emulate=bool(self._findings) and not self._faults)
+        agrees = all(verdicts.values())
+        # The rule for a whole model in coarse arithmetic would let one wrong layer through.
+        loose = is_coarse(self._coarsest(run)) and terms.tolerances.keys() != expected.keys()
+        if not self._faults and (terms.every_layer or not agrees or (loose and not sample)):
+            self._localize(run, sample, agrees)
+            if not agrees and not self._faults and self._findings:
+                verdicts = self._check(run, expected, emulate=True)
+        return verdicts
+
+    def _declared(self, stage: RecordedStage) -> Precisions:
+        """The candidate's, and the reference's too: it may be the side that is less exact."""
+        optimized = stage.optimized
+        if optimized not in self._precisions:
+            own = declared(optimized, dict.fromkeys(self._suspects, self._terms.precision))
+            other = self._terms.reference.precisions(optimized.graph)
+            self._precisions[optimized] = {
+                layer: coarsest(side[layer] for side in (own, other) if layer in side)
+                for layer in {**own, **other}
+            }
+        return self._precisions[optimized]
+
+    def _coarsest(self, run: RecordedRun) -> Precision:
+        return coarsest(p for stage in run.stages for p in self._declared(stage).values())
+
+    def _check(
+        self, run: RecordedRun, expected: Mapping[str, Any], emulate: bool
+    ) -> dict[str, Agreement]:
+        verdicts, only = {}, run.stages[0] if len(run.stages) == 1 else None
         for name, wanted in expected.items():
-            quantization = self._candidate.model.outputs[name].quantization
-            rule = self._terms.tolerances.get(name) or self._rule(run, name)
-            verdicts[name] = check_agreement(run.outputs[name], wanted, rule, quantization)
-        if len(run.stages) == 1 and not self._terms.saved:
-            self._look_behind(run.stages[0], verdicts)
-        for name, verdict in verdicts.items():
-            self._outputs[name] = max(self._outputs.get(name, verdict), verdict, key=severity)
-        return all(verdicts.values())
+            quantization, got = self._candidate.model.outputs[name].quantization, run.outputs[name]
+            if rule := self._terms.tolerances.get(name):
+                verdicts[name] = check_agreement(got, wanted, rule, quantization)
+            elif only and (tensor := only.optimized.outputs.get(name)):
+                verdicts[name] = self._verdict(only, tensor, got, wanted, emulate)
+            else:
+                info = TensorInfo(got.shape, got.dtype, quantization)
+                rule = rules.staged_rule(run.stages, info, self._coarsest(run))
+                verdicts[name] = check_agreement(got, wanted, rule, quantization)
+        if only and not self._terms.saved:
+            self._look_behind(only, verdicts, emulate)
+        return verdicts
 
-    def _rule(self, run: RecordedRun, name: str) -> Tolerance:
-        optimized, array = run.stages[0].optimized, run.outputs[name]
-        if len(run.stages) == 1 and name in optimized.outputs:
-            return rules.whole_rule(optimized.graph, optimized.outputs[name], self._half)
-        quantization = self._candidate.model.outputs[name].quantization
-        info = TensorInfo(array.shape, array.dtype, quantization)
-        return rules.staged_rule(run.stages, info, self._half)
+    def _verdict(
+        self,
+        stage: RecordedStage,
+        tensor: Tensor,
+        actual: Array,
+        expected: Array,
+        emulate: bool,
+        is_output: bool = True,
+    ) -> Agreement:
+        graph, precisions = stage.optimized.graph, self._declared(stage)
+        base = rules.whole_rule(graph, tensor, precisions)
+        base = base if is_output else replace(base, top_class=False)
+        fold = self._terms.reference.fold
+        allowance = Allowance(graph.layers, stage.inputs, [tensor], precisions, fold)
+        # What follows a choice may change entirely, and is judged by what the choice read.
+        if emulate and not rules.after_choice(graph, precisions).producer(tensor):
+            return allowance.judge(tensor, actual, expected, base)[0]
+        rule = allowance.fixed_rule(tensor, base)
+        return check_agreement(actual, expected, rule, tensor.quantization)
 
-    def _look_behind(self, stage: RecordedStage, verdicts: dict[str, Agreement]) -> None:
+    def _look_behind(
+        self, stage: RecordedStage, verdicts: dict[str, Agreement], emulate: bool
+    ) -> None:
         """Judge logits too, and judge a choice that differs by what it chose from."""
-        graph, after_choice = stage.optimized.graph, rules.after_choice(stage.optimized.graph)
+        graph = stage.optimized.graph
+        after_choice = rules.after_choice(graph, self._declared(stage))
         outputs = stage.optimized.outputs.items()
         ruled = {n: t for n, t in outputs if n in verdicts and n not in self._terms.tolerances}
-        chosen = [
-            n for n, tensor in ruled.items() if after_choice.producer(tensor) and not verdicts[n]
-        ]
+        chosen = [n for n, t in ruled.items() if after_choice.producer(t) and not verdicts[n]]
         probes: dict[str, Tensor] = {}
         for name, tensor in ruled.items():
             if not after_choice.producer(tensor) and (source := rules.logits(graph, tensor)):
@@ -108,45 +178,46 @@ class Judge:
         tensors = list(dict.fromkeys([*probes.values(), *graph.outputs]))
         actual = self._candidate.expose(stage, tensors)
         expected = self._terms.reference.expose(stage, tensors)
-        for label, tensor in probes.items():
-            rule = rules.behind_rule(graph, tensor, self._half)
-            verdicts[label] = check_agreement(
-                actual[tensor], expected[tensor], rule, tensor.quantization
-            )
+        for label, x in probes.items():
+            verdicts[label] = self._verdict(stage, x, actual[x], expected[x], emulate, False)
         sound = chosen and all(verdicts[label] for label in probes)
-        if sound and not self._localizer(stage).first_fault(among=after_choice):
+        if sound and not self._localizer(stage).faults(among=after_choice):
             for name in chosen:
                 del verdicts[name]
                 note = f"{name!r} differs, but follows a choice that is right on what it is given"
                 self._notes[note] = None
 
     def _localizer(self, stage: RecordedStage) -> Localizer:
-        return Localizer(stage, self._candidate, self._terms.reference, self._suspects, self._half)
+        sides = (self._candidate, self._terms.reference)
+        tolerances = list(dict.fromkeys(self._terms.tolerances.values()))
+        return Localizer(stage, *sides, self._suspects, self._declared(stage), tolerances)
 
-    def _localize(self, run: RecordedRun, sample: int) -> Fault | None:
+    def _localize(self, run: RecordedRun, sample: int, outputs_agree: bool) -> None:
+        failing: list[Finding] = []
         for stage in run.stages:
             try:
                 localizer = self._localizer(stage)
             except UnsupportedLayerError as error:
-                self._notes[f"layers were not examined, as the reference lacks some: {error}"] = (
-                    None
-                )
-                return None
-            finding = localizer.first_fault()
+                note = f"layers were not examined, as the reference lacks some: {error}"
+                self._notes[note] = None
+                break
+            failing += localizer.faults()
             self._findings += [replace(found, inputs={}) for found in localizer.findings]
-            if finding:
-                self._shown = run.stages
-                return self._fault(finding, sample)
-        return None
+        # An error within the user's tolerance is a fault only if nothing else explains the outputs.
+        beyond = [finding for finding in failing if not finding.tolerated]
+        ranked = _ranked(beyond if beyond or outputs_agree else failing)
+        self._faults = [self._fault(x, sample, not index) for index, x in enumerate(ranked)]
+        self._shown = run.stages if ranked else self._shown
 
-    def _fault(self, finding: Finding, sample: int) -> Fault:
-        path, part = None, finding.part.layers
-        if self._terms.reproducers:
+    def _fault(self, finding: Finding, sample: int, is_worst: bool) -> Fault:
+        path, part, terms = None, finding.part.layers, self._terms
+        if terms.reproducers and is_worst:
             (backend,) = (b for b in self._candidate.backends if b.id == finding.backend)
-            reference = self._terms.reference.backends[0]
-            path = write_test(self._terms.reproducers, finding, backend, reference)
+            reference = terms.reference.backends[0]
+            path = write_test(terms.reproducers, finding, backend, reference, terms.precision)
         names, types = tuple(layer.name for layer in part), tuple(layer.type for layer in part)
-        return Fault(finding.backend, origins_of(part), names, types, finding.verdict, sample, path)
+        described = (finding.backend, origins_of(part), names, types)
+        return Fault(*described, finding.verdict, sample, path, finding.excess)
 
     def _explain_no_fault(self) -> None:
         if not self._findings:
@@ -170,3 +241,12 @@ class Judge:
         share, least = sum(ran.get(name, 0) for name in self._suspects), self._terms.min_share
         if share and round(share, 12) < least:
             yield f"{'+'.join(self._suspects)} ran {share:.2%} of the work, under {least:.2%}"
+
+
+def _ranked(failing: Sequence[Finding]) -> list[Finding]:
+    """Worst first, and each part once. Those within half of the worst stay in running order."""
+    ceiling = max((finding.excess for finding in failing), default=0) / 2
+    ranked: dict[tuple[str, ...], Finding] = {}
+    for finding in sorted(failing, key=lambda finding: -min(finding.excess, ceiling)):
+        ranked.setdefault(tuple(layer.name for layer in finding.part), finding)
+    return list(ranked.values())

@@ -1,11 +1,11 @@
-"""Finds the first layers that go wrong by themselves, when fed what the reference computed."""
+"""Finds the layers that go wrong by themselves, when fed what the reference computed."""
 
 from __future__ import annotations
 
 import bisect
-import math
+import itertools
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from ...graph.constant import Array
 from ...graph.graph import SubgraphView
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
-from ..agreement import Agreement, Tolerance, check_agreement
+from ..agreement import Agreement, Tolerance, check_agreement, output_tolerance, severity
+from ..allowance import Allowance
+from ..declared import EXACT, Precisions, coarsest, limits_of, representable
 from .recording import RecordedStage, Recorder, Values
-from .rules import part_rule
 
-FusedLayers = tuple[AnyLayer, ...]
+ExaminedPart = tuple[AnyLayer, ...]
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,11 @@ class Finding:
     part: SubgraphView
     inputs: Values
     rules: Mapping[Tensor, Tolerance]
-    tensor: Tensor
     verdict: Agreement
-
-
-def severity(verdict: Agreement) -> tuple[bool, float]:
-    """Orders verdicts from best to worst."""
-    excess = verdict.error / verdict.allowed if verdict.allowed else verdict.error and math.inf
-    return not verdict, excess
+    excess: float
+    """The error over the allowance. Where none is allowed, over half a unit in the last place."""
+    tolerated: Agreement | None = None
+    """If only the user's own tolerance lets it pass, the verdict by that."""
 
 
 class Localizer:
@@ -48,93 +46,108 @@ class Localizer:
         candidate: Recorder,
         reference: Recorder,
         suspects: Container[str],
-        half: bool,
+        precisions: Precisions,
+        tolerances: Sequence[Tolerance],
     ):
-        self._candidate, self._reference, self._half = candidate, reference, half
+        self._candidate, self._reference = candidate, reference
+        self._precisions, self._tolerances = precisions, tolerances
         self._graph = stage.optimized.graph
         self._partitions = [p for p in stage.optimized.partitions if p.backend.id in suspects]
         made = [tensor for layer in self._graph for tensor in layer.outputs]
         self._values = dict(stage.inputs)
         if made:
             self._values |= reference.evaluate(self._graph.layers, stage.inputs, made)
-        self._findings: dict[FusedLayers, Finding | None] = {}
+        self._findings: dict[ExaminedPart, Finding | None] = {}
 
     @property
     def findings(self) -> list[Finding]:
         """Of every part that has been tried."""
         return [finding for finding in self._findings.values() if finding]
 
-    def first_fault(self, among: Container[AnyLayer] | None = None) -> Finding | None:
-        """The smallest failing part of the first fused group, or else partition, that fails."""
-        for backend, part in self._parts():
-            part = tuple(layer for layer in part if among is None or layer in among)
-            if part and self._fails(backend, part):
-                return self._try(backend, self._shrunk(backend, part))
-        return None
+    def faults(self, among: Container[AnyLayer] | None = None) -> list[Finding]:
+        """Each layer that fails alone, and the smallest failing part of what lies between those."""
+        found: list[Finding] = []
+        blamed: set[AnyLayer] = set()
+        for backend, group in self._groups():
+            pending = [tuple(layer for layer in group if among is None or layer in among)]
+            while pending:
+                for is_blamed, run in itertools.groupby(pending.pop(), blamed.__contains__):
+                    if not is_blamed and self._fails(backend, part := tuple(run)):
+                        smallest = self._shrunk(backend, part)
+                        found += filter(None, [self._try(backend, smallest)])
+                        blamed.update(smallest)
+                        pending.append(part)
+        return found
 
-    def _parts(self) -> Iterator[tuple[str, FusedLayers]]:
+    def _groups(self) -> Iterator[tuple[str, ExaminedPart]]:
+        """Single layers, then fused groups, then whole partitions."""
         for partition in self._partitions:
-            groups = {id(task.originals): task.originals for task in partition.tasks}
-            for group in groups.values():
-                ordered = self._graph.view(group).layers
-                yield partition.backend.id, ordered
-                # The rule for many layers is loose enough to let one of them through.
-                yield from ((partition.backend.id, (layer,)) for layer in ordered)
+            yield from ((partition.backend.id, (layer,)) for layer in partition.subgraph)
+        for partition in self._partitions:
+            for group in {id(task.originals): task.originals for task in partition.tasks}.values():
+                yield partition.backend.id, self._graph.view(group).layers
         # Layers that are right alone may still disagree on how a tensor between them is stored.
         yield from ((p.backend.id, p.subgraph.layers) for p in self._partitions)
 
-    def _shrunk(self, backend: str, part: FusedLayers) -> FusedLayers:
+    def _shrunk(self, backend: str, part: ExaminedPart) -> ExaminedPart:
         """Bisect to the shortest failing start, then to its shortest failing end."""
         sizes = range(1, len(part))
         size = bisect.bisect_left(sizes, True, key=lambda n: self._fails(backend, part[:n])) + 1
         start, sizes = part[:size], range(1, size)
         size = bisect.bisect_left(sizes, True, key=lambda n: self._fails(backend, start[-n:])) + 1
         smallest = start[-size:]
-        for layer in start:
-            if self._fails(backend, (layer,)):
-                return (layer,)
         # What lies between the two ends may belong to another branch.
         for layer in smallest[1:-1]:
             if self._fails(backend, rest := tuple(x for x in smallest if x is not layer)):
                 smallest = rest
         return smallest
 
-    def _fails(self, backend: str, part: FusedLayers) -> bool:
+    def _fails(self, backend: str, part: ExaminedPart) -> bool:
         finding = self._try(backend, part)
         return finding is not None and not finding.verdict
 
-    def _try(self, backend: str, part: FusedLayers) -> Finding | None:
+    def _try(self, backend: str, part: ExaminedPart) -> Finding | None:
         if part not in self._findings:
             self._findings[part] = self._examine(backend, self._graph.view(part))
         return self._findings[part]
 
     def _examine(self, backend: str, view: SubgraphView) -> Finding | None:
-        inputs = {tensor: self._fed(self._values[tensor]) for tensor in view.inputs}
+        # Rounding an input is inherited error, but overflowing on it is not.
+        precision = coarsest(self._precisions.get(layer, EXACT) for layer in view)
+        inputs = {x: self._values[x] for x in view.inputs}
+        rounds = precision.floats != "float32" or precision.flushes_denormals
+        if rounds:
+            inputs = {x: representable(v, precision, clamp=False) for x, v in inputs.items()}
         try:
             actual = self._candidate.evaluate(view.layers, inputs, view.outputs, pin=backend)
         except UnsupportedLayerError:
             return None  # It takes these layers only beside their neighbours.
         expected: Values = self._values
-        if self._half:
+        if rounds:
             expected = self._reference.evaluate(view.layers, inputs, view.outputs)
-        rules = {tensor: part_rule(view.layers, tensor, self._half) for tensor in view.outputs}
-        verdicts = {
-            tensor: check_agreement(actual[tensor], expected[tensor], rule, tensor.quantization)
-            for tensor, rule in rules.items()
-        }
-        worst = max(verdicts, key=lambda tensor: severity(verdicts[tensor]))
-        return Finding(backend, view, inputs, rules, worst, verdicts[worst])
+        allowance = Allowance(
+            view.layers, inputs, view.outputs, self._precisions, self._reference.fold
+        )
+        rules, findings = dict[Tensor, Tolerance](), []
+        for y in view.outputs:
+            base = replace(output_tolerance(view.layers, y), top_class=False)
+            verdict, rules[y] = allowance.judge(y, actual[y], expected[y], base)
+            own = (replace(rule, top_class=False) for rule in self._tolerances if not verdict)
+            by_user = (check_agreement(actual[y], expected[y], r, y.quantization) for r in own)
+            excess, tolerated = _excess(verdict, expected[y], y), next(filter(None, by_user), None)
+            findings.append(Finding(backend, view, inputs, rules, verdict, excess, tolerated))
+        return max(findings, key=lambda f: (not f.verdict, not f.tolerated, f.excess))
 
-    def _fed(self, value: Array) -> Array:
-        """In half precision, rounding an input is inherited error, but overflowing on it is not."""
-        if not self._half or value.dtype != np.float32:
-            return value
-        with np.errstate(over="ignore"):
-            rounded = value.astype(np.float16)
-        return np.where(np.isfinite(rounded), rounded, value)
+
+def _excess(verdict: Agreement, expected: Array, tensor: Tensor) -> float:
+    unit = 1.0
+    if tensor.info.is_float and not verdict.allowed:
+        sizes, limits = np.abs(expected.astype(np.float64)), limits_of(tensor.dtype)
+        unit = float(limits.eps) * float(sizes[np.isfinite(sizes)].max(initial=limits.tiny))
+    return verdict.error / (verdict.allowed or unit / 2)
 
 
 def by_layer(findings: Sequence[Finding]) -> dict[str, Agreement]:
     """For each layer, the verdict on the smallest part that holds it."""
     ordered = sorted(findings, key=lambda f: (-len(f.part), severity(f.verdict)))
-    return {layer.name: finding.verdict for finding in ordered for layer in finding.part}
+    return {layer.name: f.tolerated or f.verdict for f in ordered for layer in f.part}

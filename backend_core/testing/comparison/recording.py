@@ -13,14 +13,16 @@ from typing import Any
 
 from ...graph.builder.network import Network
 from ...graph.constant import Array
+from ...graph.graph import Graph
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
 from ...graph.work import count_operations
 from ...registry.backend import Backend
-from ...runtime.inspection import Inspector
+from ...runtime.inspection import Inspector, constant_folder
 from ...runtime.loaded_network import LoadedNetwork
 from ...runtime.runtime import Runtime
 from ...runtime.selection import OptimizedNetwork
+from ..declared import EXACT, Precisions
 
 Values = Mapping[Tensor, Array]
 
@@ -59,6 +61,13 @@ class Recorder:
         self._inspector = Inspector.load(source, backends, runtime=runtime, **keywords)
         self.model = self._inspector.model
         self.backends: list[Backend] = list(self._inspector.selection)
+        self.fold = constant_folder(self._inspector.selection)
+
+    def precisions(self, graph: Graph) -> Precisions:
+        """What its first backend declares for those of another model's layers that it accepts."""
+        backend = self.backends[0]
+        asked = (x for x in graph if backend.call("is_layer_supported", layer=x, graph=graph))
+        return {x: precision for x in asked if (precision := backend.precision(x)) != EXACT}
 
     def run(self, inputs: Mapping[str, Any]) -> RecordedRun:
         """State carries over from one call to the next."""

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ...report import html
 from ...runtime.selection import OptimizedNetwork
 from ..agreement import Agreement
+from ..declared import in_words
+from .accuracy import Accuracy
+
+_SHOWN_FAULTS = 5
 
 
 @dataclass(frozen=True)
 class Fault:
-    """The first layers that are wrong by themselves. There are several if only together."""
+    """A layer that is wrong by itself, or several that are wrong only together."""
 
     backend: str
     nodes: tuple[str, ...]
@@ -27,12 +31,18 @@ class Fault:
     """Their own error, on the reference's inputs."""
     sample: int
     reproducer: Path | None = None
+    excess: float = math.inf
+    """The error over the allowance, by which faults are ranked."""
 
-    def __str__(self) -> str:
+    @property
+    def place(self) -> str:
         nodes = ", ".join(map(repr, self.nodes))
         together = ", wrong only together," if len(self.layers) > 1 else ""
+        return f"{nodes} ({' + '.join(self.types)}){together} on {self.backend}"
+
+    def __str__(self) -> str:
         lines = [
-            f"first at fault: {nodes} ({' + '.join(self.types)}){together} on {self.backend}",
+            f"first at fault: {self.place}",
             f"  on the reference's inputs, for sample {self.sample}: {self.agreement}",
         ]
         return "\n".join(
@@ -49,11 +59,17 @@ class BackendComparison:
     """The worst over all samples, for each output, and for tensors such as logits behind them."""
     shares: Mapping[str, float]
     """The part of the arithmetic that each backend ran."""
+    layer_counts: Mapping[str, int]
+    """How many layers each backend ran."""
     seconds: float
     """The best time for the first sample."""
-    fault: Fault | None
+    faults: tuple[Fault, ...]
+    """Worst first."""
     layers: Mapping[str, Agreement]
     """The own error of each layer that was examined."""
+    precisions: Mapping[str, Sequence[str]]
+    """Each declared precision that it was judged by, with the layer types that have it."""
+    accuracy: Accuracy | None
     problems: tuple[str, ...]
     """Other reasons for not passing, such as too small a share."""
     notes: tuple[str, ...]
@@ -61,15 +77,39 @@ class BackendComparison:
     _layer_seconds: Mapping[str, float] = field(repr=False, compare=False)
 
     @property
+    def fault(self) -> Fault | None:
+        """The worst."""
+        return self.faults[0] if self.faults else None
+
+    @property
+    def work(self) -> str:
+        """Each backend's share and its number of layers, in words."""
+        counts = sorted(self.layer_counts.items(), key=lambda item: -self.shares.get(item[0], 0))
+        parts = (f"{b} {self.shares.get(b, 0):.1%} in {n} layer{'s' * (n != 1)}" for b, n in counts)
+        return ", ".join(parts) or "none"
+
+    @property
+    def remarks(self) -> list[str]:
+        """What there is to say beside the outputs' errors, a line each."""
+        others = self.faults[1:]
+        lines = str(self.fault or "").splitlines()
+        lines += [f"also at fault: {f.place}: {f.agreement}" for f in others[:_SHOWN_FAULTS]]
+        lines += [f"and {len(others) - _SHOWN_FAULTS} lesser faults"] * (
+            len(others) > _SHOWN_FAULTS
+        )
+        lines += [*self.problems, *self.notes, *in_words(self.precisions)]
+        return lines + [str(self.accuracy)] * bool(self.accuracy)
+
+    @property
     def passed(self) -> bool:
         return all(self.outputs.values()) and not self.fault and not self.problems
 
     def __str__(self) -> str:
-        ran = ", ".join(f"{name} {share:.1%}" for name, share in self.shares.items()) or "nothing"
         lines = [f"{name!r}: {'ok' if a else 'WRONG'}, {a}" for name, a in self.outputs.items()]
-        lines += [*str(self.fault or "").splitlines(), *self.problems, *self.notes]
+        lines += self.remarks
         verdict = "agrees" if self.passed else "FAILS"
-        head = f"{self.backend} {verdict} ({self.seconds * 1e3:.3g} ms; share of the work: {ran})"
+        time = f"{self.seconds * 1e3:.3g} ms"
+        head = f"{self.backend} {verdict} ({time}; share of the work: {self.work})"
         return "\n  ".join([head, *lines])
 
 
@@ -84,6 +124,7 @@ class ComparisonReport:
     comparisons: tuple[BackendComparison, ...]
     environment: Mapping[str, Any]
     """The seed, the devices, the drivers and the versions."""
+    reference_accuracy: Accuracy | None = None
 
     @property
     def passed(self) -> bool:
@@ -91,7 +132,7 @@ class ComparisonReport:
 
     @property
     def fault(self) -> Fault | None:
-        """The fault of the first backend that has one."""
+        """The worst fault of the first backend that has one."""
         return next((entry.fault for entry in self.comparisons if entry.fault), None)
 
     def to_json(self) -> dict[str, Any]:
@@ -100,6 +141,7 @@ class ComparisonReport:
             "passed": self.passed,
             "reference": self.reference,
             "reference_seconds": self.reference_seconds,
+            "reference_accuracy": self.reference_accuracy and asdict(self.reference_accuracy),
             "samples": self.samples,
             "environment": dict(self.environment),
             "comparisons": [_comparison(entry) for entry in self.comparisons],
@@ -108,10 +150,11 @@ class ComparisonReport:
     def to_html(self, title: str = "Comparison") -> str:
         """A page that draws the first backend to fail, or else the first, with its errors."""
         shown = min(self.comparisons, key=lambda entry: entry.passed)
+        verdict = "agrees with" if shown.passed else "FAILS against"
+        summary = [f"{shown.backend} {verdict} {self.reference}"]
+        summary += [f"{name}: {'ok' if a else 'WRONG'}, {a}" for name, a in shown.outputs.items()]
+        summary += [*shown.remarks, f"share of the work: {shown.work}"]
         facts: dict[str, object] = {"Compared": f"{shown.backend} against {self.reference}"}
-        facts["Verdict"] = "; ".join(["agrees" if shown.passed else "fails", *shown.problems])
-        facts |= {"Fault": shown.fault} if shown.fault else {}
-        facts |= {f"Output {name}": verdict for name, verdict in shown.outputs.items()}
         facts["Seed"] = self.environment["seed"]
         for name, backend in self.environment["backends"].items():
             facts[f"Device of {name}"] = f"{backend['device']} {backend['driver']}"
@@ -121,9 +164,15 @@ class ComparisonReport:
             title=title,
             times=shown._layer_seconds,
             errors={name: verdict.error for name, verdict in shown.layers.items()},
-            faults=shown.fault.layers if shown.fault else (),
+            faults=[name for fault in shown.faults for name in fault.layers],
+            summary=summary,
             facts=facts,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the networks, which hold the backends. Its page has no graph."""
+        bare = tuple(replace(entry, _networks=()) for entry in self.comparisons)
+        return {**vars(self), "comparisons": bare}
 
     def __bool__(self) -> bool:
         return self.passed
@@ -132,6 +181,7 @@ class ComparisonReport:
         time = f", {self.reference_seconds * 1e3:.3g} ms" if self.reference_seconds else ""
         seed = self.environment["seed"]
         head = f"Against {self.reference} (samples: {self.samples}, seed {seed}{time}):"
+        head += f" {self.reference_accuracy}" * bool(self.reference_accuracy)
         return "\n".join([head, *map(str, self.comparisons)])
 
     def __repr__(self) -> str:
@@ -140,22 +190,35 @@ class ComparisonReport:
 
 
 def _comparison(entry: BackendComparison) -> dict[str, Any]:
-    described = None
-    if fault := entry.fault:
-        path = fault.reproducer and str(fault.reproducer)
-        described = asdict(fault) | {"agreement": _agreement(fault.agreement), "reproducer": path}
+    faults = [_fault(fault) for fault in entry.faults]
     return {
         "backend": entry.backend,
         "passed": entry.passed,
         "outputs": {name: _agreement(verdict) for name, verdict in entry.outputs.items()},
         "shares": dict(entry.shares),
         "seconds": entry.seconds,
-        "fault": described,
+        "layer_counts": dict(entry.layer_counts),
+        "fault": faults[0] if faults else None,
+        "faults": faults,
+        "precisions": dict(entry.precisions),
+        "accuracy": entry.accuracy and asdict(entry.accuracy),
         "layers": {name: _agreement(verdict) for name, verdict in entry.layers.items()},
         "problems": list(entry.problems),
         "notes": list(entry.notes),
     }
 
 
+def _fault(fault: Fault) -> dict[str, Any]:
+    return asdict(fault) | {
+        "agreement": _agreement(fault.agreement),
+        "reproducer": fault.reproducer and str(fault.reproducer),
+        "excess": _finite(fault.excess),
+    }
+
+
 def _agreement(verdict: Agreement) -> dict[str, Any]:
-    return asdict(verdict) | {"error": verdict.error if math.isfinite(verdict.error) else "inf"}
+    return asdict(verdict) | {"error": _finite(verdict.error)}
+
+
+def _finite(number: float) -> float | str:
+    return number if math.isfinite(number) else "inf"

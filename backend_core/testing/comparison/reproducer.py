@@ -14,10 +14,10 @@ from ... import layers
 from ...graph.constant import Array
 from ...graph.tensor import Quantization, Tensor, bfloat16
 from ...memory.handles import as_bytes
-from ...registry import discovery
+from ...plugin.precision import Precision
 from ...registry.backend import Backend
 from ..agreement import Tolerance
-from ..locating import address
+from ..locating import address, is_installed
 from .localizing import Finding
 
 _TEST = '''\
@@ -52,9 +52,15 @@ if __name__ == "__main__":
 '''
 
 
-def write_test(folder: Path, finding: Finding, backend: Backend, reference: Backend) -> Path:
+def write_test(
+    folder: Path,
+    finding: Finding,
+    backend: Backend,
+    reference: Backend,
+    precision: Precision | None,
+) -> Path:
     """Write a test, and its data beside it. Text from the model appears only in literals."""
-    source = _ReproducerText()
+    source = _TestSource()
     for tensor, value in finding.inputs.items():
         source.input(tensor, value)
     for layer in finding.part:
@@ -76,6 +82,7 @@ def write_test(folder: Path, finding: Finding, backend: Backend, reference: Back
         "tolerance": rules,
         "passes": False,
     }
+    arguments |= {"precision": str(precision)} if precision else {}
     keywords = [f"        {key}={source.literal(value)}," for key, value in arguments.items()]
     text = _TEST.format(
         imports="".join(f"{line}\n" for line in sorted(source.imports)),
@@ -92,7 +99,7 @@ def write_test(folder: Path, finding: Finding, backend: Backend, reference: Back
     return path
 
 
-class _ReproducerText:
+class _TestSource:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.imports: set[str] = set()
@@ -167,7 +174,7 @@ class _ReproducerText:
 
 def _findable(backend: Backend) -> str:
     """Its id, or where to load it from if it is not installed."""
-    installed = backend.plugin.info.id in discovery.find()
+    installed = is_installed(backend.plugin.source, backend.plugin.info.id)
     return backend.id if installed else address(backend.plugin.source) or backend.id
 
 

@@ -1,62 +1,53 @@
 """Which tensors of a model are judged, and by which tolerance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
-
-import numpy as np
+from typing import get_args
 
 from ... import layers
-from ...graph.graph import Graph
+from ...graph.graph import Graph, live_layers
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor, TensorInfo
-from ...registry.backend import Backend
-from ..agreement import IDENTICAL, Tolerance, model_tolerance, output_tolerance, rounds_data
+from ...plugin.precision import Precision
+from ..agreement import (
+    IDENTICAL,
+    ModelArithmetic,
+    Tolerance,
+    arithmetic_of,
+    model_tolerance,
+    output_tolerance,
+)
+from ..declared import EXACT, Precisions, coarsest, is_coarse, loosened
 from .recording import RecordedStage
 
 _CHOOSING = (layers.ArgMinMax, layers.TopK, layers.NonMaxSuppression, layers.DetectionPostProcess)
-_HALF_PER_LAYER = 2e-3
-_FUSED_LAYERS = 4
-_WINOGRAD = 1e-4
 
 
-def computes_in_half(backends: Iterable[Backend]) -> bool:
-    """By convention, the option `fp16` lets a backend keep float32 tensors in half precision."""
-    return any(backend.options.get("fp16") for backend in backends)
-
-
-def whole_rule(graph: Graph, tensor: Tensor, half: bool) -> Tolerance:
+def whole_rule(graph: Graph, tensor: Tensor, precisions: Precisions) -> Tolerance:
     """The rule for a tensor that was computed all the way from the model's inputs."""
-    rule = output_tolerance(graph.layers, tensor)
-    if half and tensor.info.is_float and rule.cosine is None:
-        return model_tolerance(tensor.info, "half")
-    return _allowing_winograd(rule, graph.layers)
+    before = live_layers(graph.layers, [tensor])
+    precision = coarsest(precisions.get(layer, EXACT) for layer in before)
+    computing = sum(not isinstance(layer.descriptor, layers.Movement) for layer in before)
+    if is_coarse(precision) and computing > 1:
+        return _model_rule(tensor.info, before, precision)
+    return output_tolerance(before, tensor)
 
 
-def behind_rule(graph: Graph, tensor: Tensor, half: bool) -> Tolerance:
-    """The same for a tensor behind an output, whose greatest element means nothing in itself."""
-    return replace(whole_rule(graph, tensor, half), top_class=False)
-
-
-def staged_rule(stages: Sequence[RecordedStage], output: TensorInfo, half: bool) -> Tolerance:
+def staged_rule(
+    stages: Sequence[RecordedStage], output: TensorInfo, precision: Precision
+) -> Tolerance:
     """The rule for an output of a model that went through several networks."""
     graphs = {stage.optimized.graph for stage in stages}
-    made = [layer.output.info for graph in graphs for layer in graph]
-    half = half or any(info.is_float and info.dtype.itemsize == 2 for info in made)
-    arithmetic: Literal["float32", "half"] = "half" if half else "float32"
-    quantized = any(info.quantization for info in made)
-    quantized = quantized or any(rounds_data(layer) for graph in graphs for layer in graph)
-    return model_tolerance(output, "quantized" if quantized else arithmetic)
+    rule = _model_rule(output, [layer for graph in graphs for layer in graph], precision)
+    return loosened(rule, output, precision)
 
 
-def part_rule(part: Sequence[AnyLayer], tensor: Tensor, half: bool) -> Tolerance:
-    """The rule for a tensor that a few layers made from the reference's inputs."""
-    rule = replace(output_tolerance(part, tensor), top_class=False)
-    if not (half and tensor.info.is_float and rule.cosine is None):
-        return _allowing_winograd(rule, part)
-    if len(part) > _FUSED_LAYERS:
-        return model_tolerance(tensor.info, "half")
-    return Tolerance(relative=max(rule.relative, _HALF_PER_LAYER * len(part)))
+def _model_rule(output: TensorInfo, graph: Sequence[AnyLayer], precision: Precision) -> Tolerance:
+    kinds: list[ModelArithmetic] = [arithmetic_of(graph)]
+    if precision.floats != "float32":
+        kinds.append("bfloat16" if precision.floats == "bfloat16" else "half")
+    rule = model_tolerance(output, max(kinds, key=get_args(ModelArithmetic).index))
+    return replace(rule, top_class=False) if precision.steps else rule
 
 
 def logits(graph: Graph, output: Tensor) -> Tensor | None:
@@ -72,26 +63,19 @@ def logits(graph: Graph, output: Tensor) -> Tensor | None:
     return None
 
 
-def after_choice(graph: Graph) -> Graph:
+def after_choice(graph: Graph, precisions: Precisions) -> Graph:
     """The layers from a choice such as ArgMax on, where a permitted error may change everything."""
     after: dict[AnyLayer, None] = {}
     for layer in graph:
         follows = any(graph.producer(tensor) in after for tensor in layer.inputs)
         if follows or (
             isinstance(layer.descriptor, _CHOOSING)
-            and any(output_tolerance(graph.layers, x) != IDENTICAL for x in layer.inputs)
+            and any(_is_inexact(graph, x, precisions) for x in layer.inputs)
         ):
             after[layer] = None
     return graph.view(after)
 
 
-def _allowing_winograd(rule: Tolerance, part: Sequence[AnyLayer]) -> Tolerance:
-    """Nothing tells which algorithm a backend chose for a convolution that could use it."""
-    possible = any(
-        isinstance(layer.descriptor, layers.Convolution)
-        and layer.output.dtype == np.float32
-        and layer.descriptor.groups == 1
-        and max(layer.descriptor.strides) == 1 < max(layer.inputs[1].shape[2:])
-        for layer in part
-    )
-    return replace(rule, relative=_WINOGRAD) if possible and 0 < rule.relative < _WINOGRAD else rule
+def _is_inexact(graph: Graph, tensor: Tensor, precisions: Precisions) -> bool:
+    before = live_layers(graph.layers, [tensor])
+    return output_tolerance(before, tensor) != IDENTICAL or any(x in precisions for x in before)

@@ -1,6 +1,6 @@
 """Sets of named arrays, from the forms in which `compare` takes them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -23,6 +23,7 @@ class SamplesOfModel:
     """Samples that are made from the loaded model, and not from its specs alone."""
 
     make: Callable[[Model], Iterable[Sample]]
+    classes: Callable[[Model], Sequence[int]] | None = None
 
 
 def input_samples(

@@ -1,113 +1,84 @@
-"""Everything that is asked of a backend on one case, in this process."""
+"""Everything that is asked of a backend on one case."""
 
 from __future__ import annotations
 
 import sys
-import time
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any
 
-from ...errors import Error
+import numpy as np
+
 from ...graph.builder.network import Network
-from ...graph.constant import Array
+from ...graph.constant import Array, Constant
+from ...graph.graph import rewired
+from ...graph.tensor import Tensor
 from ...registry.backend import REFERENCE
+from ...runtime.load import load
 from ...runtime.loaded_network import LoadedNetwork
-from ...runtime.runtime import Runtime
 from ...runtime.selection import OptimizedNetwork, Selection, optimize
-from ..agreement import check_agreement
 from ..cases import Case
-from ..environment import environment
-from ..locating import resolve
+from ..cases.symbolic import SIZES, SymbolicCase
+from ..declared import Precisions, declared
+from ..isolation import begin
+from ..subject import Subject
 from .leaks import Ledger, leak
-from .report import CaseResult, CheckName
-from .watching import Watch
+from .report import CheckName
+from .verifying import Arrays, Verifier
+from .watching import MemoryWatch, with_guard_bytes
 
-Arrays = Mapping[str, Array]
 _CONCURRENT_ROUNDS = 4
+_UNWRITTEN = "the result depends on what its output or scratch memory held before the run: "
 
 
-class _Broken(Exception):
-    """The backend broke the contract."""
-
+class BrokenContract(Exception):
     def __init__(self, check: CheckName, detail: str):
         self.check, self.detail = check, detail
 
 
-class Examiner:
-    """One backend, opened once, and ready for any number of cases."""
+class CaseTrial:
+    """One case on one backend. The checks stop at the first that fails."""
 
-    def __init__(self, backend: object, options: Mapping[str, Any], seed: int):
-        self.runtime, self.seed = Runtime(), seed
-        self._backend = resolve(backend)
-        with ExitStack() as on_error:
-            on_error.callback(self.close)
-            named = isinstance(self._backend, str)
-            name = str(self._backend) if named else self.runtime.register(self._backend)
-            self.id = name.removesuffix(":0")
-            self._options = {self.id: options}
-            with self.select() as selection:
-                self.environment = environment(selection, seed)
-            on_error.pop_all()
-
-    def select(self) -> Selection:
-        """The backend, and `ref` for the rest of a chain that it takes only part of."""
-        return self.runtime.select(list(dict.fromkeys([self.id, REFERENCE])), self._options)
-
-    def examine(
-        self,
-        case: Case,
-        claim_only: bool = False,
-        announce: Callable[[CheckName], object] = lambda check: None,
-    ) -> CaseResult:
-        """`announce` hears of each check as it starts. With `claim_only`, a claim is a pass."""
-        started, trial = time.perf_counter(), _CaseTrial(self, case, announce)
-        try:
-            refusal = trial.run(claim_only)
-            result = CaseResult.of(case, "refused" if refusal else "passed", detail=refusal or "")
-        except _Broken as broken:
-            result = CaseResult.of(case, "failed", broken.check, broken.detail)
-        except (Exception, SystemExit) as error:
-            result = CaseResult.of(case, "failed", trial.check, _explain(error))
-        return result.taking(time.perf_counter() - started)
-
-    def close(self) -> None:
-        self.runtime.close()
-
-
-class _CaseTrial:
-    def __init__(self, examiner: Examiner, case: Case, announce: Callable[[CheckName], object]):
-        self._examiner, self._case, self._announce = examiner, case, announce
-        self._runtime, self._network = examiner.runtime, case.network()
+    def __init__(self, subject: Subject, case: Case):
+        self._subject, self._case, self._runtime = subject, case, subject.runtime
+        self.network = case.network()
         self.check: CheckName = "builds"
+        self.precisions: Precisions = {}
 
     def run(self, claim_only: bool) -> str | None:
         """Return the reason for a refusal, or None for a pass."""
         self._start("builds")
-        with self._examiner.select() as selection:
-            watch = Watch(next(iter(selection)))
-            optimized = _optimize(self._network, selection)
+        with self._subject.select(memory_strategy=with_guard_bytes) as selection:
+            backend = next(iter(selection))
+            watch, optimized = MemoryWatch(backend), _optimize(self.network, selection)
             if (refusal := self._refusal(optimized)) or claim_only:
                 return refusal
             loaded = self._runtime.load(optimized)
+            self._tolerances = self._case.tolerances()
+            self._verifier = self._verifier_of(optimized)
+            self.precisions = self._verifier.precisions
             self._consult_reference()
             self._first_run(loaded, watch)
             self._later_runs(loaded, watch)
             self._concurrent_runs(loaded, watch)
-            self._start("frees memory")
-        if found := leak(self._cycle):
-            raise _Broken("frees memory", found)
+        self._other_weights()
+        if isinstance(self._case, SymbolicCase):
+            self._several_sizes(self._case)
+        self._start("frees memory")
+        self._require(leak(self._cycle, lambda: backend.call("allocated_bytes", int) or 0))
         return None
 
     def _start(self, check: CheckName) -> None:
         self.check = check
-        self._announce(check)
+        begin(f"the check {check!r}")
+
+    def _require(self, wrong: str | None, sentence: str = "{}") -> None:
+        if wrong:
+            raise BrokenContract(self.check, sentence.replace("{}", wrong))
 
     def _refusal(self, optimized: OptimizedNetwork) -> str | None:
         """A chain counts if the backend takes any of it, and another case if it takes it all."""
-        rows, own = optimized.placement, self._examiner.id
+        rows, own = optimized.placement, self._subject.id
         left = [row for row in rows if row.backend != own]
         # Transposes are put in for a backend that prefers a layout, and need not be its own.
         needed = [row for row in left if row.type != "Transpose" or row.type == self._case.layer]
@@ -116,90 +87,139 @@ class _CaseTrial:
         reasons = (reason for row in needed or left for _, reason in row.refusals)
         return next(reasons, "") or "it was left no layer to run"
 
+    def _verifier_of(self, optimized: OptimizedNetwork) -> Verifier:
+        precisions = declared(optimized, {self._subject.id: self._subject.precision})
+        return Verifier(optimized, self._tolerances, precisions, self._subject.fold)
+
     def _consult_reference(self) -> None:
         """Two sets of inputs, with the outputs of each alone and of the second after the first."""
-        self._inputs = [self._case.inputs(self._examiner.seed + offset) for offset in (0, 1)]
-        self._tolerances = self._case.tolerances()
+        seeds = (self._subject.seed, self._subject.seed + 1)
+        self._inputs = [self._verifier.fed(self._case.inputs(seed)) for seed in seeds]
         with self._runtime.select([REFERENCE]) as selection:
-            reference = self._runtime.load(_optimize(self._network, selection))
+            reference = self._runtime.load(_optimize(self.network, selection))
             first, self._continued = map(reference.run, self._inputs)
-            stateful = bool(self._network.variables)
+            stateful = bool(self.network.variables)
             second = _afresh(reference, self._inputs[1]) if stateful else self._continued
         self._expected = [first, second]
 
-    def _first_run(self, loaded: LoadedNetwork, watch: Watch) -> None:
+    def _mismatch(self, outputs: Arrays, which: int) -> str | None:
+        return self._verifier.mismatch(outputs, self._expected[which], self._inputs[which])
+
+    def _first_run(self, loaded: LoadedNetwork, watch: MemoryWatch) -> None:
         self._start("results")
         watch.fill(0)
-        with watch.guarding_inputs() as changes:
+        with watch.guarding() as offences:
             outputs = loaded.run(self._inputs[0])
-        if changes:
-            raise _Broken("inputs unchanged", changes[0])
-        if wrong := self._mismatch(outputs, self._expected[0]):
+        if offences:
+            raise BrokenContract(*offences[0])
+        if wrong := self._mismatch(outputs, 0):
             watch.fill(0xFF)
             again = _afresh(loaded, self._inputs[0])
             if any(outputs[name].tobytes() != again[name].tobytes() for name in outputs):
-                raise _Broken("outputs written", _UNWRITTEN + wrong)
-            raise _Broken("results", wrong)
+                raise BrokenContract("outputs written", _UNWRITTEN + wrong)
+            raise BrokenContract("results", wrong)
 
-    def _later_runs(self, loaded: LoadedNetwork, watch: Watch) -> None:
+    def _later_runs(self, loaded: LoadedNetwork, watch: MemoryWatch) -> None:
         self._start("second run")
-        if wrong := self._mismatch(loaded.run(self._inputs[1]), self._continued):
-            raise _Broken("second run", f"the first run was right, but with new data {wrong}")
+        outputs = loaded.run(self._inputs[1])
+        wrong = self._verifier.mismatch(outputs, self._continued, self._inputs[1])
+        self._require(wrong, "the first run was right, but with new data {}")
         self._start("outputs written")
         watch.fill(0xFF)  # NaN in every floating-point type.
-        if wrong := self._mismatch(_afresh(loaded, self._inputs[0]), self._expected[0]):
-            raise _Broken("outputs written", _UNWRITTEN + wrong)
+        self._require(self._mismatch(_afresh(loaded, self._inputs[0]), 0), _UNWRITTEN + "{}")
 
-    def _concurrent_runs(self, loaded: LoadedNetwork, watch: Watch) -> None:
-        def rounds(thread: int) -> list[str | None]:
+    def _concurrent_runs(self, loaded: LoadedNetwork, watch: MemoryWatch) -> None:
+        def rounds(thread: int) -> list[tuple[Arrays, int]]:
             turns = [(thread + turn) % 2 for turn in range(_CONCURRENT_ROUNDS)]
-            outputs = [_afresh(loaded, self._inputs[which]) for which in turns]
-            return list(map(self._mismatch, outputs, (self._expected[which] for which in turns)))
+            return [(_afresh(loaded, self._inputs[which]), which) for which in turns]
 
         self._start("concurrent runs")
         interval = sys.getswitchinterval()
         sys.setswitchinterval(1e-6)
         try:
             with watch.in_lockstep(2), ThreadPoolExecutor(2) as pool:
-                found = [wrong for thread in pool.map(rounds, (0, 1)) for wrong in thread if wrong]
+                runs = [run for thread in pool.map(rounds, (0, 1)) for run in thread]
         finally:
             sys.setswitchinterval(interval)
-        if found:
-            raise _Broken(
-                "concurrent runs",
-                f"runs are right alone, but with two at once {found[0]}. "
+        for outputs, which in runs:
+            self._require(
+                self._mismatch(outputs, which),
+                "runs are right alone, but with two at once {}. "
                 "What a run changes must be made in `bind`, or be scratch memory.",
             )
 
+    def _other_weights(self) -> None:
+        self._start("other weights")
+        inputs = self._inputs[0]
+        for tensor, network in _reweighted(self.network):
+            with self._runtime.select([REFERENCE]) as selection:
+                expected = self._runtime.load(_optimize(network, selection)).run(inputs)
+            with self._subject.select() as selection:
+                optimized = _optimize(network, selection)
+                outputs = self._runtime.load(optimized).run(inputs)
+                self._require(
+                    self._verifier_of(optimized).mismatch(outputs, expected, inputs),
+                    f"in a second model that differs only in the values of a constant "
+                    f"({tensor.info}), {{}}. A cache's key must cover all that its entry holds.",
+                )
+
+    def _several_sizes(self, case: SymbolicCase) -> None:
+        self._start("several sizes")
+        subject, source, runtime = self._subject, case.model(), self._runtime
+        with (
+            load(source, [REFERENCE], passes=False, runtime=runtime) as reference,
+            load(
+                source,
+                subject.order,
+                subject.options,
+                passes=False,
+                late_failure="error",
+                runtime=runtime,
+            ) as model,
+        ):
+            for index, sizes in enumerate(SIZES):
+                inputs = self._verifier.fed(case.inputs_at(sizes, subject.seed + index))
+                outputs, expected = (
+                    dict(zip(self._tolerances, each.run(inputs).values(), strict=True))
+                    for each in (model, reference)
+                )
+                shapes = " and ".join(str(list(x.shape)) for x in inputs.values())
+                self._require(
+                    self._verifier.mismatch(outputs, expected, None),
+                    f"in run {index + 1} of one model, on {shapes}, {{}}. "
+                    "The plans of a model share its model context, so keep no size there.",
+                )
+
     def _cycle(self, ledger: Ledger) -> None:
-        with ExitStack() as counting, self._examiner.select() as selection:
+        with ExitStack() as counting, self._subject.select() as selection:
             counting.enter_context(ledger.counting(next(iter(selection)).memory))
             self._runtime.load(_optimize(self._case.network(), selection)).run(self._inputs[0])
-
-    def _mismatch(self, outputs: Arrays, expected: Arrays) -> str | None:
-        for name, tensor in self._network.outputs.items():
-            rule = self._tolerances[name]
-            verdict = check_agreement(outputs[name], expected[name], rule, tensor.quantization)
-            if not verdict:
-                return f"output {name!r} ({tensor.info}) has {verdict}"
-        return None
-
-
-_UNWRITTEN = "the result depends on what its output or scratch memory held before the run: "
 
 
 def _optimize(network: Network, selection: Selection) -> OptimizedNetwork:
     return optimize(network, selection, passes=False, late_failure="error")
 
 
-def _afresh(loaded: LoadedNetwork, inputs: Arrays) -> dict[str, Array]:
+def _afresh(loaded: LoadedNetwork, inputs: Mapping[str, Array]) -> dict[str, Array]:
     return loaded.run(inputs, state=loaded.new_state())
 
 
-def _explain(error: BaseException) -> str:
-    """The message, and the last frames of the original exception, which are the backend's."""
-    message = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    while error.__cause__:
-        error = error.__cause__
-    frames: Sequence[str] = traceback.format_tb(error.__traceback__, limit=-3)
-    return "\n".join([message, "".join(frames).rstrip()]).rstrip()
+def _reweighted(network: Network) -> Iterator[tuple[Tensor, Network]]:
+    """The network with one constant changed: the first, the second, or the last.
+
+    Only the later half of its values moves, by one place. So they stay valid, and a key that
+    holds only a sum or a prefix of them does not change.
+    """
+    constants = [x for layer in network for x in layer.inputs if x.constant and x.info.size]
+    for tensor in dict.fromkeys(constants[:2] + constants[-1:]):
+        values = tensor.value.flatten()
+        start = values.size // 2 if values.size > 3 else 0
+        values[start:] = np.roll(values[start:], 1)
+        if values.size == 1 and tensor.info.is_float:
+            values *= values.dtype.type(1.5)
+        if values.tobytes() != tensor.value.tobytes():
+            other = Tensor(tensor.name, tensor.info, Constant.of(values.reshape(tensor.shape)))
+            layers = [rewired(layer, {tensor: other}) for layer in network]
+            changed = Network.of(network.inputs, layers, network.outputs)
+            changed.variables = network.variables
+            yield tensor, changed

@@ -7,36 +7,46 @@ from os import PathLike
 from pathlib import Path
 
 from ...errors import OptionError, suggest
-from ..cases import Case, all_cases
-from .report import CaseResult
+from .report import CaseResult, Listed
 
 Listing = Mapping[str, str] | Iterable[str] | str | PathLike[str]
 """Names or patterns, with reasons or without; or a file with one `pattern  # reason` a line."""
 
 
+_SPLIT = (
+    "Activation-nan", "Activation-large", "Unary-nan", "Unary-halves", "Binary-nan",
+    "Binary-division_by_zero", "Binary-wrapping", "Comparison-relations", "Comparison-nan",
+    "Comparison-close_integers", "Reduce-of_nothing", "Reduce-nan", "ArgMinMax-nan",
+)  # fmt: skip
+"""Released names of cases that held several functions. Each stands for the case of every one."""
+
+
 class KnownFailures:
     """Every listed case that the backend takes must fail, and every entry must list such a case."""
 
-    def __init__(self, listing: Listing):
+    def __init__(self, listing: Listing, cases: Sequence[Listed]):
         if isinstance(listing, str | PathLike):
             listing = _read(Path(listing))
         self._reasons = dict(
             listing if isinstance(listing, Mapping) else dict.fromkeys(listing, "")
         )
-        self._cases = {pattern: matching(pattern, "known failure") for pattern in self._reasons}
+        self._cases = {entry: matching(entry, cases, "known failure") for entry in self._reasons}
+        self._entries = {c.name: e for e, found in reversed(self._cases.items()) for c in found}
 
     def judge(self, result: CaseResult) -> CaseResult:
         """The result once the list is taken into account."""
-        entry = next((entry for entry in self._reasons if fnmatchcase(result.name, entry)), None)
+        entry = self._entries.get(result.name)
         if entry is None or result.status == "refused":
             return result
-        if result.status == "passed":
-            detail = f"it passes, but is listed as a known failure by {entry!r}; take it off"
-            return replace(result, status="failed", check="known failures", detail=detail)
-        detail = "\n".join(filter(None, [self._reasons[entry], result.detail]))
-        return replace(result, status="known failure", detail=detail)
+        if result.status != "passed":
+            detail = "\n".join(filter(None, [self._reasons[entry], result.detail]))
+            return replace(result, status="known failure", detail=detail)
+        if not fnmatchcase(result.name, entry):
+            return result  # The entry names a case of several functions, and another one fails.
+        detail = f"it passes, but is listed as a known failure by {entry!r}; take it off"
+        return replace(result, status="failed", check="known failures", detail=detail)
 
-    def stale(self, refused: Callable[[Case], bool]) -> list[str]:
+    def stale(self, refused: Callable[[Listed], bool]) -> list[str]:
         """A sentence for each entry that has nothing left to fail."""
         return [
             f"the backend refuses every case of the known failure {entry!r}; take it off the list"
@@ -45,17 +55,21 @@ class KnownFailures:
         ]
 
 
-def matching(pattern: str, what: str) -> Sequence[Case]:
+def matching(pattern: str, cases: Sequence[Listed], what: str) -> Sequence[Listed]:
     """The cases with that name or pattern. There must be some."""
-    if found := [case for case in all_cases() if fnmatchcase(case.name, pattern)]:
+    if found := [case for case in cases if any(fnmatchcase(n, pattern) for n in _names(case))]:
         return found
-    hint = suggest(pattern, (case.name for case in all_cases()))
+    hint = suggest(pattern, (case.name for case in cases))
     raise OptionError(f"the {what} {pattern!r} matches no case. {hint}")
+
+
+def _names(case: Listed) -> list[str]:
+    return [case.name, *(f"{old}-{case.type}" for old in _SPLIT if case.name.startswith(f"{old}_"))]
 
 
 def _read(path: Path) -> dict[str, str]:
     try:
-        lines = path.read_text(encoding="utf-8").splitlines()
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         raise OptionError(f"cannot read the list of known failures: {error}") from None
     entries = (line.partition("#") for line in lines)

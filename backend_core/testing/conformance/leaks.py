@@ -45,8 +45,11 @@ class Ledger:
             del vars(factory)["allocate"], vars(factory)["free"]
 
 
-def leak(cycle: Callable[[Ledger], object]) -> str | None:
-    """Describe what every call of `cycle` leaves behind. A cache stops growing; a leak does not."""
+def leak(cycle: Callable[[Ledger], object], reported: Callable[[], int]) -> str | None:
+    """Describe what every call of `cycle` leaves behind. A cache stops growing; a leak does not.
+
+    `reported` gives the bytes that the backend itself says that it holds.
+    """
     started = not tracemalloc.is_tracing()
     if started:
         tracemalloc.start()
@@ -54,15 +57,15 @@ def leak(cycle: Callable[[Ledger], object]) -> str | None:
     try:
         host, device = [], []
         for _ in range(_CYCLES):
-            before = tracemalloc.get_traced_memory()[0]
+            held, before = reported(), tracemalloc.get_traced_memory()[0]
             cycle(ledger := Ledger())
             _collect()
-            device.append(sum(ledger.blocks.values()))
+            device.append(max(sum(ledger.blocks.values()), reported() - held))
             host.append(tracemalloc.get_traced_memory()[0] - before)
             if min(host) < _NOISE_BYTES and not min(device):
                 return None
         if min(device):
-            return f"each load leaves {min(device):,} bytes of device memory allocated"
+            return f"each load leaves {min(device):,} bytes of device or native memory allocated"
         largest = tracemalloc.take_snapshot().statistics("lineno")[0].traceback[0]
         return f"each load leaves {min(host):,} bytes behind, most of them allocated at {largest}"
     finally:

@@ -7,16 +7,27 @@ import textwrap
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 from xml.etree import ElementTree
 
-from ..cases import Case
+from ..declared import in_words
+from .matrix import SupportMatrix
 
 Status = Literal["passed", "failed", "known failure", "refused"]
 CheckName = Literal[
     "builds", "results", "inputs unchanged", "outputs written", "second run", "concurrent runs",
-    "frees memory", "crash", "hang", "known failures",
+    "stays in bounds", "other weights", "several sizes", "frees memory", "crash", "hang",
+    "known failures",
 ]  # fmt: skip
+
+
+class Listed(NamedTuple):
+    """A case of any suite, by name."""
+
+    name: str
+    layer: str
+    type: str
+    quick: bool
 
 
 @dataclass(frozen=True)
@@ -32,10 +43,14 @@ class CaseResult:
     detail: str = ""
     """What was wrong, or the backend's reason for refusing."""
     seconds: float = 0.0
+    function: str = ""
+    """The function under test, for a layer type that has several."""
+    precision: str = ""
+    """The declared arithmetic that it was judged by, if that is not the layers' own."""
 
     @classmethod
     def of(
-        cls, case: Case, status: Status, check: CheckName | None = None, detail: str = ""
+        cls, case: Listed, status: Status, check: CheckName | None = None, detail: str = ""
     ) -> CaseResult:
         return cls(case.name, case.layer, case.type, status, check, detail)
 
@@ -82,6 +97,12 @@ class ConformanceReport:
         return table
 
     @property
+    def precisions(self) -> dict[str, list[str]]:
+        """Each precision that the backend declared, with the layer types that it did so for."""
+        texts = sorted({result.precision for result in self.results} - {""})
+        return {t: sorted({r.layer for r in self.results if r.precision == t}) for t in texts}
+
+    @property
     def summary(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.counts.items() if count)
         return f"{self.backend} {'conforms' if self.passed else 'does not conform'}: {counts}"
@@ -93,6 +114,7 @@ class ConformanceReport:
             "passed": self.passed,
             "counts": self.counts,
             "problems": list(self.problems),
+            "precisions": self.precisions,
             "environment": dict(self.environment),
             "layers": self.table,
             "cases": [asdict(result) for result in self.results],
@@ -113,7 +135,7 @@ class ConformanceReport:
             time=f"{sum(result.seconds for result in self.results):.3f}",
         )
         properties = _element(suite, "properties")
-        for name, value in self.environment.items():
+        for name, value in {**self.environment, "precisions": self.precisions}.items():
             _element(properties, "property", name=name, value=value)
         for result in self.results:
             group, time = f"{self.backend}.{result.layer}", f"{result.seconds:.3f}"
@@ -128,11 +150,30 @@ class ConformanceReport:
             _element(test, "failure", message=problem)
         return ElementTree.tostring(root, encoding="unicode", xml_declaration=False)
 
+    def to_markdown(self) -> str:
+        """A support matrix: what passes and what is refused, by layer, function and type."""
+        return self._matrix().markdown()
+
+    def to_html(self) -> str:
+        """The support matrix as a page."""
+        return self._matrix().html()
+
+    def _matrix(self) -> SupportMatrix:
+        device = self.environment["backends"][self.backend]
+        versions = ", ".join(map(" ".join, self.environment["versions"].items()))
+        notes = [self.summary, *self.problems, *in_words(self.precisions)]
+        notes += [f"Device: {device['device']} {device['driver']}", f"Versions: {versions}"]
+        notes += [f"Options: {device['options']}"] * bool(device["options"])
+        entries = [(f"{r.layer} {r.function}".strip(), r.type, r.status) for r in self.results]
+        return SupportMatrix(f"What {self.backend} supports", notes, entries)
+
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.failures), *self.problems, self.summary])
+        return "\n".join(
+            [*map(str, self.failures), *self.problems, *in_words(self.precisions), self.summary]
+        )
 
     def __repr__(self) -> str:
         return f"<{self.summary}>"

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from ...errors import OptionError
-from ..cases import Case, all_cases
-from .checks import Examiner
+from ...errors import OptionError, suggest
+from ...plugin.precision import Precision
+from ..cases import all_cases
+from ..declared import as_precision
+from ..isolation.process import require_timeout
+from .examiner import Examiner, IsolatedExaminer, SuiteName
 from .known import KnownFailures, Listing, matching
-from .report import CaseResult, ConformanceReport
-from .worker import Worker
+from .report import CaseResult, ConformanceReport, Listed
 
 if TYPE_CHECKING:
     import pytest
@@ -30,24 +32,30 @@ def conform(
     timeout: float = 120.0,
     isolate: bool = True,
     progress: Callable[[CaseResult, int], object] | None = None,
+    precision: Precision | str | None = None,
+    suite: SuiteName = "layers",
 ) -> ConformanceReport:
     """Run every case that a backend claims against `ref`, and check its side of the contract.
 
     `backend` is an id, a plugin, or "file.py[:name]", and `options` are its own. `cases` narrows
     the run to names, patterns or layer types, and `quick` to a share that touches every layer.
-    A case that crashes the backend, or takes over `timeout` seconds, fails alone. That needs a
+    A case that crashes the backend, or stalls for `timeout` seconds, fails alone. That needs a
     worker process; pass `isolate=False` to stay in this one, for a debugger. `progress` is given
-    each result, and the number of cases.
+    each result, and the number of cases. `precision` replaces what the backend declares. The
+    `suite` "onnx" is ONNX's own node tests, in place of our cases.
     """
-    known, chosen, results = KnownFailures(known_failures), _choose(cases, quick), []
-    with closing(_open(backend, options, seed, timeout, isolate)) as examiner:
+    results = []
+    with closing(_open(backend, options, seed, timeout, isolate, precision, suite)) as examiner:
+        name, environment = examiner.identity()
+        listed = examiner.node_tests() if suite == "onnx" else _our_cases()
+        known, chosen = KnownFailures(known_failures, listed), _choose(listed, cases, quick)
         for case in chosen:
             results.append(known.judge(examiner.examine(case)))
             if progress:
                 progress(results[-1], len(chosen))
     refused = {result.name for result in results if result.status == "refused"}
     problems = _problems(chosen, known, lambda case: case.name in refused)
-    return ConformanceReport(examiner.id, tuple(results), tuple(problems), examiner.environment)
+    return ConformanceReport(name, tuple(results), tuple(problems), environment)
 
 
 def conformance_test(
@@ -60,6 +68,7 @@ def conformance_test(
     seed: int = 0,
     timeout: float = 120.0,
     isolate: bool = True,
+    precision: Precision | str | None = None,
 ) -> Callable[..., None]:
     """`conform` as one pytest test for each case: `test_conformance = conformance_test("mine")`.
 
@@ -68,13 +77,14 @@ def conformance_test(
     """
     import pytest
 
-    known, chosen = KnownFailures(known_failures), _choose(cases, quick)
-    opened: list[Examiner | Worker] = []
+    listed = _our_cases()
+    known, chosen = KnownFailures(known_failures, listed), _choose(listed, cases, quick)
+    opened: list[Examiner | IsolatedExaminer] = []
 
-    @pytest.mark.parametrize("case", [*chosen, None], ids=[*map(str, chosen), "claims"])
-    def test(case: Case | None, request: pytest.FixtureRequest) -> None:
+    @pytest.mark.parametrize("case", [*chosen, None], ids=[*(c.name for c in chosen), "claims"])
+    def test(case: Listed | None, request: pytest.FixtureRequest) -> None:
         if not opened:
-            opened.append(_open(backend, options, seed, timeout, isolate))
+            opened.append(_open(backend, options, seed, timeout, isolate, precision, "layers"))
             request.config.add_cleanup(lambda: opened.pop().close())
         examine = opened[0].examine
         if case is None:
@@ -92,32 +102,40 @@ def conformance_test(
     return test
 
 
-def _choose(patterns: str | Iterable[str], quick: bool) -> list[Case]:
-    layers = {case.layer for case in all_cases()}
-    wanted = {
-        case.name
-        for pattern in ([patterns] if isinstance(patterns, str) else patterns)
-        for case in matching(f"{pattern}-*" if pattern in layers else pattern, "selection")
-    }
-    chosen = [c for c in all_cases() if (c.name in wanted or not wanted) and (c.quick or not quick)]
+def _our_cases() -> list[Listed]:
+    return [Listed(case.name, case.layer, case.type, case.quick) for case in all_cases()]
+
+
+def _choose(listed: Sequence[Listed], patterns: str | Iterable[str], quick: bool) -> list[Listed]:
+    wanted: set[Listed] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        of_layer = [case for case in listed if case.layer == pattern]
+        wanted.update(of_layer or matching(pattern, listed, "selection"))
+    chosen = [c for c in listed if (c in wanted or not wanted) and (c.quick or not quick)]
     if not chosen:
         raise OptionError("none of the selected cases is in the quick share")
     return chosen
 
 
 def _open(
-    backend: object, options: Mapping[str, Any] | None, seed: int, timeout: float, isolate: bool
-) -> Examiner | Worker:
-    if not timeout > 0:
-        raise OptionError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    backend: object,
+    options: Mapping[str, Any] | None,
+    seed: int,
+    timeout: float,
+    isolate: bool,
+    precision: Precision | str | None,
+    suite: SuiteName,
+) -> Examiner | IsolatedExaminer:
+    require_timeout(timeout)
     if not isinstance(seed, int) or seed < 0:
         raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}")
-    if isolate:
-        return Worker(backend, options or {}, seed, timeout)
-    return Examiner(backend, options or {}, seed)
+    if suite not in get_args(SuiteName):
+        raise OptionError(f"there is no suite {suite!r}. {suggest(suite, get_args(SuiteName))}")
+    arguments = (backend, dict(options or {}), seed, as_precision(precision), suite)
+    return IsolatedExaminer(*arguments, timeout=timeout) if isolate else Examiner(*arguments)
 
 
 def _problems(
-    chosen: list[Case], known: KnownFailures, refused: Callable[[Case], bool]
+    chosen: list[Listed], known: KnownFailures, refused: Callable[[Listed], bool]
 ) -> list[str]:
     return [_NO_CLAIM] * all(map(refused, chosen)) + known.stale(refused)

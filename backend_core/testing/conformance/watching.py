@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,17 +14,31 @@ import numpy as np
 
 from ...graph.constant import Array
 from ...graph.layer import AnyLayer
+from ...graph.tensor import TensorInfo
 from ...memory.handles import TensorHandle, TensorHandleFactory
+from ...memory.packing import pack_offsets
+from ...memory.planning import MemoryPlan, MemoryRequest
 from ...memory.stream import Stream
 from ...plugin.workload import Buffers, Step, Workload, steps_of
 from ...registry.backend import Backend
+from .report import CheckName
 
 _MEETING_SECONDS = 0.5
 """How long a thread waits for the others, which a backend's own lock may be holding up."""
+_GUARD_BYTES = 4096
+_GUARD_VALUE = 0xA5
+
+
+def with_guard_bytes(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
+    """The usual memory strategy, with room before and after each buffer that nothing may write."""
+    common = math.gcd(*(request.nbytes for request in requests))
+    guard = max(_GUARD_BYTES, common & -common)  # The alignment is a power of two, and divides all.
+    plan = pack_offsets([replace(r, nbytes=r.nbytes + 2 * guard) for r in requests], max_block)
+    return MemoryPlan(plan.blocks, [(block, offset + guard) for block, offset in plan.places])
 
 
 @dataclass(frozen=True)
-class _WatchedBinding:
+class _WatchedWorkload:
     layer: AnyLayer
     inputs: Sequence[TensorHandle]
     written: Sequence[TensorHandle]
@@ -46,14 +61,17 @@ class _Memory:
         return getattr(self._factory, name)
 
 
-class Watch:
-    """Attach it to a backend that was opened for one network, before that is optimized."""
+class MemoryWatch:
+    """Attach it to a backend that was opened for one network, before that is optimized.
+
+    The network's memory must be laid out by `with_guard_bytes`.
+    """
 
     def __init__(self, backend: Backend):
         self._handles: dict[int, tuple[Any, TensorHandle]] = {}
         self._call = backend.call
-        self._bindings: list[_WatchedBinding] = []
-        self._changes: list[str] | None = None
+        self._bindings: list[_WatchedWorkload] = []
+        self._offences: list[tuple[CheckName, str]] | None = None
         self._barrier: threading.Barrier | None = None
         backend.memory, *backend.edge_memories = (
             cast(TensorHandleFactory, _Memory(factory, self._handles))
@@ -63,21 +81,20 @@ class Watch:
 
     def fill(self, byte: int) -> None:
         """Set every output and scratch buffer to one byte, as an earlier user of them might."""
-        for binding in self._bindings:
-            for handle in binding.written:
-                if handle.nbytes:
-                    data = np.full(handle.nbytes, byte, np.uint8)
-                    handle.factory.upload(handle, data, binding.stream)
-                    binding.stream.finish()
+        written = [(h, b.stream) for b in self._bindings for h in b.written if h.nbytes]
+        for handle, stream in written:
+            _write(_with_surroundings(handle), _GUARD_VALUE, stream)
+        for handle, stream in written:
+            _write(handle, byte, stream)
 
     @contextlib.contextmanager
-    def guarding_inputs(self) -> Iterator[list[str]]:
-        """Yield a list that gains a sentence for each input that a workload changes."""
-        self._changes = []
+    def guarding(self) -> Iterator[list[tuple[CheckName, str]]]:
+        """Yield a list that gains an entry when a workload changes memory that is not its own."""
+        self._offences = []
         try:
-            yield self._changes
+            yield self._offences
         finally:
-            self._changes = None
+            self._offences = None
 
     @contextlib.contextmanager
     def in_lockstep(self, threads: int) -> Iterator[None]:
@@ -99,29 +116,51 @@ class Watch:
             return [self._handles[id(view)][1] for view in views]
 
         written = handles([*buffers.outputs, *buffers.scratch])
-        binding = _WatchedBinding(layer, handles(buffers.inputs), written, buffers.stream)
+        binding = _WatchedWorkload(layer, handles(buffers.inputs), written, buffers.stream)
         self._bindings.append(binding)
         return [functools.partial(self._run, binding, steps_of(workload, buffers))]
 
-    def _run(self, binding: _WatchedBinding, steps: Sequence[Step]) -> None:
-        # An input that the backend laid over one of its outputs is its own to change.
-        guarded = {
-            index: _read(handle, binding.stream)
-            for index, handle in enumerate(binding.inputs)
-            if self._changes is not None and not any(_overlap(handle, h) for h in binding.written)
-        }
+    def _run(self, binding: _WatchedWorkload, steps: Sequence[Step]) -> None:
+        guarded = [] if self._offences is None else list(_guarded(binding))
+        earlier = [_read(handle, binding.stream) for *_, handle in guarded]
         for step in steps:
             if self._barrier:
                 with contextlib.suppress(threading.BrokenBarrierError):
                     self._barrier.wait()
             step()
-        for index, before in guarded.items():
-            changed = np.count_nonzero(_read(binding.inputs[index], binding.stream) != before)
-            if changed and self._changes is not None:
+        for (check, place, handle), before in zip(guarded, earlier, strict=True):
+            changed = _read(handle, binding.stream) != before
+            # What the backend laid over one of its outputs is its own to change.
+            for own in (h for h in binding.written if h.block is handle.block):
+                start = own.offset - handle.offset
+                changed[max(start, 0) : max(start + own.nbytes, 0)] = False
+            if (count := np.count_nonzero(changed)) and self._offences is not None:
                 layer = binding.layer
-                self._changes.append(
-                    f"layer {layer.name!r} ({layer.type}) changed {changed} bytes of input {index}"
-                )
+                sentence = f"layer {layer.name!r} ({layer.type}) changed {count} bytes {place}"
+                self._offences.append((check, sentence))
+
+
+def _guarded(binding: _WatchedWorkload) -> Iterator[tuple[CheckName, str, TensorHandle]]:
+    """The memory that a step must leave alone, with the check and the words for each part."""
+    for index, handle in enumerate(binding.inputs):
+        yield "inputs unchanged", f"of input {index}", handle
+    outputs = len(binding.layer.outputs)
+    for index, handle in enumerate(binding.written):
+        what = f"output {index}" if index < outputs else f"scratch buffer {index - outputs}"
+        if handle.nbytes:
+            place = f"just outside {what}, which has {handle.nbytes} bytes"
+            yield "stays in bounds", place, _with_surroundings(handle)
+
+
+def _with_surroundings(handle: TensorHandle) -> TensorHandle:
+    info = TensorInfo((handle.nbytes + 2 * _GUARD_BYTES,), np.uint8)
+    return TensorHandle(handle.factory, handle.block, handle.offset - _GUARD_BYTES, info)
+
+
+def _write(handle: TensorHandle, byte: int, stream: Stream) -> None:
+    data = np.full(handle.nbytes, byte, np.uint8)
+    handle.factory.upload(handle, data, stream)
+    stream.finish()
 
 
 def _read(handle: TensorHandle, stream: Stream) -> Array:
@@ -130,7 +169,3 @@ def _read(handle: TensorHandle, stream: Stream) -> Array:
         handle.factory.download(handle, data, stream)
     stream.finish()
     return data
-
-
-def _overlap(a: TensorHandle, b: TensorHandle) -> bool:
-    return a.block is b.block and a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes

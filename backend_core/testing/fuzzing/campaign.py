@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import OptionError
+from ...optimizer.settings import OptimizerOptions
+from ...plugin.precision import Precision
 from ...registry.backend import REFERENCE
 from ...runtime.runtime import Runtime
+from ..declared import as_precision, summarized
 from ..environment import environment
+from ..isolation import TracedRuntime, WorkerLost, WorkerProcess
 from ..locating import resolve
-from .checking import NetworkFault, check_network
+from .checking import PHASES, Checker, NetworkFault, NetworkOutcome
 from .generation import random_network
 from .operands import type_of
 from .sample import RandomNetwork
@@ -46,6 +50,8 @@ class FuzzReport:
     """The part of the layers that the backend ran; `ref` took those that it refused."""
     failures: Sequence[Failure]
     environment: Mapping[str, Any]
+    precisions: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each declared precision that it was judged by, with the layer types that have it."""
 
     @property
     def passed(self) -> bool:
@@ -63,25 +69,25 @@ def fuzz(
     max_failures: int = 5,
     runtime: Runtime | None = None,
     progress: Callable[[int], object] | None = None,
+    precision: Precision | str | None = None,
+    isolate: bool = False,
+    timeout: float = 120.0,
 ) -> FuzzReport:
     """Check the networks of `count` seeds from `seed` on, and shrink those that fail.
 
     `backend` is an id or a plugin, and `options` are its own. With "ref", only the optimizer's
-    passes are under test. `progress` is told each seed before it is tried.
+    passes are under test. `progress` is told each seed before it is tried. `precision` replaces
+    what the backend declares. With `isolate` the backend runs in a worker process, and a crash, or
+    a stall of `timeout` seconds, is one network's failure.
     """
     if min(count, max_failures) < 1:
         raise OptionError(f"count and max_failures must be positive, not {count}, {max_failures}")
     with ExitStack() as cleanup:
         runtime = runtime or cleanup.enter_context(Runtime())
-        plugin = resolve(backend)
-        name = plugin if isinstance(plugin, str) else runtime.register(plugin)
-        backends, settings = list(dict.fromkeys([name, REFERENCE])), {name: options or {}}
-        with runtime.select(backends, settings) as selection:
-            recorded = environment(selection, seed)
-
-        def check(sample: RandomNetwork, **keywords: Any) -> NetworkFault | None:
-            return check_network(sample, backends, settings, runtime=runtime, **keywords)
-
+        arguments = (backend, dict(options or {}), seed, as_precision(precision))
+        target = _IsolatedTarget(arguments, timeout) if isolate else _Target(*arguments, runtime)
+        name, recorded = cleanup.enter_context(closing(target)).identity()
+        precisions: set[tuple[str, Precision]] = set()
         placed, kinds, types = Counter[str](), Counter[str](), Counter[str]()
         sizes: list[int] = []
         failures: list[Failure] = []
@@ -92,17 +98,79 @@ def fuzz(
             sizes.append(len(sample.network.layers))
             kinds.update(layer.type for layer in sample.network)
             types.update(type_of(layer.output) for layer in sample.network)
-            if fault := check(sample, placed=placed):
-                failures.append(_shrunk(number, sample, fault, check))
+            outcome = target.check(sample, {})
+            placed += outcome.placed
+            precisions |= outcome.declared
+            if outcome.fault:
+                failures.append(_shrunk(number, sample, outcome.fault, target))
                 if len(failures) == max_failures:
                     break
     share = placed[name] / max(placed.total(), 1)
     by_kind, by_type = dict(sorted(kinds.items())), dict(sorted(types.items()))
-    return FuzzReport(name, sizes, by_kind, by_type, share, failures, recorded)
+    return FuzzReport(
+        name, sizes, by_kind, by_type, share, failures, recorded, summarized(precisions)
+    )
+
+
+class _Target:
+    """The backend under test, in this process. Without a `runtime` it has one of its own."""
+
+    def __init__(
+        self,
+        backend: object,
+        options: Mapping[str, Any],
+        seed: int,
+        precision: Precision | None,
+        runtime: Runtime | None = None,
+    ):
+        self._cleanup = ExitStack()
+        runtime, plugin = runtime or self._cleanup.enter_context(TracedRuntime()), resolve(backend)
+        name = plugin if isinstance(plugin, str) else runtime.register(plugin)
+        backends, settings = list(dict.fromkeys([name, REFERENCE])), {name: options}
+        with runtime.select(backends, settings) as selection:
+            self._identity = name, environment(selection, seed)
+        self.check = Checker(runtime, backends, settings, precision).check
+
+    def identity(self) -> tuple[str, Mapping[str, Any]]:
+        return self._identity
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+class _IsolatedTarget:
+    """A `_Target` in a worker process."""
+
+    def __init__(self, arguments: Sequence[object], timeout: float):
+        self._worker = WorkerProcess(_Target, *arguments, timeout=timeout)
+
+    def identity(self) -> tuple[str, Mapping[str, Any]]:
+        name, recorded = self._worker.call("identity")
+        return name, recorded
+
+    def check(self, sample: RandomNetwork, optimizer: OptimizerOptions) -> NetworkOutcome:
+        try:
+            outcome: NetworkOutcome = self._worker.call("check", sample, optimizer)
+        except WorkerLost as lost:
+            crash = lost.crash
+            return NetworkOutcome(NetworkFault(crash.phase == PHASES[True], str(crash), crash))
+        return outcome
+
+    def close(self) -> None:
+        self._worker.close()
 
 
 def _shrunk(
-    seed: int, sample: RandomNetwork, fault: NetworkFault, check: Callable[..., NetworkFault | None]
+    seed: int, sample: RandomNetwork, fault: NetworkFault, target: _Target | _IsolatedTarget
 ) -> Failure:
-    smallest = sample.shrunk(lambda part: check(part, passes=fault.optimized) is not None)
-    return Failure(seed, check(smallest, passes=fault.optimized) or fault, smallest)
+    def check(part: RandomNetwork) -> NetworkFault | None:
+        return target.check(part, {"passes": fault.optimized}).fault
+
+    if crash := fault.crash:
+        # Each further crash costs a process, and each hang the timeout: try just the named layer.
+        named = [layer for layer in sample.network if layer.name == crash.layer]
+        if named and crash.kind == "crash" and (again := check(alone := sample.part(named))):
+            return Failure(seed, again, alone)
+        return Failure(seed, fault, sample)
+    smallest = sample.shrunk(lambda part: check(part) is not None)
+    return Failure(seed, check(smallest) or fault, smallest)

@@ -16,7 +16,7 @@ from ...graph.tensor import Tensor
 from ...registry.backend import REFERENCE
 from ...runtime.inspection import constant_folder
 from ...runtime.runtime import Runtime
-from ..cases import Case, all_cases
+from ..cases import Case, core_cases
 from ..cases.linear import multiply
 from . import computing, moving
 from .growth import Below, Growth
@@ -142,7 +142,7 @@ def _borrow(net: Growth, x: Tensor) -> Tensor:
 
 @functools.cache
 def _cases_of(layer: str) -> Sequence[Case]:
-    return [case for case in all_cases() if case.layer == layer and not case.network().variables]
+    return [case for case in core_cases() if case.layer == layer and not case.network().variables]
 
 
 _PAIRS: Sequence[tuple[GrowthStep, GrowthStep]] = (

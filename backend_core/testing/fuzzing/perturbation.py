@@ -53,7 +53,7 @@ class Drift:
     def follow(self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Take note of a new layer, given its values, or raise Unfit."""
         exact = all(layer_tolerance(layer, index) == IDENTICAL for index in range(len(outputs)))
-        if not exact and not _jumps(layer):
+        if not exact and not is_discontinuous(layer):
             self._require_well_conditioned(layer, inputs, outputs)
         if not (self._may_inherit(layer) and self._carry(layer, inputs, outputs, exact)):
             self.checkpoints += [x for x in layer.inputs if self.inexact.pop(x, None)]
@@ -80,7 +80,7 @@ class Drift:
         if any(x.quantization for x in inherited):
             return _keeps_steps(layer)
         coarse = layer.output.quantization and any(inexact.half for inexact in inherited.values())
-        return not (inherited and (coarse or _jumps(layer)))
+        return not (inherited and (coarse or is_discontinuous(layer)))
 
     def _carry(
         self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array], exact: bool
@@ -127,7 +127,7 @@ class Drift:
             return np.asarray(x.astype(np.float64) + noise).astype(x.dtype)
 
 
-def _jumps(layer: AnyLayer) -> bool:
+def is_discontinuous(layer: AnyLayer) -> bool:
     """Whether the least change in an input can make a large one in an output."""
     return (
         getattr(layer.descriptor, "function", None) in _JUMPING

@@ -356,7 +356,7 @@ def _(d, x):
 def _(d, x):
     if d.order == "blocks_first":
         return _moved("SpaceToDepth", x, blocksize=d.block)
-    planes = (op("SpaceToDepth", x[:, [c]], blocksize=d.block) for c in range(x.shape[1]))
+    planes = (_moved("SpaceToDepth", x[:, [c]], blocksize=d.block) for c in range(x.shape[1]))
     return op("Concat", *planes, axis=1)
 
 

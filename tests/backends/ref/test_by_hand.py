@@ -1,6 +1,7 @@
 """`ref` against values worked out from the layers' definitions, where no engine can judge."""
 
 import math
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import backend_core as bc
 from backend_core import layers
+from backend_core.testing.cases import accumulators
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -258,3 +260,29 @@ def test_index_out_of_range(run, descriptor, shape, updates, index):
 def test_no_index_fits_an_empty_axis(run):
     with pytest.raises(bc.InputError, match="out of range for size 0"):
         run(layers.Gather(), np.empty((0, 2)), np.int32([0]))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        case
+        for case in accumulators.cases()
+        if case.layer in ("MatMul", "Convolution") and not re.search("_last|depthwise", case.name)
+    ],
+    ids=str,
+)
+def test_long_sums_in_64_bit_integers(evaluate, case):
+    (layer,) = network = case.network()
+    values = evaluate(network, case.inputs())
+    x, w, *bias = (values[tensor].astype(np.int64) for tensor in layer.inputs)
+    x -= layer.inputs[0].quantization.zero_point if layer.output.quantization else 0
+    if layer.type == "Convolution":
+        x = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3))
+    sums = np.einsum("nk,ok->no" if layer.type == "MatMul" else "nchwij,ocij->nhwo", x, w)
+    assert np.abs(sums).max() > 2**23
+    sums = np.moveaxis(sums + sum(bias), -1, 1)
+    if result := layer.output.quantization:
+        bounds = np.iinfo(layer.output.dtype)
+        sums = np.clip(sums / result.scale + result.zero_point, bounds.min, bounds.max)
+    # The multiplier of 16-bit data is a float32, whose error is a few hundredths of a step there.
+    assert np.abs(values[layer.output] - sums).max() <= (0.55 if result else 0)

@@ -15,6 +15,7 @@ BY_HAND = re.compile(
     r"""
     Pooling-(max_dilated-|\w+_of_padding|max_nan)   # It refuses padding as large as the window.
     | MatMul-extreme_sums | Resize-long_axis         # Its float32 is too coarse for these.
+    | (MatMul|\w*Convolution)-sum_\w*_bits
     | Binary-(shift|negative_powers|division_by_zero)
     | Cast-to_u?int\d+-float
     | Reduce-(of_nothing|nan) | ArgMinMax-nan | Pad-reflect_past_size

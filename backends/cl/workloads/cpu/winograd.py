@@ -34,7 +34,7 @@ _SCRATCH_BYTES = 8 << 20
 _FLOAT = np.dtype(np.float32)
 
 
-def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
+def refuse(layer: Layer[Any], target: CLTarget) -> str | None:
     window, (data, weights, *_) = SlidingWindow.of(layer), layer.inputs
     plain = window.stride == window.dilation == (1, 1, 1) and layer.descriptor.groups == 1
     if not (plain and weights.shape[2:] == (3, 3) and weights.constant):
@@ -56,7 +56,7 @@ def _variants(op: FusedOp) -> list[Variant]:
 
 
 @implements(
-    layers.Convolution, rank=Rank.WINOGRAD, check=_refuse, needs=channels_last, variants=_variants
+    layers.Convolution, rank=Rank.WINOGRAD, check=refuse, needs=channels_last, variants=_variants
 )
 def cpu_winograd(op: FusedOp, size: int, height: int, vectors: int) -> list[Launch]:
     window, places = SlidingWindow.of(op.layer), (size + 2) ** 2

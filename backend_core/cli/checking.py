@@ -1,0 +1,37 @@
+"""The flags that `conform`, `fuzz` and `compare` share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import OptionError
+from .loading import flag
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckFlags:
+    """How a backend under test is judged, and where it runs."""
+
+    precision: Annotated[
+        str | None,
+        flag(
+            metavar="WORDS",
+            help="Judge as if the backend had declared this arithmetic: float16, bfloat16, tf32, "
+            "steps=N, error=X or flushes_denormals, joined by commas.",
+        ),
+    ] = None
+    timeout: Annotated[
+        float, typer.Option(help="The seconds after which one call of a backend has hung.")
+    ] = 120
+    in_process: Annotated[
+        bool, typer.Option("--in-process", help="Use no worker process, for a debugger or prints.")
+    ] = False
+
+
+def require_folders(*files: Path | None) -> None:
+    """Fail before the work is done, and not when its result is written."""
+    for file in filter(None, files):
+        if not file.parent.is_dir():
+            raise OptionError(f"there is no folder {file.parent} to write {file.name} in")

@@ -1,0 +1,92 @@
+"""Results at the ends of their type: saturated, denormal, or stored in another integer type."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ... import layers
+from ...graph.builder.assembly import LayerOptions
+from ...graph.tensor import Quantization, Tensor, TensorInfo
+from ..agreement import IDENTICAL
+from .builder import CaseBuilder, info_of
+from .case import Case, Q, each
+from .linear import LAST, convolve, multiply
+
+_SHAPE = (2, 5, 7, 6)
+
+Apply = Callable[[CaseBuilder, Tensor, LayerOptions], Tensor]
+
+_LAYERS: dict[tuple[type[layers.Descriptor], str], Apply] = {
+    (layers.Activation, "relu"): lambda net, x, given: net.relu(x, **given),
+    (layers.Activation, "clip"): lambda net, x, given: net.activation(x, "clip", -1, 2, **given),
+    (layers.Binary, "add"): lambda net, x, given: net.add(x, _like(net, x), **given),
+    (layers.Binary, "subtract"): lambda net, x, given: net.subtract(x, _like(net, x), **given),
+    (layers.Binary, "multiply"): lambda net, x, given: net.multiply(x, net.data(_SHAPE), **given),
+    (layers.Convolution, "first"): lambda net, x, given: convolve(
+        net, x, 7, (3, 3), bias=False, **given
+    ),
+    (layers.Convolution, "last"): lambda net, x, given: convolve(
+        net, x, 7, (3, 3), LAST, bias=False, **given
+    ),
+    (layers.MatMul, "dense"): lambda net, x, given: multiply(
+        net, x, (9, 6), transpose_b=True, bias=False, **given
+    ),
+    (layers.Pooling, "average"): lambda net, x, given: net.pooling(x, "average", 2, **given),
+    (layers.Reduce, "sum"): lambda net, x, given: net.reduce(x, "sum", -1, **given),
+}
+_ON_WHOLE_STEPS: dict[tuple[type[layers.Descriptor], str], Apply] = {
+    (layers.Activation, "relu"): lambda net, x, given: net.relu(x, **given),
+    (layers.Binary, "add"): lambda net, x, given: net.add(x, _steps(net), **given),
+    (layers.Binary, "multiply"): lambda net, x, given: net.multiply(x, _steps(net), **given),
+    (layers.Pooling, "max"): lambda net, x, given: net.pooling(x, "max", 2, **given),
+    (layers.Reduce, "sum"): lambda net, x, given: net.reduce(x, "sum", -1, **given),
+}
+_OTHER_TYPE = {"qint8": "quint8", "quint8": "qint16"}
+
+
+def cases() -> Iterator[Case]:
+    for (layer, name), apply in _LAYERS.items():
+        yield from each(layer, f"saturated_{name}", Q, _saturated, apply)
+        yield from each(layer, f"other_type_{name}", "qint8 quint8", _in_another_type, apply)
+        yield from each(layer, f"denormal_{name}", "float32 float16", _denormal, apply)
+    for (layer, name), on_steps in _ON_WHOLE_STEPS.items():
+        yield from each(layer, f"nearest_step_{name}", "qint8 quint8", _nearest_step, on_steps)
+
+
+def _like(net: CaseBuilder, x: Tensor) -> Tensor:
+    size = _smallest_normal(net) / 8 if x.info.is_float else 1
+    return net.data(x.shape, (-3 * size, 2 * size))
+
+
+def _smallest_normal(net: CaseBuilder) -> float:
+    return float(np.finfo(net.type).smallest_normal)
+
+
+def _saturated(net: CaseBuilder, apply: Apply) -> Tensor:
+    """Most results lie past one end or the other, some by more than the type's whole range."""
+    return apply(net, net.data(_SHAPE), net.within(-0.3, 0.4))
+
+
+def _in_another_type(net: CaseBuilder, apply: Apply) -> Tensor:
+    result = info_of((), _OTHER_TYPE[net.type], (-4, 5))
+    return apply(
+        net, net.data(_SHAPE), {"quantization": result.quantization, "stored_as": result.dtype}
+    )
+
+
+def _denormal(net: CaseBuilder, apply: Apply) -> Tensor:
+    """A backend that flushes these to zero passes only if it says so."""
+    least = _smallest_normal(net)
+    return apply(net, net.data(_SHAPE, (-0.9 * least, 0.9 * least)), {})
+
+
+def _steps(net: CaseBuilder) -> Tensor:
+    zero = 120 if net.type == "quint8" else -3
+    info = TensorInfo(_SHAPE, net.type[1:], Quantization(1, zero))
+    return net.drawn(info, lambda random: zero + random.integers(-15, 16, _SHAPE))
+
+
+def _nearest_step(net: CaseBuilder, apply: Apply) -> Tensor:
+    """Whole numbers over 3 are far from a tie, so only a backend that truncates is a step off."""
+    net.tolerance = IDENTICAL
+    return apply(net, _steps(net), {"quantization": Quantization(3, 100 * (net.type == "quint8"))})

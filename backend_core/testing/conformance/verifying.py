@@ -1,0 +1,70 @@
+"""Judges the outputs of one case, in the light of what the backend declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...graph.builder.assembly import Folder
+from ...graph.constant import Array
+from ...runtime.selection import OptimizedNetwork
+from ..agreement import Agreement, Tolerance, check_agreement
+from ..allowance import Allowance
+from ..declared import Precisions, representable
+
+Arrays = Mapping[str, Array]
+
+
+class Verifier:
+    """With nothing declared, the case's own tolerances hold as they are."""
+
+    def __init__(
+        self,
+        optimized: OptimizedNetwork,
+        tolerances: Mapping[str, Tolerance],
+        precisions: Precisions,
+        fold: Folder,
+    ):
+        self._optimized, self._tolerances, self._fold = optimized, tolerances, fold
+        self.precisions = precisions
+        self._allowances: dict[int, tuple[object, Allowance]] = {}
+
+    def fed(self, inputs: Arrays) -> Arrays:
+        """Inputs that the declared formats hold exactly, so that both sides compute on the same."""
+        for precision in dict.fromkeys(self.precisions.values()):
+            inputs = {name: representable(x, precision, clamp=True) for name, x in inputs.items()}
+        return inputs
+
+    def mismatch(self, outputs: Arrays, expected: Arrays, inputs: Arrays | None) -> str | None:
+        """Describe the first wrong output. Without `inputs`, no error is allowed to carry."""
+        for name, tensor in self._optimized.outputs.items():
+            if not (verdict := self._judge(name, outputs[name], expected[name], inputs)):
+                shape = np.shape(expected[name])
+                return f"output {name!r} ({tensor.info.with_shape(shape)}) has {verdict}"
+        return None
+
+    def _judge(self, name: str, actual: Array, expected: Array, inputs: Arrays | None) -> Agreement:
+        tensor, rule = self._optimized.outputs[name], self._tolerances[name]
+        if not self.precisions:
+            return check_agreement(actual, expected, rule, tensor.quantization)
+        allowance = self._allowance(inputs)
+        if inputs is None:
+            return check_agreement(actual, expected, allowance.fixed_rule(tensor, rule))
+        verdict = check_agreement(actual, expected, allowance.fixed_rule(tensor, rule))
+        if verdict:
+            return verdict
+        if (beyond := allowance.overflows(tensor)) is not None:
+            actual, expected = (np.where(beyond, x.dtype.type(0), x) for x in (actual, expected))
+        return allowance.judge(tensor, actual, expected, rule)[0]
+
+    def _allowance(self, inputs: Arrays | None) -> Allowance:
+        if id(inputs) not in self._allowances:
+            optimized = self._optimized
+            values = {optimized.inputs[name]: x for name, x in (inputs or {}).items()}
+            outputs = list(optimized.outputs.values())
+            allowance = Allowance(
+                optimized.graph.layers, values, outputs, self.precisions, self._fold
+            )
+            self._allowances[id(inputs)] = (inputs, allowance)
+        return self._allowances[id(inputs)][1]

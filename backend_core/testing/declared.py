@@ -1,0 +1,156 @@
+"""What a backend's declared precision means for its inputs, and for the rule that judges it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+import ml_dtypes
+import numpy as np
+
+from ..errors import OptionError
+from ..graph.constant import Array
+from ..graph.layer import AnyLayer
+from ..graph.tensor import FLOATS, DType, TensorInfo, bfloat16
+from ..plugin.precision import FloatFormat, Precision
+from ..runtime.selection import OptimizedNetwork
+from .agreement import IDENTICAL, Tolerance
+
+Precisions = Mapping[AnyLayer, Precision]
+"""Only the layers whose precision is not the default."""
+
+EXACT = Precision()
+_FLOAT32_MODEL = 1e-4
+"""An approximation up to this is within the rule for a whole model in float32."""
+
+
+def limits_of(dtype: DType) -> np.finfo[Any]:
+    """`numpy.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    dtype: DType
+    """The type whose range it has."""
+    fraction_bits: int
+    bound: float
+    """What one layer may be off by, as a share of its largest result: four or five roundings."""
+
+    @property
+    def roundoff(self) -> float:
+        return 2.0 ** -(self.fraction_bits + 1)
+
+    @property
+    def largest(self) -> float:
+        return float(limits_of(self.dtype).max)
+
+
+FORMATS = {
+    "tf32": NumberFormat(np.dtype(np.float32), 10, 2e-3),
+    "float16": NumberFormat(np.dtype(np.float16), 10, 2e-3),
+    "bfloat16": NumberFormat(bfloat16, 7, 2e-2),
+}
+
+
+def as_precision(given: Precision | str | None) -> Precision | None:
+    """The argument `precision` of `conform`, `fuzz` and `compare`."""
+    if not isinstance(given, Precision | str | None):
+        raise OptionError(f'precision takes a Precision or text such as "float16", not {given!r}')
+    return Precision.parse(given) if isinstance(given, str) else given
+
+
+def declared(optimized: OptimizedNetwork, imposed: Mapping[str, Precision | None]) -> Precisions:
+    """Ask each layer's backend, unless a precision is imposed on that backend's id."""
+    answers = (
+        (layer, imposed.get(partition.backend.id) or partition.backend.precision(layer))
+        for partition in optimized.partitions
+        for layer in partition.subgraph
+    )
+    return {layer: precision for layer, precision in answers if precision != EXACT}
+
+
+def summarized(precisions: Iterable[tuple[str, Precision]]) -> dict[str, list[str]]:
+    """From layer types and their precisions: each precision's text, and the types that have it."""
+    types: dict[str, set[str]] = {}
+    for kind, precision in precisions:
+        types.setdefault(str(precision), set()).add(kind)
+    return {text: sorted(kinds) for text, kinds in sorted(types.items())}
+
+
+def in_words(summary: Mapping[str, Iterable[str]]) -> list[str]:
+    """A line for each entry of `summarized`."""
+    return [f"declared precision: {text} in {', '.join(kinds)}" for text, kinds in summary.items()]
+
+
+def coarsest(precisions: Iterable[Precision]) -> Precision:
+    listed = [EXACT, *precisions]
+    return Precision(
+        floats=max((p.floats for p in listed), key=get_args(FloatFormat).index),
+        steps=max(p.steps for p in listed),
+        error=max(p.error for p in listed),
+        flushes_denormals=any(p.flushes_denormals for p in listed),
+    )
+
+
+def is_coarse(precision: Precision) -> bool:
+    """Whether it takes a model out of the rules for its own types."""
+    return precision.floats != "float32" or precision.steps > 0 or precision.error > _FLOAT32_MODEL
+
+
+def rounded(x: Array, precision: Precision) -> Array:
+    """The values as that arithmetic holds them, in their own type. They may overflow."""
+    if x.dtype not in FLOATS:
+        return x
+    form = FORMATS.get(precision.floats)
+    with np.errstate(all="ignore"):
+        y = x
+        if precision.floats == "tf32":
+            fraction, exponent = np.frexp(x.astype(np.float64))
+            y = np.ldexp(np.rint(fraction * 2**11), exponent - 11)
+        elif form:
+            y = x.astype(np.float32).astype(form.dtype)
+        y = np.asarray(y, np.float64)
+        if precision.flushes_denormals:
+            y = np.where(np.abs(y) < _floor(x.dtype, precision), 0, y)
+        return y.astype(x.dtype)
+
+
+def representable(x: Array, precision: Precision, *, clamp: bool) -> Array:
+    """Like `rounded`, but a value that would overflow is clamped, or else left as it is."""
+    y = rounded(x, precision)
+    if y is x or not (form := FORMATS.get(precision.floats)):
+        return y
+    largest = min(form.largest, float(limits_of(x.dtype).max))
+    wide = x.astype(np.float64)
+    overflowed = np.isfinite(wide) & ~np.isfinite(y.astype(np.float64))
+    inside = np.copysign(2.0 ** np.floor(np.log2(largest)), wide)
+    return np.where(overflowed, inside.astype(x.dtype) if clamp else x, y)
+
+
+def loosened(rule: Tolerance, info: TensorInfo, precision: Precision) -> Tolerance:
+    """The rule for a result of one layer, given that of the layer's own arithmetic."""
+    if precision == EXACT or rule.cosine is not None:
+        return rule
+    form = FORMATS.get(precision.floats)
+    is_own_type = precision.floats == info.dtype.name
+    share = max(form.bound if form and not is_own_type else 0, precision.error, rule.relative)
+    if info.quantization:
+        steps = max(rule.absolute, precision.steps)
+        # A sum of integers has no use for floats, nor a function to approximate.
+        return replace(rule, absolute=steps, relative=0.0 if rule == IDENTICAL else share)
+    if not info.is_float:
+        return rule
+    return replace(rule, relative=share, absolute=max(rule.absolute, _floor(info.dtype, precision)))
+
+
+def _floor(dtype: DType, precision: Precision) -> float:
+    """The magnitude below which that arithmetic need not tell a value from zero."""
+    form = FORMATS.get(precision.floats)
+    if precision.flushes_denormals:
+        types = [dtype, form.dtype] if form else [dtype]
+        return max(float(limits_of(kind).smallest_normal) for kind in types)
+    if not form:
+        return 0.0
+    return 8 * form.roundoff * float(limits_of(form.dtype).smallest_normal)

@@ -1,0 +1,1 @@
+"""A backend whose kernels and memory are in C."""
