@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError, OptionError, suggest
+from .errors import BackendUnavailableError, InputError, OptionError, suggest
 from .formats import Source
 from .graph.constant import Array
 from .registry.registry import BackendOptions, BackendStatus
@@ -16,6 +17,8 @@ from .runtime.load import load
 from .runtime.runtime import Runtime
 
 __all__ = ["Predictor"]
+
+log = logging.getLogger("backend_core")
 
 
 class Predictor:
@@ -35,12 +38,18 @@ class Predictor:
         **keywords: Any,
     ):
         runtime, options = Runtime(), dict(options or {})
-        if gpus := _assigned_gpus():
+        if (gpus := _assigned_gpus()) is not None:
             named = backends or [status.id for status in runtime.backends() if status.available]
-            backends = []
+            required, backends = bool(backends), []
             for name in named:
                 plain = isinstance(name, str) and ":" not in name
                 own = _instance(runtime.backends(str(name))[0], gpus) if plain else name
+                if own is None:
+                    problem = f"backend {name!r} has only GPUs, and Ray gave this worker none"
+                    if required:
+                        raise BackendUnavailableError(f"{problem}. Ask for one with num_gpus")
+                    log.warning("Going on without it: %s", problem)
+                    continue
                 backends.append(own)
                 if plain and name in options:
                     options.setdefault(str(own), options.pop(str(name)))
@@ -76,13 +85,21 @@ class Predictor:
         return {name: output[:count] for name, output in outputs.items()}
 
 
-def _assigned_gpus() -> list[int | str]:
+def _assigned_gpus() -> list[int | str] | None:
+    """None outside Ray."""
     ray = sys.modules.get("ray")  # A worker has imported it.
-    return list(ray.get_gpu_ids()) if ray and ray.is_initialized() else []
+    return list(ray.get_gpu_ids()) if ray and ray.is_initialized() else None
 
 
-def _instance(status: BackendStatus, gpus: Sequence[int | str]) -> str:
-    """Most drivers show a worker its own GPUs alone. Where one shows more, Ray's number counts."""
+def _instance(status: BackendStatus, gpus: Sequence[int | str]) -> str | None:
+    """Most drivers show a worker its own GPUs alone. Where one shows more, Ray's number counts.
+
+    A worker that was given none sees them all, and takes the first other device, if there is one.
+    """
+    if not status.instances:
+        return status.id
+    if not gpus:
+        return next((name for name, found in status.instances.items() if not found.is_gpu), None)
     drivers = {name: instance.driver for name, instance in status.instances.items()}
     alike = [name for name, driver in drivers.items() if driver == drivers[status.id]]
     number = int(gpus[0]) if str(gpus[0]).isdecimal() else 0

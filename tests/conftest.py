@@ -2,6 +2,7 @@ import logging
 import os
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 import backend_core as bc
@@ -9,6 +10,8 @@ from tests.models.fetch import UNPUBLISHED
 
 # The notice of slow compiling depends on the machine's load, and tests assert on the log.
 logging.getLogger("backend_core.progress").setLevel(logging.ERROR)
+# Many tests start with an empty cache of ours. With a cache that lasts, PoCL skips their compiling.
+os.environ.setdefault("POCL_CACHE_DIR", str(platformdirs.user_cache_path("pocl") / "kcache"))
 
 
 class ModelFolder(type(Path())):

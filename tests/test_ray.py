@@ -6,14 +6,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import backend_core as bc
-from backend_core.plugin import Instance
+from backend_core.plugin import Instance, hookimpl
 from backend_core.ray import Predictor, _instance
+from backends.cl import plugin as cl
 from tests.runtime.fakes import WEIGHTS, accumulator, batched
 
 
@@ -40,6 +43,22 @@ def test_what_cannot_be_mapped():
 def test_a_worker_takes_its_own_gpu_and_never_the_cpu_behind_it(drivers, gpus, expected):
     instances = {f"cl:{i}" if i else "cl": Instance(driver=name) for i, name in enumerate(drivers)}
     assert _instance(bc.BackendStatus("cl", None, instances), gpus) == expected
+
+
+def test_a_worker_with_no_gpu_takes_none(monkeypatch):
+    ray = SimpleNamespace(is_initialized=lambda: True, get_gpu_ids=list)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    (real, *_), gpu = cl.list_instances(), Instance("a GPU", is_gpu=True)
+
+    def with_devices(*instances):
+        monkeypatch.setattr(cl, "list_instances", hookimpl(lambda: list(instances)))
+
+    with_devices(gpu, replace(real, is_gpu=False))
+    assert Predictor(batched(), ["cl"]).model.backends == ("cl:1",)
+    with_devices(gpu)
+    assert "cl" not in Predictor(batched()).model.backends
+    with pytest.raises(bc.BackendUnavailableError, match="num_gpus"):
+        Predictor(batched(), ["cl"])
 
 
 JOB = """

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
-from ..collector import no_full_collections
 from ..errors import ModelError, OptionError
 from ..frontend.imported import ImportedGraph
 from ..limits import Limits
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
 
-@no_full_collections()
 def import_graph(
     source: Source, operators: Iterable[FileOperator], limits: Limits, signature: str | None = None
 ) -> ImportedGraph:

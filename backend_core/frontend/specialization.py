@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..collector import no_full_collections
 from ..errors import Error, LimitError, ModelError, UnsupportedLayerError
 from ..graph.builder.assembly import Folder
 from ..graph.builder.network import Network
@@ -55,7 +54,6 @@ class PlainSizesNeeded(Exception):
         self.node, self.sources = node, sources
 
 
-@no_full_collections()
 def specialize(
     imported: ImportedGraph,
     inputs: Mapping[str, TensorInfo],

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..collector import no_full_collections
 from ..errors import ModelError, UnsupportedLayerError
 from ..graph.builder.network import Network
 from ..graph.graph import Graph, live_layers
@@ -28,7 +27,6 @@ from .settings import OptimizerSettings
 log = logging.getLogger("backend_core")
 
 
-@no_full_collections()
 def optimize_network(
     network: Network,
     backends: BackendSet,

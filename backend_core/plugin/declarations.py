@@ -97,6 +97,8 @@ class Instance:
     """Anything that the backend wants back in `create_backend_context`."""
     driver: str = ""
     """The driver and its version, for reports."""
+    is_gpu: bool = field(default=False, kw_only=True)
+    """A Ray worker that was given no GPU does not open it."""
 
 
 @dataclass(frozen=True)

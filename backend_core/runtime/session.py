@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from ..collector import no_full_collections
 from ..errors import BackendError, DeviceLostError, Error, RunTimeoutError
 from ..graph.builder.network import Network
 from ..graph.constant import Array
@@ -90,7 +89,6 @@ class Session:
     ) -> PartitionedGraph:
         return optimize_network(network, self.backends, settings, RunTimer(self._trial), sizes)
 
-    @no_full_collections()
     def compile(self, partitioned: PartitionedGraph, earlier: Plan | None = None) -> Plan:
         """Create the workloads. Where a backend fails, divide the graph again without it.
 

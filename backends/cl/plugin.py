@@ -84,11 +84,16 @@ def backend_info() -> BackendInfo:
 
 @hookimpl
 def list_instances() -> list[Instance]:
-    try:
-        from .drivers.discovery import describe_driver, find_devices
-    except ImportError as error:
-        raise BackendUnavailableError(f"{error}. Reinstall pyopencl") from error
-    return [Instance(d.name.strip(), d, describe_driver(d)) for d in find_devices()]
+    from .drivers import host
+
+    # Importing pyopencl sets this for the loader in its wheel, which reads it on the first listing.
+    with host.variable_removed_after("PYOPENCL_HOME"):
+        try:
+            from .drivers.discovery import describe_driver, find_devices, is_gpu
+        except ImportError as error:
+            raise BackendUnavailableError(f"{error}. Reinstall pyopencl") from error
+        devices = find_devices()
+    return [Instance(d.name.strip(), d, describe_driver(d), is_gpu=is_gpu(d)) for d in devices]
 
 
 @hookimpl
@@ -96,6 +101,11 @@ def create_backend_context(instance: Instance, options: Mapping[str, Any]) -> CL
     from .runtime.device import CLDevice
 
     return CLDevice(instance.device, options)
+
+
+@hookimpl
+def close_backend_context(context: CLDevice) -> None:
+    context.close()
 
 
 @hookimpl

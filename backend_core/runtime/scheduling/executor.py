@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
@@ -19,6 +21,10 @@ from ..settings import RuntimeSettings
 from .admission import Admission, Ticket
 
 Outputs = dict[str, Array]
+
+_EXIT_PATIENCE = 10.0
+"""The seconds that a model's runs get at exit. Those that have timed out get a tenth of that."""
+_threaded: weakref.WeakSet[Executor] = weakref.WeakSet()
 
 
 class RunFuture(Future[Outputs]):
@@ -45,7 +51,7 @@ class _QueuedRun:
 class Executor:
     """Gives a thread to each run that is submitted or may time out, and watches the deadlines.
 
-    No thread outlives its work, so an idle model has none, and a hung one blocks no exit.
+    No thread outlives its work, so an idle model has none, and a hung one only delays an exit.
     """
 
     def __init__(self, admission: Admission, settings: RuntimeSettings, backends: BackendSet):
@@ -93,6 +99,16 @@ class Executor:
         except KeyboardInterrupt:
             run.fail(Error("the run was interrupted"))
             raise
+
+    def wind_down(self) -> None:
+        """Cancel the runs that have not started, and give the others some time to end."""
+        if self._admission.forked:
+            return
+        with self._admission.changed:
+            for job in list(self._queued):
+                job.future.cancel()
+        self._admission.wait(lambda run: not run.failed, _EXIT_PATIENCE)
+        self._admission.wait(lambda run: True, _EXIT_PATIENCE / 10)
 
     def _failed(self, job: _QueuedRun, error: Error) -> None:
         with self._admission.changed:
@@ -155,6 +171,7 @@ class Executor:
     def _start(self, job: _QueuedRun) -> None:
         if job.future.set_running_or_notify_cancel():
             self._started.add(job)
+            _wait_for_at_exit(self)
             thread = threading.Thread(target=self._work, args=[job], daemon=True)
             thread.name = "backend-core run"
             thread.start()
@@ -223,3 +240,17 @@ class Executor:
             self._admission.lose(
                 f"the device hangs: a run has computed for over hang_timeout={limit:g} s"
             )
+
+
+def _wait_for_at_exit(executor: Executor) -> None:
+    """A thread that comes back from a driver while Python shuts down aborts the process."""
+    if executor not in _threaded:
+        _threaded.add(executor)
+        # Registered anew, so that it runs before the exit handlers of the backends in use.
+        atexit.unregister(_wind_down)
+        atexit.register(_wind_down)
+
+
+def _wind_down() -> None:
+    for executor in list(_threaded):
+        executor.wind_down()

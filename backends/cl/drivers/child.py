@@ -1,5 +1,6 @@
 """Runs code on PoCL's device in a process of its own, which imports nothing of the engine."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -20,3 +21,11 @@ def command(code: str, device_version: str = "") -> list[str]:
     """The command line for `code`, which finds `cl`, `sys`, `device` and `context` defined."""
     folder = str(Path(__file__).parent)
     return [sys.executable, "-P", "-c", _OPENING + code, folder, device_version]
+
+
+def environment(cache: Path, linker: Path | None = None) -> dict[str, str]:
+    """Its variables. `cache` is PoCL's folder, and `linker` one with a stand-in for `ld`."""
+    changed = {"POCL_CACHE_DIR": str(cache), "PYOPENCL_NO_CACHE": "1"}
+    if linker:
+        changed["PATH"] = os.pathsep.join([str(linker), os.environ.get("PATH", os.defpath)])
+    return os.environ | changed

@@ -31,24 +31,38 @@ Request = tuple[str, str]
 """A program's source and flags."""
 
 
-def start(device_version: str, requests: Sequence[Request], count: int) -> list[Future[bytes]]:
+def start(
+    device_version: str, requests: Sequence[Request], count: int, environment: dict[str, str]
+) -> list[Future[bytes]]:
     """Have `count` processes compile the requests, last first, and end when none is left.
 
-    To take a request back, cancel its future. One that cannot be cancelled gives the binary, or no
-    bytes if its process failed. The caller then compiles it, and so meets any error itself.
+    To take a request back, cancel its future. Any other gives the binary, or no bytes if the
+    processes failed. The caller then compiles it, and so meets any error itself.
     """
     futures = [Future[bytes]() for _ in requests]
     waiting = deque(zip(futures, requests, strict=True))
+    serving = list(range(count))
+
+    def serve() -> None:
+        try:
+            _serve(device_version, waiting, environment)
+        finally:
+            serving.pop()
+            while not serving and (taken := _take(waiting)):
+                taken[0].set_result(b"")
+
     for _ in range(count):
-        threading.Thread(target=_serve, args=(device_version, waiting), daemon=True).start()
+        threading.Thread(target=serve, daemon=True).start()
     return futures
 
 
-def _serve(device_version: str, waiting: deque[tuple[Future[bytes], Request]]) -> None:
+def _serve(
+    device_version: str, waiting: deque[tuple[Future[bytes], Request]], environment: dict[str, str]
+) -> None:
     command, pipe = child.command(_SERVER, device_version), subprocess.PIPE
     try:
         with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, env=environment
         ) as process:
             assert process.stdin
             assert process.stdout

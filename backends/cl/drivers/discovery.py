@@ -1,47 +1,50 @@
-"""The OpenCL devices of this machine, best first."""
+"""The OpenCL devices of this machine that can run our kernels, best first."""
 
 import logging
 import os
+import re
+import signal
+import threading
 
 import pyopencl as cl
 
 from backend_core import BackendUnavailableError
 
-from . import pocl
+from . import forking, host, pocl, pocl_cache
 
 log = logging.getLogger("backend_core.cl")
 
-_PROCESS = os.getpid()
-"""This module is imported when a device is first wanted."""
 _NO_DEVICE = (
     "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU: "
     "`pip install pocl-binary-distribution` on x86-64 Linux, or your system's pocl package"
 )
+_lock = threading.Lock()
 
 
 def find_devices() -> list[cl.Device]:
     """Discrete GPUs, then other GPUs and accelerators, then CPUs. Each is listed once."""
-    if os.getpid() != _PROCESS:
-        raise BackendUnavailableError(
-            "OpenCL was opened before this process was forked, and would hang here. Load models "
-            "only in the children, or start processes with the 'spawn' or 'forkserver' method"
-        )
-    devices, problems = [], []
-    for device in _distinct_devices():
-        if problem := _problem(device):
-            problems.append(f"{device.name}: {problem}")
-        else:
-            devices.append(device)
+    forking.require_same_process()
+    # SIGFPE is left to PoCL, since the host's own kernels may divide an integer by zero.
+    with _lock, host.signal_handlers_kept(signal.SIGFPE), pocl_cache.redirected():
+        found = _distinct_devices()
+    problems = [(device, _problem(device)) for device in found]
+    devices = sorted((device for device, problem in problems if not problem), key=_preference)
+    reasons = [(device, f"{device.name}: {problem}") for device, problem in problems if problem]
     if not devices:
-        raise BackendUnavailableError("; ".join(problems) or _NO_DEVICE)
-    for problem in problems:
-        log.info("Leaving out %s", problem)
-    return sorted(devices, key=_preference)
+        raise BackendUnavailableError("; ".join(text for _, text in reasons) or _why_none())
+    for device, text in reasons:
+        log.log(logging.WARNING if is_gpu(device) else logging.INFO, "Passing over %s", text)
+    forking.require_live_driver(devices[0])
+    return devices
 
 
 def is_cpu(device: cl.Device) -> bool:
     """Simulators claim to be every type of device, and count as GPUs."""
-    return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
+    return bool(device.type & cl.device_type.CPU) and not is_gpu(device)
+
+
+def is_gpu(device: cl.Device) -> bool:
+    return bool(device.type & cl.device_type.GPU)
 
 
 def describe_driver(device: cl.Device) -> str:
@@ -49,18 +52,22 @@ def describe_driver(device: cl.Device) -> str:
 
 
 def _distinct_devices() -> list[cl.Device]:
-    """A loader may have no platforms, a platform no devices, and a driver be listed twice."""
+    """A loader may have no platforms, a platform no devices, and a driver be listed twice.
+
+    Intel's driver has a platform for each family of GPUs, all with one name and version.
+    """
     try:
         platforms = cl.get_platforms()
     except cl.Error:
         return []
-    devices: list[cl.Device] = []
-    for platform in {(p.name, p.version): p for p in platforms}.values():
+    distinct: dict[tuple[str, ...], list[cl.Device]] = {}
+    for platform in platforms:
         try:
-            devices += platform.get_devices()
+            devices = list(platform.get_devices())
         except cl.Error:
             continue
-    return devices
+        distinct.setdefault((platform.name, platform.version, *(d.name for d in devices)), devices)
+    return [device for devices in distinct.values() for device in devices]
 
 
 def _problem(device: cl.Device) -> str | None:
@@ -68,7 +75,24 @@ def _problem(device: cl.Device) -> str | None:
         return "it is not available, or has no compiler"
     if not device.endian_little:
         return "it is big-endian"
-    return pocl.prepare(device)
+    for fact in ("version", "opencl_c_version"):  # OpenCL 1.0 cannot be asked the second.
+        if old := re.match(r"OpenCL (C )?1\.[01]\b", getattr(device, fact, "")):
+            return f"it has {old[0]}, and the kernels need 1.2"
+    embedded = getattr(device, "profile", "") == "EMBEDDED_PROFILE"
+    if embedded and "cles_khr_int64" not in device.extensions.split():
+        return "it has no 64-bit integers"
+    if "FPGA" in device.platform.name:
+        return "it is an FPGA or an emulator of one, for programs that are compiled beforehand"
+    if device.type == cl.device_type.CUSTOM:
+        return "it runs only its built-in kernels"
+    return pocl.problem(device, pocl_cache.folder())
+
+
+def _why_none() -> str:
+    folder = pocl_cache.folder()
+    if pocl_cache.VARIABLE in os.environ and not os.access(folder, os.W_OK):
+        return f"{_NO_DEVICE}. PoCL also needs to write to {pocl_cache.VARIABLE}, which is {folder}"
+    return _NO_DEVICE
 
 
 def _preference(device: cl.Device) -> tuple[bool, bool]:

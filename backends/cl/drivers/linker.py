@@ -1,28 +1,21 @@
-"""Finds out whether PoCL can link a kernel, without letting it abort this process."""
+"""Finds out whether PoCL 3 can link a kernel, without letting it abort this process."""
 
+import enum
+import functools
 import importlib.util
-import os
 import shlex
 import shutil
 import subprocess
-import tempfile
-import weakref
 from pathlib import Path
 
 from . import child
 
-_FIX = (
-    "PoCL needs a linker and the C library's development files, and found none that work. "
-    "Install them (Debian: `apt install gcc`), or get a linker with `pip install ziglang`"
-)
-
 # Run in a process of its own, which PoCL may abort.
 _TRIAL = """
 import uuid
-name = "k" + uuid.uuid4().hex
-program = cl.Program(context, "kernel void %s(global int *x) { *x = 1; }" % name).build()
-queue, buffer = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
-cl.Kernel(program, name)(queue, (1,), (1,), buffer).wait()
+program = cl._cl._Program(context, "kernel void k%s(global int *x) { *x = 1; }" % uuid.uuid4().hex)
+program._build(options=b"", devices=[device])
+assert program.get_info(cl.program_info.BINARIES)[0]
 """
 
 # PoCL's kernels need no library, and a machine with no linker has none to name.
@@ -33,55 +26,51 @@ for argument do
 done
 exec {zig} ld.lld "$@"
 """
-_SHIM_PREFIX = "backend-core-linker-"
 
 
-def ensure() -> str | None:
-    """None if kernels can be linked, after putting Zig's linker on PATH if that takes it."""
-    if _plainly_present() or _use_zig() or _trial_passes():
-        return None
-    return _FIX
+class Linker(enum.Enum):
+    SYSTEM = enum.auto()
+    ZIG = enum.auto()
+    """It stands in for `ld` only in the helpers that compile."""
+    NONE = enum.auto()
+
+
+@functools.cache
+def find(cache: Path) -> Linker:
+    """`cache` is PoCL's folder."""
+    if _plainly_present():
+        return Linker.SYSTEM
+    if (zig := _zig()) and _succeeds([str(zig), "ld.lld", "--version"]):
+        return Linker.ZIG
+    return (
+        Linker.SYSTEM if _succeeds(child.command(_TRIAL), child.environment(cache)) else Linker.NONE
+    )
+
+
+def zig_as_ld(cache: Path) -> Path:
+    """A folder for a helper's PATH, in which `ld` runs Zig's linker."""
+    (folder := cache / "zig-linker").mkdir(exist_ok=True)
+    (folder / "ld").write_text(_SHIM.format(zig=shlex.quote(str(_zig()))))
+    (folder / "ld").chmod(0o700)
+    return folder
 
 
 def _plainly_present() -> bool:
     if (ld := shutil.which("ld")) is None:
         return False
-    if Path(ld).parent.name.startswith(_SHIM_PREFIX):
-        return True
     libraries = ("lib*/gcc/*/*/libgcc.a",), ("lib*/libc.so", "lib/*-linux-gnu/libc.so")
     found = all(any(any(Path("/usr").glob(p)) for p in patterns) for patterns in libraries)
     return found and _succeeds([ld, "--version"])
 
 
-def _use_zig() -> bool:
+def _zig() -> Path | None:
     spec = importlib.util.find_spec("ziglang")
-    if spec is None or spec.origin is None:
-        return False
+    return Path(spec.origin).with_name("zig") if spec and spec.origin else None
+
+
+def _succeeds(command: list[str], environment: dict[str, str] | None = None) -> bool:
     try:
-        folder = Path(tempfile.mkdtemp(prefix=_SHIM_PREFIX))
-        weakref.finalize(ensure, _remove, folder, os.getpid())
-        shim = folder / "ld"
-        shim.write_text(_SHIM.format(zig=shlex.quote(str(Path(spec.origin).with_name("zig")))))
-        shim.chmod(0o755)
-    except OSError:
-        return False
-    if not _succeeds([str(shim), "--version"]):
-        return False
-    os.environ["PATH"] = os.pathsep.join([str(folder), os.environ.get("PATH", os.defpath)])
-    return True
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _trial_passes() -> bool:
-    return _succeeds(child.command(_TRIAL))
-
-
-def _succeeds(command: list[str]) -> bool:
-    try:
-        return not subprocess.run(command, capture_output=True, timeout=120, check=False).returncode
+        done = subprocess.run(command, capture_output=True, timeout=120, env=environment)
     except (OSError, subprocess.TimeoutExpired):
         return False
+    return not done.returncode

@@ -1,4 +1,4 @@
-"""Makes PoCL's CPU device safe to use.
+"""What PoCL's CPU device needs in order to be safe to use.
 
 PoCL 3, the version on PyPI, has two faults that no OpenCL call reveals in time. It cannot compile
 for a processor newer than its LLVM, and it aborts the process if it cannot link a kernel.
@@ -14,7 +14,14 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from . import linker
+from . import host, linker
+from .linker import Linker
+
+SPECIALIZATION = "POCL_WORK_GROUP_SPECIALIZATION"
+_NO_LINKER = (
+    "PoCL needs a linker and the C library's development files, and found none that work. "
+    "Install them (Debian: `apt install gcc`), or get a linker with `pip install ziglang`"
+)
 
 _DEVICE_STRUCT_BYTES = 1024
 """How far into PoCL's description of a device its target is looked for."""
@@ -40,29 +47,44 @@ def is_pocl(device: cl.Device) -> bool:
     return portable and bool(device.type & cl.device_type.CPU)
 
 
-def prepare(device: cl.Device) -> str | None:
-    """Mend what can be mended. Returns what is still wrong, and how to fix it."""
+def problem(device: cl.Device, cache: Path) -> str | None:
+    """What cannot be worked around, and how to fix it. `cache` is PoCL's folder."""
     if not is_pocl(device) or sys.platform != "linux":
         return None
-    if not name_processor(device):
+    if _wrong_target(device) and not (host.allowed("pocl_target") and _target_slot(device)):
         return "this PoCL is too old for the processor. Install a newer one, as from conda-forge"
-    # PoCL's binaries hold code for any work-group size, but it would generate code again for each
-    # size that is launched. That doubles the time to start, and gains our kernels nothing.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    # Later versions can carry a linker of their own, and are packaged with what they need.
-    return linker.ensure() if _major_version(device) < 4 else None
+    found = linker_of(device, cache)
+    # Code for each work-group size would be linked in this process, which has no stand-in.
+    generic = os.environ.get(SPECIALIZATION, "0" if host.allowed("pocl_specialization") else "1")
+    usable = found is Linker.SYSTEM or (found is Linker.ZIG and generic == "0" and _has_python())
+    return None if usable else _NO_LINKER
 
 
-def name_processor(device: cl.Device) -> bool:
-    """Give PoCL a target that fits the processor, where it found none. False if that fails.
+def linker_of(device: cl.Device, cache: Path) -> Linker:
+    """Later versions can carry a linker of their own, and are packaged with what they need."""
+    old = is_pocl(device) and sys.platform == "linux" and _major_version(device) < 4
+    return linker.find(cache) if old else Linker.SYSTEM
+
+
+def name_processor(device: cl.Device) -> None:
+    """Give PoCL a target that fits the processor, where it found none."""
+    if not _wrong_target(device) or not (slot := _target_slot(device)):
+        return
+    if ctypes.c_char_p.from_address(slot).value != (target := _host_target()).encode():
+        duplicate = ctypes.CDLL(None).strdup  # PoCL frees the string itself.
+        duplicate.restype = ctypes.c_void_p
+        ctypes.c_void_p.from_address(slot).value = duplicate(target.encode())
+        host.announce("pocl_target", f"PoCL now compiles for {target}, not {_wrong_target(device)}")
+
+
+def _target_slot(device: cl.Device) -> int | None:
+    """The address of the pointer to the processor's name.
 
     PoCL 3 has no setting for the target, so the name is replaced in its description of the device:
     the string that follows the target triple. Reading through /proc/self/mem makes a wrong guess
     harmless.
     """
-    if not (wrong := _wrong_target(device)):
-        return True
-    target = _host_target().encode()
+    names = (_wrong_target(device) or "").encode(), _host_target().encode()
     try:
         with open("/proc/self/mem", "rb", buffering=0) as memory:
 
@@ -76,15 +98,11 @@ def name_processor(device: cl.Device) -> bool:
             words = struct.iter_unpack("P", read(device.int_ptr, _DEVICE_STRUCT_BYTES))
             texts = [read(word, 32).partition(b"\0")[0] for (word,) in words]
     except (OSError, struct.error):
-        return False
+        return None
     for index in range(1, len(texts)):
-        if texts[index - 1].startswith(b"x86_64-") and texts[index] in (wrong.encode(), target):
-            if texts[index] != target:
-                duplicate = ctypes.CDLL(None).strdup  # PoCL frees the string itself.
-                duplicate.restype = ctypes.c_void_p
-                ctypes.c_void_p.from_address(device.int_ptr + 8 * index).value = duplicate(target)
-            return True
-    return False
+        if texts[index - 1].startswith(b"x86_64-") and texts[index] in names:
+            return device.int_ptr + 8 * index
+    return None
 
 
 def build_flags(device: cl.Device) -> list[str]:
@@ -96,8 +114,11 @@ def build_flags(device: cl.Device) -> list[str]:
 
 def compiles_in_other_processes(device: cl.Device) -> bool:
     """Whether there are cores to spare, and an interpreter to start on them."""
-    interpreter = Path(sys.executable or "").name.startswith("python")
-    return is_pocl(device) and device.max_compute_units > 1 and interpreter
+    return is_pocl(device) and device.max_compute_units > 1 and _has_python()
+
+
+def _has_python() -> bool:
+    return Path(sys.executable or "").name.startswith("python")
 
 
 def work_group_flags(device: cl.Device) -> list[str]:

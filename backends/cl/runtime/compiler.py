@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import logging
 import threading
-import warnings
 from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 
 import pyopencl as cl
@@ -16,7 +16,7 @@ import pyopencl as cl
 from backend_core.plugin import ProgramCache
 
 from ..codegen.program import ProgramSpec, generator_digest
-from ..drivers import compilers, nvidia, pocl
+from ..drivers import child, compilers, host, linker, nvidia, pocl, pocl_cache
 
 log = logging.getLogger("backend_core.cl")
 _PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
@@ -33,6 +33,8 @@ class CLProgram:
     """The built kernel's own limit, which can be far below the device's."""
     key: str
     binary: bytes
+    folder: Path | None
+    """Where PoCL has unpacked it. A launch may load it from there."""
 
 
 class CLCompiler:
@@ -52,12 +54,14 @@ class CLCompiler:
         ]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._on_pocl = pocl.is_pocl(device)
+        self._only_helpers_link = pocl.linker_of(device, pocl_cache.folder()) is linker.Linker.ZIG
         platform = device.platform
         self._identity = (platform.name, platform.version, device.name, device.version)
 
     def start_batch(self, specs: Iterable[ProgramSpec], cache: ProgramCache) -> None:
         """Have other cores start on the programs that no cache holds. `get` collects each."""
-        if not pocl.compiles_in_other_processes(self._device):
+        if not (self._only_helpers_link or pocl.compiles_in_other_processes(self._device)):
             return
         with self._lock:
             missing = [
@@ -66,12 +70,13 @@ class CLCompiler:
                 if spec not in self._built
                 and spec not in self._compiling
                 and cache.get(self._key(spec)) is None
-            ][1:]  # This process is about to compile the first.
+            ]
             spare_cores = self._device.max_compute_units - 1
-            if helpers := min(spare_cores, len(missing) // _PROGRAMS_PER_HELPER, _MOST_HELPERS):
-                requests = [(x.render(), " ".join(self._flags_of(x))) for x in missing]
-                futures = compilers.start(self._device.version, requests, helpers)
-                self._compiling.update(zip(missing, futures, strict=True))
+            helpers = min(spare_cores, (len(missing) - 1) // _PROGRAMS_PER_HELPER, _MOST_HELPERS)
+            if missing and self._only_helpers_link:
+                self._start_helpers(missing, helpers + 1)
+            elif helpers > 0:
+                self._start_helpers(missing[1:], helpers)  # This process compiles the first.
 
     def get(self, spec: ProgramSpec, cache: ProgramCache) -> CLProgram:
         """The built program: from memory, the cache, its batch, or else its source."""
@@ -82,6 +87,23 @@ class CLCompiler:
             if spec not in self._built:
                 self._built[spec] = self._load(spec, cache)
         return self._built[spec]
+
+    def restore_files(self) -> None:
+        """Have PoCL unpack the programs again, whose folder was deleted while they were in use."""
+        with self._lock:
+            for spec, program in self._built.items():
+                if program.folder and not program.folder.exists():
+                    self._from_binary(spec, program.key, program.binary)
+
+    def _start_helpers(self, specs: list[ProgramSpec], count: int) -> None:
+        pocl_cache.make_room()
+        pocl_cache.remove_all_damaged()
+        folder = pocl_cache.folder()
+        stand_in = linker.zig_as_ld(folder) if self._only_helpers_link else None
+        requests = [(x.render(), " ".join(self._flags_of(x))) for x in specs]
+        environment = child.environment(folder, stand_in)
+        futures = compilers.start(self._device.version, requests, count, environment)
+        self._compiling.update(zip(specs, futures, strict=True))
 
     def _flags_of(self, spec: ProgramSpec) -> list[str]:
         return [*self._flags, *spec.flags]
@@ -96,13 +118,18 @@ class CLCompiler:
         if program := self._if_it_loads(spec, key, cache.get(key)):
             return program
         log.info("Compiling %s", spec.template)
+        if self._only_helpers_link and spec not in self._compiling:
+            self._start_helpers([spec], 1)
         future = self._compiling.pop(spec, None)
-        binary = future.result() if future and not future.cancel() else None
+        wanted = future and (self._only_helpers_link or not future.cancel())
+        binary = future.result() if future and wanted else None
         program = self._if_it_loads(spec, key, binary) or self._from_source(spec, key)
         cache.put(key, program.binary)
         return program
 
     def _from_source(self, spec: ProgramSpec, key: str) -> CLProgram:
+        if self._only_helpers_link:  # Linking here would abort the process.
+            raise RuntimeError(f"the kernel {spec.template} did not build in a helper process")
         handle = self._compile(spec, self._flags_of(spec))
         (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
         if patched := nvidia.retargeted(binary):
@@ -111,23 +138,34 @@ class CLCompiler:
 
     def _if_it_loads(self, spec: ProgramSpec, key: str, binary: bytes | None) -> CLProgram | None:
         try:
-            return self._from_binary(spec, key, binary) if binary else None
+            program = self._from_binary(spec, key, binary) if binary else None
         except cl.Error as error:
             log.warning("Rebuilding %s, as its cached binary failed: %s", spec.template, error)
             return None
+        # PoCL packs whatever its folder holds, so the binary itself may have a damaged file.
+        return (
+            None if binary and self._on_pocl and pocl_cache.remove_if_damaged(binary) else program
+        )
 
     def _compile(self, spec: ProgramSpec, flags: list[str]) -> cl.Program:
         # Wrapping the bare program keeps it out of pyopencl's own cache, which would repeat ours.
         bare = cl._cl._Program(self._context, spec.render())
+        if self._on_pocl:
+            pocl_cache.make_room()
+            pocl_cache.remove_all_damaged()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
-                bare.build(" ".join(flags).encode())
+            with host.signal_handlers_kept():
+                bare._build(options=" ".join(flags).encode(), devices=[self._device])
         except cl.Error as error:
-            raise RuntimeError(f"the kernel {spec.template} did not build: {error}") from error
+            messages = bare.get_build_info(self._device, cl.program_build_info.LOG)
+            text = f"the kernel {spec.template} did not build: {error}\n{messages}"
+            raise RuntimeError(text) from error
         return cl.Program(bare)
 
     def _from_binary(self, spec: ProgramSpec, key: str, binary: bytes) -> CLProgram:
+        if self._on_pocl:
+            pocl_cache.make_room()
+            pocl_cache.remove_if_damaged(binary)
         bare = cl._cl._Program(self._context, [self._device], [binary])
         bare._build(options=" ".join(self._flags_of(spec)).encode(), devices=[self._device])
         return self._describe(cl.Program(bare), spec, key, binary)
@@ -137,4 +175,6 @@ class CLCompiler:
     ) -> CLProgram:
         kernel = cl.Kernel(handle, spec.kernel_name)
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        return CLProgram(handle, spec.kernel_name, limit, key, binary)
+        folder = pocl_cache.unpacked(binary) if self._on_pocl else None
+        folder = folder if folder and folder.exists() else None
+        return CLProgram(handle, spec.kernel_name, limit, key, binary, folder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import pyopencl as cl
@@ -14,6 +15,7 @@ from backend_core.plugin import ProgramCache
 from ..codegen.target import CLTarget, DeviceProperties, TensorCores
 from ..drivers import nvidia, pocl
 from ..drivers.discovery import is_cpu
+from ..drivers.opening import opened
 from .compiler import CLCompiler
 from .context import open_context
 from .memory import CLAllocator
@@ -29,6 +31,8 @@ class CLDevice:
     def __init__(self, device: cl.Device, options: Mapping[str, Any]):
         self.context, device = open_context(device, options)
         self.handle = device
+        self._workarounds = ExitStack()
+        self._workarounds.enter_context(opened(device))
         self._queue: cl.CommandQueue | None = options["queue"]
         self.memory = CLAllocator(self._new_queue(), device, options["share_host_memory"])
         self.compiler = CLCompiler(self.context, device)
@@ -43,6 +47,9 @@ class CLDevice:
             features=pocl.processor_features() if pocl.is_pocl(device) else frozenset(),
             work_group_flags=tuple(pocl.work_group_flags(device)),
         )
+
+    def close(self) -> None:
+        self._workarounds.close()
 
     def target(self, options: Mapping[str, Any], cache: ProgramCache) -> CLTarget:
         """The device under one model's options. Tensor cores are probed where they are wanted."""
@@ -63,7 +70,7 @@ class CLDevice:
         )
 
     def stream(self, profiling: bool = False) -> CLQueue:
-        return CLQueue(self._new_queue(profiling), self.memory.pinned)
+        return CLQueue(self._new_queue(profiling), self.memory.pinned, self.compiler.restore_files)
 
     def _new_queue(self, profiling: bool = False) -> cl.CommandQueue:
         """The caller's, if there is one. The profiler needs a queue that records times."""

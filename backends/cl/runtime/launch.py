@@ -68,7 +68,7 @@ class BuiltLaunch:
         items = (ctypes.c_size_t * len(launch.groups))()
         arguments = _BoundArguments(kernel, launch, offsets, items, listener)
         sizes.watch(arguments.sizes, arguments.update)
-        return queue.launcher(kernel, items, launch.group_size)
+        return queue.launcher(kernel, items, launch.group_size, self.program.folder)
 
 
 class _BoundArguments:

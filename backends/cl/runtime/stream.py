@@ -1,7 +1,9 @@
 """An in-order command queue, and the device-side assertions that fail through it."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,9 @@ _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.O
 class CLQueue(Stream):
     """The engine's Stream on an OpenCL command queue."""
 
-    def __init__(self, queue: cl.CommandQueue, pinned: bool):
+    def __init__(self, queue: cl.CommandQueue, pinned: bool, restore_files: Callable[[], None]):
         self.queue = queue
+        self._restore_files, self._idle = restore_files, True
         self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self.deferred: list[Step] = []
         """Launches that wait to be merged. Whatever else is queued runs them first."""
@@ -33,13 +36,17 @@ class CLQueue(Stream):
         self._status: cl.Buffer | None = None
         self._code = np.zeros(4, np.uint8)
 
-    def launcher(self, kernel: cl.Kernel, items: Any, group: tuple[int, ...]) -> Step:
-        """The step that launches a kernel whose arguments are set.
+    def launcher(
+        self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
+    ) -> Step:
+        """The step that launches a kernel whose arguments are set. PoCL loads it from `folder`.
 
         `items` is a ctypes array of `size_t`, which the caller may change between launches.
         """
         if not self._lean:
             launch = functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
+            if folder:
+                launch = functools.partial(self._launch_from, str(folder), kernel, items, group)
             if self.profiles:
                 return launch
         enqueue = lean_launcher(self.queue, kernel, items, group) if self._lean else launch
@@ -58,6 +65,16 @@ class CLQueue(Stream):
         self.deferred.clear()
         for step in steps:
             step()
+
+    def _launch_from(
+        self, folder: str, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
+    ) -> cl.Event:
+        """A run's first launch looks for the folder, since PoCL aborts the process without it."""
+        if self._idle:
+            if not os.access(folder, os.F_OK):
+                self._restore_files()
+            self._idle = False
+        return cl.enqueue_nd_range_kernel(self.queue, kernel, items, group)
 
     def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
         self.run_deferred()
@@ -91,6 +108,7 @@ class CLQueue(Stream):
         return self._status, self._assertions.setdefault(message, len(self._assertions) + 1)
 
     def finish(self) -> None:
+        self._idle = True
         try:
             self.run_deferred()
             if self._status is not None:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
+import backend_core as bc
 from backends.cl.drivers import discovery, pocl
 
 SCRIPT = """
@@ -86,30 +87,58 @@ def test_listing_the_options_does_not_open_opencl():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def mock_platform(name, *devices):
+    """Each device is a dict of how it differs from a discrete GPU with OpenCL 3."""
+
+    def get_devices():
+        if not devices:
+            raise cl.RuntimeError("no device")
+        return [SimpleNamespace(**usual | device) for device in devices]
+
+    platform = SimpleNamespace(name=name, version="OpenCL 3.0", get_devices=get_devices)
+    usual = {"type": cl.device_type.GPU, "host_unified_memory": False, "platform": platform}
+    usual |= dict.fromkeys(("available", "compiler_available", "endian_little"), True)
+    usual |= {"version": "OpenCL 3.0", "opencl_c_version": "OpenCL C 1.2", "extensions": ""}
+    usual |= {"profile": "FULL_PROFILE"}
+    return platform
+
+
+def listed(monkeypatch, *platforms):
+    monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
+    return [device.name for device in discovery.find_devices()]
+
+
+def test_two_platforms_of_one_name_keep_their_devices(monkeypatch):
+    platforms = (mock_platform("Intel(R) OpenCL Graphics", {"name": n}) for n in ("Arc", "UHD"))
+    assert listed(monkeypatch, *platforms) == ["Arc", "UHD"]
+
+
+@pytest.mark.parametrize(
+    ("platform", "facts", "reason"),
+    [
+        ("Clover", {"version": "OpenCL 1.1 Mesa"}, "OpenCL 1.1"),
+        ("a", {"opencl_c_version": "OpenCL C 1.1 "}, "OpenCL C 1.1"),
+        ("a", {"profile": "EMBEDDED_PROFILE"}, "64-bit integers"),
+        ("Intel(R) FPGA Emulation Platform", {"type": cl.device_type.ACCELERATOR}, "FPGA"),
+        ("a", {"type": cl.device_type.CUSTOM}, "built-in kernels"),
+    ],
+)
+def test_a_device_that_cannot_run_the_kernels_is_passed_over(
+    monkeypatch, caplog, platform, facts, reason
+):
+    caplog.set_level("INFO")
+    unfit = mock_platform(platform, {"name": "unfit", **facts})
+    embedded = {"name": "fit", "profile": "EMBEDDED_PROFILE", "extensions": "cles_khr_int64"}
+    assert listed(monkeypatch, unfit, mock_platform("b", embedded)) == ["fit"]
+    assert reason in caplog.text
+    with pytest.raises(bc.BackendUnavailableError, match=f"unfit: .*{reason}"):
+        listed(monkeypatch, unfit)
+
+
 def test_gpus_come_first_and_each_device_once(monkeypatch):
-    def platform(name, *devices):
-        def get_devices():
-            if not devices:
-                raise cl.RuntimeError("no device")
-            return [
-                SimpleNamespace(
-                    name=label,
-                    type=kind,
-                    host_unified_memory=unified,
-                    available=True,
-                    compiler_available=True,
-                    endian_little=True,
-                    platform=SimpleNamespace(name=name),
-                )
-                for label, kind, unified in devices
-            ]
-
-        return SimpleNamespace(name=name, version="1.2", get_devices=get_devices)
-
-    cpu = platform("a", ("cpu", cl.device_type.CPU, True))
-    gpus = platform("b", ("small", cl.device_type.GPU, True), ("big", cl.device_type.GPU, False))
-    monkeypatch.setattr(cl, "get_platforms", lambda: [cpu, platform("empty"), gpus, cpu])
-    assert [device.name for device in discovery.find_devices()] == ["big", "small", "cpu"]
+    cpu = mock_platform("a", {"name": "cpu", "type": cl.device_type.CPU})
+    gpus = mock_platform("b", {"name": "small", "host_unified_memory": True}, {"name": "big"})
+    assert listed(monkeypatch, cpu, mock_platform("empty"), gpus, cpu) == ["big", "small", "cpu"]
 
 
 AVX2 = {"avx", "avx2", "fma", "bmi2", "f16c", "movbe"}

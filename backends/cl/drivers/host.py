@@ -1,0 +1,88 @@
+"""The changes that drivers need in the host process: naming them, and keeping them short.
+
+docs/host.md lists each one. Nothing here imports pyopencl or the engine.
+"""
+
+import contextlib
+import ctypes
+import logging
+import os
+import signal
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+log = logging.getLogger("backend_core.cl")
+
+SWITCH = "BACKEND_CORE_NO_WORKAROUNDS"
+Workaround = Literal["pocl_cache", "pocl_signals", "pocl_specialization", "pocl_target", "pytools"]
+
+HOST_USES_OPENCL = "pyopencl" in sys.modules
+"""Whether the program imported pyopencl before this backend wanted it."""
+
+_SIGACTION_BYTES = 256
+"""Room for C's `struct sigaction`, which is only saved and put back."""
+_lock = threading.Lock()
+_holders = Counter[str]()
+
+
+def allowed(name: Workaround) -> bool:
+    """Whether the user has left this workaround on."""
+    return not {name, "all"} & {word.strip() for word in os.environ.get(SWITCH, "").split(",")}
+
+
+def announce(name: Workaround, change: str) -> None:
+    log.info("%s. To prevent that, set %s=%s", change, SWITCH, name)
+
+
+@contextlib.contextmanager
+def default_variable(name: str, value: str) -> Iterator[None]:
+    """Give an environment variable that is not set a value, until the last such block ends."""
+    with _lock:
+        if ours := bool(_holders[name]) or name not in os.environ:
+            _holders[name] += 1
+            os.environ.setdefault(name, value)
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders[name] -= ours
+            if ours and not _holders[name] and os.environ.get(name) == value:
+                del os.environ[name]
+
+
+@contextlib.contextmanager
+def variable_removed_after(name: str) -> Iterator[None]:
+    """Take away an environment variable, if the block is what sets it."""
+    absent = name not in os.environ
+    try:
+        yield
+    finally:
+        if absent:
+            os.environ.pop(name, None)
+
+
+@contextlib.contextmanager
+def signal_handlers_kept(*exceptions: int) -> Iterator[None]:
+    """Put back the handlers that native code replaces in the block, unseen by Python.
+
+    PoCL has LLVM take over a dozen signals, and a program's handler for SIGUSR1 is then never
+    called.
+    """
+    if sys.platform != "linux" or not allowed("pocl_signals"):
+        yield
+        return
+    sigaction = ctypes.CDLL(None).sigaction
+    numbers = set(range(1, signal.SIGSYS + 1)) - {signal.SIGKILL, signal.SIGSTOP, *exceptions}
+    saved = {number: ctypes.create_string_buffer(_SIGACTION_BYTES) for number in numbers}
+    in_python = {number: signal.getsignal(number) for number in numbers}
+    for number, action in saved.items():
+        sigaction(number, None, action)
+    try:
+        yield
+    finally:
+        for number, action in saved.items():
+            if signal.getsignal(number) == in_python[number]:  # Another thread may have set one.
+                sigaction(number, action, None)

@@ -1,0 +1,151 @@
+"""The folder in which PoCL unpacks each program, and from which it loads the kernel as a library.
+
+PoCL trusts that folder: it offers no device if it cannot make it, and aborts the process over a
+file that is missing or cut short. The engine keeps the binaries itself, so PoCL is given a
+temporary folder. Where the user or the host program chose another, that one is kept sound.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import re
+import shutil
+import struct
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from backend_core import BackendError
+from backend_core.plugin import cache_folder
+
+from . import host
+
+VARIABLE = "POCL_CACHE_DIR"
+_PREFIX = "backend-core-pocl-"
+_ROOM_BYTES = 8 << 20
+"""Several times what building one program writes."""
+_PROGRAM_FOLDER = re.compile(rb"[A-P]{2}/[A-P]{16,}")
+"""How the header of a binary names the subfolder that it is unpacked into."""
+
+_folder: Path | None = None
+
+
+def folder() -> Path:
+    """The one that PoCL uses in this process."""
+    return _folder or _pocls_choice()
+
+
+@contextlib.contextmanager
+def redirected() -> Iterator[None]:
+    """Offer PoCL a temporary folder. It reads the setting once, when devices are first listed."""
+    global _folder
+    if _folder:
+        yield
+        return
+    _folder = _pocls_choice()
+    if VARIABLE in os.environ or not host.allowed("pocl_cache") or not (root := _temporary()):
+        yield
+        return
+    offered = root / "cache"
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, root, ignore_errors=True)
+        cleanup.enter_context(filelock.FileLock(root / "lock", thread_local=False))
+        with host.default_variable(VARIABLE, str(offered)):
+            yield
+        if offered.exists():  # Else there is no PoCL, or the host program started it before.
+            _folder = offered
+            host.announce("pocl_cache", f"PoCL's cache is {offered} until this process ends")
+            atexit.register(_release, cleanup.pop_all(), os.getpid())
+
+
+def make_room() -> None:
+    """Call before PoCL builds a program. It makes the folder again if that was deleted."""
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder()):
+            problem = "it is full" if shutil.disk_usage(folder()).free < _ROOM_BYTES else None
+    except OSError as error:
+        problem = error.strerror
+    if problem:
+        raise BackendError(
+            f"PoCL cannot write to its cache folder {folder()}: {problem}. "
+            f"Make room there, or set {VARIABLE} to another folder"
+        )
+
+
+def unpacked(binary: bytes) -> Path | None:
+    """The subfolder of a program."""
+    name = _PROGRAM_FOLDER.search(binary, 0, 128)
+    return folder() / name[0].decode() if name else None
+
+
+def remove_if_damaged(binary: bytes) -> bool:
+    """Remove a program's files if one is cut short, and return whether that was so."""
+    place = unpacked(binary)
+    return bool(place and place.exists() and _remove_if_damaged(place))
+
+
+@functools.cache
+def remove_all_damaged() -> None:
+    """Call before building from source: PoCL may find the program here, and loads it at once."""
+    for place in folder().glob("[A-P][A-P]/*"):
+        _remove_if_damaged(place)
+
+
+def _remove_if_damaged(place: Path) -> bool:
+    """PoCL moves a file into place when it is complete, so another process's work is safe."""
+    try:
+        damaged = not all(map(_is_whole, place.glob("*/*/*.so")))
+        damaged = damaged or not (place / "program.bc").stat().st_size
+    except OSError:
+        return False
+    if damaged:
+        shutil.rmtree(place, ignore_errors=True)
+    return damaged
+
+
+def _is_whole(library: Path) -> bool:
+    """A 64-bit ELF file ends with its table of sections. Other formats need only not be empty."""
+    with library.open("rb") as file:
+        header = file.read(64)
+    if len(header) < 64 or not header.startswith(b"\x7fELF\x02"):
+        return len(header) == 64 and any(header)
+    start, size, count = struct.unpack_from("=Q10xHH", header, 40)
+    return bool(library.stat().st_size >= start + size * count)
+
+
+def _pocls_choice() -> Path:
+    if chosen := os.environ.get(VARIABLE):
+        return Path(chosen).absolute()
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA") or tempfile.gettempdir(), "pocl")
+    home = Path(os.environ["HOME"], ".cache") if "HOME" in os.environ else "/tmp"
+    return Path(os.environ.get("XDG_CACHE_HOME") or home, "pocl", "kcache")
+
+
+def _temporary() -> Path | None:
+    """A new folder from which libraries can be loaded. A container's /tmp may not allow that."""
+    for find_parent in (tempfile.gettempdir, cache_folder):
+        with contextlib.suppress(OSError):
+            parent = Path(find_parent()).absolute()
+            parent.mkdir(parents=True, exist_ok=True)
+            if sys.platform != "linux" or not os.statvfs(parent).f_flag & os.ST_NOEXEC:
+                _remove_abandoned(parent)
+                return Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    return None
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A process that was killed leaves its folder, with the lock free."""
+    for used in parent.glob(f"{_PREFIX}*/cache"):
+        with contextlib.suppress(OSError), filelock.FileLock(used.parent / "lock", timeout=0):
+            shutil.rmtree(used.parent, ignore_errors=True)
+
+
+def _release(cleanup: contextlib.ExitStack, owner: int) -> None:
+    if os.getpid() == owner:
+        cleanup.close()
