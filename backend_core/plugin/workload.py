@@ -58,6 +58,8 @@ class Workload:
     for the largest. Any other workload is bound again, to buffers of the run's own shapes, whenever
     one of those or a size that it evaluated has changed.
     """
+    temporary_bytes: int = field(default=0, kw_only=True)
+    """What a step allocates for itself, beside its buffers. It counts toward `memory_bytes`."""
 
     @classmethod
     def of_function(

@@ -1,11 +1,24 @@
 """The entry point of `ref`."""
 
-from backend_core.plugin import BackendInfo, Capabilities, hookimpl
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
+from backend_core import Layer
+from backend_core.plugin import BackendInfo, Capabilities, Workload, hookimpl
+
+from .temporaries import temporary_bytes
 from .workloads import table
 
 is_layer_supported = table.is_layer_supported
-create_workload = table.create_workload
+
+
+@hookimpl
+def create_workload(
+    layer: Layer[Any], context: Any, model_context: Any, options: Mapping[str, Any]
+) -> Workload:
+    workload = table.create_workload(layer, context, model_context, options)
+    return replace(workload, temporary_bytes=temporary_bytes(layer))
 
 
 @hookimpl

@@ -44,6 +44,10 @@ class Folding:
         graph = Graph([layer], layer.outputs)
         if not backend.call("is_layer_supported", Support, required=True, layer=layer, graph=graph):
             return None
+        if written:
+            workload = backend.call("create_workload", Workload, required=True, layer=layer)
+            needed = written + workload.temporary_bytes + sum(workload.scratch)
+            self._limits.check("memory_bytes", needed, f"computing the constant {layer.name!r}")
         if written <= SMALL_BYTES:
             return [Constant.of(array) for array in _compute(backend, layer)]
         if isinstance(layer.descriptor, Reshape):  # A view, so that weights are not held twice.

@@ -64,6 +64,7 @@ class Plan:
     ):
         self.partitioned, self.workloads = partitioned, workloads
         self._strategy, self._constant_bytes = strategy, constant_bytes
+        self._temporaries = [task.workload.temporary_bytes for task in workloads.values()]
         signature, variables = partitioned.signature, partitioned.signature.variables
         self.backends = list(dict.fromkeys(part.backend for part in partitioned.partitions))
         self.listeners = [b for b in self.backends if b.plugin.implements("after_run")]
@@ -77,6 +78,7 @@ class Plan:
         )
         sizes = [buffer.nbytes for buffer in self.buffers.lifetimes]
         sizes += [tensor.info.nbytes for tensor in self.outputs.values()]
+        sizes += self._temporaries
         self.assignment = None if is_symbolic(*sizes) else self.assign(NO_SIZES)
         """Where the buffers lie, if their sizes never vary. Otherwise each workspace decides."""
         unbound = dict.fromkeys([*self.inputs, *self.outputs], "it is not bound")
@@ -91,7 +93,8 @@ class Plan:
         )
         # Outputs may be views of one small buffer, and each is returned as an array of its own.
         returned = sum(sizes.of(tensor.info.nbytes) for tensor in self.outputs.values())
-        total = max(assignment.nbytes, returned) + self._constant_bytes
+        temporary = max(map(sizes.of, self._temporaries), default=0)
+        total = max(assignment.nbytes + temporary, returned) + self._constant_bytes
         self.partitioned.settings.limits.check("memory_bytes", total, "the model's memory")
         return assignment
 

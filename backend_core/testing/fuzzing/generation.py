@@ -18,7 +18,7 @@ from ...runtime.inspection import constant_folder
 from ...runtime.runtime import Runtime
 from ..cases import Case, core_cases
 from ..cases.linear import multiply
-from . import computing, moving
+from . import borders, computing, moving
 from .growth import Below, Growth
 from .operands import REALS, TYPES, among, fitted, new_shape, recent, reshaped, size
 from .perturbation import Unfit
@@ -79,10 +79,14 @@ def _grow(below: Below, max_layers: int, runtime: Runtime | None) -> RandomNetwo
         net.type = net.pick(("float32",) * 6 + ("qint8", "float16") + TYPES)
         target = 1 + max(below(max_layers), below(max_layers))
         net.data(new_shape(net))
+        if net.one_in(6):
+            net.attempt(lambda: borders.stored_input(net))
         for _ in range(8 * target):
             if len(net.layers) >= target:
                 break
             net.attempt(lambda: net.pick(_STEPS)(net, recent(net)))
+        if net.one_in(3):
+            net.attempt(lambda: borders.narrow_output(net, recent(net)))
         if not net.layers:
             net.transpose(recent(net))
         shown = [tensor for tensor in net.values if net.one_in(12)]

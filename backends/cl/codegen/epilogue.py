@@ -109,9 +109,15 @@ class EpilogueBuilder:
         steps = self._times(f"source_ - {zeros}", *rule.multipliers[0])
         self._values[layer.output] = self._from_steps(steps, layer.output)
 
-    def bind(self, tensor: Tensor, layout: StridedLayout) -> None:
-        """Read an operand through another layout than its own."""
-        self._values[tensor] = self._load(tensor, layout)
+    def bind(self, tensor: Tensor, layout: StridedLayout, held: str | None = None) -> None:
+        """Read an operand through another layout than its own, and maybe into another C type.
+
+        The same stored values are held as floats in a quantized tensor, and as integers otherwise.
+        """
+        value = self._load(tensor, layout)
+        if held and held != held_type(tensor.info):
+            value = self._let(held, f"convert_{held}$({value})")
+        self._values[tensor] = value
 
     def apply(self, layer: Layer[Any]) -> None:
         """Add one elementwise layer."""
@@ -227,7 +233,8 @@ class EpilogueBuilder:
         if output.dtype.kind == "b":
             text = f"{x} != 0"
         elif source.info.is_float:
-            text = f"isnan({x}) ? 0 : convert_{to}_sat({x})"
+            # PoCL does not take NaN to 0, and rusticl crashes on a test around the conversion.
+            text = f"convert_{to}_sat({x} == {x} ? {x} : 0.0f)"
         else:
             text = f"({stored_type(source.dtype)}){x}"
         return self._scalar(held_type(output.info), f"({to})({text})")

@@ -35,33 +35,34 @@ ACTIVATIONS = {
 }
 
 _SAME_NAME = (
-    "log", "sqrt", "rsqrt", "floor", "ceil", "sin", "cos", "tan", "asin", "acos", "atan", "sinh",
+    "log", "rsqrt", "floor", "ceil", "sin", "cos", "tan", "asin", "acos", "atan", "sinh",
     "cosh", "asinh", "acosh", "atanh",
 )  # fmt: skip
 FLOAT_FUNCTIONS = {
     **{name: name + "({a})" for name in _SAME_NAME},
+    "sqrt": "exact_sqrt$({a})",
     "exp": "quick_exp$({a})",
     "erf": "quick_erf$({a})",
     "round": "rint({a})",
-    "reciprocal": "1.0f / {a}",
+    "reciprocal": "exact_quotient$((float$)1.0f, {a})",
     "abs": "fabs({a})",
     "neg": "-{a}",
     "sign": "{a} > 0.0f ? (float$)1.0f : {a} < 0.0f ? (float$)-1.0f : {a}",
     "add": "{a} + {b}",
     "subtract": "{a} - {b}",
     "multiply": "{a} * {b}",
-    "divide": "{a} / {b}",
+    "divide": "exact_quotient$({a}, {b})",
     "maximum": "larger$({a}, {b})",
     "minimum": "smaller$({a}, {b})",
     "power": "pow({a}, {b})",
     "squared_difference": "({a} - {b}) * ({a} - {b})",
-    "floor_divide": "floor({a} / {b})",
+    "floor_divide": "floor(refined_quotient$({a}, {b}))",
     "modulo": "modulo$({a}, {b})",
     "remainder": "fmod({a}, {b})",
     "atan2": "atan2({a}, {b})",
     "prelu": "{a} < 0.0f ? {a} * {b} : {a}",
 }
-POWERS = {1.0: "{a}", 2.0: "{a} * {a}", 3.0: "{a} * {a} * {a}", -1.0: "1.0f / {a}"}
+POWERS = {1.0: "{a}", 2.0: "{a} * {a}", 3.0: "{a} * {a} * {a}", -1.0: FLOAT_FUNCTIONS["reciprocal"]}
 """Constant exponents that are much cheaper than `pow`, and agree with it everywhere."""
 
 # {U} is an unsigned type in which overflow is defined. Dividing by 0 or by -1 could trap.

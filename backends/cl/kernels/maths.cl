@@ -20,7 +20,23 @@ INLINE {{ float }} rounded_product{{ w }}({{ float }} a, float b) {
     #pragma OPENCL FP_CONTRACT OFF
     return a * b;
 }
-INLINE {{ float }} in_steps{{ w }}({{ float }} x, {{ float }} scale) { return x / scale; }
+/* OpenCL lets a quotient or a root be a few ulp off, so that 41 / 41 may floor to 0. One step on
+   the exact remainder gives any result that a float can hold. */
+INLINE {{ float }} refined_quotient{{ w }}({{ float }} a, {{ float }} b) {
+    const {{ float }} rough = a / b, better = rough + fma(-rough, b, a) / b;
+    return (fabs(better) < INFINITY) & (better != rough) ? better : rough;
+}
+#if defined(ROUNDED_DIVISION) || defined(__FAST_RELAXED_MATH__)
+#define exact_quotient{{ w }}(a, b) ((a) / (b))
+#define exact_sqrt{{ w }} sqrt
+#else
+#define exact_quotient{{ w }} refined_quotient{{ w }}
+INLINE {{ float }} exact_sqrt{{ w }}({{ float }} x) {
+    const {{ float }} rough = sqrt(x), better = rough + fma(-rough, rough, x) / (2.0f * rough);
+    return fabs(better) < INFINITY ? better : rough;
+}
+#endif
+INLINE {{ float }} in_steps{{ w }}({{ float }} x, {{ float }} scale) { return exact_quotient{{ w }}(x, scale); }
 /* For quantized values: they need only be right within 16 bits, and on the right side beyond. */
 #define nearest_step{{ w }}(x) rint(x)
 #define step_bits{{ w }}(x) convert_{{ int }}(x)

@@ -52,7 +52,7 @@ KERNEL {
     {% if function == "response" %}
             total = {{ data.real(*at, width=width) }} / pow(k + alpha * total, (float{{ w }})beta);
     {% elif function != "max" %}
-            total = {{ "sqrt" if function == "l2" }}(total / (float)max(counted, 1));
+            total = {{ "sqrt" if function == "l2" }}(exact_quotient{{ w }}(total, (float{{ w }})max(counted, 1)));
     {% endif %}
             {{ result.store("total", *at, width=width) }}
   {% endcall %}

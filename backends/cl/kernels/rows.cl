@@ -146,7 +146,7 @@ KERNEL_OF({{ group }}, 1, 1) {
     {{ store_for_row("total") }}
 {% elif function in ("sum", "mean", "l2") %}
     {{ fold("total", "sum", "x * x" if function == "l2" else "x") }}
-    {{ store_for_row("sqrt(total / divisor)" if function == "l2" else "total / divisor") }}
+    {{ store_for_row("sqrt(total / divisor)" if function == "l2" else "exact_quotient%s(total, (float%s)divisor)" % (s, s)) }}
 {% elif function in ("softmax", "log_softmax") %}
     {{ fold("top", "max", "beta * x", "-INFINITY") }}
   {# Fused into one operation, the product would be exact here and rounded in `top`. #}

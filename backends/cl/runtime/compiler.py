@@ -53,7 +53,7 @@ class CLCompiler:
             *nvidia.build_flags(device),
         ]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self._flags += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DROUNDED_DIVISION"]
         self._on_pocl = pocl.is_pocl(device)
         self._only_helpers_link = pocl.linker_of(device, pocl_cache.folder()) is linker.Linker.ZIG
         platform = device.platform

@@ -69,8 +69,8 @@ def copy(
     index_map = rows_and_columns(layout, [seen], op.target.schedule == "cpu")
     kernel = KernelBuilder(op, "pointwise")
     epilogue = EpilogueBuilder(kernel, layout.shape, index_map)
-    epilogue.bind(source, seen)
     output = kernel.write("output", destination, index_map, layout)
+    epilogue.bind(source, seen, output.held)
     return _launch(kernel, epilogue, source, output, layout, index_map)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import backend_core as bc
+from backends.cl.codegen.program import ProgramSpec
 
 EXACT = {
     "exp": np.exp,
@@ -56,3 +57,38 @@ def test_a_huge_angle_leaves_its_neighbours_alone(runtime, function, size, sched
         actual = model.run({"x": points})["y"]
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(actual, getattr(np, function)(points.astype(float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("function", ["floor_divide", "divide", "quantize"])
+def test_whole_quotients_do_not_need_correctly_rounded_division(monkeypatch, tmp_path, function):
+    """OpenCL allows `a * (1 / b)`, by which 41 / 41 is just below 1."""
+    render = ProgramSpec.render
+
+    def with_rough_division(spec):
+        source = (
+            render(spec).replace(") / b;", ") * (1.0f / b);").replace("a / b", "a * (1.0f / b)")
+        )
+        return "#undef ROUNDED_DIVISION\n" + source
+
+    monkeypatch.setattr(ProgramSpec, "render", with_rough_division)
+    monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path))
+    whole, divisors = np.indices((60, 200), np.float32) + 1
+    net = bc.Network()
+    a, b = net.input("a", whole.shape), net.input("b", whole.shape)
+    if function == "quantize":  # Halves, which must round to even.
+        y = net.quantize(a, np.uint8, bc.Quantization(divisors[0], axis=1))
+        dividends, whole = (whole + 0.5) * divisors, np.rint(whole + 0.5)
+    else:
+        y, dividends = net.binary(a, b, function), whole * divisors
+    net.output("y", y)
+    with bc.Runtime() as runtime, bc.load(net, ["cl"], runtime=runtime) as model:
+        np.testing.assert_array_equal(model.run({"a": dividends, "b": divisors})["y"], whole)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_a_cast_saturates_and_takes_nan_to_zero(runtime, dtype):
+    net, bounds = bc.Network(), np.iinfo(dtype)
+    net.output("y", net.cast(net.input("x", (4,)), dtype))
+    with bc.load(net, ["cl"], runtime=runtime) as model:
+        y = model.run({"x": np.float32([np.nan, np.inf, -1e20, -2.9])})["y"]
+    assert y.tolist() == [0, bounds.max, bounds.min, -2]

@@ -101,3 +101,36 @@ def test_a_slice_by_offset_counts_from_its_first_element(run, begin, end, stride
     options = {"offset": True, "beginMask": mask}
     graph = tflite.single("STRIDED_SLICE", operands, tflite.out(), "StridedSlice", **options)
     assert run(tflite.build(graph), graph.feed)[0].tolist() == expected
+
+
+def test_a_quantized_output_after_a_change_of_layout(runtime, backend):
+    model = parsed("""
+    g (uint8[4, 8] x) => (uint8[8, 4] y) <float scale = {0.5}, uint8 zero = {3}> {
+        real = DequantizeLinear(x, scale, zero)
+        moved = Transpose(real)
+        y = QuantizeLinear(moved, scale, zero)
+    }""")
+    x = noise(4, 8, dtype="u1")
+    with bc.load(model, [backend], runtime=runtime) as loaded:
+        assert loaded.run({"x": x})["y"].tolist() == x.T.tolist()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = ConstantOfShape(big) w = ConstantOfShape(half) y = Conv(x, w)",
+        "x = Expand(one, big) w = ConstantOfShape(half) y = Conv(x, w)",
+        "y = Conv <pads = [9000, 9000, 0, 0], strides = [9000, 9000]> (one, one)",
+        "y = MaxPool <pads = [9000, 9000, 0, 0], kernel_shape = [9001, 9001]> (one)",
+        "x = Expand(one, long) y = Attention(x, x, x)",
+        "x = Expand(one, wide) y = Resize(x, , , long)",
+    ],
+)
+def test_what_a_layer_allocates_for_itself_counts_toward_the_limit(runtime, body):
+    sizes = {"big": (3000, 3000), "half": (1500, 1500), "long": (30000, 1), "wide": (1, 30000)}
+    shapes = ", ".join(f"int64[4] {name} = {{1, 1, {h}, {w}}}" for name, (h, w) in sizes.items())
+    model = parsed(
+        f"g (float[1, 1, 1, 1] one) => (float[A, B, C, D] y) <{shapes}> {{ {body} }}", 23
+    )
+    with pytest.raises(bc.LimitError, match="memory_bytes"):
+        bc.load(model, ["ref"], runtime=runtime, limits=bc.Limits(memory_bytes=128 << 20))
