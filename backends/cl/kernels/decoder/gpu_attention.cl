@@ -10,8 +10,11 @@
 {% set parts = threads // quads %}
 KERNEL_OF({{ threads }}, 1, 1) {
     ARGUMENTS
-    local float4 scaled[{{ depth // 4 }}], part_sums[{{ threads }}];
-    local float scores[{{ threads }}], maxima[16], part_totals[{{ threads }}];
+    LOCAL(float4, scaled, {{ depth // 4 }});
+    LOCAL(float4, part_sums, {{ threads }});
+    LOCAL(float, part_totals, {{ threads }});
+    LOCAL(float, scores, {{ threads }});
+    LOCAL(float, maxima, 16);
     const int item = get_local_id(0), group = get_group_id(0), quad = item % {{ quads }}, part = item / {{ quads }};
     {{ locate("group") }}
     if (item < {{ depth // 4 }}) {

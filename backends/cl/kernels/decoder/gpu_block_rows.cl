@@ -6,11 +6,13 @@
  * the run then takes out the 1 and the zero point. RMS normalization scales the finished sums.
  */
 {% set run_words = bits // 2 %}
+{% macro partial(team, column, lane) %}partial[({{ team }} * {{ team_columns + 1 }} + {{ column }}) * {{ lanes + 1 }} + {{ lane }}]{% endmacro %}
+
 KERNEL_OF({{ lanes * teams }}, 1, 1) {
     ARGUMENTS
-    local float partial[{{ teams }}][{{ team_columns + 1 }}][{{ lanes + 1 }}];
+    LOCAL(float, partial, {{ teams * (team_columns + 1) * (lanes + 1) }});
     const int item = get_local_id(0), lane = item % {{ lanes }}, team = item / {{ lanes }};
-    const int row = get_group_id(1), group_first = get_group_id(0) * {{ teams * team_columns }};
+    const int row = get_group_id(0) % rows, group_first = get_group_id(0) / rows * {{ teams * team_columns }};
 {% for n in range(team_columns) %}
     const int column{{ n }} = min(group_first + team * {{ team_columns }} + {{ n }}, columns - 1);
     float total{{ n }} = 0;
@@ -45,16 +47,16 @@ KERNEL_OF({{ lanes * teams }}, 1, 1) {
 {% endfor %}
     }
 {% for n in range(team_columns) %}
-    partial[team][{{ n }}][lane] = total{{ n }};
+    {{ partial("team", n, "lane") }} = total{{ n }};
 {% endfor %}
-    partial[team][{{ team_columns }}][lane] = squares;
+    {{ partial("team", team_columns, "lane") }} = squares;
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (item < {{ teams * team_columns }} && group_first + item < columns) {
         float total = 0, all_squares = 0;
         for (int other = 0; other < {{ lanes }}; other++) {
-            total += partial[item / {{ team_columns }}][item % {{ team_columns }}][other];
-            all_squares += partial[0][{{ team_columns }}][other];
+            total += {{ partial("item / %d" % team_columns, "item %% %d" % team_columns, "other") }};
+            all_squares += {{ partial(0, team_columns, "other") }};
         }
         total *= {{ 2 ** bits }}.0f{{ " / sqrt(all_squares / depth + epsilon)" if normalizes }};
         {{ result.store("total", "row", "group_first + item") }}

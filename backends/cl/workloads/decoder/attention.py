@@ -100,7 +100,8 @@ def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[La
         merges.append(merger.launch_over(rows * (width // 4), 8 * splits))
     if on_cpu:
         return [kernel.launch_over(rows * splits, 1 << 12), *merges]
-    return [kernel.launch([rows * splits], [threads]), *merges]
+    local_bytes = 4 * depth + 24 * threads + 64
+    return [kernel.launch([rows * splits], [threads], local_bytes=local_bytes), *merges]
 
 
 @implements(

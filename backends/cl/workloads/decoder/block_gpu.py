@@ -54,7 +54,8 @@ def gpu_block_rows(
     pass_weights(kernel)
     kernel.define(lanes=lanes, teams=teams, team_columns=team_columns)
     groups = -(-op.output.shape[-1] // (teams * team_columns))
-    return [kernel.launch([groups, row_count(op.layer)], [lanes * teams, 1])]
+    local_bytes = 4 * teams * (team_columns + 1) * (lanes + 1) + 16
+    return [kernel.launch([groups * row_count(op.layer)], [lanes * teams], local_bytes=local_bytes)]
 
 
 @implements(
