@@ -1,5 +1,6 @@
 """The project as a new user gets it: in a fresh environment, away from the checkout."""
 
+import configparser
 import json
 import os
 import shutil
@@ -59,3 +60,29 @@ def test_the_demonstration_gets_a_device_with_nothing_on_the_path(source, tmp_pa
     printed = call(sys.executable, source / "bootstrap.py", "demo", env=environment | bare)
     assert "Convolution" in printed
     assert "cl agrees" in printed
+
+
+def test_the_demonstration_runs_with_the_lowest_version_of_each_requirement(source, tmp_path):
+    settings = configparser.ConfigParser()
+    settings.read(source / "setup.cfg")
+    floors = settings["options"]["install_requires"].strip().splitlines()
+    assert all(">=" in requirement for requirement in floors)
+    call(sys.executable, "-m", "venv", tmp_path / "environment")
+    python = tmp_path / "environment/bin/python"
+    pinned = (requirement.replace(">=", "==", 1) for requirement in floors)
+    call(python, "-m", "pip", "install", "--no-compile", "--only-binary=:all:", source, *pinned)
+    digits, command = source / "examples/digits", [python, "-m", "backend_core"]
+    model = [
+        digits / "digits.onnx",
+        "-i",
+        digits / "digit.png",
+        "--normalize",
+        "unit",
+        "-b",
+        "cl,ref",
+    ]
+    assert "Convolution" in call(*command, "run", *model, "--layers", cwd=tmp_path)
+    assert "cl agrees" in call(*command, "compare", *model, cwd=tmp_path)
+    call(*command, "explain", *model, "--html", "report.html", cwd=tmp_path)
+    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "--backend" in call(*command, "run", "--help", cwd=tmp_path)

@@ -14,7 +14,7 @@ from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag
 from .output import Output, size, table
 
-_ROWS, _NAMES = 20, 3
+_ROWS, _NAMES, _NAME_WIDTH = 20, 3, 40
 """How much is listed without `--all`."""
 
 
@@ -25,7 +25,9 @@ def explain(
     out: Output,
     html: Annotated[Path | None, flag(metavar="FILE", help="Write the report as a page.")] = None,
     dot: Annotated[Path | None, flag(metavar="FILE", help="Write the graph for Graphviz.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List every row and name.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every row and name in full.")
+    ] = False,
 ) -> None:
     """Show the partitions, fusions, copies and refusals, and which missing layer costs most."""
     with loading.load(source, out) as model:
@@ -45,8 +47,15 @@ def explain(
 
 
 def _show(explanation: Explanation, everything: bool, out: Output) -> None:
+    def short(name: str) -> str:
+        """A TFLite layer's name may list every operator that its converter fused."""
+        half = _NAME_WIDTH // 2 - 1
+        return name if everything or len(name) <= _NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
+
     def names(listed: Sequence[str]) -> str:
-        shown = listed if everything else listed[:_NAMES]
+        shown = [short(name) for name in (listed if everything else listed[:_NAMES])]
+        while not everything and len(shown) > 1 and len(", ".join(shown)) > 1.5 * _NAME_WIDTH:
+            shown.pop()
         return ", ".join(shown) + (", ..." if len(shown) < len(listed) else "")
 
     def section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -60,7 +69,7 @@ def _show(explanation: Explanation, everything: bool, out: Output) -> None:
         "Partitions",
         (">#", "backend", ">layers", "first", "last"),
         [
-            (number, part.backend, len(part.layers), part.layers[0], part.layers[-1])
+            (number, part.backend, len(part.layers), short(part.layers[0]), short(part.layers[-1]))
             for number, part in enumerate(explanation.partitions, 1)
         ],
     )
@@ -76,7 +85,7 @@ def _show(explanation: Explanation, everything: bool, out: Output) -> None:
         "Crossings",
         ("tensor", "from", "to", "by", ">size"),
         [
-            (c.tensor, c.source, c.destination, c.kind, size(c.nbytes))
+            (short(c.tensor), c.source, c.destination, c.kind, size(c.nbytes))
             for c in explanation.crossings
         ],
     )

@@ -109,8 +109,15 @@ def _open(path: Path) -> Image.Image:
     try:
         with Image.open(path) as file:
             picture = ImageOps.exif_transpose(file)
-            if picture.mode.startswith("I;16"):  # Pillow would clip these, not scale them.
+            # Pillow would clip wide pixels, not scale them. It reads a 16-bit PGM as 32 bits.
+            sixteen = picture.mode == "I" and file.format in ("PPM", "PNG")
+            if sixteen or picture.mode.startswith("I;16"):
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            elif picture.mode in ("I", "F"):
+                raise ValueError(
+                    "its pixels are floats or signed integers, which have no fixed white. "
+                    "Scale them yourself, and give them as a .npy file"
+                )
             return picture.convert("RGBA")
     except UnidentifiedImageError:
         raise InputError(f"the input {path} is not a .npy file, a .npz file or an image") from None

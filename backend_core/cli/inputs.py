@@ -11,7 +11,7 @@ import typer
 
 from ..errors import InputError, OptionError, suggest
 from ..graph.constant import Array
-from ..graph.tensor import TensorInfo, TensorSpec
+from ..graph.tensor import FLOATS, TensorInfo, TensorSpec
 from ..runtime.model import Model
 from ..testing.arrays import NamedSpecs, are_unnamed, read_arrays
 from ..testing.default_inputs import default_inputs
@@ -50,7 +50,8 @@ class InputFlags(ImageFlags):
             for key, array in self._read(name, source, specs, arrays, out).items():
                 if key in arrays:
                     raise OptionError(f"input {key!r} is given twice")
-                arrays[key], sources[key] = array, source
+                arrays[key] = _converted(key, array, specs[key], out) if key in specs else array
+                sources[key] = source
         completed = default_inputs(specs, self.seed, arrays, model)
         for name, spec in specs.items():
             if name not in arrays:
@@ -104,6 +105,22 @@ def _split(text: str, specs: NamedSpecs) -> tuple[str | None, str]:
         name = text.partition("=")[0]
         raise InputError(f"the model has no input {name!r}. {suggest(name, specs)}")
     return None, text
+
+
+def _converted(name: str, array: Array, spec: TensorSpec, out: Output) -> Array:
+    """The array in the input's type. Floats may round, and nothing else may change."""
+    if array.dtype == spec.dtype:
+        return array
+    given = f"big-endian {array.dtype.name}" if array.dtype.byteorder == ">" else array.dtype.name
+    if array.dtype.kind not in "biuf" or (spec.quantization and array.dtype.kind == "f"):
+        raise InputError(f"input {name!r} is {spec}, and the file holds {given}")
+    with np.errstate(all="ignore"):
+        result = array.astype(spec.dtype)
+    lost = np.isfinite(result) != np.isfinite(array) if spec.dtype in FLOATS else result != array
+    if lost.any():
+        raise InputError(f"input {name!r} is {spec}, and cannot hold the file's {array[lost][0]}")
+    out.note(f"Converted {name!r} from {given} to {spec.dtype}.")
+    return result
 
 
 def _literal(name: str, text: str, spec: TensorSpec) -> Array | None:

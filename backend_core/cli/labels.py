@@ -1,7 +1,8 @@
 """Class names, from the kinds of file that they are published in."""
 
 import ast
-import codecs
+import csv
+import io
 import json
 import re
 from pathlib import Path
@@ -11,22 +12,34 @@ from ..errors import InputError
 
 Labels = dict[int, str]
 
-_NUMBERED = re.compile(r"\s*(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
+_NAME_COLUMNS = ("display_name", "name", "class_name", "label", "class", "category", "labels")
+"""The titles of a table's column of names, the likeliest first."""
+_INDEX_COLUMNS = ("index", "idx", "id", "class_id", "classid", "label_id", "")
+_STRUCTURED = re.compile(r"""\s*(\{\s*["'\d]|\[\s*["'\[{])""")
+_NUMBERED = re.compile(r"(\d+)(\s*[:,;\t]\s*|\s+)(\S.*)")
+_COMMENT = re.compile(r"#\s+\S")
 _WORDNET = re.compile(r"^n\d{8}[\s,:]+")
 
 
 def read_labels(path: Path) -> Labels:
-    """Read lines, numbered or not; a JSON or Python list or dict; or a TensorFlow label map."""
+    """Read lines, numbered or not; a table; a JSON or Python list or dict; or a label map."""
     try:
-        text = _decoded(path.read_bytes())
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise InputError(f"cannot read the labels {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"the labels {path} are not text in UTF-8: {error}") from None
     if "\0" in text:
         raise InputError(f"the labels {path} are not text")
     try:
-        labels = _literal(text) or _label_map(text) or _lines(text)
-    except (ValueError, TypeError, IndexError):
-        raise InputError(f"{path} is not a list of names, or a dict of them by index") from None
+        if path.suffix.lower() == ".json" or _STRUCTURED.match(text):
+            labels = _structured(text)
+        else:
+            lines = [line for line in text.rstrip().splitlines() if not _COMMENT.match(line)]
+            labels = _label_map(text) or _table(lines, path.suffix.lower()) or _lines(lines)
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"cannot read the labels {path}: {error}") from None
     if not labels:
         raise InputError(f"the labels {path} are empty")
     return labels
@@ -35,36 +48,32 @@ def read_labels(path: Path) -> Labels:
 def fitted(labels: Labels, classes: int) -> Labels | None:
     """The labels of an output with so many classes, or None if they are not its own.
 
-    ImageNet models and their label files come with and without a first, background class.
+    ImageNet models and their label files come with and without a first, background class. A first
+    line that is one too many may also be a title or a comment.
     """
-    count = max(labels) + 1
+    count, first = max(labels) + 1, labels.get(0, "background").lower()
     if count == classes:
         return labels
     if count == classes - 1 == 1000:
         return {0: "background"} | {index + 1: name for index, name in labels.items()}
-    if count == classes + 1 and (classes == 1000 or "background" in labels.get(0, "background")):
+    spare = "background" in first or first in _NAME_COLUMNS or first.startswith("#")
+    if count == classes + 1 and (classes == 1000 or spare):
         return {index - 1: name for index, name in labels.items() if index}
     return None
 
 
-def _decoded(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _structured(text: str) -> Labels:
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def _literal(text: str) -> Labels:
-    if not text.lstrip().startswith(("[", "{")):
-        return {}
-    for parse in (json.loads, ast.literal_eval):
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
         try:
-            value = parse(text.strip())
-        except (ValueError, SyntaxError, RecursionError):
-            continue
+            value = ast.literal_eval(text.strip())
+        except (ValueError, SyntaxError, RecursionError, TypeError):
+            raise ValueError(f"they are not valid JSON: {error}") from None
+    try:
         return _indexed(value)
-    return {}
+    except (ValueError, TypeError, IndexError):
+        raise ValueError("expected a list of names, or a dict of them by index") from None
 
 
 def _indexed(value: Any) -> Labels:
@@ -74,6 +83,8 @@ def _indexed(value: Any) -> Labels:
         value = dict(enumerate(value))
     elif all(isinstance(index, int) for index in value.values()):
         value = {index: name for name, index in value.items()}
+    if any(isinstance(name, dict) for name in value.values()):
+        raise TypeError
     return {int(i): str(name[-1] if isinstance(name, list) else name) for i, name in value.items()}
 
 
@@ -86,12 +97,70 @@ def _label_map(text: str) -> Labels:
     return labels
 
 
-def _lines(text: str) -> Labels:
+def _table(lines: list[str], suffix: str) -> Labels:
+    """The column of names, if the first line has titles. Any other CSV file must be plain."""
+    for delimiter in ",\t;":
+        rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
+        titles = [title.strip().lower().replace(" ", "_") for title in next(filter(None, rows), [])]
+        if len(titles) > 1 and not titles[0].isdecimal() and {*titles} & {*_NAME_COLUMNS}:
+            return _column(titles, [row for row in rows if row])
+    if suffix not in (".csv", ".tsv"):
+        return {}
+    table = [row for row in csv.reader(lines, delimiter="," if suffix == ".csv" else "\t") if row]
+    if all(len(row) == 1 for row in table):
+        return _lines([name for (name,) in table])
+    if all(len(row) == 2 for row in table) and all(row[0].isdecimal() for row in table[1:]):
+        return _by_number([row for row in table if row[0].isdecimal()])
+    raise ValueError(f"the first line must title one column {' or '.join(_NAME_COLUMNS[:4])}")
+
+
+def _column(titles: list[str], rows: list[list[str]]) -> Labels:
+    if uneven := next((row for row in rows if len(row) != len(titles)), None):
+        raise ValueError(f"the row {uneven} does not have the {len(titles)} columns {titles}")
+    columns = {title: [row[at].strip() for row in rows] for at, title in enumerate(titles)}
+    numeric = [title for title in titles if all(map(str.isdecimal, columns[title]))]
+    names = [title for title in _NAME_COLUMNS if title in titles]
+    names.sort(key=lambda title: title in numeric)
+    index = next((t for t in (*_INDEX_COLUMNS, *names[1:]) if t in numeric), None)
+    if index is None:
+        return dict(enumerate(columns[names[0]]))
+    return _by_number([list(pair) for pair in zip(columns[index], columns[names[0]], strict=True)])
+
+
+def _by_number(pairs: list[list[str]]) -> Labels:
+    labels: Labels = {}
+    for number, name in pairs:
+        if int(number) in labels:
+            raise ValueError(f"two classes have the number {number}")
+        labels[int(number)] = name.strip()
+    return labels
+
+
+def _lines(lines: list[str]) -> Labels:
     """A blank line inside keeps its place. Numbers count only if every line has its own."""
-    lines = [line.strip() for line in text.rstrip().splitlines()]
+    lines = [line.strip() for line in lines]
     matches = [_NUMBERED.fullmatch(line) for line in lines if line]
-    if len(matches) > 2 and not matches[0] and "," in lines[0]:
-        matches = matches[1:]  # The header of a CSV file.
-    numbered = {int(match[1]): match[2].strip("\"'") for match in matches if match}
-    labels = numbered if len(numbered) == len(matches) else dict(enumerate(lines))
+    if len(matches) > 2 and not matches[0]:
+        matches = matches[1:]  # It may be a title.
+    numbered = [match for match in matches if match]
+    if numbered and len(numbered) == len(matches) and _are_indices(numbered):
+        if all(
+            match[2].strip() == "," and re.match(r"[^\s\"]+,\S", match[3]) for match in numbered
+        ):
+            raise ValueError("a table of three columns needs a first line of titles")
+        labels = _by_number([[match[1], match[3].strip("\"'")] for match in numbered])
+    else:
+        labels = dict(enumerate(lines))
     return {index: _WORDNET.sub("", name) for index, name in labels.items()}
+
+
+def _are_indices(lines: list[re.Match[str]]) -> bool:
+    """Whether the numbers count the classes, or are part of names like "20 km/h" or "2 stars"."""
+    numbers, names = {int(line[1]) for line in lines}, {line[3].rstrip("s") for line in lines}
+    if min(numbers) > 1:
+        return False
+    if all(line[2].strip(" ") for line in lines):
+        return True
+    return (
+        len(numbers) == len(lines) and max(numbers) < 4 * len(lines) and 2 * len(names) > len(lines)
+    )

@@ -24,6 +24,8 @@ log = logging.getLogger("backend_core")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNWRAPPED = 10_000
+_WIDEST, _FOLDED = 200, 120
+"""In a pipe, a table's cells stay whole up to the first width, and else fold to the second."""
 
 
 class Output:
@@ -41,7 +43,10 @@ class Output:
     def print(self, *things: RenderableType) -> None:
         """Print each thing on stdout, unless the user asked for JSON."""
         for thing in () if self.json else things:
-            self.console.print(_text(thing), soft_wrap=isinstance(thing, str | Text))
+            width = None
+            if isinstance(thing, Table) and not self.console.is_terminal:
+                width = _FOLDED if self.console.measure(thing).maximum > _WIDEST else None
+            self.console.print(_text(thing), soft_wrap=isinstance(thing, str | Text), width=width)
 
     def result(self, document: object) -> None:
         """Print the JSON document, if the user asked for it. Call it once."""

@@ -182,7 +182,7 @@ def test_labels_that_are_digits_or_lack_the_background(folder):
         ("sum.onnx -b ref -i nothing.npy", "cannot read the input nothing.npy"),
         ("sum.onnx -b ref -i gadget.py", "is not a .npy file, a .npz file or an image"),
         ("sum.onnx -b ref -i objects.npy", "cannot read the input objects.npy"),
-        ("sum.onnx -b ref -i doubles.npy", "must be float32, not float64"),
+        ("sum.onnx -b ref -i doubles.npy", "cannot hold the file's 1e+300"),
         ("sum.onnx -b ref -i a.npy -i a=a.npy", "given twice"),
         ("sum.onnx -b ref --labels a.npy", "are not text"),
         ("sum.onnx -b ref --save no/out.npz", "no/out.npz: No such file"),
@@ -190,7 +190,7 @@ def test_labels_that_are_digits_or_lack_the_background(folder):
 )
 def test_bad_input_gets_one_message(arguments, message):
     np.save("objects.npy", np.array([{}]))
-    np.save("doubles.npy", np.zeros((1, 3)))
+    np.save("doubles.npy", np.full((1, 3), 1e300))
     result = command(f"run {arguments} --json", code=2)
     assert message in json.loads(result.stdout)["error"]["message"]
     assert sum(line.startswith("error: ") for line in result.stderr.splitlines()) == 1

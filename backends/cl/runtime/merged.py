@@ -220,7 +220,9 @@ class _MergedKernel:
         for index, argument in enumerate([*self._buffers, *unused, *self._own, sizes]):
             kernel.set_arg(index, argument)
         items = min(sequence.workers, tickets) * WORKER_SIZE
-        self._launch = queue.launcher(kernel, (ctypes.c_size_t * 1)(items), (WORKER_SIZE,), None)
+        self._launch = queue.launcher(
+            kernel, (ctypes.c_size_t * 1)(items), (WORKER_SIZE,), sequence.program.folder
+        )
 
     def run(self) -> None:
         if self._host.changed:
