@@ -233,7 +233,9 @@ def mean_variance_normalization(d):
 @recipe("LRN")
 def local_response_normalization(d):
     options = {"alpha": d.maybe(0.5), "beta": d.maybe(0.6), "bias": d.maybe(2.0)}
-    return d.node(_spread(d, d.shape(4, 4)), size=d.pick(1, 3, 5), **options)
+    # ONNX Runtime keeps a running sum, in which large squares would swamp small ones.
+    x = d.tensor(0, d.shape(4, 4), *d.pick((-3, 3), (300, 900)))
+    return d.node(x, size=d.pick(1, 3, 5), **options)
 
 
 @recipe("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")

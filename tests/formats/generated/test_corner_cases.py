@@ -49,6 +49,15 @@ def test_a_same_transposed_convolution_multiplies_the_size_by_the_stride(run):
     assert y.tolist() == [[[3, 0, 6, 0]]]
 
 
+@pytest.mark.parametrize(("side", "expected"), [("UPPER", [1, 4, 7]), ("LOWER", [0, 3, 6])])
+def test_negative_same_padding_skips_elements(run, side, expected):
+    options = {"kernel_shape": [1], "strides": [3], "auto_pad": f"SAME_{side}"}
+    x = np.arange(9, dtype="f4").reshape(1, 1, 9)
+    results = run(*single("AveragePool", x, **options))
+    results += run(*single("MaxPool", x, outputs=("f4", "i8"), **options))
+    assert [y.ravel().tolist() for y in results] == [expected] * 3
+
+
 def test_an_empty_sequence_ends_in_zeros(run):
     inputs = noise(2, 2, 3), noise(1, 1, 3), noise(1, 1, 1), None, np.int32([0, 2]), noise(1, 2, 1)
     model, feeds = single("RNN", *inputs, hidden_size=1, outputs=(None, "f4"))

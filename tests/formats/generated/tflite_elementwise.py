@@ -75,6 +75,8 @@ def _shapes(d, most=4):
 
 def _divisors(d, shape):
     b = d.tensor(shape, -9, 9, d.scaling())
+    if d.quantized:  # LiteRT's shift overflows for a quotient far below one step.
+        b.data = d.values(d.dtype, shape, b.zero_point - 15, b.zero_point + 15)
     b.data[b.data == (b.zero_point if d.quantized else 0)] += 1
     return b
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import Literal, Unpack
 
 import numpy as np
@@ -32,6 +33,28 @@ def pooling(
     )
 
 
+def skipped(window: WindowAttributes, spatial: Shape, auto_pad: AutoPad) -> Ints:
+    """The elements before each axis's first window.
+
+    With a stride above the window's span, SAME padding can be negative, and is split as any other.
+    """
+
+    def before(size: int, stride: int, span: int) -> int:
+        if stride <= span + 1 or not auto_pad.startswith("SAME"):
+            return 0
+        spare = (size - 1) % stride + 1 - span
+        return max(spare - (auto_pad == "SAME_LOWER"), 0) // 2
+
+    return tuple(map(before, spatial, window.strides, window.spans))
+
+
+def from_first_window(
+    net: Network, x: Tensor, window: WindowAttributes, auto_pad: AutoPad
+) -> Tensor:
+    starts = skipped(window, x.shape[2:], auto_pad)
+    return net.slice(x, (..., *(slice(start, None) for start in starts))) if any(starts) else x
+
+
 @reads("AveragePool")
 def average_pool(
     net: Network,
@@ -49,6 +72,7 @@ def average_pool(
     window = WindowAttributes.of(
         node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
     )
+    x = from_first_window(net, x, window, auto_pad)
     return net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
 
 
@@ -69,10 +93,14 @@ def max_pool(
     window = WindowAttributes.of(
         node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
     )
-    pooled = net.apply(pooling("max", window, ceil_mode), x)
+    pooled = net.apply(
+        pooling("max", window, ceil_mode), from_first_window(net, x, window, auto_pad)
+    )
     if not wants(node, 1):
         return [pooled]
     spatial, counts = x.shape[2:], pooled.shape[2:]
+    pairs = zip(window.padding, skipped(window, spatial, auto_pad), strict=True)
+    window = replace(window, padding=tuple((before - n, after) for (before, after), n in pairs))
     planes, area = math.prod(x.shape[:2]), math.prod(spatial)
     shape = (math.prod(counts), math.prod(window.sizes))
     places, stored = (
@@ -128,6 +156,7 @@ def lp_pool(
     window = WindowAttributes.of(
         node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
     )
+    x = from_first_window(net, x, window, auto_pad)
     counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
     # With what a window overhangs as padding too, every mean is over the whole window.
     padding = tuple(

@@ -10,7 +10,7 @@ from ..table import MICROSOFT, Ints, reads
 from .common import along, reshaped, scalar
 from .convolution import convolved, kernel
 from .normalization import softmax_rows
-from .pooling import pooled_globally, pooling
+from .pooling import from_first_window, pooled_globally, pooling
 from .quantization import Scaling, quantized_dynamically
 from .window import AutoPad, WindowAttributes
 
@@ -255,6 +255,7 @@ def linear_pool(
 ) -> Tensor:
     x = Scaling.of(node, 1, 2).dequantized(net, _channels_first(net, node.input(0), channels_last))
     window = WindowAttributes.of(node, x.shape[2:], kernel_shape, strides, (), pads, auto_pad)
+    x = from_first_window(net, x, window, auto_pad)
     y = net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
     return _channels_back(net, _result(net, node, y, 3), channels_last)
 
