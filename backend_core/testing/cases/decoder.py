@@ -60,7 +60,8 @@ def cases() -> Iterator[Case]:
     yield from case("masked", "float32", _attention, 2, 21, None, masked=True)
     yield from case("masked_lengths", "float32", _attention, 3, 21, [[19, 20, 21]], masked=True)
     yield from case("nan_as_zero", "float32", _attention, 2, 9, None, True, nan_as_zero=True)
-    yield from case("long_cache", "float32", _attention, 1, 1100, [[1093]], heads=(2, 1))
+    yield from case("long_cache", "float32", _attention, 1, 1100, [[1093]], heads=(1, 1))
+    yield from case("long_room", "float32", _attention, 1, 1100, [[40]], heads=(1, 1))
     yield from case("large_heads", "float32", _attention, 1, 19, [[17]], depth=128, width=72)
     yield from case("odd_heads", "float32", _attention, 2, 7, [[6, 7]], depth=5, width=3)
 

@@ -16,11 +16,22 @@ from tests.backends.cl import families
 
 _MOST_ELEMENTS = 30_000
 """The simulator is slow. In place of the larger cases, small ones are made to use vectors."""
+_DECODER_CASES = {
+    "BlockQuantizedMatMul-few_rows_zeros-float32",
+    "BlockQuantizedMatMul-many_rows_8_bits-float32",
+    "BlockQuantizedMatMul-partial_block-float32",
+    "GroupedQueryAttention-masked_lengths-float32",
+    "GroupedQueryAttention-window-float32",
+}
+"""The ragged edges of the kernels in `decoder/`, which the quick cases do not reach."""
 
 
 def networks():
     for case in all_cases():
         if case.quick and sum(x.size for x in case.inputs(0).values()) <= _MOST_ELEMENTS:
+            yield case.name, case.network(), case.inputs(0), case.tolerances()
+    for case in all_cases():
+        if case.name in _DECODER_CASES:
             yield case.name, case.network(), case.inputs(0), case.tolerances()
     sweep._GPU_ITEMS = 0
     yield from map(family, families.NAMES)

@@ -40,6 +40,8 @@ def simulate(tmp_path):
 def families(schedule):
     """The kernels for any device, and those in the schedule's folder that need no tensor cores."""
     paths = [*KERNELS.glob("*.cl"), *KERNELS.glob(f"{schedule}/*.cl")]
+    # Rounding data to bytes needs AVX2, which the simulator lacks.
+    paths += set(KERNELS.glob(f"decoder/{schedule}_*.cl")) - {KERNELS / "decoder/cpu_round_rows.cl"}
     return {
         "_".join(path.relative_to(KERNELS).with_suffix("").parts)
         for path in paths

@@ -11,7 +11,7 @@ int first = window ? max(length - window, 0L) : 0, end = min(length, (long)keys)
 int first = 0, end = keys;
   {% endif %}
   {% if splits > 1 %}
-const int each = (end - first + {{ splits - 1 }}) / {{ splits }};
+const int each = max((end - first + {{ splits - 1 }}) / {{ splits }}, 32);
 first += {{ index }} % {{ splits }} * each;
 end = min(end, first + each);
 global float *const own = partial + {{ index }} * {{ columns + 8 }};

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, Tensor, layers
-from backend_core.sizes import typical
+from backend_core.sizes import is_symbolic, typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -27,7 +27,7 @@ _TYPES = (layers.Attention, layers.GroupedQueryAttention)
 _FEW_QUERIES = 4
 _LARGEST_HEAD = 256
 _MANY_KEYS = 1024
-"""From here on, splitting the keys is worth a second launch."""
+"""From here on, splitting the keys is worth a second launch. A growing cache may get there."""
 _SPLITS = 16
 
 
@@ -45,7 +45,8 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
         return "the device's work-groups are too small for it"
     if target.schedule == "cpu" and _lengths_and_mask(layer)[0]:
         return None
-    return "it has many queries" if query.shape[-2] > _FEW_QUERIES else None
+    queries = query.shape[-2]
+    return "it has many queries" if is_symbolic(queries) or queries > _FEW_QUERIES else None
 
 
 def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
@@ -84,8 +85,8 @@ def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[La
     kernel.integers(queries=queries, keys=keys)
     kernel.floats(scale=layer.descriptor.scale)
     rows, merges = math.prod(heads) * queries, []
-    idles = typical(rows) < 2 * op.target.device.compute_units
-    splits = _SPLITS if idles and keys > _MANY_KEYS else 1
+    idles = typical(rows) < op.target.device.compute_units * (1 if on_cpu else 2)
+    splits = _SPLITS if idles and (is_symbolic(keys) or keys > _MANY_KEYS) else 1
     kernel.define(splits=splits)
     if splits == 1:
         kernel.result(index_map)
