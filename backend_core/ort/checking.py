@@ -96,6 +96,8 @@ def _tolerance(verdict: Agreement) -> Tolerance:
     """The rule that a verdict was reached by."""
     if verdict.measure == "cosine distance":
         return Tolerance(cosine=1 - verdict.allowed)
+    if verdict.measure == "relative L2":
+        return Tolerance(l2=verdict.allowed)
     if verdict.measure == "relative":
         return Tolerance(relative=verdict.allowed)
     return Tolerance(absolute=verdict.allowed)

@@ -15,7 +15,7 @@ from onnxruntime import InferenceSession as ImportedBefore
 import backend_core as bc
 from backend_core import ort
 from backend_core.ort import InferenceSession as Ours
-from tests.formats.onnx.building import parsed, single
+from tests.formats.onnx.building import noise, parsed, single
 from tests.testing.faulty import Correct, Planted, SwappedOperands
 
 ROOT = Path(__file__).parents[2]
@@ -110,6 +110,16 @@ assert sys.modules["onnxruntime"] is None
 def test_the_check_passes_a_sound_backend(path):
     results = run_checked(Correct(), path, [FEED | {"n": n} for n in range(3)], path.parent)
     assert [y.tolist() for y in results] == [[[10 - n, 40 - n]] for n in range(3)]
+
+
+def test_the_check_allows_for_half_precision(tmp_path):
+    class Rounding(Correct):
+        def compute(self, layer, *arrays):
+            return np.nextafter(super().compute(layer, *arrays), np.float16(np.inf))
+
+    text = "g (float16[50] x) => (float16[50] y) { t = Tanh(x) y = Mul(t, x) }"
+    feeds = [{"x": noise(50, dtype="f2", seed=seed) * 10**seed} for seed in range(3)]
+    assert len(run_checked(Rounding(), parsed(text).SerializeToString(), feeds, tmp_path)) == 3
 
 
 def test_the_check_names_the_layer_even_if_the_library_hides_the_error(path, tmp_path):
