@@ -2,7 +2,8 @@
 
     python benchmarks/remote.py MODEL... [--backend cl] [--command "backend-core worker"]
 
-The two take turns, so that both meet the same noise. Times are medians.
+The two take turns, so that both meet the same noise. Times are medians. It exits with 1 if
+the first model takes more than 1.2 times as long through the worker.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from pathlib import Path
 import backend_core as bc
 from backend_core.testing.default_inputs import default_inputs
 
-ROUNDS, RUNS = 15, 20
+ROUNDS, RUNS, GOAL = 15, 20, 1.2
 
 
 def measure(path: Path, backend: str, command: str) -> tuple[float, float]:
@@ -33,7 +34,7 @@ def measure(path: Path, backend: str, command: str) -> tuple[float, float]:
     return statistics.median(times[near]), statistics.median(times[far])
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--backend", default="cl")
@@ -41,12 +42,15 @@ def main() -> None:
     parser.add_argument("--command", default=local)
     arguments = parser.parse_args()
     print("| model | in process, ms | through the worker, ms | ratio |\n|---|---|---|---|")
+    ratios = []
     for path in arguments.models:
         near, far = measure(path, arguments.backend, arguments.command)
+        ratios.append(far / near)
         print(
             f"| {path.name} | {near * 1e3:.2f} | {far * 1e3:.2f} | {far / near:.2f} |", flush=True
         )
+    return int(ratios[0] > GOAL)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

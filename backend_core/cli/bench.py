@@ -110,7 +110,9 @@ def _inputs(
 
 def _columns(loading: LoadFlags, runtime: Runtime, out: Output) -> list[list[str]]:
     if loading.backend:
-        return [[name.strip() for name in ids.split(",")] for ids in loading.backend]
+        return [[loading.id_of(name.strip()) for name in ids.split(",")] for ids in loading.backend]
+    if order := loading.backends:
+        return [order]
     statuses = runtime.backends()
     for status in statuses:
         needs_options = status.info and any(option.required for option in status.info.options)
@@ -126,7 +128,9 @@ def _narrowed(keywords: Mapping[str, Any], column: Sequence[str]) -> dict[str, A
         "backends": column,
         "pin": {layers: name for layers, name in keywords["pin"].items() if name in column},
         "exclude": {name: layers for name, layers in keywords["exclude"].items() if name in column},
-        "options": {n: o for n, o in keywords["options"].items() if n in column or ":" not in n},
+        "options": {
+            n: o for n, o in keywords["options"].items() if n in column or n.isidentifier()
+        },
     }
 
 

@@ -16,7 +16,8 @@ from ..errors import OptionError
 from ..testing.declared import in_words
 from .checking import CheckFlags, require_folders
 from .command import CHECK_FAILED
-from .loading import Many, flag, options_of
+from .folders import FolderFlags
+from .loading import Many, RemoteFlag, flag, under_test
 from .output import Output, table
 
 _SHOWN_FAILURES = 10
@@ -24,12 +25,14 @@ _STYLES = {"passed": "green", "failed": "bold red", "known failure": "yellow", "
 
 
 def conform(
-    backend: Annotated[
-        str,
-        typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME."),
-    ],
     checking: CheckFlags,
+    folders: FolderFlags,
     out: Output,
+    backend: Annotated[
+        str | None,
+        typer.Argument(help="An installed backend's id, or FILE.py, FILE.py:NAME, MODULE:NAME."),
+    ] = None,
+    remote: RemoteFlag = None,
     option: Annotated[
         Many, flag("--option", "-o", metavar="NAME=VALUE", help="Set one of the backend's options.")
     ] = None,
@@ -55,21 +58,28 @@ def conform(
     require_folders(junit, *matrix or ())
     if other := [file for file in matrix or () if file.suffix.lower() not in (".md", ".html")]:
         raise OptionError(f"--matrix writes a .md or an .html file, not {other[0].name}")
-    done = itertools.count(1)
-    with out.working(f"Testing {backend}"):
-        report = testing.conform(
-            backend,
-            options=options_of(backend, option) if option else None,
-            known_failures=known_failures or (),
-            cases=case or (),
-            quick=quick,
-            seed=seed,
-            timeout=checking.timeout,
-            isolate=not checking.in_process,
-            precision=checking.precision,
-            suite=suite,
-            progress=lambda result, total: out.progress(f"{next(done)}/{total} {result.name}"),
-        )
+    folders.require_one(backend, bool(option or remote) or suite != "layers")
+    if folders.export:
+        folders.write(case or (), quick, seed, out)
+        return
+    if backend is None:
+        report = folders.judged(case or (), quick, known_failures, checking.precision)
+    else:
+        done, (subject, options) = itertools.count(1), under_test(backend, option, remote)
+        with out.working(f"Testing {backend}"):
+            report = testing.conform(
+                subject,
+                options=options,
+                known_failures=known_failures or (),
+                cases=case or (),
+                quick=quick,
+                seed=seed,
+                timeout=checking.timeout,
+                isolate=not checking.in_process,
+                precision=checking.precision,
+                suite=suite,
+                progress=lambda result, total: out.progress(f"{next(done)}/{total} {result.name}"),
+            )
     if junit:
         junit.write_text(report.to_junit(), encoding="utf-8")
     for file in matrix or ():

@@ -10,7 +10,7 @@ from .. import testing
 from ..testing.declared import in_words
 from .checking import CheckFlags
 from .command import CHECK_FAILED
-from .loading import Many, flag, options_of
+from .loading import Many, RemoteFlag, flag, under_test
 from .output import Output
 
 
@@ -28,13 +28,13 @@ def fuzz(
     seed: Annotated[int, typer.Option(min=0, help="The first network's seed.")] = 0,
     max_layers: Annotated[int, typer.Option(min=1, help="Where networks stop growing.")] = 24,
     max_failures: Annotated[int, typer.Option(min=1, help="Stop after so many.")] = 5,
+    remote: RemoteFlag = None,
 ) -> None:
     """Compare a backend with the reference on random networks, and shrink those that fail."""
     report_seed = out.note if out.verbose else out.progress
     with out.working(f"Fuzzing {backend}"):
         report = testing.fuzz(
-            backend,
-            options_of(backend, option) if option else None,
+            *under_test(backend, option, remote),
             count=count,
             seed=seed,
             max_layers=max_layers,

@@ -13,16 +13,27 @@ import typer
 from ..errors import BackendError, BackendUnavailableError, OptionError, suggest
 from ..limits import Limits
 from ..plugin.declarations import Option, parsed_option
+from ..registry.backend import REMOTE
 from ..runtime.load import load
 from ..runtime.model import Model
 from ..runtime.runtime import Runtime
 from ..testing.locating import load_plugin, resolve
+from ..worker.routing import routed_ids, routed_options
 from .output import Output
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
 ]
 Many = list[str] | None
+RemoteFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COMMAND",
+        help="Run the backends on the worker that this starts, as in "
+        "'ssh board backend-core worker'. ref stays here, unless it is the only one.",
+        show_default=False,
+    ),
+]
 
 
 def flag(*names: str, metavar: str, help: str) -> Any:
@@ -57,11 +68,20 @@ class BackendFlags(PluginFlags):
         Many,
         flag("--option", "-o", metavar="ID.NAME=VALUE", help="Set one, as in cl.fp16=true."),
     ] = None
+    remote: RemoteFlag = None
 
     @property
     def backends(self) -> list[str] | None:
         """The ids from every `--backend`, or None for the default."""
-        return [name.strip() for ids in self.backend or () for name in ids.split(",")] or None
+        return (self._named or None) if self.remote is None else routed_ids(self._named)
+
+    def id_of(self, name: str) -> str:
+        """The id that a named backend has in the runtime, which `--remote` changes."""
+        return dict(zip(self._named, self.backends or (), strict=False)).get(name, name)
+
+    @property
+    def _named(self) -> list[str]:
+        return [name.strip() for ids in self.backend or () for name in ids.split(",")]
 
     def options(self, runtime: Runtime) -> dict[str, dict[str, Any]]:
         """The options for `load`, each in the type that its backend declares."""
@@ -71,12 +91,18 @@ class BackendFlags(PluginFlags):
             backend, _, name = key.rpartition(".")
             if not (backend and name and equals):
                 raise OptionError(f"--option takes ID.NAME=VALUE, as in cl.fp16=true, not {text!r}")
+            if self.remote is not None and backend not in (REMOTE, *(self.backends or ())):
+                # Only the worker knows the types of its backends' options.
+                options.setdefault(backend, {})[name] = value
+                continue
             declared = {option.name: option for option in _declared(runtime, backend)}
             if name not in declared:
                 hint = suggest(name, declared)
                 raise OptionError(f"backend {backend!r} has no option {name!r}. {hint}")
             options.setdefault(backend, {})[name] = parsed_option(declared[name], value)
-        return options
+        if self.remote is None:
+            return options
+        return routed_options(self.remote, self.backends or (), options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +137,7 @@ class LoadFlags(BackendFlags):
         exclude: dict[str, list[str]] = {}
         for text in self.exclude or ():
             backend, layers = _pair(text.partition("="), "--exclude takes ID=LAYERS")
-            exclude.setdefault(backend, []).append(layers)
+            exclude.setdefault(self.id_of(backend), []).append(layers)
         pins = (_pair(text.rpartition("="), "--pin takes LAYERS=ID") for text in self.pin or ())
         return {
             "runtime": runtime,
@@ -120,7 +146,7 @@ class LoadFlags(BackendFlags):
             "shapes": dict(map(_shape, self.shape or ())),
             "signature": self.signature,
             "programs": self.programs,
-            "pin": dict(pins),
+            "pin": {layers: self.id_of(backend) for layers, backend in pins},
             "exclude": exclude,
             "placement": self.placement,
             "limits": Limits(**dict(map(_limit, self.limit or ()))),
@@ -135,15 +161,27 @@ class LoadFlags(BackendFlags):
             yield model
 
 
-def options_of(backend: str, settings: list[str]) -> Mapping[str, object]:
-    """The id before an option's name, which other commands need, may be left out here."""
+def under_test(
+    backend: str, settings: Many, remote: str | None
+) -> tuple[str, Mapping[str, object]]:
+    """The one backend that a command tests, and its options.
+
+    The id before an option's name, which other commands need, may be left out here.
+    """
+    if not (settings := settings or []) and remote is None:
+        return backend, {}
     if malformed := [text for text in settings if "=" not in text]:
         raise OptionError(f"--option takes NAME=VALUE, not {malformed[0]!r}")
     with Runtime() as runtime:
+        if remote is not None:
+            known = (f"{backend}.", f"{REMOTE}.")
+            named = [text if text.startswith(known) else f"{backend}.{text}" for text in settings]
+            flags = BackendFlags(backend=[backend], option=named, remote=remote)
+            return flags.id_of(backend), flags.options(runtime)[flags.id_of(backend)]
         plugin = resolve(backend)
         name = plugin if isinstance(plugin, str) else runtime.register(plugin)
         named = [f"{name}.{text.removeprefix(f'{name}.')}" for text in settings]
-        return BackendFlags(option=named).options(runtime)[name]
+        return backend, BackendFlags(option=named).options(runtime)[name]
 
 
 def _declared(runtime: Runtime, backend: str) -> Sequence[Option]:

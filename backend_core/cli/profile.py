@@ -1,6 +1,7 @@
 """`backend-core profile`."""
 
 import json
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import report
-from ..runtime.execution.profile import ProfileRow
+from ..runtime.execution.profile import Profile, ProfileRow
 from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag
 from .output import Output, table
@@ -28,6 +29,9 @@ def profile(
         Path | None, flag(metavar="FILE", help="Write a Chrome trace, for Perfetto.")
     ] = None,
     html: Annotated[Path | None, flag(metavar="FILE", help="Write the report as a page.")] = None,
+    kernels: Annotated[
+        bool, typer.Option("--kernels", help="Also show each kernel, as inside a fused partition.")
+    ] = False,
 ) -> None:
     """Show each layer's time, GFLOP/s and GB/s."""
     with loading.load(source, out) as model:
@@ -57,6 +61,20 @@ def profile(
     )
     _show(sorted(rows, key=lambda row: -row.seconds)[:top] if top else rows, total, out)
     out.print(f"\n{total * 1e3:.3f} ms in {len(rows)} layers and copies, each timed alone.")
+    if kernels:
+        out.print("", table("kernel", "backend", ">ms", rows=_kernel_rows(measured, top)))
+
+
+def _kernel_rows(measured: Profile, top: int | None) -> list[tuple[str, str, str]]:
+    """Slowest first. The launches of one name in a run count together."""
+    runs: list[Counter[tuple[str, str]]] = [Counter() for _ in measured.runs]
+    for totals, run in zip(runs, measured.runs, strict=True):
+        for event in run.walk():
+            if event.kind == "kernel":
+                totals[event.name, event.backend] += event.duration
+    medians = {key: statistics.median(totals[key] for totals in runs) for key in runs[0]}
+    slowest = sorted(medians, key=medians.__getitem__, reverse=True)[:top]
+    return [(*key, f"{medians[key] / 1e6:.3f}") for key in slowest]
 
 
 def _document(row: ProfileRow) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
@@ -76,3 +77,14 @@ def _number(text: str) -> Any:
     except ValueError:
         return text
     return int(number) if math.isfinite(number) and number.is_integer() else number
+
+
+def coarsest(precisions: Iterable[Precision]) -> Precision:
+    """The least precision that covers them all."""
+    listed = [Precision(), *precisions]
+    return Precision(
+        floats=max((p.floats for p in listed), key=get_args(FloatFormat).index),
+        steps=max(p.steps for p in listed),
+        error=max(p.error for p in listed),
+        flushes_denormals=any(p.flushes_denormals for p in listed),
+    )

@@ -14,6 +14,7 @@ from ..graph.constant import Array
 from ..graph.layer import AnyLayer
 from ..graph.tensor import FLOATS, DType, TensorInfo, bfloat16
 from ..plugin.precision import FloatFormat, Precision
+from ..plugin.precision import coarsest as coarsest
 from ..runtime.selection import OptimizedNetwork
 from .agreement import IDENTICAL, Tolerance
 
@@ -82,16 +83,6 @@ def summarized(precisions: Iterable[tuple[str, Precision]]) -> dict[str, list[st
 def in_words(summary: Mapping[str, Iterable[str]]) -> list[str]:
     """A line for each entry of `summarized`."""
     return [f"declared precision: {text} in {', '.join(kinds)}" for text, kinds in summary.items()]
-
-
-def coarsest(precisions: Iterable[Precision]) -> Precision:
-    listed = [EXACT, *precisions]
-    return Precision(
-        floats=max((p.floats for p in listed), key=get_args(FloatFormat).index),
-        steps=max(p.steps for p in listed),
-        error=max(p.error for p in listed),
-        flushes_denormals=any(p.flushes_denormals for p in listed),
-    )
 
 
 def is_coarse(precision: Precision) -> bool:

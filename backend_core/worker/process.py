@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import os
-import queue
+import select
 import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import IO
 
-from ..errors import BackendError, LimitError, OptionError
+from ..errors import LimitError, OptionError
 from ..runtime.runtime import Runtime
-from .channel import Channel, Message
+from .channel import Channel
 from .server import Server, failure_reply
 
 _GRACE_SECONDS = 3.0
@@ -27,43 +29,42 @@ def serve(open_runtime: Callable[[], Runtime]) -> None:
             "the worker talks to the backend `remote` through pipes, not through a terminal. "
             "Start it with --remote, and give ssh, adb or docker no -t."
         )
-    channel = _take_standard_streams()
+    source, sink = _take_standard_streams()
     faulthandler.enable()
-    requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-    with open_runtime() as runtime:
-        server = Server(runtime)
-        threading.Thread(target=_listen, args=(channel, requests), daemon=True).start()
-        while request := requests.get():
-            # This needs no interpreter lock, so it also ends a backend that hangs while holding it.
-            if isinstance(seconds := request.fields.get("seconds"), int | float) and seconds > 0:
-                faulthandler.dump_traceback_later(min(seconds, _LONGEST_WAIT), exit=True)
-            reply = server.answer(request)
-            faulthandler.cancel_dump_traceback_later()
-            try:
-                channel.send(reply)
-            except LimitError as error:
-                channel.send(failure_reply(error))
+    if hasattr(select, "poll"):
+        threading.Thread(target=_exit_after_hangup, args=(source.fileno(),), daemon=True).start()
+    with open_runtime() as runtime, contextlib.suppress(EOFError, BrokenPipeError):
+        channel, server = Channel(source, sink, lambda stray: None), Server(runtime)
+        while True:
+            _answer_next(channel, server)
 
 
-def _take_standard_streams() -> Channel:
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     """Move the link out of the reach of backends, their libraries and their child processes."""
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    return Channel(source, sink, lambda stray: None)
+    return source, sink
 
 
-def _listen(channel: Channel, requests: queue.SimpleQueue[Message | None]) -> None:
-    """Reading goes on during a request, so that a worker which is busy notices a dropped link."""
+def _answer_next(channel: Channel, server: Server) -> None:
+    request = channel.receive()
+    # This needs no interpreter lock, so it also ends a backend that hangs while holding it.
+    if isinstance(seconds := request.fields.get("seconds"), int | float) and seconds > 0:
+        faulthandler.dump_traceback_later(min(seconds, _LONGEST_WAIT), exit=True)
     try:
-        while True:
-            requests.put(channel.receive())
-    except EOFError:
-        pass
-    except (BackendError, OSError, MemoryError) as error:
-        print(f"backend-core worker: {type(error).__name__}: {error}", file=sys.stderr)
-    requests.put(None)
+        channel.send(server.answer(request))
+    except LimitError as error:
+        channel.send(failure_reply(error))
+    faulthandler.cancel_dump_traceback_later()
+
+
+def _exit_after_hangup(descriptor: int) -> None:
+    """A worker that is busy reads nothing, and so would not notice that the link has dropped."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+    poller.poll()
     time.sleep(_GRACE_SECONDS)
     os._exit(1)

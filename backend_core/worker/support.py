@@ -14,7 +14,7 @@ from ..optimizer.partition.layouts import LayoutConverter
 from ..optimizer.partition.support import SupportQueries
 from ..optimizer.settings import Constraint, OptimizerSettings
 from ..plugin.declarations import Support
-from ..plugin.precision import FloatFormat, Precision
+from ..plugin.precision import coarsest
 from ..runtime.inspection import constant_folder
 from ..runtime.selection import Selection
 from .weights import WeightsMissing
@@ -34,7 +34,7 @@ def support_answers(network: Network, selection: Selection) -> Iterator[dict[str
         form, _ = layouts.choices(layer, backend, None)[0]
         around = graph if form is layer else Graph([form], form.outputs)
         if not isinstance(taken := queries.offer(backend, form, around, Constraint(), {}), str):
-            return {"precision": asdict(_coarsest(list(map(backend.precision, taken))))}
+            return {"precision": asdict(coarsest(map(backend.precision, taken)))}
         # The other side decomposes a refused layer itself, and adds the reasons for the parts.
         whole = backend.call("is_layer_supported", Support, required=True, layer=form, graph=around)
         return {"refusal": str(whole.reason)}
@@ -44,13 +44,3 @@ def support_answers(network: Network, selection: Selection) -> Iterator[dict[str
             yield answer(layer)
         except WeightsMissing:
             yield {"needs_weights": True}
-
-
-def _coarsest(parts: Sequence[Precision]) -> Precision:
-    formats = get_args(FloatFormat)
-    return Precision(
-        floats=max((part.floats for part in parts), key=formats.index, default="float32"),
-        steps=max((part.steps for part in parts), default=0),
-        error=max((part.error for part in parts), default=0.0),
-        flushes_denormals=any(part.flushes_denormals for part in parts),
-    )

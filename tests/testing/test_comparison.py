@@ -277,7 +277,7 @@ def test_bad_arguments(arguments, error, message):
 def test_the_reproducer_stands_alone_and_keeps_names_as_text(tmp_path):
     name = 'a\'"""\n); raise SystemExit(9) #{x}\\ \x1b[31m/../é'
     fault = compare(network(name), reproducers=tmp_path, **planting(faulty.Planted, name)).fault
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".npz", ".py"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".npz", ".onnx", ".py"]
     assert "\x1b" not in str(fault)
     command = [sys.executable, "-m", "pytest", "-q", "--basetemp=t", fault.reproducer.name]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -21,11 +21,10 @@ ODD_VALUES = [None, True, -1, 0, 1, 2**70, 0.5, "", "ref", [], [0], [None], [[0]
 
 
 def framed(header, body=b"", length=None):
-    """A message as docs/board.md describes it."""
-    data, checksum = b"\x89backend-core\n", 0
+    """A message as docs/board.md describes it, with no checked part as long as a page."""
+    data = b"\x89backend-core\n"
     for part in ((len(header) if length is None else length).to_bytes(4, "little"), header, body):
-        checksum = zlib.crc32(part, checksum)
-        data += part + checksum.to_bytes(4, "little")
+        data += part + zlib.crc32(part).to_bytes(4, "little")
     return data
 
 
@@ -54,7 +53,7 @@ def test_the_framing_is_as_documented():
         (framed(b"", length=2**31), "header has 2,147,483,648 bytes"),
         (framed(b'{"fields": {}, "sizes": [1099511627776]}'), "data has 1,099,511,627,776 bytes"),
         (framed(b'{"fields": {}, "sizes": [-1]}'), "lacks its fields or its sizes"),
-        (framed(b"[" * 100_000), "not JSON"),
+        (framed(b"[" * 4000), "not JSON"),
         (framed(b"\x80\x04K\x01."), "not JSON"),
     ],
     ids=["long header", "long data", "negative", "nested", "pickle"],
@@ -62,6 +61,13 @@ def test_the_framing_is_as_documented():
 def test_bad_messages(data, text):
     with pytest.raises(bc.BackendError, match=text):
         received(data)
+
+
+def test_damage_inside_a_whole_page_is_noticed():
+    Channel(io.BytesIO(), sink := io.BytesIO(), print).send(Message({}, [bytes(10_000)]))
+    assert received(data := sink.getvalue()) == ({}, [bytes(10_000)])
+    with pytest.raises(bc.BackendError, match="checksum is wrong"):
+        received(data[:5000] + b"!" + data[5001:])
 
 
 def test_a_damaged_stream_is_never_read_as_another_message():

@@ -214,7 +214,10 @@ class Judge:
         if terms.reproducers and is_worst:
             (backend,) = (b for b in self._candidate.backends if b.id == finding.backend)
             reference = terms.reference.backends[0]
-            path = write_test(terms.reproducers, finding, backend, reference, terms.precision)
+            try:
+                path = write_test(terms.reproducers, finding, backend, reference, terms.precision)
+            except UnsupportedLayerError as error:
+                self._notes[f"No reproducer was written: {error}."] = None
         names, types = tuple(layer.name for layer in part), tuple(layer.type for layer in part)
         described = (finding.backend, origins_of(part), names, types)
         return Fault(*described, finding.verdict, sample, path, finding.excess)

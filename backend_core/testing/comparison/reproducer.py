@@ -4,15 +4,15 @@ import dataclasses
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from ... import layers
-from ...graph.constant import Array
-from ...graph.tensor import Quantization, Tensor, bfloat16
+from ...formats.exporting import to_onnx
+from ...graph.builder.network import Network
 from ...memory.handles import as_bytes
 from ...plugin.precision import Precision
 from ...registry.backend import Backend
@@ -21,25 +21,23 @@ from ..locating import address, is_installed
 from .localizing import Finding
 
 _TEST = '''\
-"""The smallest part of a model on which `compare` found a backend to be wrong."""
+"""The smallest part of a model on which `compare` found a backend to be wrong.
+
+Its layers are the saved network beside this file, and the bytes of its inputs are in the .npz.
+"""
 
 from pathlib import Path
 
 import numpy as np
 
 import backend_core as bc
-from backend_core import layers
 from backend_core.testing import Tolerance, assert_backends_agree
 {imports}
 
-def saved(name, dtype, shape):
-    with np.load(Path(__file__).with_suffix(".npz")) as data:
-        return data[name].view(dtype).reshape(shape)
-
-
 def test_fault():
-    net, inputs = bc.Network(), {{}}
-{body}
+    net = bc.read(Path(__file__).with_suffix(".onnx"))
+    with np.load(Path(__file__).with_suffix(".npz")) as data:
+        inputs = {{k: data[k].view(x.dtype).reshape(x.shape) for k, x in net.inputs.items()}}
     assert_backends_agree(
         net,
         inputs,
@@ -59,117 +57,64 @@ def write_test(
     reference: Backend,
     precision: Precision | None,
 ) -> Path:
-    """Write a test, and its data beside it. Text from the model appears only in literals."""
-    source = _TestSource()
-    for tensor, value in finding.inputs.items():
-        source.input(tensor, value)
-    for layer in finding.part:
-        operands = [source.name(tensor) for tensor in layer.inputs]
-        call = [source.literal(layer.descriptor), *operands, f"name={layer.name!a}"]
-        if layer.output.quantization and isinstance(layer.descriptor, layers.Arithmetic):
-            call.append(f"quantization={source.literal(layer.output.quantization)}")
-            call.append(f"stored_as={source.literal(layer.output.dtype)}")
-        results = ", ".join(map(source.name, layer.outputs))
-        source.lines.append(f"with net.scope({layer.name!a}, {layer.origins!a}):")
-        source.lines.append(f"    [{results}] = net.layer({', '.join(call)})")
-    rules = {source.name(tensor): rule for tensor, rule in finding.rules.items()}
-    source.lines += [f"net.output({name!r}, {name})" for name in rules]
+    """Write a test, with its network and inputs beside it. It holds no text from the model."""
+    inputs = {f"x{number}": tensor for number, tensor in enumerate(finding.inputs)}
+    outputs = {f"y{number}": tensor for number, tensor in enumerate(finding.rules)}
+    network = to_onnx(Network.of(inputs, finding.part, outputs), exact=True).SerializeToString()
+    # As bytes, since .npz has no bfloat16.
+    data = {name: as_bytes(finding.inputs[tensor]) for name, tensor in inputs.items()}
     arguments = {
         "backends": [_findable(backend)],
         "options": _changed_options(backend),
         "reference": _findable(reference),
         "reference_options": _changed_options(reference),
-        "tolerance": rules,
+        "tolerance": {name: finding.rules[tensor] for name, tensor in outputs.items()},
         "passes": False,
     }
     arguments |= {"precision": str(precision)} if precision else {}
-    keywords = [f"        {key}={source.literal(value)}," for key, value in arguments.items()]
-    text = _TEST.format(
-        imports="".join(f"{line}\n" for line in sorted(source.imports)),
-        body="\n".join(f"    {line}" for line in source.lines),
-        arguments="\n".join(keywords),
-    )
+    imports = _imports(type(layer.descriptor) for layer in finding.part)
+    keywords = [f"        {key}={_literal(x, imports)}," for key, x in arguments.items()]
+    text = _TEST.format(imports="".join(sorted(imports)), arguments="\n".join(keywords))
     # A name made from the contents overwrites nothing but the same test.
-    contents = b"".join([text.encode(), *(data.tobytes() for data in source.data.values())])
+    contents = b"".join([text.encode(), network, *(array.tobytes() for array in data.values())])
     stem = re.sub(r"\W+", "_", f"{backend.id}_{finding.part.layers[0].type}", flags=re.ASCII)
     path = folder / f"test_{stem.lower()}_{zlib.crc32(contents):08x}.py"
     folder.mkdir(parents=True, exist_ok=True)
-    np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **source.data)
+    path.with_suffix(".onnx").write_bytes(network)
+    np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **data)
     path.write_text(text, encoding="utf-8")
     return path
 
 
-class _TestSource:
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.imports: set[str] = set()
-        self.data: dict[str, Array] = {}
-        self._names: dict[Tensor, str] = {}
+def _imports(kinds: Iterable[type]) -> set[str]:
+    """The lines that import a plugin's types, which reading a saved network does not do."""
+    own = (kind for kind in kinds if getattr(layers, kind.__name__, None) is not kind)
+    return {f"from {kind.__module__} import {kind.__name__}\n" for kind in own}
 
-    def name(self, tensor: Tensor) -> str:
-        """The tensor's variable. A constant is defined when it is first named."""
-        if tensor not in self._names:
-            name = self._names[tensor] = f"t{len(self._names)}"
-            if tensor.constant:
-                value = self._saved(name, tensor, tensor.value)
-                quantization = self.literal(tensor.quantization)
-                self.lines.append(f"{name} = net.constant({value}, quantization={quantization})")
-        return self._names[tensor]
 
-    def input(self, tensor: Tensor, value: Array) -> None:
-        name = self.name(tensor)
-        info = ", ".join(map(self.literal, (tensor.shape, tensor.dtype, tensor.quantization)))
-        self.lines.append(f"{name} = net.input({name!r}, {info})")
-        self.lines.append(f"inputs[{name!r}] = {self._saved(name, tensor, value)}")
-
-    def literal(self, value: Any) -> str:
-        """An expression for a value."""
-        match value:
-            case np.dtype():
-                return "bc.bfloat16" if value == bfloat16 else repr(value.name)
-            case float() if not math.isfinite(value):
-                return f'float("{value}")'
-            case PurePath():
-                return f"Path({str(value)!a})"
-            case Quantization(axis=None):
-                return f"bc.Quantization({value.scale!r}, {value.zero_point})"
-            case Quantization():
-                scales, zeros = map(self._array, (value.scales, value.zero_points))
-                return f"bc.Quantization({scales}, {zeros}, {value.axis})"
-            case Mapping():
-                pairs = (f"{key!a}: {self.literal(item)}" for key, item in value.items())
-                return "{" + ", ".join(pairs) + "}"
-            case list():
-                return "[" + ", ".join(map(self.literal, value)) + "]"
-            case tuple():
-                return "(" + ", ".join(map(self.literal, value)) + "," * (len(value) == 1) + ")"
-            case _ if dataclasses.is_dataclass(value):
-                return self._instance(value)
-        return ascii(value)
-
-    def _instance(self, value: Any) -> str:
-        kind = type(value)
-        name = kind.__name__
-        if getattr(layers, name, None) is kind:
-            name = f"layers.{name}"
-        elif kind is not Tolerance:
-            self.imports.add(f"from {kind.__module__} import {name}")
-        given = (
-            f"{field.name}={self.literal(getattr(value, field.name))}"
-            for field in dataclasses.fields(value)
-            if field.init and getattr(value, field.name) != field.default
-        )
-        return f"{name}({', '.join(given)})"
-
-    def _array(self, values: Sequence[float]) -> str:
-        name, array = f"q{len(self.data)}", np.array(values)
-        self.data[name] = as_bytes(array)
-        return f"saved({name!r}, {array.dtype.name!r}, -1)"
-
-    def _saved(self, name: str, tensor: Tensor, value: Array) -> str:
-        """Saved as bytes, since .npz has no bfloat16."""
-        self.data[name] = as_bytes(value)
-        return f"saved({name!r}, {self.literal(tensor.dtype)}, {tensor.shape})"
+def _literal(value: Any, imports: set[str]) -> str:
+    """An expression for an option or a tolerance. What it needs is added to `imports`."""
+    match value:
+        case np.dtype():
+            return "bc.bfloat16" if value.name == "bfloat16" else repr(value.name)
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+        case PurePath():
+            return f"Path({str(value)!a})"
+        case Mapping():
+            return "{" + ", ".join(f"{k!a}: {_literal(x, imports)}" for k, x in value.items()) + "}"
+        case list() | tuple():
+            items = ", ".join(_literal(item, imports) for item in value)
+            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * bool(value)})"
+        case _ if dataclasses.is_dataclass(value):
+            imports |= set() if isinstance(value, Tolerance) else _imports([type(value)])
+            given = (
+                f"{field.name}={_literal(getattr(value, field.name), imports)}"
+                for field in dataclasses.fields(value)
+                if field.init and getattr(value, field.name) != field.default
+            )
+            return f"{type(value).__name__}({', '.join(given)})"
+    return ascii(value)
 
 
 def _findable(backend: Backend) -> str:

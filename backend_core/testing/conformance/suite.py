@@ -47,8 +47,8 @@ def conform(
     results = []
     with closing(_open(backend, options, seed, timeout, isolate, precision, suite)) as examiner:
         name, environment = examiner.identity()
-        listed = examiner.node_tests() if suite == "onnx" else _our_cases()
-        known, chosen = KnownFailures(known_failures, listed), _choose(listed, cases, quick)
+        listed = examiner.node_tests() if suite == "onnx" else our_cases()
+        known, chosen = KnownFailures(known_failures, listed), choose_cases(listed, cases, quick)
         for case in chosen:
             results.append(known.judge(examiner.examine(case)))
             if progress:
@@ -77,8 +77,8 @@ def conformance_test(
     """
     import pytest
 
-    listed = _our_cases()
-    known, chosen = KnownFailures(known_failures, listed), _choose(listed, cases, quick)
+    listed = our_cases()
+    known, chosen = KnownFailures(known_failures, listed), choose_cases(listed, cases, quick)
     opened: list[Examiner | IsolatedExaminer] = []
 
     @pytest.mark.parametrize("case", [*chosen, None], ids=[*(c.name for c in chosen), "claims"])
@@ -102,11 +102,13 @@ def conformance_test(
     return test
 
 
-def _our_cases() -> list[Listed]:
+def our_cases() -> list[Listed]:
     return [Listed(case.name, case.layer, case.type, case.quick) for case in all_cases()]
 
 
-def _choose(listed: Sequence[Listed], patterns: str | Iterable[str], quick: bool) -> list[Listed]:
+def choose_cases(
+    listed: Sequence[Listed], patterns: str | Iterable[str], quick: bool
+) -> list[Listed]:
     wanted: set[Listed] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         of_layer = [case for case in listed if case.layer == pattern]
