@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +13,7 @@ from ..errors import OptionError
 from ..graph.constant import Array
 from ..graph.layer import AnyLayer
 from ..graph.tensor import FLOATS, DType, TensorInfo, bfloat16
-from ..plugin.precision import FloatFormat, Precision
+from ..plugin.precision import Precision
 from ..plugin.precision import coarsest as coarsest
 from ..runtime.selection import OptimizedNetwork
 from .agreement import IDENTICAL, Tolerance

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any, get_args
+from typing import Any
 
 from ..graph.builder.network import Network
 from ..graph.graph import Graph

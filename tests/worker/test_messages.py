@@ -65,7 +65,8 @@ def test_bad_messages(data, text):
 
 def test_damage_inside_a_whole_page_is_noticed():
     Channel(io.BytesIO(), sink := io.BytesIO(), print).send(Message({}, [bytes(10_000)]))
-    assert received(data := sink.getvalue()) == ({}, [bytes(10_000)])
+    data = sink.getvalue()
+    assert received(data) == ({}, [bytes(10_000)])
     with pytest.raises(bc.BackendError, match="checksum is wrong"):
         received(data[:5000] + b"!" + data[5001:])
 

@@ -34,9 +34,11 @@ def quantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
     assert quantization
     if _has_operator(add, info.dtype):
         node = add.maker(x)
-        if node and node.operator == "Transpose" and quantization.axis is None and node.inputs[0]:
+        moved = node and node.operator in ("Reshape", "Transpose") and node.inputs[0]
+        if node and moved and quantization.axis is None:
             # Compilers look for QuantizeLinear right after the operator that computes.
-            return add.transpose(quantized(add, node.inputs[0], info), node.attributes["perm"])
+            stored = quantized(add, moved, info)
+            return add(node.operator, stored, *node.inputs[1:], **node.attributes)
         x = add.cast(x, np.float32)
         x = _without_nan(add, x) if add.strict_nan else x
         return _linear(add, "QuantizeLinear", x, quantization, info.dtype, info.dtype)

@@ -52,7 +52,11 @@ class OnnxNode:
 
 
 class NodeList:
-    """The nodes of one layer. What the opset lacks raises UnsupportedLayerError."""
+    """The nodes of one layer. What the opset lacks raises UnsupportedLayerError.
+
+    Compilers look for DequantizeLinear right before the operator that computes. So `reshape` and
+    `transpose` move the stored integers, and dequantize afterwards.
+    """
 
     def __init__(self, settings: ExportSettings):
         self.opset, self.strict_nan = settings.opset, settings.strict_nan
@@ -103,6 +107,11 @@ class NodeList:
     def reshape(self, x: OnnxValue, shape: Sequence[int]) -> OnnxValue:
         if 0 in shape:
             return literal(np.zeros(shape), x.dtype)
+        node = self.maker(x)
+        if node and node.operator == "DequantizeLinear" and not node.attributes:
+            stored, *parameters = node.inputs
+            stored = self("Reshape", stored, int64s(shape))
+            return self(node.operator, stored, *parameters, dtype=x.dtype)
         return self("Reshape", x, int64s(shape))
 
     def transpose(self, x: OnnxValue, permutation: Iterable[int]) -> OnnxValue:
@@ -114,7 +123,6 @@ class NodeList:
             moved = Constant.derive(np.transpose, weights.constant, tuple(order))
             return OnnxValue(x.dtype, Tensor(weights.name, info, moved))
         if (node := self.maker(x)) and node.operator == "DequantizeLinear":
-            # Compilers look for DequantizeLinear right before the operator that computes.
             stored, *parameters = node.inputs
             axis = {name: order.index(axis) for name, axis in node.attributes.items()}
             stored = stored and self.transpose(stored, order)

@@ -11,7 +11,12 @@ from backend_core import layers
 from backend_core.testing import Tolerance, all_cases, check_agreement
 from tests.formats.onnx.export.oracle import in_onnxruntime
 
-NEVER = ("(QLstm): ONNX has no", "(QuantizedLstm): ONNX has no", "has no soft form")
+NEVER = (
+    "(QLstm): ONNX has no",
+    "(QuantizedLstm): ONNX has no",
+    "has no soft form",
+    "ConvTranspose does not take int",
+)
 """What no opset can express."""
 
 

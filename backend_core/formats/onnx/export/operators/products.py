@@ -7,16 +7,27 @@ import numpy as np
 
 from ..... import layers
 from .....graph.layer import Layer
-from .....graph.tensor import FLOATS, Quantization, TensorInfo
+from .....graph.tensor import FLOATS, Quantization, Tensor, TensorInfo
 from ..conversions import dequantized
 from ..nodes import NodeList, OnnxValue, int64s, literal, pads
 from .spatial import from_channels_first, to_channels_first
 from .table import refuse_unless, writes
 
+_SAFE_STEPS = 2**21
+"""The most output steps that a sum may reach for float32 to have bits to spare."""
+
 
 @writes(layers.Convolution)
 def _convolution(add: NodeList, layer: Layer[layers.Convolution], *given: OnnxValue) -> OnnxValue:
     x, weights, *bias = _operands(add, layer, given, layer.inputs[1].shape[0])
+    data, filters = layer.inputs[:2]
+    bytes_only = data.dtype.itemsize == filters.dtype.itemsize == 1
+    if bytes_only and _outgrows_float32(layer, math.prod(filters.shape[1:])):
+        zeros = [literal(_quantization(t).zero_points[0], t.dtype) for t in (data, filters)]
+        if len(set(_quantization(filters).zero_points)) == 1:
+            x, weights = to_channels_first(add, layer, _stored(data)), _stored(filters)
+            sums = add("ConvInteger", x, weights, *zeros, dtype=np.int32, **_window(layer))
+            return from_channels_first(add, layer, _real_sums(add, layer, sums, data.rank - 2))
     x = to_channels_first(add, layer, x)
     if x.dtype in FLOATS:
         return from_channels_first(add, layer, add("Conv", x, weights, *bias, **_window(layer)))
@@ -52,30 +63,69 @@ def _matmul(add: NodeList, layer: Layer[layers.MatMul], *given: OnnxValue) -> On
     flips = layer.descriptor.transpose_a, layer.descriptor.transpose_b
     if not layer.inputs[0].info.size:
         return add("Expand", bias[0] if bias else literal(0, a.dtype), int64s(layer.output.shape))
-    if _outgrows_float32(layer):
-        a, b, *bias = (add.cast(x, np.float64) for x in (a, b, *bias))
+    if _outgrows_float32(layer, layer.inputs[0].shape[-2 if flips[0] else -1]):
+        a, b = (
+            add("Sub", add.cast(_stored(x), np.float64), _quantization(x).arrays(x.rank)[1])
+            for x in layer.inputs[:2]
+        )
+        return _real_sums(add, layer, add("MatMul", *_matrices(add, layer, a, b)), 0)
     plain = layer.output.rank == 2 and a.dtype in FLOATS
     if plain and layer.inputs[1].quantization:
         return add("Gemm", a, b, *bias, transA=flips[0], transB=flips[1])
-    matrices = []
-    for x, tensor, flipped in zip((a, b), layer.inputs, flips, strict=False):
-        *batch, rows, columns = range(tensor.rank)
-        matrices.append(add.transpose(x, [*batch, columns, rows]) if flipped else x)
+    if layer.output.quantization and layer.inputs[1].rank == 2 and not flips[0]:
+        # Only Gemm has a bias between DequantizeLinear and QuantizeLinear.
+        rows = add.reshape(a, [-1, layer.inputs[0].shape[-1]])
+        return add.reshape(add("Gemm", rows, b, *bias, transB=flips[1]), layer.output.shape)
+    matrices = _matrices(add, layer, a, b)
     if plain and bias:
         return add("Gemm", *matrices, *bias)
     y = add("MatMul", *matrices)
     return add("Add", y, *bias) if bias else y
 
 
-def _outgrows_float32(layer: Layer[layers.MatMul]) -> bool:
-    """Whether a partial sum of quantized products can be too large to hold to one output step."""
-    a, b = layer.inputs[:2]
-    if not (a.quantization and b.quantization and layer.output.quantization):
-        return False
-    depth = a.shape[-2 if layer.descriptor.transpose_a else -1]
-    product = int(np.iinfo(a.dtype).max) * int(np.iinfo(b.dtype).max)
-    unit = a.quantization.scale * max(b.quantization.scales)
-    return depth * product * unit > 2**24 * layer.output.quantization.scale
+def _matrices(
+    add: NodeList, layer: Layer[layers.MatMul], a: OnnxValue, b: OnnxValue
+) -> list[OnnxValue]:
+    """The operands, transposed as the layer says."""
+    flips = layer.descriptor.transpose_a, layer.descriptor.transpose_b
+    matrices = []
+    for x, tensor, flipped in zip((a, b), layer.inputs, flips, strict=False):
+        *batch, rows, columns = range(tensor.rank)
+        matrices.append(add.transpose(x, [*batch, columns, rows]) if flipped else x)
+    return matrices
+
+
+def _outgrows_float32(layer: Layer[Any], depth: int) -> bool:
+    """Whether a sum of `depth` quantized products can be too large to hold to one output step.
+
+    QDQ is then no use, as a runtime may sum in floats. Trained models seldom come near.
+    """
+    largest = float(depth)
+    for tensor in layer.inputs[:2]:
+        if not (tensor.quantization and layer.output.quantization):
+            return False
+        bounds, zeros = np.iinfo(tensor.dtype), tensor.quantization.zero_points
+        reach = max(bounds.max - min(zeros), max(zeros) - bounds.min)
+        largest *= reach * max(tensor.quantization.scales)
+    return largest > _SAFE_STEPS * _quantization(layer.output).scale
+
+
+def _real_sums(add: NodeList, layer: Layer[Any], sums: OnnxValue, trailing: int) -> OnnxValue:
+    """Exact sums with the bias, as real numbers. `trailing` axes come after the channels."""
+    sums, shape = add.cast(sums, np.float64), [-1] + [1] * trailing
+    for bias in layer.inputs[2:]:
+        sums = add("Add", sums, add.reshape(add.cast(_stored(bias), np.float64), shape))
+    data, weights = map(_quantization, layer.inputs[:2])
+    return add("Mul", sums, np.reshape(weights.scales, shape) * data.scale)
+
+
+def _stored(tensor: Tensor) -> OnnxValue:
+    return OnnxValue(tensor.dtype, tensor)
+
+
+def _quantization(tensor: Tensor) -> Quantization:
+    assert tensor.quantization
+    return tensor.quantization
 
 
 def _operands(
