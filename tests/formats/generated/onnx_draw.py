@@ -39,9 +39,6 @@ _ATTRIBUTES = dict.fromkeys(_FLAGS.split(), (0, 1)) | {
 }
 """Any operator that has one of these gets one of its values or the default, unless it is given."""
 
-_WIDE_INDICES = ("Pad", "CenterCropPad")
-"""ONNX Runtime rejects int32 for these."""
-
 
 def recipe(names, prefix=""):
     def register(function):
@@ -87,7 +84,6 @@ class OnnxDraw(Draw):
         places = self.schema.outputs if output else self.schema.inputs
         place = places[min(index, len(places) - 1)]
         key = getattr(place, "type_str", None) or place.typeStr
-        key = "tensor(int64)" if key == "Tind" and self.name in _WIDE_INDICES else key
         if key not in self._types:
             allowed = {t.type_param_str: t.allowed_type_strs for t in self.schema.type_constraints}
             types = [TYPES[name] for name in sorted(allowed.get(key, [key])) if name in TYPES]
@@ -97,6 +93,10 @@ class OnnxDraw(Draw):
 
     def tensor(self, index, shape, low=-3, high=3):
         return self.values(self.type(index), shape, low, high)
+
+    def large(self, index, shape):
+        """Multiples of 1024, of which float32 holds any sum, and float16 may not."""
+        return (self.values("i4", shape, -60, 60) * 1024).astype(self.type(index))
 
     def departs(self, condition):
         """Where ONNX Runtime departs from the standard, as docs/onnx.md lists, that decides."""

@@ -77,7 +77,8 @@ def variadic(d):
     rest = [d.narrower(shape) if d.opset > 7 else shape for _ in range(d.pick(0, 1, 2, 3))]
     if d.name in ("Max", "Min"):
         return d.node(*(d.extreme(d.type(), each) for each in (shape, *rest)))
-    return d.node(*(d.tensor(0, each) for each in (shape, *rest)))
+    draw, d.oracle = d.pick(d.tensor, d.large), "float32"
+    return d.node(*(draw(0, each) for each in (shape, *rest)))
 
 
 @recipe("PRelu")
@@ -93,6 +94,9 @@ def gated(d):
 @recipe("BiasGelu FastGelu", MS)
 def biased(d):
     bias = d.tensor(1, (shape := d.shape(1))[-1:])
+    if d.rarely():
+        d.oracle = "float32"
+        return d.node(d.large(0, shape), d.large(1, shape[-1:]))
     return d.node(d.tensor(0, shape, -9, 9), bias if d.name == "BiasGelu" else d.maybe(bias))
 
 
@@ -193,13 +197,16 @@ def skip_normalization(d):
     shape = [d.size(), d.size(), d.between(4, 20)]
     skip = d.tensor(1, d.pick(shape, shape[1:], [1, *shape[1:]]))
     scale, *rest = (d.tensor(2, shape[-1:]) for _ in range(3))
+    if d.rarely():
+        return d.node(d.large(0, shape), d.large(1, skip.shape), scale)
     return d.node(_spread(d, shape), skip, scale, *map(d.maybe, rest))
 
 
 @recipe("EmbedLayerNormalization", MS)
 def embedding(d):
     shape, width, segmented = (d.size(3), d.size()), d.between(4, 20), d.flag()
-    words, places, segments = (d.tensor(2, (rows, width)) for rows in (9, 7, 2))
+    draw = d.pick(d.tensor, d.tensor, d.large)
+    words, places, segments = (draw(2, (rows, width)) for rows in (9, 7, 2))
     mask = (np.arange(shape[1]) < d.values("i4", (shape[0], 1), 0, 6)).astype("i4")
     ids = d.tensor(0, shape, 0, 8), d.tensor(0, shape, 0, 1) if segmented else None
     tables = words, places, segments if segmented else None, *d.tensor(2, (2, width))

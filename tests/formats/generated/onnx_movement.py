@@ -107,7 +107,8 @@ def pad(d):
     shape = [size + 3 for size in d.shape(1)]
     mode = d.pick(None, "constant", "reflect", "edge", *["wrap"] * (d.opset >= 19))
     axes = d.maybe(d.axes(len(shape))) if d.opset >= 18 else None
-    pads = [d.between(*d.pick((0, 3), (-1, 1))) for _ in (axes or shape) * 2]
+    axes = axes and np.array(axes)  # ONNX Runtime rejects int32.
+    pads = [d.between(*d.pick((0, 3), (-1, 1))) for _ in [*(shape if axes is None else axes)] * 2]
     value = d.maybe(d.extreme(d.type(), (), nan=False))
     return d.node(
         _data(d, shape), pads=pads, mode=mode, axes=axes, value=value, constant_value=value
@@ -117,6 +118,7 @@ def pad(d):
 @recipe("CenterCropPad")
 def center_crop_pad(d):
     axes = d.maybe(d.axes(len(shape := d.shape(1))))
+    d.departs(d.type(1) == np.int32)  # It runs the function body, which fails on that type.
     return d.node(_data(d, shape), shape=[d.size(9) for _ in axes or shape], axes=axes)
 
 

@@ -27,6 +27,8 @@ def gemm(d):
     a, b = (s if d.name == "FusedMatMul" else s[-2:] for s in matmul_shapes(d, vectors=False))
     options, d.unit = {"transA": d.pick(None, 1), "transB": d.pick(None, 1)}, 10
     operands = map(_flipped, (d.tensor(0, a), d.tensor(0, b)), list(options.values()))
+    if d.type().kind == "f" and d.rarely():  # The product fits float16 only once it is scaled.
+        operands, options["alpha"] = (x * x.dtype.type(256) for x in operands), 2.0**-16
     bias = d.tensor(0, d.narrower([a[-2], b[-1]]))
     if d.name == "FusedGemm" and d.type().kind != "f":
         return None
@@ -75,6 +77,9 @@ def recurrence(d):
     weights = [d.tensor(0, (count, rows, size), -0.7, 0.7) for size in (features, units)]
     rest = [d.tensor(0, (count, 2 * rows), -1, 1), d.values("i4", [batch], 0, steps)]
     rest += [*d.tensor(0, (2, count, batch, units), -1, 1), d.tensor(0, (count, 3 * units), -1, 1)]
+    if d.has("layout") and d.rarely():  # ONNX Runtime lacks it; the evaluator has only the basics.
+        options = {"direction": direction, "hidden_size": units, "input_forget": None}
+        return d.node(x, *weights, layout=1, outputs=2, **options)
     options = {"direction": direction, "hidden_size": units, "clip": d.pick(None, None, 0.75)}
     if d.rarely():
         known = ("Tanh", "Sigmoid", "Relu", "HardSigmoid", "LeakyRelu", "Elu", "Softplus", "Affine")

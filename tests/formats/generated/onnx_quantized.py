@@ -28,6 +28,8 @@ def conversion(d):
     options["axis"] = None if kind == "tensor" else axis
     if d.name == "DequantizeLinear":
         x, scale, zero = _quantized(d, 0, shape, 0.05, scales, d.type(1))
+        if d.has("output_dtype") and d.rarely():
+            options["output_dtype"], d.oracle = code(d.type(0, True)), "standard"
         return d.node(x, scale, None if x.dtype == np.int32 else d.maybe(zero), **options)
     real = d.type(0, among=lambda dtype: dtype.kind != "i")
     scale, zero = _scaling(d, d.type(2, among=lambda dtype: dtype.itemsize < 4), 0.1, scales, real)
@@ -52,8 +54,8 @@ def convolution(d):
     x, weights, options = convolution_shapes(d)
     if d.has("channels_last") and d.flag():
         x, options["channels_last"] = [x[0], *x[2:], x[1]], 1
-    if (d.type(0), d.type(3), len(x)) == (np.int8, np.uint8, 3):
-        return None  # ONNX Runtime has no kernel, and the reference evaluator adds an axis.
+    if (d.type(0), d.type(3)) == (np.int8, np.uint8) and len(x) != 4:
+        return None  # ONNX Runtime has no kernel, and the reference evaluator is for 2-D.
     kernel, scale, zero = _quantized(d, 3, weights, 0.01, d.pick((), weights[:1]))
     bias, d.steps = d.maybe(d.tensor(8, weights[:1], -9000, 9000)), 1
     operands = *_quantized(d, 0, x), kernel, scale, np.full_like(zero, zero.flat[0])
@@ -85,6 +87,8 @@ def matmul(d):
 @recipe("MatMulInteger")
 def integer_matmul(d):
     a, b = _matrices(d, 0, 1)
+    if a[0].ndim == 2 and d.rarely():  # A zero point for each row, which ONNX Runtime lacks.
+        a, d.oracle = (a[0], None, d.anywhere(a[0].dtype, (len(a[0]), 1))), "standard"
     return d.node(a[0], b[0], d.maybe(a[2]), d.maybe(b[2]))
 
 
@@ -196,3 +200,14 @@ def lstm(d):
     inputs = d.tensor(0, (1, batch, features)), w, r, d.maybe(d.tensor(0, (1, 8 * units)))
     options = {"hidden_size": units, "direction": d.pick("forward", "reverse"), "outputs": 3}
     return d.node(*inputs, *[None] * 4, *w_scaling, *r_scaling, **options)
+
+
+@recipe("GatherBlockQuantized", MS)
+def narrow_gather(d):
+    bits, block, rows, blocks = d.pick(4, 8), d.pick(16, 32), d.size(9), d.size(4)
+    packed = d.anywhere("u1", (rows, blocks * block * bits // 8))
+    scales = d.tensor(2, (rows, blocks), -1 / 2**bits, 1 / 2**bits)
+    zeros = d.maybe(d.anywhere("u1", (rows, -(-blocks * bits // 8))))
+    indices = d.tensor(1, d.shape(1, 2), -rows, rows - 1)
+    options = {"bits": bits, "block_size": block, "gather_axis": 0, "quantize_axis": d.pick(1, -1)}
+    return d.node(packed, indices, scales, zeros, **options)

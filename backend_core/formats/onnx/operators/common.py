@@ -1,5 +1,6 @@
 """Small things that many readers need."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -65,6 +66,11 @@ def along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
 def widened(net: Network, x: Tensor) -> Tensor:
     """Half precision as float32, so that a chain of layers rounds once, at its end."""
     return net.cast(x, np.float32) if x.info.is_float and x.dtype.itemsize < 4 else x
+
+
+def wide_sum(net: Network, *terms: Tensor | None) -> Tensor:
+    """The sum of those that are given, `widened` so that it cannot overflow on the way."""
+    return functools.reduce(net.add, (widened(net, term) for term in terms if term))
 
 
 def wants(node: Node, output: int) -> bool:

@@ -14,7 +14,7 @@ from ....graph.layers.elementwise import BinaryFunction, Relation, UnaryFunction
 from ....graph.tensor import Tensor
 from ..table import reads
 from ..tensors import data_type
-from .common import present, widened
+from .common import present, wide_sum, widened
 
 _UNARY: dict[str, UnaryFunction] = {
     "Abs": "abs", "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh",
@@ -44,6 +44,8 @@ def unary(net: Network, node: Node) -> Tensor:
 
 @reads(*_BINARY)
 def binary(net: Network, node: Node) -> Tensor:
+    if node.type == "Sum" and len(node.inputs) > 2:
+        return net.cast(wide_sum(net, *present(node)), node.input(0).dtype)
     return functools.reduce(lambda a, b: net.binary(a, b, _BINARY[node.type]), present(node))
 
 
@@ -54,7 +56,7 @@ def compare(net: Network, node: Node) -> Tensor:
 
 @reads("Mean")
 def mean(net: Network, node: Node) -> Tensor:
-    total = functools.reduce(net.add, (widened(net, x) for x in present(node)))
+    total = wide_sum(net, *present(node))
     return net.cast(net.divide(total, len(node.inputs)), node.input(0).dtype)
 
 

@@ -10,7 +10,7 @@ from ....graph.layers.elementwise import ActivationFunction
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Floats, Ints, reads
 from ..tensors import data_type
-from .common import iota, wants
+from .common import iota, wants, wide_sum, widened
 from .convolution import convolved, kernel
 from .matrices import gemm
 from .normalization import rms_normalization, statistics
@@ -25,8 +25,9 @@ _FUNCTIONS: dict[FusedResults, ActivationFunction] = {
 
 @reads(f"{MICROSOFT}.Gelu", f"{MICROSOFT}.BiasGelu", f"{MICROSOFT}.FastGelu")
 def bias_gelu(net: Network, node: Node) -> Tensor:
-    x = net.add(node.input(0), bias) if (bias := node.optional(1)) else node.input(0)
-    return net.activation(x, "gelu_tanh" if node.type.endswith("FastGelu") else "gelu")
+    x = wide_sum(net, node.input(0), bias) if (bias := node.optional(1)) else node.input(0)
+    y = net.activation(x, "gelu_tanh" if node.type.endswith("FastGelu") else "gelu")
+    return net.cast(y, node.input(0).dtype)
 
 
 @reads(f"{MICROSOFT}.FusedConv")
@@ -86,12 +87,13 @@ def skip_layer_normalization(
 ) -> list[Tensor | None]:
     rms = "Simplified" in node.type
     offset, bias = (None, node.optional(3)) if rms else (node.optional(3), node.optional(4))
-    total = net.add(net.add(node.input(0), bias) if bias else node.input(0), node.input(1))
-    y = net.layer_normalization(total, node.input(2), offset, -1, epsilon, rms)
+    total = wide_sum(net, node.input(0), bias, node.input(1))
+    y = _normalized(net, total, node.input(2), offset, epsilon, rms)
+    stored = net.cast(total, y.dtype)
     if not (wants(node, 1) or wants(node, 2)):
-        return [y, None, None, total]
+        return [y, None, None, stored]
     mean, inverse = statistics(net, total, -1, epsilon, rms)
-    return [y, net.cast(mean, np.float32), net.cast(inverse, np.float32), total]
+    return [y, net.cast(mean, np.float32), net.cast(inverse, np.float32), stored]
 
 
 @reads(f"{MICROSOFT}.EmbedLayerNormalization")
@@ -101,13 +103,23 @@ def embed_layer_normalization(
     """`mask_index_type` only says whether the mask's lengths will be used."""
     ids = node.input(0)
     positions = node.optional(8) or iota(node, ids.shape[1])
-    total = net.add(net.gather(node.input(2), ids), net.gather(node.input(3), positions))
-    if segments := node.optional(1):
-        total = net.add(total, net.gather(node.input(4), segments))
+    segments = (given := node.optional(1)) and net.gather(node.input(4), given)
+    words, places = net.gather(node.input(2), ids), net.gather(node.input(3), positions)
+    total = wide_sum(net, words, places, segments)
     mask = node.optional(7) or net.fill(ids.shape, 0, np.int32)
     lengths = net.reduce(net.cast(net.compare(mask, 1, "equal"), np.int32), "sum", 1)
-    return [
-        net.layer_normalization(total, node.input(5), node.input(6), -1, epsilon),
-        lengths,
-        total,
-    ]
+    y = _normalized(net, total, node.input(5), node.input(6), epsilon)
+    return [y, lengths, net.cast(total, y.dtype)]
+
+
+def _normalized(
+    net: Network,
+    total: Tensor,
+    scale: Tensor,
+    offset: Tensor | None,
+    epsilon: float,
+    rms: bool = False,
+) -> Tensor:
+    """The layer normalization of a `wide_sum`, in the type of its scale."""
+    affine = widened(net, scale), offset and widened(net, offset)
+    return net.cast(net.layer_normalization(total, *affine, -1, epsilon, rms), scale.dtype)

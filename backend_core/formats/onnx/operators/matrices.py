@@ -35,8 +35,9 @@ def fused_matmul(
     transBatchB: Literal[0] = 0,
 ) -> Tensor:
     a, b = node.input(0), node.input(1)
+    a, b = (a, b) if alpha == 1 else (widened(net, a), widened(net, b))
     product = net.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
-    return _scaled(net, product, alpha)
+    return net.cast(_scaled(net, product, alpha), node.input(0).dtype)
 
 
 @reads("Gemm")
@@ -91,7 +92,8 @@ def determinant(net: Network, node: Node) -> Tensor:
 @reads("Einsum")
 def einsum(net: Network, node: Node, *, equation: str) -> Tensor:
     """The operands are multiplied from left to right."""
-    terms, output = _parsed(equation.replace(" ", ""), present(node))
+    operands = [widened(net, x) if len(node.inputs) > 2 else x for x in present(node)]
+    terms, output = _parsed(equation.replace(" ", ""), operands)
     result, *rest = (_diagonal(net, term) for term in terms)
     while rest:
         other = rest.pop(0)

@@ -173,3 +173,18 @@ def regroup(
 ) -> Tensor:
     method = net.depth_to_space if node.type == "DepthToSpace" else net.space_to_depth
     return method(node.input(0), blocksize, _ORDERS[mode])
+
+
+@reads("CenterCropPad")
+def center_crop_pad(net: Network, node: Node, *, axes: Ints = ()) -> Tensor:
+    """The standard's function does not hold for sizes of int32."""
+    x, sizes = node.input(0), integers(node, 1)
+    axes = axes or tuple(range(x.rank))
+    checked_axes(axes, x.rank)
+    fits = len(sizes) == len(axes) and all(size >= 0 for size in sizes)
+    require(fits, f"expected a size for each of the axes {axes}, not {sizes!r}")
+    padding, index = [(0, 0)] * x.rank, [slice(None)] * x.rank
+    for axis, size in zip(axes, sizes, strict=True):
+        added, start = maximum(size - x.shape[axis], 0), maximum(x.shape[axis] - size, 0) // 2
+        padding[axis], index[axis] = (added // 2, added - added // 2), slice(start, start + size)
+    return net.slice(net.pad(x, padding), tuple(index))
