@@ -1,4 +1,4 @@
-"""A backend with only primitive layers runs composite ones, in pieces."""
+"""A backend with only primitive layers runs composite ones, through their decompositions."""
 
 import numpy as np
 import pytest

@@ -118,7 +118,7 @@ def test_a_backend_gets_a_layer_in_pieces_before_the_next_gets_it_whole(plan, fa
 
 def test_the_refusal_names_the_missing_piece(plan, fake, silu):
     (row,) = plan(silu, [fake("one", primitives("sigmoid")), "ref"]).placement
-    assert row.refusals == (("one", "one has no Activation; in pieces: one has no Binary"),)
+    assert row.refusals == (("one", "one has no Activation; decomposed: one has no Binary"),)
 
 
 def test_pieces_may_be_shared_out_if_nobody_takes_them_all(plan, fake, silu):

@@ -26,7 +26,7 @@ def test_the_explanation_of_a_divided_network(optimized, net):
     ]
     assert list(map(astuple, found.refusals)) == [
         ("device", "no Unary", ("sin", "cos")),
-        ("device", "no Softmax; in pieces: no Unary", ("softmax",)),
+        ("device", "no Softmax; decomposed: no Unary", ("softmax",)),
     ]
     assert list(map(astuple, found.gaps)) == [
         ("device", "Unary", 2, 4, 4, 128),

@@ -130,7 +130,7 @@ def _estimate(entry: Placed) -> float | None:
 def _add_prices(
     prices: LayerCosts, placed: Sequence[Placed], times: Mapping[AnyLayer, float]
 ) -> None:
-    """A layer whose pieces lie on several backends counts for the one that has most of the time."""
+    """A layer decomposed over several backends counts for the one that has most of its time."""
     shares: dict[AnyLayer, dict[Backend, float]] = {}
     for entry in placed:
         estimate = _estimate(entry)

@@ -28,16 +28,16 @@ def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
         return None
     built = live_layers(net.layers, results)
     adopted, moved = adopt(layer.outputs, results, built)
-    pieces = [
+    parts = [
         replace(
-            rewired(piece, adopted),
-            name=layer.name if len(built) == 1 else f"{layer.name}/{piece.name}",
+            rewired(part, adopted),
+            name=layer.name if len(built) == 1 else f"{layer.name}/{part.name}",
             origins=layer.origins,
         )
-        for piece in built
+        for part in built
     ]
     # An output that is just another tensor must still be made by some layer.
-    pieces += [
+    parts += [
         replace(
             layer,
             name=f"{layer.name}/output{index}",
@@ -47,7 +47,7 @@ def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
         )
         for index, (output, source) in enumerate(moved.items())
     ]
-    return Graph(pieces, layer.outputs)
+    return Graph(parts, layer.outputs)
 
 
 def _through_floats(net: Network, layer: AnyLayer) -> Sequence[Tensor] | None:

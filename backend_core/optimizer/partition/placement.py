@@ -155,10 +155,10 @@ class _Attempt:
                 self._accept(request, backend, *answer, self._refusals(request, backend, reasons))
                 return None
         # No one backend takes all of it, but several may between them.
-        pieces, depth = self._support.decomposition(request.layer, request.depth), request.depth + 1
-        if pieces is not None and all(
-            self._place(replace(request, layer=piece, graph=pieces, depth=depth)) is None
-            for piece in pieces
+        parts, depth = self._support.decomposition(request.layer, request.depth), request.depth + 1
+        if parts is not None and all(
+            self._place(replace(request, layer=part, graph=parts, depth=depth)) is None
+            for part in parts
         ):
             return None
         return [Refusal(backend.id, reason) for backend, reason in reasons.items()]

@@ -66,14 +66,14 @@ class SupportQueries:
             answer = self._answers[key] = _ask(backend, shown, around)
         if answer:
             return [layer]
-        if (pieces := self.decomposition(layer, depth)) is None:
+        if (decomposition := self.decomposition(layer, depth)) is None:
             return answer.reason
         taken: list[AnyLayer] = []
-        for piece in pieces:
+        for simpler in decomposition:
             if isinstance(
-                part := self.offer(backend, piece, pieces, rule, withdrawn, depth + 1), str
+                part := self.offer(backend, simpler, decomposition, rule, withdrawn, depth + 1), str
             ):
-                return f"{answer.reason}; in pieces: {part}"
+                return f"{answer.reason}; decomposed: {part}"
             taken += part
         return taken
 

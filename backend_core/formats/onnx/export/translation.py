@@ -45,7 +45,7 @@ def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Tran
         except UnsupportedLayerError as error:
             reason = str(error)
     Limits().check("nesting", depth, f"decomposing layer {layer.name!r}")
-    if (pieces := decompose(layer, lambda piece: None)) is None:
+    if (decomposition := decompose(layer, lambda simpler: None)) is None:
         raise UnsupportedLayerError(reason)
     add, rounding = NodeList(settings), ""
     made: dict[Tensor, OnnxValue] = {}
@@ -53,15 +53,15 @@ def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Tran
     def linked(x: OnnxValue | None) -> OnnxValue | None:
         return made.get(x.source, x) if x and isinstance(x.source, Tensor) else x
 
-    for piece in pieces:
+    for simpler in decomposition:
         try:
-            part = translate(piece, settings, depth + 1)
+            part = translate(simpler, settings, depth + 1)
         except UnsupportedLayerError as error:
             raise UnsupportedLayerError(f"{reason}; decomposed: {error}") from None
         for node in part.nodes:
             inputs = list(map(linked, node.inputs))
             add.nodes.append(OnnxNode(node.operator, inputs, node.outputs, node.attributes))
-        made.update(zip(piece.outputs, part.outputs, strict=True))
+        made.update(zip(simpler.outputs, part.outputs, strict=True))
         rounding = rounding or part.rounding
     return Translation(add.nodes, [made[tensor] for tensor in layer.outputs], rounding)
 

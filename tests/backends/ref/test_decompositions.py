@@ -1,4 +1,4 @@
-"""Every composite layer in pieces equals the layer whole."""
+"""The decomposition of every composite layer equals the layer whole."""
 
 import pytest
 
@@ -16,12 +16,12 @@ COMPOSITE = {
 }
 
 
-def _pieces(layer):
+def _decomposition(layer):
     return decompose(layer, lambda _: None)
 
 
 def _decomposes(case):
-    return case.layer in COMPOSITE and any(map(_pieces, case.network()))
+    return case.layer in COMPOSITE and any(map(_decomposition, case.network()))
 
 
 CASES = [case for case in all_cases() if _decomposes(case)]
@@ -32,9 +32,9 @@ def test_every_composite_layer_has_a_case():
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_pieces_equal_the_whole(evaluate, case):
+def test_the_decomposition_equals_the_whole(evaluate, case):
     network, inputs = case.network(), case.inputs()
-    pieces = [piece for layer in network for piece in _pieces(layer) or [layer]]
+    pieces = [piece for layer in network for piece in _decomposition(layer) or [layer]]
     whole, apart = (
         evaluate(network, inputs),
         evaluate(bc.Network.of(network.inputs, pieces, {}), inputs),
