@@ -28,7 +28,7 @@ exec {zig} ld.lld "$@"
 """
 
 
-class Linker(enum.Enum):
+class LinkerKind(enum.Enum):
     SYSTEM = enum.auto()
     ZIG = enum.auto()
     """It stands in for `ld` only in the helpers that compile."""
@@ -36,14 +36,16 @@ class Linker(enum.Enum):
 
 
 @functools.cache
-def find(cache: Path) -> Linker:
+def find(cache: Path) -> LinkerKind:
     """`cache` is PoCL's folder."""
     if _plainly_present():
-        return Linker.SYSTEM
+        return LinkerKind.SYSTEM
     if (zig := _zig()) and _succeeds([str(zig), "ld.lld", "--version"]):
-        return Linker.ZIG
+        return LinkerKind.ZIG
     return (
-        Linker.SYSTEM if _succeeds(child.command(_TRIAL), child.environment(cache)) else Linker.NONE
+        LinkerKind.SYSTEM
+        if _succeeds(child.command(_TRIAL), child.environment(cache))
+        else LinkerKind.NONE
     )
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from . import host, linker
-from .linker import Linker
+from .linker import LinkerKind
 
 SPECIALIZATION = "POCL_WORK_GROUP_SPECIALIZATION"
 _NO_LINKER = (
@@ -56,14 +56,16 @@ def problem(device: cl.Device, cache: Path) -> str | None:
     found = linker_of(device, cache)
     # Code for each work-group size would be linked in this process, which has no stand-in.
     generic = os.environ.get(SPECIALIZATION, "0" if host.allowed("pocl_specialization") else "1")
-    usable = found is Linker.SYSTEM or (found is Linker.ZIG and generic == "0" and _has_python())
+    usable = found is LinkerKind.SYSTEM or (
+        found is LinkerKind.ZIG and generic == "0" and _has_python()
+    )
     return None if usable else _NO_LINKER
 
 
-def linker_of(device: cl.Device, cache: Path) -> Linker:
+def linker_of(device: cl.Device, cache: Path) -> LinkerKind:
     """Later versions can carry a linker of their own, and are packaged with what they need."""
     old = is_pocl(device) and sys.platform == "linux" and _major_version(device) < 4
-    return linker.find(cache) if old else Linker.SYSTEM
+    return linker.find(cache) if old else LinkerKind.SYSTEM
 
 
 def name_processor(device: cl.Device) -> None:

@@ -55,7 +55,9 @@ class CLCompiler:
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._flags += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DROUNDED_DIVISION"]
         self._on_pocl = pocl.is_pocl(device)
-        self._only_helpers_link = pocl.linker_of(device, pocl_cache.folder()) is linker.Linker.ZIG
+        self._only_helpers_link = (
+            pocl.linker_of(device, pocl_cache.folder()) is linker.LinkerKind.ZIG
+        )
         platform = device.platform
         self._identity = (platform.name, platform.version, device.name, device.version)
 
