@@ -152,3 +152,10 @@ test_idle = conformance_test({f"{faulty}:ClaimsNothing"!r}, cases=cases[1], isol
         "test_idle[claims] FAILED",
     ):
         assert line in text
+
+
+def test_a_file_is_a_backend_even_beside_its_installed_release(run_pytest):
+    source = AGREEMENT.replace("isinstance(backend, str)", "bc.load(net, [backend]).placement")
+    code, output = run_pytest(source, "--backend", str(TINY))
+    assert code == 0, output
+    assert "test_each[tiny-local] PASSED" in output

@@ -44,7 +44,7 @@ def cases() -> Iterator[Case]:
     for rounding in get_args(layers.Rounding)[1:]:
         for name in ("31_bits", "3x3_25_bits"):
             variant, layer = f"sum_{name}_{rounding}", _SUMS[name][0]
-            yield from each(layer, variant, "qint8", _products, name, False, False, rounding)
+            yield from each(layer, variant, "qint8 qint16", _products, name, False, False, rounding)
     yield from each(layers.Reduce, "sum_25_bits", "quint8 qint8", _total, "sum")
     yield from each(layers.Reduce, "mean_25_bits", "quint8 qint8", _total, "mean")
     yield from each(layers.Pooling, "average_25_bits", "quint8 qint8", _total, "average")

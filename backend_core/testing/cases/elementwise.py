@@ -198,6 +198,8 @@ def _conversions() -> Iterator[Case]:
     yield from quantize("per_axis", "qint8 quint8", _quantize_per_axis)
     yield from quantize("ties_to_even", "qint8", _quantize_ties, "half_even")
     yield from quantize("ties_away", "qint8", _quantize_ties, "double")
+    for rounding in ("half_even", "single"):
+        yield from quantize(f"near_ties_{rounding}", "qint8", _quantize_ties, rounding, 2**-7)
     dequantize = functools.partial(each, layers.Dequantize)
     yield from dequantize("to_float32", f"{Q} quint8*", _dequantize, "float32")
     yield from dequantize("to_float16", "qint8", _dequantize, "float16")
@@ -319,9 +321,10 @@ def _quantize_per_axis(net: CaseBuilder) -> Tensor:
     return net.quantize(net.data(_SHAPE, type="float32"), net.type[1:], _per_axis(net))
 
 
-def _quantize_ties(net: CaseBuilder, rounding: layers.Rounding) -> Tensor:
+def _quantize_ties(net: CaseBuilder, rounding: layers.Rounding, off: float = 0) -> Tensor:
     net.tolerance = IDENTICAL  # The scale is a power of two, so the quotient is exact.
-    x = net.given(np.arange(-40, 40) / 8, "float32")
+    steps = np.arange(-40, 40) / 2
+    x = net.given((np.add.outer(steps, [-off, off]) if off else steps) / 4, "float32")
     return net.quantize(x, net.type[1:], Quantization(0.25, 3), rounding=rounding)
 
 

@@ -284,5 +284,6 @@ def test_long_sums_in_64_bit_integers(evaluate, case):
     if result := layer.output.quantization:
         bounds = np.iinfo(layer.output.dtype)
         sums = np.clip(sums / result.scale + result.zero_point, bounds.min, bounds.max)
-    # The multiplier of 16-bit data is a float32, whose error is a few hundredths of a step there.
-    assert np.abs(values[layer.output] - sums).max() <= (0.55 if result else 0)
+    # Half a step for rounding. A multiplier of 15 bits, as 16-bit data has, adds up to a step.
+    short = case.type == "qint16" and layer.descriptor.rounding != "half_even"
+    assert np.abs(values[layer.output] - sums).max() <= (0.55 + short if result else 0)

@@ -7,7 +7,6 @@ If any output differs in one bit from the original's, it has survived; else it c
 """
 
 import argparse
-import contextlib
 import gc
 import multiprocessing
 import os
@@ -16,6 +15,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,21 +69,24 @@ class Campaign:
             with warnings.catch_warnings(action="ignore"):  # Idle threads of BLAS do no harm.
                 child.start()
             theirs.close()
-            with contextlib.suppress(EOFError):
+            with suppress(EOFError):
                 while True:
                     answer = ours.recv()
             child.join()
         return answer
 
     def _add(self, case, network, draw):
-        with targets.coverage(self.target) as used:
+        # Tracing is slow, and `ref` does its work in the run.
+        loading = nullcontext(set()) if self.target == "ref" else targets.coverage(self.target)
+        with loading as used:
             model = self._load(network, self.original, {})
         with model:
             if all(row.backend != targets.ID for row in model.placement):
                 return
             inputs = draw()
             with targets.coverage(self.target) as running:
-                originals = list(map(model.run, inputs))
+                originals = [model.run(inputs[0])]
+            originals += map(model.run, inputs[1:])
         expected = originals
         if case and self.target != "ref":
             with bc.load(network, ["ref"], passes=False, runtime=self.runtime) as reference:
