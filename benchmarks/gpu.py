@@ -90,8 +90,10 @@ def _prepare(cases: Sequence[Case], folder: Path, processes: int) -> Figures:
     prepare = functools.partial(gpu_engines.prepare, folder=folder)
     exports = {(case.network, case.batch): case._replace(precision="float32") for case in cases}
     with ProcessPoolExecutor(min(len(exports), processes), _SPAWN) as pool:
-        list(pool.map(prepare, exports.values()))
-        list(pool.map(prepare, [case for case in cases if case.precision == "int8"]))
+        for stage in (exports.values(), [case for case in cases if case.precision == "int8"]):
+            for case, future in [(case, pool.submit(prepare, case)) for case in stage]:
+                if error := future.exception():  # Its engines then fail, and the others still run.
+                    print(f"{case} could not be prepared: {error}", file=sys.stderr)
         return pool.submit(gpu_engines.ceilings).result()
 
 

@@ -150,8 +150,9 @@ def layer_precision(layer: Layer[Any], context: CLDevice, model_context: Dispatc
 @hookimpl
 def optimize_subgraph_view(subgraph: SubgraphView, model_context: Dispatcher) -> OptimizationViews:
     from .compiler.lowering import lower
+    from .compiler.merging import target_for
 
-    substitutions, ops = lower(subgraph, model_context.target)
+    substitutions, ops = lower(subgraph, target_for(subgraph, model_context.target))
     model_context.add(ops)
     return substitutions
 

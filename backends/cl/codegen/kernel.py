@@ -110,7 +110,7 @@ class KernelBuilder(KernelArguments):
             raise DoesNotFit(f"a work-group of {size} is above {self.target.max_work_group}")
         if math.prod(size) > 1:
             flags = (*flags, *self.target.device.work_group_flags)
-        return replace(self._launch(groups, size, flags), local_bytes=local_bytes)
+        return self._mergeable(self._launch(groups, size, flags), local_bytes)
 
     def launch_over(self, count: int, cost: int = 1) -> Launch:
         """Launch a template's `FOR_EACH(index)` over `count` indices of about `cost` operations."""
@@ -122,7 +122,10 @@ class KernelBuilder(KernelArguments):
         while size > 32 and typical(count) < size * self.target.device.compute_units:
             size //= 2
         launch = self._launch([-(-count // size)], (size,))
-        return replace(launch, any_group_size=True, local_bytes=0)
+        return self._mergeable(replace(launch, any_group_size=True), 0)
+
+    def _mergeable(self, launch: Launch, local_bytes: int | None) -> Launch:
+        return replace(launch, local_bytes=local_bytes) if self.target.merges_launches else launch
 
     def _launch(
         self, groups: Sequence[int], size: tuple[int, ...], flags: Sequence[str] = ()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..drivers.nvidia import HOPPER_LOCAL_BYTES
 from .program import ProgramSpec, render_template
 
 WORKER_SIZE = 256
@@ -16,8 +17,21 @@ MOST_WAVES = 4
 MOST_BUFFERS = 64
 """The driver charges a quarter of a microsecond for each, before anything runs."""
 TABLE_BYTES = 12 << 10
+_LOCAL_BYTES = HOPPER_LOCAL_BYTES - TABLE_BYTES - 2048
 _FUNCTION = re.compile(r"^\s*INLINE [^(]*?(\w+)\(", re.MULTILINE)
 _MACRO = re.compile(r"^\s*#define (\w+)", re.MULTILINE)
+
+
+def slot_bytes(local_bytes: int) -> int:
+    """A work-group's local memory, at the alignment that tensor cores need."""
+    return local_bytes + -local_bytes % 1024
+
+
+def merged_slots(groups: int, group_size: int, local_bytes: int, workers: int) -> int:
+    """How many of a launch's work-groups a worker would run side by side; 0 if it is too large."""
+    room = _LOCAL_BYTES // max(slot_bytes(local_bytes), 1)
+    slots = min(WORKER_SIZE // group_size, room, -(-groups // workers))
+    return slots if groups <= MOST_WAVES * workers * slots else 0
 
 
 class MergedBody(NamedTuple):

@@ -19,6 +19,8 @@ class DeviceProperties:
     """The bytes of the largest buffer that a kernel can address."""
     alignment: int
     """The bytes to which the start of each tensor's memory is aligned."""
+    megahertz: int = 0
+    """Its highest clock, or 0 if that is not known."""
     vector_width: int = 4
     """The floats in a register, for the CPU schedule."""
     features: frozenset[str] = frozenset()

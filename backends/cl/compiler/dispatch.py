@@ -85,6 +85,11 @@ class Dispatcher:
         """The launches of one of the op's `choices`. It may raise DoesNotFit."""
         return self._build(op, _describe_choice(op, choice))
 
+    def build_launches(self, launches: Iterable[Launch]) -> list[BuiltLaunch]:
+        """Raises DoesNotFit if a built kernel allows too small a work-group."""
+        compiler = self.device.compiler
+        return [BuiltLaunch.of(x, compiler.get(x.program, self._cache)) for x in launches]
+
     def _start_batch(self) -> None:
         ops, self._pending = list(self._pending), weakref.WeakKeyDictionary()
         launches: list[Launch] = []
@@ -111,8 +116,7 @@ class Dispatcher:
                 reasons.append(f"{choice[0].name}: {error}")
 
     def _build(self, op: FusedOp, described: _Described) -> list[BuiltLaunch]:
-        compiler = self.device.compiler
-        own = [BuiltLaunch.of(x, compiler.get(x.program, self._cache)) for x in described.launches]
+        own = self.build_launches(described.launches)
         return [*self.build(op.before), *own] if op.before and not described.absorbs else own
 
 

@@ -30,7 +30,7 @@ def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, 
 class _SubgraphLowering:
     def __init__(self, subgraph: SubgraphView, target: CLTarget):
         self.subgraph, self.target = subgraph, target
-        self.editor = rewrite(subgraph)
+        self.editor = rewrite(subgraph, target)
         self.layouts = LayoutAssignment(self.editor.graph, target)
         self.groups = fuse(self.editor.graph, target)
         self.needs = {

@@ -11,15 +11,23 @@ import logging
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from backend_core import SubgraphView
 from backend_core.plugin import ProgramCache
 from backend_core.sizes import is_symbolic, typical
 
+from ..codegen.expressions import is_pointwise
 from ..codegen.launch import SizedTable
-from ..codegen.merged import MOST_WAVES, TABLE_BYTES, WORKER_SIZE, MergedBody, MergedProgramSpec
+from ..codegen.merged import (
+    WORKER_SIZE,
+    MergedBody,
+    MergedProgramSpec,
+    merged_slots,
+    slot_bytes,
+)
 from ..codegen.target import CLTarget
-from ..drivers.nvidia import HOPPER_LOCAL_BYTES
+from ..codegen.views import is_view
 from ..runtime.compiler import CLCompiler
 from ..runtime.launch import BuiltLaunch
 from ..runtime.merged import MergedSequence, MergedStage, PlannedLaunch
@@ -31,7 +39,18 @@ _MOST_BODIES = 40
 """The kernels in one program, whose time to compile grows faster than their number."""
 _INDEPENDENT_GROUP = 64
 """The group size for kernels that take any."""
-_LOCAL_BYTES = HOPPER_LOCAL_BYTES - TABLE_BYTES - 2048
+_LARGEST_MEAN_OUTPUT = 5000
+"""For each compute unit. Larger layers outlast their launches, and gain from a full device."""
+
+
+def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
+    """The target, with merging turned off unless launches bound this subgraph's time."""
+    if not target.merges_launches:
+        return target
+    heavy = [x for x in subgraph if not (is_pointwise(x) or is_view(x) or x.type == "Concat")]
+    values = sum(typical(layer.output.info.size) for layer in heavy)
+    small = values <= _LARGEST_MEAN_OUTPUT * target.device.compute_units * len(heavy)
+    return replace(target, merges_launches=small)
 
 
 @dataclass(frozen=True)
@@ -117,9 +136,7 @@ def _mergeable(planned: PlannedLaunch, target: CLTarget) -> _Mergeable | None:
         return None
     if is_symbolic(*launch.groups):  # Other runs may have more.
         groups = max(groups, workers * WORKER_SIZE // size)
-    slot_bytes = local_bytes + -local_bytes % 1024
-    slots = min(WORKER_SIZE // size, _LOCAL_BYTES // max(slot_bytes, 1), -(-groups // workers))
-    if groups > MOST_WAVES * workers * slots:
+    if not (slots := merged_slots(groups, size, local_bytes, workers)):
         return None
     body = MergedBody(launch.program, size, uses_local=local_bytes > 0)
-    return _Mergeable(planned, body, groups, slots, slot_bytes)
+    return _Mergeable(planned, body, groups, slots, slot_bytes(local_bytes))

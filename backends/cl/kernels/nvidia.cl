@@ -83,6 +83,19 @@ INLINE float{{ w }} short_gelu{{ w }}(float{{ w }} x) {
 
 /* The assembler saves registers by putting loads off, even where their latency is all the cost. */
 #define ISSUE_LOADS asm volatile("membar.cta;" ::: "memory")
+/* The compiler would move a sum into the branch that stores it, and keep all its terms till then. */
+INLINE float computed_here(float x) {
+    asm volatile("" : "+f"(x));
+    return x;
+}
+{% for w, lower in ((2, ""), (4, 2), (8, 4)) %}
+INLINE float{{ w }} computed_here{{ w }}(float{{ w }} x) {
+    return (float{{ w }})(computed_here{{ lower }}(x.lo), computed_here{{ lower }}(x.hi));
+}
+{% endfor %}
 #else
 #define ISSUE_LOADS
+{% for w in ("", 2, 4, 8) %}
+#define computed_here{{ w }}(x) (x)
+{% endfor %}
 #endif

@@ -26,11 +26,11 @@
 {# Gives its body `x` at each `position` of this work-item. #}
 {% macro each(source="kept[step]" if held else loaded) %}
   {% if not cpu %}
-    #pragma unroll {{ held or 4 }}
+    #pragma unroll {{ held or 8 }}
   {% endif %}
-    for (int step = 0; step < {{ held if held and not cpu else "steps" }}; step++) {
+    for (int step = 0; step < {{ "steps" if cpu else held or "own_steps" }}; step++) {
         const int start = (step * {{ team }} + member) * {{ advance }};
-        if ({{ "true" if cpu else "start < count" }}) {
+        if ({{ "start < count" if held and not cpu else "true" }}) {
             const int position = {{ "min(start, count - %d)" % width if steps_back else "start" }};
             const {{ kind }}{{ w }} x = {{ source }};
 {{ caller() }}
@@ -115,6 +115,8 @@ KERNEL_OF({{ group }}, 1, 1) {
     const int wanted = get_group_id(0) * {{ group // team }} + {{ "item %% %d" % neighbour if across else "item / %d" % team }};
     /* Work-items past the end repeat the last unit, as they too must reach the barriers. */
     const int live = wanted < units, unit = min(wanted, units - 1);
+    /* With no test inside a loop, its loads can overlap. */
+    const int own_steps = steps - (((steps - 1) * {{ team }} + member) * {{ advance }} >= count);
 {% endif %}
 {% if across %}
     const int row = (uint)unit / (uint)vectors;

@@ -43,6 +43,7 @@ class CLDevice:
             max_work_group=device.max_work_group_size,
             max_allocation=self.memory.max_allocation or 0,
             alignment=self.memory.alignment,
+            megahertz=device.max_clock_frequency,
             vector_width=min(max(device.native_vector_width_float, 4), 16),
             features=pocl.processor_features() if pocl.is_pocl(device) else frozenset(),
             work_group_flags=tuple(pocl.work_group_flags(device)),

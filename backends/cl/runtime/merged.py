@@ -33,6 +33,7 @@ _LARGEST_PREFETCH = 8 << 20
 """A larger constant is likely a table, of which little is read."""
 _FIRST_BUFFERS = 20
 """The device is idle until a sequence's first kernel is launched, so that one is kept short."""
+_AHEAD = 2
 _COUNTER_BYTES = 256
 
 
@@ -251,8 +252,10 @@ class _MergedKernel:
             offset = len(members) * _STAGE_BYTES + len(arguments)
             member.entry.place = (self._host, len(headers) + _GROUPS_OFFSET, offset)
             work = (stage.body, member.entry.groups, stage.slots, stage.slot_bytes)
-            # The next launch's weights are on their way to the cache while this one runs.
-            buffer, nbytes = self._weights(members[n + 1]) if n + 1 < len(members) else (0, 0)
+            # Weights are fetched to the cache two launches ahead, as the next may be a short one.
+            buffer, nbytes = (
+                self._weights(members[n + _AHEAD]) if n + _AHEAD < len(members) else (0, 0)
+            )
             share = -(-nbytes // (16 * (firsts[n + 1] - firsts[n]))) * 16
             headers += struct.pack("<12i", *tickets, *work, offset // 16, buffer, share, nbytes)
             arguments += self._arguments(member)

@@ -16,7 +16,7 @@ _CHUNK = 1 << 21
 """A large transfer goes in pieces, so that the host copies one while the device moves another."""
 _SMALLEST, _LARGEST = 1 << 16, 1 << 25
 _ALIGNMENT = 256
-_FEW_CHUNKS, _MOST_THREADS = 1, 8
+_FEW_CHUNKS, _MOST_THREADS = 1, 6
 """One core copies at a fraction of the rate of the bus, so more chunks than that are shared out."""
 
 

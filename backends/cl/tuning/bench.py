@@ -35,7 +35,7 @@ class BoundCandidate:
     """One candidate's launches, bound to memory that lasts as long as this does."""
 
     steps: Sequence[Step]
-    buffers: dict[KernelOperand, cl.Buffer]
+    handles: dict[KernelOperand, TensorHandle]
     written: Sequence[cl.Buffer]
 
 
@@ -62,7 +62,7 @@ class KernelBench:
         }
         written = [b for x, b in buffers.items() if isinstance(x, Scratch) or x in self._made]
         return BoundCandidate(
-            [launch.bind(handles, self._queue, RunSizes()) for launch in launches], buffers, written
+            [launch.bind(handles, self._queue, RunSizes()) for launch in launches], handles, written
         )
 
     def results(self, trial: BoundCandidate) -> tuple[list[NDArray[Any]], float]:

@@ -132,10 +132,14 @@ class RowReduction:
         team = 1
         if self.across:
             # Neighbouring columns must stay in one work-group, for their loads to coalesce.
-            while team < 128 and units * team < busy and turns >= team * (4 if team < 32 else 16):
+            while (
+                team < 256
+                and units * team < (busy if team < 64 else busy / 4)
+                and turns >= team * (4 if team < 32 else 16)
+            ):
                 team *= 2
             return team
-        while team < min(turns, 256) and (team < 8 or turns > 4 * team or units * team < busy):
+        while team < min(turns, 256) and (team < 8 or turns > 6 * team or units * team < busy / 3):
             team *= 2
         return team
 

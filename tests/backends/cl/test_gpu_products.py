@@ -14,6 +14,7 @@ from backend_core.testing.cases.case import Case
 from backend_core.testing.cases.linear import convolve, matmul
 from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.compiler import dispatch
+from backends.cl.compiler.rewrites import stems
 from backends.cl.workloads.gpu import costs
 
 LAST = "channels_last"
@@ -50,6 +51,20 @@ def attention(net):
     return net.attention(query, key, net.data((2, 75, 24)), mask, scale=0.2)
 
 
+def padding_mask(net):
+    operands = (net.data((2, length, 64)) for length in (20, 70, 70))
+    return net.attention(*operands, net.data((2, 1, 70)), scale=0.2)
+
+
+def no_mask(net):
+    return net.attention(*(net.data((2, length, 24)) for length in (20, 70, 70)), scale=0.2)
+
+
+def gated(net):
+    x = net.multiply(net.image((2, 40, 11, 9), LAST), net.image((2, 40, 1, 1), LAST))
+    return convolve(net, net.relu(x), 44, (1, 1), LAST)
+
+
 def trials(name, tiles, recipe, kind, quick=0):
     for index, tile in enumerate(tiles):
         variant = tile if isinstance(tile, dict) else asdict(tile)
@@ -64,14 +79,14 @@ QUERIES = [
 ]
 WARPS = [
     {"threads_m": threads_m, "item_rows": rows, "key_blocks": blocks}
-    for threads_m, rows, blocks in ((1, 1, 4), (1, 1, 8), (4, 2, 4))
+    for threads_m, rows, blocks in ((1, 1, 4), (4, 1, 8), (4, 2, 8))
 ]
 WHOLE_ROWS = [{"blocks": 4, "steps": 6}, {"blocks": 2, "steps": 1}]
 TRIALS = [
     *trials("gpu_gemm", costs.PORTABLE, window, "float32", quick=1),
     *trials("gpu_gemm", costs.PORTABLE, gathered, "quint8"),
     *trials("gpu_gemm", costs.PORTABLE, run_time_weights, "float32"),
-    *trials("gpu_separable", costs.PORTABLE_SEPARABLE, separable, "float32", quick=1),
+    *trials("gpu_separable", costs.TABLES["portable_separable"], separable, "float32", quick=1),
     *trials("gpu_attention", QUERIES, attention, "float32"),
     *trials("tensor_gemm", costs.TENSOR, window, "float16", quick=1),
     *trials("tensor_gemm", costs.TENSOR, window, "qint8"),
@@ -79,9 +94,14 @@ TRIALS = [
     *trials("tensor_gemm", GATHERING, gathered, "qint8"),
     *trials("warpgroup_gemm", costs.WARPGROUP, window, "float16", quick=1),
     *trials("warpgroup_gemm", costs.WARPGROUP, window, "qint8"),
-    *trials("gpu_separable", costs.TENSOR_SEPARABLE, separable, "float16"),
+    *trials("gpu_separable", costs.TABLES["tensor_separable"], separable, "float16"),
     *trials("normalized_matmul", WHOLE_ROWS, normalized, "float16", quick=1),
     *trials("tensor_attention", WARPS, attention, "float16", quick=1),
+    *trials("tensor_attention", WARPS[:2], padding_mask, "float16"),
+    *trials("tensor_attention", WARPS[:2], no_mask, "float16"),
+    *trials("prologue_gemm", costs.TABLES["portable_prologue"], gated, "float32"),
+    *trials("prologue_gemm", costs.TABLES["tensor_prologue"], gated, "float16", quick=1),
+    *trials("prologue_gemm", costs.TABLES["warpgroup_prologue"], gated, "float16"),
 ]
 
 
@@ -126,7 +146,7 @@ def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind
     def only_that(op):
         stages = [(stage.anchor, stage.epilogue) for stage in op.chain]
         entries = dispatch.absorbers(stages, op.target) + dispatch.candidates(op.layer, op.target)
-        if name == "warpgroup_gemm" and not op.target.warpgroups:
+        if "lines" in variant and not op.target.warpgroups:
             pytest.skip("this GPU has no warpgroups")
         if not (named := [entry for entry in entries if entry.name == name]):
             return usual(op)
@@ -159,3 +179,19 @@ def test_float32_on_tensor_cores(runtime, tensor_schedule, recipe, option):
     case = case_of(recipe, "float32")
     actual, expected = outputs(case, runtime, schedule=tensor_schedule, **{option: True})
     assert 2e-5 < np.abs(actual - expected).max() / np.abs(expected).max() < 2e-3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("layout", "channels", "strides"), [("channels_first", 3, 2), (LAST, 3, (2, 1)), (LAST, 6, 2)]
+)
+def test_an_image_is_packed_for_tensor_cores(
+    runtime, tensor_schedule, monkeypatch, launched, layout, channels, strides
+):
+    def stem(net):
+        x = net.image((2, channels, 13, 11), layout)
+        return convolve(net, x, 16, (3, 5), layout, strides=strides, padding=[(1, 0), (1, 2)])
+
+    monkeypatch.setattr(stems, "_FEWEST_PRODUCTS", 0)
+    assert_agrees(case_of(stem, "float16"), runtime, schedule=tensor_schedule)
+    assert launched[0] == "gpu_pack_pixels"

@@ -2,15 +2,18 @@
 
 from backend_core import SubgraphView
 
+from ...codegen.target import CLTarget
 from .concats import nest_concats
 from .editor import GraphEditor
 from .elementwise import hoist_elementwise
 from .rows import gather_rows
+from .stems import pack_stems
 
 
-def rewrite(subgraph: SubgraphView) -> GraphEditor:
+def rewrite(subgraph: SubgraphView, target: CLTarget) -> GraphEditor:
     editor = GraphEditor(subgraph)
     nest_concats(editor)
     gather_rows(editor)
     hoist_elementwise(editor)
+    pack_stems(editor, target)
     return editor

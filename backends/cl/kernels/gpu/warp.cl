@@ -43,6 +43,14 @@ INLINE float power_of_two(float x) {
     return power;
 }
 
+/* The operands `b` for two blocks of 8 columns, from 16 rows of halves that lie `pitch` apart. */
+INLINE uint4 load_transposed(local const uint4 *first, int pitch, int lane) {
+    uint x, y, z, w;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%raw%}{%0, %1, %2, %3}{%endraw%}, [%4];"
+        : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint)(size_t)(first + lane % 16 * pitch + lane / 16)) : "memory");
+    return (uint4)(x, y, z, w);
+}
+
 /* Starts to copy 16 bytes if they are `wanted`, and otherwise zeros. */
 INLINE void start_copy(local uint4 *to, global const void *from, int wanted) {
     asm volatile("cp.async.{{ 'ca' if rereads is defined and rereads else 'cg' }}.shared.global [%0], [%1], 16, %2;"
@@ -99,6 +107,15 @@ INLINE uint pack_halves(float2 pair) {
 }
 
 INLINE float power_of_two(float x) { return exp2(x); }
+
+INLINE uint4 load_transposed(local const uint4 *first, int pitch, int lane) {
+    uint words[4];
+    for (int n = 0; n < 4; n++) {
+        local const ushort *row = (local const ushort *)(first + (n % 2 * 8 + lane % 4 * 2) * pitch + n / 2);
+        words[n] = row[lane / 4] | (uint)row[pitch * 8 + lane / 4] << 16;
+    }
+    return vload4(0, words);
+}
 
 INLINE void start_copy(local uint4 *to, global const void *from, int wanted) {
     *to = wanted ? *(global const uint4 *)from : (uint4)0;

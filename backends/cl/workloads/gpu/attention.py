@@ -17,6 +17,8 @@ from ...selection.ranks import Rank
 
 _LARGEST_HEAD = 128
 """The sums for a query stay in registers."""
+_EMULATION_BYTES = 768
+"""The local memory through which an emulated warp trades values."""
 
 
 def _head(layer: Layer[Any]) -> tuple[int, int]:
@@ -83,11 +85,22 @@ def _tensor_variants(op: FusedOp) -> list[Variant]:
             or layout.alignment([last]) < 8
         ):
             return []
-    shapes = [(4, 1, 4), (1, 1, 4)]
-    if max(_head(op.layer)) <= 64:
-        # Many queries share each load of the keys. A few are bound by the number of iterations.
-        busy = _queries_per_unit(op) >= 128
-        shapes = [(4, 2, 4), (1, 1, 8), *shapes] if busy else [(1, 1, 8), (4, 2, 4), *shapes]
+    (queries, keys), head = (
+        (typical(x.shape[-2]) for x in op.layer.inputs[:2]),
+        max(_head(op.layer)),
+    )
+    # Two blocks of queries share each load of the keys, but need work enough to fill the device.
+    tall = _queries_per_unit(op) >= 256 and -queries % 128 < queries / 8
+    tall = tall and (head <= 32 or (head <= 64 and keys >= 512))
+    wasteful = -keys % 64 >= 32 and keys < 512
+    warps, blocks = (
+        4 if queries > 32 else 2 if queries > 16 else 1,
+        4 if head > 64 or wasteful else 8,
+    )
+    shapes = [(warps, 1, blocks), (4, 1, 8), (4, 1, 4), (2, 1, 8), (1, 1, 4), (1, 1, 2)]
+    if head <= 64:
+        shapes.insert(0 if tall else 1, (4, 2, blocks))
+    shapes = list(dict.fromkeys(shapes))
     return [dict(zip(("threads_m", "item_rows", "key_blocks"), s, strict=True)) for s in shapes]
 
 
@@ -99,16 +112,19 @@ def _tensor_variants(op: FusedOp) -> list[Variant]:
     variants=_tensor_variants,
 )
 def tensor_attention(op: FusedOp, threads_m: int, item_rows: int, key_blocks: int) -> list[Launch]:
-    kernel, warps = _start(op, "gpu/tensor_attention", threads_m, item_rows, item_rows * 16)
+    layer, (steps, panels) = op.layer, (-(-size // 32) for size in _head(op.layer))
+    emulated = op.target.tensor_cores == "emulated"
+    needed = 2 * key_blocks * 8 * (16 * (4 * steps + 4 * panels + 1) + 4)
+    if needed + emulated * threads_m * _EMULATION_BYTES >= op.target.device.local_bytes:
+        raise DoesNotFit(f"it needs {needed:,} bytes of local memory")
+    rows = threads_m * item_rows * 16
+    kernel, tiles = _start(op, "gpu/tensor_attention", threads_m, item_rows, rows)
+    kernel.define(kinds=("f16", "f16"), emulated=emulated, key_blocks=key_blocks, steps=steps)
     kernel.define(
-        kinds=("f16", "f16"),
-        emulated=op.target.tensor_cores == "emulated",
-        key_blocks=key_blocks,
-        steps=-(-_head(op.layer)[0] // 32),
-        masks_rows=any(math.prod(mask.shape[-2:-1]) > 1 for mask in op.layer.inputs[3:]),
+        masks_rows=any(math.prod(mask.shape[-2:-1]) > 1 for mask in layer.inputs[3:]),
+        scales_late=len(layer.inputs) == 3 and layer.descriptor.scale > 0,
     )
-    kernel.integers(warps=warps)
-    return [kernel.launch([-(-warps // threads_m)], [threads_m * 32], local_bytes=0)]
+    return [kernel.launch([tiles], [threads_m * 32], local_bytes=needed)]
 
 
 def _start(

@@ -24,10 +24,10 @@ from ..weights import packed_type
 _MOST_TAPS = 128
 """A plane of the window is unrolled."""
 _REGISTER_TAPS = 9
-"""Up to this many weights stay in registers, which makes a tile of several lines worthwhile."""
+"""Up to this many weights are few enough for wide vectors. A larger window wants larger tiles."""
 _ITEMS_PER_UNIT = 384
 """The work-items that keep a compute unit busy. A tile shrinks until there are that many."""
-_TILES = ((1, 7), (1, 4), (2, 2), (1, 2), (1, 1), (2, 4), (4, 2), (2, 7), (4, 4), (1, 8))
+_TILES = ((2, 7), (2, 4), (1, 7), (2, 2), (1, 2), (1, 1), (1, 4), (4, 2), (4, 4), (1, 8))
 """Lines and span. Those after the single output are only for the tuner."""
 
 
@@ -54,7 +54,7 @@ def _variants(op: FusedOp) -> Iterator[Variant]:
     order = (8, 4, 2) if small and op.layout(op.layer.inputs[0]).dtype.itemsize == 2 else (4, 8, 2)
     widths = [w for w in order if window.outputs == window.inputs and window.outputs % w == 0]
     width = widths[0] if widths else 1
-    busy = _ITEMS_PER_UNIT * op.target.device.compute_units
+    busy = (_ITEMS_PER_UNIT if small else _ITEMS_PER_UNIT // 3) * op.target.device.compute_units
 
     def suits(lines: int, span: int) -> bool:
         tiles = -(-height // lines) * -(-length // span)
@@ -62,7 +62,7 @@ def _variants(op: FusedOp) -> Iterator[Variant]:
             max(typical(window.pixels) // (height * length), 1) * tiles * window.outputs // width
         )
         wasteful = tiles * lines * span > 1.35 * height * length
-        fits = span <= 2 and lines * span * width <= 16 if small else lines == 1
+        fits = span <= 2 and lines * span * width <= 16 if small else lines * span * width <= 64
         return items >= busy and fits and not wasteful
 
     first = next(tile for tile in _TILES if tile == (1, 1) or suits(*tile))
@@ -82,7 +82,7 @@ def gpu_depthwise(op: FusedOp, lines: int, span: int, width: int) -> list[Launch
     kernel = KernelBuilder(op, "gpu/depthwise")
     kernel.define(sum=sum_type(layer), width=width, lines=lines, span=span)
     kernel.define(taps_y=taps_y, taps_x=taps_x, multiplies=window.outputs != window.inputs)
-    kernel.define(down=_users(window, 1, lines), along=_users(window, 2, span))
+    kernel.define(lines_used=_users(window, 1, lines), columns_used=_users(window, 2, span))
     kernel.define(deep=len(window.spatial_axes) == 3)
     window.declare(kernel)
     kernel.read("data", layer.inputs[0], window.input_index_map)

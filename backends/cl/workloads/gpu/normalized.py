@@ -24,8 +24,8 @@ _UNIT_RATE, _CACHE_RATE = 1.1e5, 5e6
 """The bytes that one compute unit, and all together, read in a microsecond."""
 _IN_FLIGHT = 24
 """The steps of blocks of weights that a warp's registers hold. Loading them is all the cost."""
-_SAVED = 2.0
-"""The microseconds of a normalization, beyond its launch."""
+_SAVED = 4.5
+"""The microseconds that a normalization adds as a launch of its own."""
 
 
 def _follows_matmul(stages: Sequence[GroupLayers], target: CLTarget) -> bool:

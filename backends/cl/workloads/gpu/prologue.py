@@ -19,7 +19,7 @@ from . import costs
 from .costs import TileCost, estimate
 from .gemm import launch_gemm
 from .product import GemmProblem, refuse_product
-from .tensor_gemm import operand_kind, refuse_tensor_gemm, start_tensor_gemm
+from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
 from .tiles import GemmShape, TensorTile, Tile, WarpgroupTile
 from .warpgroup_gemm import launch_warpgroup_gemm
 
@@ -81,14 +81,17 @@ def _variants(op: FusedOp) -> list[Variant]:
     """None where two launches would be quicker."""
     sizes, target, itemsize = GemmShape(*map(typical, GemmProblem.of(op).sizes)), op.target, 4
     plain: Mapping[Any, TileCost] = costs.PORTABLE
-    fused: Mapping[Any, TileCost] = costs.PORTABLE_PROLOGUE
+    fused: Mapping[Any, TileCost] = costs.TABLES["portable_prologue"]
     traffic = 2 * sizes.rows * sizes.depth
     if _on_tensor_cores(op):
         if operand_kind(op.layer, target) != "f16":
             return []
-        plain, fused = costs.TENSOR, costs.TENSOR_PROLOGUE
+        plain, fused = costs.TENSOR, costs.TABLES["tensor_prologue"]
         if target.warpgroups:
-            plain, fused = {**plain, **costs.WARPGROUP}, {**fused, **costs.WARPGROUP_PROLOGUE}
+            plain, fused = (
+                {**plain, **costs.WARPGROUP},
+                {**fused, **costs.TABLES["warpgroup_prologue"]},
+            )
         sizes, itemsize = sizes._replace(depth=2 * sizes.depth), 2
     if not _streams(op):
         return []
@@ -112,5 +115,4 @@ def prologue_gemm(op: FusedOp, **variant: int) -> list[Launch]:
         return [launch_gemm(product, Tile(**variant))]
     if "lines" in variant:
         return [launch_warpgroup_gemm(product, WarpgroupTile(**variant))]
-    tile = TensorTile(**variant)
-    return [product.launch(start_tensor_gemm(product, tile), tile)]
+    return [launch_tensor_gemm(product, TensorTile(**variant))]

@@ -20,13 +20,13 @@ from . import costs
 from .costs import TileCost, estimate, ranked
 from .gemm import launch_gemm
 from .product import GemmProblem, refuse_product
-from .tensor_gemm import operand_kind, refuse_tensor_gemm, start_tensor_gemm
+from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
 from .tiles import GemmShape, TensorTile, Tile
 
 _MOST_TAPS = 25
 """The window is unrolled for each row that an item reads."""
-_LAUNCH, _TAP = 7.5, 3e-5
-"""The microseconds that a depthwise launch takes, and a compute unit for each of its products."""
+_LAUNCH, _MERGED_LAUNCH, _TAP = 5.0, 3.2, 3e-5
+"""The microseconds that a depthwise launch takes, merged or not, and a unit for each product."""
 _LONGEST_EPILOGUES = 5
 """Both epilogues' arguments must fit in one kernel."""
 
@@ -77,11 +77,13 @@ def _variants(op: FusedOp) -> list[Variant]:
     if product.gathers(8, aligned=True):
         return []
     sizes, window = GemmShape(*map(typical, product.sizes)), SlidingWindow.of(op.chain[0].layer)
-    apart = _LAUNCH + _TAP * window.taps * sizes.rows * sizes.depth / target.device.compute_units
+    apart = _MERGED_LAUNCH if target.merges_launches else _LAUNCH
+    apart += _TAP * window.taps * sizes.rows * sizes.depth / target.device.compute_units
     plain: Mapping[Any, TileCost] = costs.PORTABLE
-    fused: Mapping[Any, TileCost] = costs.PORTABLE_SEPARABLE
+    fused: Mapping[Any, TileCost] = costs.TABLES["portable_separable"]
     if _on_tensor_cores(op):
-        plain, fused = costs.TENSOR, costs.TENSOR_SEPARABLE
+        plain, fused = costs.TENSOR, costs.TABLES["tensor_separable"]
+        plain = {**plain, **costs.WARPGROUP} if target.warpgroups else plain
         sizes = sizes._replace(depth=2 * sizes.depth)
     apart += min(estimate(tile, cost, sizes, target) for tile, cost in plain.items())
     # The fits are for nine taps.
@@ -99,6 +101,5 @@ def _variants(op: FusedOp) -> list[Variant]:
 )
 def gpu_separable(op: FusedOp, **variant: int) -> list[Launch]:
     if _on_tensor_cores(op):
-        product, tile = _product(op), TensorTile(**variant)
-        return [product.launch(start_tensor_gemm(product, tile), tile)]
+        return [launch_tensor_gemm(_product(op), TensorTile(**variant))]
     return [launch_gemm(_product(op), Tile(**variant))]

@@ -115,8 +115,11 @@ def _variants(op: FusedOp) -> list[Variant]:
     variants=_variants,
 )
 def tensor_gemm(op: FusedOp, **variant: int) -> list[Launch]:
-    product, tile = GemmProblem.of(op), TensorTile(**variant)
-    return [product.launch(start_tensor_gemm(product, tile), tile)]
+    return [launch_tensor_gemm(GemmProblem.of(op), TensorTile(**variant))]
+
+
+def launch_tensor_gemm(product: GemmProblem, tile: TensorTile) -> Launch:
+    return product.launch(start_tensor_gemm(product, tile), tile)
 
 
 def start_tensor_gemm(product: GemmProblem, tile: TensorTile) -> KernelBuilder:

@@ -1,0 +1,66 @@
+"""Gives the convolutions of an image's few channels enough of them for tensor cores."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backend_core import Constant, Layer, Tensor, layers
+from backend_core.sizes import is_symbolic, typical
+
+from ...codegen.target import CLTarget
+from ...workloads.gpu.pack_pixels import PACKED_CHANNELS, PackPixels
+from ...workloads.gpu.tensor_gemm import operand_kind, refuse_tensor_gemm
+from ...workloads.products import SlidingWindow
+from .editor import GraphEditor, layer_like
+
+_FEWEST_PRODUCTS = 2**25
+"""Below that many multiplications, gathering values one by one costs less than another launch."""
+
+
+def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
+    """Pad the channels to eight; or under an even stride to four, and take pixels in pairs."""
+    for layer in editor.graph:
+        if type(layer.descriptor) is layers.Convolution and _is_stem(layer, target):
+            _pack(editor, layer)
+    editor.commit()
+
+
+def _is_stem(layer: Layer[Any], target: CLTarget) -> bool:
+    (data, weights, *_), descriptor = layer.inputs, layer.descriptor
+    if data.rank != 4 or data.constant or descriptor.groups > 1 or descriptor.dilations[1] > 1:
+        return False
+    if refuse_tensor_gemm(layer, target) or operand_kind(layer, target) != "f16":
+        return False
+    window = SlidingWindow.of(layer)
+    if weights.quantization or is_symbolic(window.input[2], window.padding[2]):
+        return False
+    products = typical(window.pixels) * weights.info.size
+    return 1 < window.inputs < PACKED_CHANNELS and window.taps > 1 and products >= _FEWEST_PRODUCTS
+
+
+def _pack(editor: GraphEditor, layer: Layer[Any]) -> None:
+    (data, weights, *bias), window = layer.inputs, SlidingWindow.of(layer)
+    pixels = 2 if 2 * window.inputs <= PACKED_CHANNELS and window.stride[2] % 2 == 0 else 1
+    stride, taps = window.stride[2] // pixels, -(-window.window[2] // pixels)
+    length = (window.output[2] - 1) * stride + taps
+    packing = PackPixels(window.channel_axis, pixels, window.padding[2], length)
+    packed = layer_like(layer, packing, [data])
+    filters = Tensor(
+        weights.name,
+        weights.info.with_shape((window.outputs, PACKED_CHANNELS, window.window[1], taps)),
+        Constant.derive(_packed_filters, weights.constant, pixels),
+    )
+    descriptor = layer.descriptor.changed(
+        strides=(window.stride[1], stride), padding=(layer.descriptor.padding[0], (0, 0))
+    )
+    convolution = layer_like(layer, descriptor, [packed.output, filters, *bias], layer.output)
+    editor.replace(layer, {packed: (), convolution: [layer]})
+
+
+def _packed_filters(filters: NDArray[Any], pixels: int) -> NDArray[Any]:
+    outputs, channels, height, width = filters.shape
+    each = PACKED_CHANNELS // pixels
+    padded = np.pad(filters, [(0, 0), (0, each - channels), (0, 0), (0, -width % pixels)])
+    split = padded.reshape(outputs, each, height, -1, pixels)
+    return split.transpose(0, 4, 1, 2, 3).reshape(outputs, PACKED_CHANNELS, height, -1)

@@ -1,0 +1,49 @@
+"""An image of few channels, rearranged so that tensor cores can read it sixteen bytes at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backend_core import TensorInfo, layers
+
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import Launch
+from ...selection.implementations import LayoutRequirements, implements
+
+PACKED_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class PackPixels(layers.Descriptor):
+    """Each `pixels` neighbours along x become one pixel of eight channels, filled up with zeros."""
+
+    channel_axis: int
+    pixels: int
+    padding: int
+    """The pixels of zeros before each line. Those after it follow from `length`."""
+    length: int
+
+    @property
+    def spatial_axes(self) -> tuple[int, int]:
+        return (2, 3) if self.channel_axis == 1 else (1, 2)
+
+    def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
+        shape = list(inputs[0].shape)
+        shape[self.channel_axis], shape[self.spatial_axes[1]] = PACKED_CHANNELS, self.length
+        return [inputs[0].with_shape(shape)]
+
+
+@implements(
+    PackPixels,
+    needs=lambda layer, target: LayoutRequirements(output_axis=layer.descriptor.channel_axis),
+)
+def pack_pixels(op: FusedOp) -> list[Launch]:
+    descriptor, (image,) = op.layer.descriptor, op.layer.inputs
+    (y, x), channel = descriptor.spatial_axes, descriptor.channel_axis
+    kernel = KernelBuilder(op, "gpu/pack_pixels")
+    kernel.define(pixels=descriptor.pixels, channels=image.shape[channel])
+    kernel.integers(length=descriptor.length, padding=descriptor.padding)
+    kernel.integers(height=image.shape[y], input_x=image.shape[x])
+    kernel.read("data", image, [[0], [], [y], [x], [channel]])
+    kernel.result([[0, y, x], [channel]], "stored")
+    return [kernel.launch_over(image.shape[0] * image.shape[y] * descriptor.length)]
