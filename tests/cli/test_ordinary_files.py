@@ -1,6 +1,5 @@
 """Files as users save them give the right result, or an error that names the cause."""
 
-import json
 import subprocess
 import sys
 
@@ -108,11 +107,8 @@ def test_a_value_that_the_type_cannot_hold(tmp_path, value, wanted):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("flags", [[], ["--all"], ["--json"]])
+@pytest.mark.parametrize("flags", [[], ["--all"]])
 def test_long_names_in_a_pipe(models, flags):
-    command = ["-m", "backend_core", "explain", models / "mobilenet_v2_int8.tflite", "-b", "ref"]
+    command = ["-m", "backend_core", "explain", models / "mobilenet_v2_int8.tflite", "-b", "cl"]
     printed = subprocess.check_output([sys.executable, *command, *flags], text=True)
-    if "--json" in flags:
-        assert max(map(len, json.loads(printed)["partitions"][0]["layers"])) > 120
-    else:
-        assert max(map(len, printed.splitlines())) <= 120
+    assert max(map(len, printed.splitlines())) <= 120

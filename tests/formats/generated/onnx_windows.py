@@ -154,6 +154,7 @@ def resize(d):
     d.departs(policy and options["axes"][0] < 0)
     d.departs(transformation == "tf_crop_and_resize" and mode == "cubic")
     sizes = np.array([*shape[:2], d.size(12), d.size(12)][first:])
+    d.departs(transformation == "tf_crop_and_resize" and any(sizes[-2:] == shape[2:]))
     return d.node(x, region, empty, sizes, keep_aspect_ratio_policy=policy, **options)
 
 

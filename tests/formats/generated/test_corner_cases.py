@@ -13,7 +13,8 @@ MS = "com.microsoft."
 @pytest.fixture
 def run(runtime):
     def run(model, feeds):
-        with bc.load(model, ["ref"], runtime=runtime) as loaded:
+        source = model if isinstance(model, bytes) else model.SerializeToString()
+        with bc.load(source, ["ref"], runtime=runtime) as loaded:
             return list(loaded.run(feeds).values())
 
     return run
@@ -130,7 +131,7 @@ def test_a_quantized_output_after_a_change_of_layout(runtime, backend):
         y = QuantizeLinear(moved, scale, zero)
     }""")
     x = noise(4, 8, dtype="u1")
-    with bc.load(model, [backend], runtime=runtime) as loaded:
+    with bc.load(model.SerializeToString(), [backend], runtime=runtime) as loaded:
         assert loaded.run({"x": x})["y"].tolist() == x.T.tolist()
 
 
