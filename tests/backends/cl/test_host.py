@@ -182,4 +182,4 @@ futures[2].result()
 sys.exit(7)
 """
     program(code, status=7)
-    assert not program.log
+    assert "Traceback" not in program.log

@@ -69,6 +69,16 @@ def test_negative_same_padding_skips_elements(run, side, expected):
     assert [y.ravel().tolist() for y in results] == [expected] * 3
 
 
+def test_a_quantized_average_counts_what_its_window_overhangs(run):
+    unit = fixed(1.0), fixed(0, "u1")
+    options = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    inputs = np.uint8([[[2, 4, 10]]]), *unit, *unit
+    model, feeds = single(MS + "QLinearAveragePool", *inputs, outputs=["u1"], **options)
+    assert (
+        run(model, feeds)[0].tolist() == by_onnxruntime(model, feeds)["y0"].tolist() == [[[3, 5]]]
+    )
+
+
 def test_an_empty_sequence_ends_in_zeros(run):
     inputs = noise(2, 2, 3), noise(1, 1, 3), noise(1, 1, 1), None, np.int32([0, 2]), noise(1, 2, 1)
     model, feeds = single("RNN", *inputs, hidden_size=1, outputs=(None, "f4"))

@@ -139,6 +139,18 @@ def _candidates(
     return np.where(places >= 0, places, first)
 
 
+def whole_window_mean(x: Tensor, window: WindowAttributes, ceil_mode: int) -> Pooling:
+    """An average that counts padding, and what a window overhangs in `ceil_mode` too."""
+    counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
+    padding = tuple(
+        (before, max((count - 1) * stride + span - size - before, 0))
+        for (before, _), count, stride, span, size in zip(
+            window.padding, counts, window.strides, window.spans, x.shape[2:], strict=True
+        )
+    )
+    return pooling("average", window, count_padding=True).changed(padding=padding)
+
+
 @reads("LpPool")
 def lp_pool(
     net: Network,
@@ -157,15 +169,7 @@ def lp_pool(
         node, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad
     )
     x = from_first_window(net, x, window, auto_pad)
-    counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
-    # With what a window overhangs as padding too, every mean is over the whole window.
-    padding = tuple(
-        (before, max((count - 1) * stride + span - size - before, 0))
-        for (before, _), count, stride, span, size in zip(
-            window.padding, counts, window.strides, window.spans, x.shape[2:], strict=True
-        )
-    )
-    descriptor = pooling("average", window, count_padding=True).changed(padding=padding)
+    descriptor = whole_window_mean(x, window, ceil_mode)
     mean = net.apply(descriptor, net.binary(net.unary(x, "abs"), p, "power"))
     total = net.multiply(mean, math.prod(window.sizes))
     return net.cast(net.binary(total, 1 / p, "power"), node.input(0).dtype)

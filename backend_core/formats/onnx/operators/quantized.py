@@ -10,7 +10,7 @@ from ..table import MICROSOFT, Ints, reads
 from .common import along, reshaped, scalar
 from .convolution import convolved, kernel
 from .normalization import softmax_rows
-from .pooling import from_first_window, pooled_globally, pooling
+from .pooling import from_first_window, pooled_globally, pooling, whole_window_mean
 from .quantization import Scaling, quantized_dynamically
 from .window import AutoPad, WindowAttributes
 
@@ -256,7 +256,9 @@ def linear_pool(
     x = Scaling.of(node, 1, 2).dequantized(net, _channels_first(net, node.input(0), channels_last))
     window = WindowAttributes.of(node, x.shape[2:], kernel_shape, strides, (), pads, auto_pad)
     x = from_first_window(net, x, window, auto_pad)
-    y = net.apply(pooling("average", window, ceil_mode, count_include_pad), x)
+    # Unlike AveragePool, this counts what a window overhangs as padding.
+    whole = count_include_pad and whole_window_mean(x, window, ceil_mode)
+    y = net.apply(whole or pooling("average", window, ceil_mode), x)
     return _channels_back(net, _result(net, node, y, 3), channels_last)
 
 
