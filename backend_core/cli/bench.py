@@ -169,9 +169,9 @@ def _measure(model: Model, inputs: Mapping[str, Array], effort: Effort) -> dict[
         "runs_per_second": times.size / elapsed,
         "memory": model.memory_report,
         "allocated_bytes": {
-            backend.id: backend.call("allocated_bytes", int)
+            backend.id: count
             for backend in Inspector(model).selection
-            if backend.plugin.implements("allocated_bytes")
+            if (count := backend.call("allocated_bytes", int)) is not None
         },
         "programs": model.cache_report,
         "layers": {name: sum(row.backend == name for row in placement) for name in model.backends},

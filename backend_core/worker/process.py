@@ -33,7 +33,7 @@ def serve(open_runtime: Callable[[], Runtime]) -> None:
     faulthandler.enable()
     if hasattr(select, "poll"):
         threading.Thread(target=_exit_after_hangup, args=(source.fileno(),), daemon=True).start()
-    with open_runtime() as runtime, contextlib.suppress(EOFError, BrokenPipeError):
+    with open_runtime() as runtime, contextlib.suppress(EOFError, ConnectionError):
         channel, server = Channel(source, sink, lambda stray: None), Server(runtime)
         while True:
             _answer_next(channel, server)

@@ -9,6 +9,7 @@ import os
 import queue
 import shlex
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -22,8 +23,7 @@ log = logging.getLogger("backend_core")
 
 _GRACE_SECONDS = 5.0
 """How long a worker is given to end by itself, or to say where it hangs, before it is killed."""
-_KEPT_LINES, _LINE_BYTES = 16, 500
-_PIPE_BYTES = 1 << 20
+_KEPT_LINES, _KEPT_FRAMES, _LINE_BYTES = 20, 4, 1000
 
 
 class Link:
@@ -32,12 +32,15 @@ class Link:
     def __init__(self, command: str):
         self.command = command
         self.closed = False
+        self._frames = 0
         self._output: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
         self._jobs: queue.SimpleQueue[tuple[Message, Future[Message]] | None] = queue.SimpleQueue()
-        self._process = _start(command)
+        self._process, *streams = _start(command)
         self._pump = threading.Thread(target=self._keep_output, name="remote output", daemon=True)
         self._pump.start()
-        threading.Thread(target=self._converse, name="remote link", daemon=True).start()
+        threading.Thread(
+            target=self._converse, args=streams, name="remote link", daemon=True
+        ).start()
 
     @property
     def alive(self) -> bool:
@@ -55,7 +58,7 @@ class Link:
             raise
         except (EOFError, OSError, BackendError) as error:
             late = time.monotonic() - started >= seconds
-            self.close(patient=isinstance(error, EOFError | BrokenPipeError))
+            self.close(patient=isinstance(error, EOFError | ConnectionError))
             if late:
                 raise self.failure(f"gave no answer in {seconds:g} s") from None
             broken = isinstance(error, BackendError)
@@ -88,10 +91,7 @@ class Link:
         if threading.current_thread() is not self._pump:
             self._pump.join(1)
 
-    def _converse(self) -> None:
-        source, sink = self._process.stdout, self._process.stdin
-        assert source
-        assert sink
+    def _converse(self, source: IO[bytes], sink: IO[bytes]) -> None:
         channel = Channel(source, sink, self._keep)
         with contextlib.suppress(OSError), source, sink:
             while job := self._jobs.get():
@@ -107,41 +107,52 @@ class Link:
 
     def _keep(self, data: bytes) -> None:
         line = data[-_LINE_BYTES:].decode(errors="replace").rstrip()
-        # Python lists these after the traceback of a crash, where they would crowd it out.
-        if line and not (line.startswith("Extension modules:") or "(total: " in line):
+        if not line:
+            return
+        log.debug("worker: %s", line)
+        # After a crash or a hang, Python prints each thread's stack from the innermost frame out,
+        # and then its modules. All but the first frames would crowd out what matters.
+        is_frame = line.startswith('  File "') and '", line ' in line and ", in " not in line
+        self._frames = self._frames + 1 if is_frame else 0
+        modules = line.startswith("Extension modules:") or "(total: " in line
+        if self._frames <= _KEPT_FRAMES and not modules:
             self._output.append(line)
-            log.debug("worker: %s", line)
 
 
 def _perform(channel: Channel, request: Message, reply: Future[Message]) -> None:
     try:
         # A command that has ended cannot be written to, but may have said why.
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(ConnectionError):
             channel.send(request)
         reply.set_result(channel.receive())
     except Exception as error:
         reply.set_exception(error)
 
 
-def _start(command: str) -> subprocess.Popen[bytes]:
+def _start(command: str) -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]:
+    """The process, what it writes to its standard output, and where to write its input."""
     try:
         program, *arguments = shlex.split(command)
     except ValueError as error:
         reason = error if command.strip() else "it is empty"
         raise OptionError(f"the command {command!r} cannot be read: {reason}") from None
+    (its_input, sink), (source, its_output) = _pipe(), _pipe()
     try:
-        process = subprocess.Popen(
-            [os.path.expanduser(program), *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
+        with its_input, its_output:
+            words = [os.path.expanduser(program), *arguments]
+            process = subprocess.Popen(
+                words, stdin=its_input, stdout=its_output, stderr=subprocess.PIPE
+            )
     except (OSError, ValueError) as error:
+        source.close()
+        sink.close()
         raise BackendUnavailableError(f"cannot start the worker `{command}`: {error}") from None
-    # With room for a whole image, neither side waits for the other. Only Linux offers it.
-    with contextlib.suppress(ImportError, AttributeError, OSError):
-        import fcntl
+    return process, source, sink
 
-        for pipe in filter(None, (process.stdin, process.stdout)):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    return process
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    """The ends to read and to write. A pair of sockets is three times as fast as a pipe."""
+    reading, writing = (
+        [x.detach() for x in socket.socketpair()] if os.name == "posix" else os.pipe()
+    )
+    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")

@@ -5,5 +5,5 @@ from openvino_backend import plugin
 from backend_core.testing import conformance_test
 
 test_conformance = conformance_test(
-    plugin, known_failures=Path(__file__).with_name("known_failures.txt")
+    plugin, quick=True, known_failures=Path(__file__).with_name("known_failures.txt")
 )

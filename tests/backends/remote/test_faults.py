@@ -80,21 +80,24 @@ def test_a_banner_does_no_harm_and_closing_ends_the_worker():
             pytest.param(how, text, marks=pytest.mark.long)
             for how, text in [
                 (CRASH, "(?s)ended: Segmentation fault"),
-                (HANG, "(?s)no answer in 4 s.*in _misbehave"),
-                (LOCK, "(?s)no answer in 4 s.*in _misbehave"),
+                (HANG, "(?s)no answer in 2 s.*in _misbehave"),
+                (LOCK, "(?s)no answer in 2 s.*in _misbehave"),
                 (LOSE, "lost its device: .*the cable is out"),
             ]
         ),
     ],
 )
-def test_losing_the_worker_loses_only_that_run(runtime, how, text):
-    options = far(timeout=4 if how in (HANG, LOCK) else 600)
+def test_losing_the_worker_loses_only_that_run(runtime, how, text, monkeypatch):
+    options = far()
     model, other = (bc.load(accumulator(), ["remote"], options, runtime=runtime) for _ in range(2))
     with model, other:
         assert run(model, 1) == [1, 2]
         pid = worker_pid(runtime, options)
-        with pytest.raises(bc.BackendError, match=text):
-            run(model, how)
+        with monkeypatch.context() as patch, runtime.select(["remote"], options) as selection:
+            if how in (HANG, LOCK):  # For this run alone, as loading may be slow on a busy machine.
+                patch.setattr(next(iter(selection)).context, "_timeout", 2)
+            with pytest.raises(bc.BackendError, match=text):
+                run(model, how)
         assert has_ended(pid)
         assert (run(model, 1), run(other, 5)) == ([2, 4], [5, 6])
 

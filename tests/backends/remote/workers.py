@@ -17,8 +17,8 @@ def python(code):
     return shlex.join([sys.executable, "-c", code])
 
 
-def far(command=WORKER, name="remote", timeout=600, **options):
-    return {name: {"command": command, "backend": "far", "options": options, "timeout": timeout}}
+def far(command=WORKER, name="remote", **options):
+    return {name: {"command": command, "backend": "far", "options": options}}
 
 
 def worker_pid(runtime, options):
