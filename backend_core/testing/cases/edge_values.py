@@ -49,6 +49,8 @@ def cases() -> Iterator[Case]:
         yield from each(layer, f"saturated_{name}", Q, _saturated, apply)
         yield from each(layer, f"other_type_{name}", "qint8 quint8", _in_another_type, apply)
         yield from each(layer, f"denormal_{name}", "float32 float16", _denormal, apply)
+    for layer in (layers.Convolution, layers.MatMul):
+        yield from each(layer, "channel_zero_points", "qint8 quint8", _channel_zero_points, layer)
     for (layer, name), on_steps in _ON_WHOLE_STEPS.items():
         yield from each(layer, f"nearest_step_{name}", "qint8 quint8", _nearest_step, on_steps)
 
@@ -90,3 +92,13 @@ def _nearest_step(net: CaseBuilder, apply: Apply) -> Tensor:
     """Whole numbers over 3 are far from a tie, so only a backend that truncates is a step off."""
     net.tolerance = IDENTICAL
     return apply(net, _steps(net), {"quantization": Quantization(3, 100 * (net.type == "quint8"))})
+
+
+def _channel_zero_points(net: CaseBuilder, layer: type[layers.Descriptor]) -> Tensor:
+    """Weights whose zero point differs from one output channel to the next."""
+    shape = (3, _SHAPE[-1]) if layer is layers.MatMul else (3, _SHAPE[1], 2, 2)
+    middle = 128 * (net.type == "quint8")
+    scales = Quantization((0.002, 0.003, 0.001), np.add(middle, (-40, 0, 25)), axis=0)
+    weights = net.constant(middle + net.random.integers(-128, 128, shape), net.type[1:], scales)
+    method = net.fully_connected if layer is layers.MatMul else net.convolution
+    return method(net.data(_SHAPE), weights, **net.within(-3, 3))

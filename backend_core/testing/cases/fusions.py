@@ -11,11 +11,11 @@ from .case import Case, each
 from .chains import batch_normalization, strictly
 from .linear import LAST, convolve, multiply, transpose_convolve
 
-Link = Callable[[CaseBuilder, Tensor], Tensor]
+AddLayer = Callable[[CaseBuilder, Tensor], Tensor]
 
 _SHAPE = (2, 6, 5, 7)
 
-PRODUCERS: dict[str, Link] = {
+PRODUCERS: dict[str, AddLayer] = {
     "convolution": lambda net, x: convolve(net, x, 9, (3, 3), padding=1),
     "convolution_last": lambda net, x: convolve(net, x, 9, (3, 3), LAST, padding=1),
     "depthwise": lambda net, x: convolve(net, x, 7, (3, 3), LAST, 7, padding=1),
@@ -28,12 +28,15 @@ PRODUCERS: dict[str, Link] = {
 }
 
 
-def _activation(function: ActivationFunction, *parameters: float) -> Link:
+def _activation(function: ActivationFunction, *parameters: float) -> AddLayer:
     return lambda net, y: net.activation(y, function, *parameters)
 
 
-_CLAMPS: dict[str, Link] = {"relu": _activation("relu"), "clip": _activation("clip", -0.5, 1.25)}
-FOLLOWERS: dict[str, Link] = {
+_CLAMPS: dict[str, AddLayer] = {
+    "relu": _activation("relu"),
+    "clip": _activation("clip", -0.5, 1.25),
+}
+FOLLOWERS: dict[str, AddLayer] = {
     **_CLAMPS,
     # Its steps are no finer than the producer's, so rounding once is as right as rounding twice.
     "rescaled_relu": lambda net, y: net.relu(y, **net.within(-4.5, 2.5)),
@@ -52,7 +55,9 @@ _SUMS = ("convolution", "convolution_last", "depthwise", "transpose_convolution"
 
 
 def cases() -> Iterator[Case]:
-    def case(first: str, second: str, types: str, follow: Link, *special: float) -> Iterator[Case]:
+    def case(
+        first: str, second: str, types: str, follow: AddLayer, *special: float
+    ) -> Iterator[Case]:
         variant = f"{first}_then_{second}"
         return each("chain", variant, types, strictly, _pair, PRODUCERS[first], follow, special)
 
@@ -76,7 +81,9 @@ def cases() -> Iterator[Case]:
         )
 
 
-def _pair(net: CaseBuilder, produce: Link, follow: Link, special: tuple[float, ...]) -> Tensor:
+def _pair(
+    net: CaseBuilder, produce: AddLayer, follow: AddLayer, special: tuple[float, ...]
+) -> Tensor:
     return follow(net, produce(net, net.data(_SHAPE, special=special)))
 
 

@@ -45,7 +45,14 @@ def test_case(evaluate, case):
 
 @pytest.mark.parametrize(
     "case",
-    [c for c in CASES if c.layer == "Convolution" and c.type in ("qint8", "quint8")],
+    [
+        c
+        for c in CASES
+        if c.layer == "Convolution"
+        and c.type in ("qint8", "quint8")
+        # Its QLinearConv takes one zero point for all channels. `test_case` judges those.
+        and not c.variant.startswith("channel_zero_points")
+    ],
     ids=str,
 )
 def test_half_even_is_identical_to_qlinearconv(evaluate, case):
