@@ -142,6 +142,8 @@ def _temporary() -> Path | None:
 def _remove_abandoned(parent: Path) -> None:
     """A process that was killed leaves its folder, with the lock free."""
     for used in parent.glob(f"{_PREFIX}*/cache"):
+        if used.parent.is_symlink():  # Anyone may put one in /tmp.
+            continue
         with contextlib.suppress(OSError), filelock.FileLock(used.parent / "lock", timeout=0):
             shutil.rmtree(used.parent, ignore_errors=True)
 
