@@ -14,7 +14,7 @@ from typing import Any
 import backend_core as bc
 from backend_core.worker import PROTOCOL_VERSION, Message
 
-from .link import Link
+from .link import WorkerLink
 
 log = logging.getLogger("backend_core")
 
@@ -37,7 +37,7 @@ class Connection:
             if not 0 < seconds <= 1e6:
                 raise bc.OptionError(f"{name} takes seconds, up to a million; not {seconds}")
         self._command, self._timeout, self._start_timeout = command, timeout, start_timeout
-        self._link: Link | None = None
+        self._link: WorkerLink | None = None
         self._lock = threading.Lock()
         self._handles = itertools.count()
         self._weights = weakref.WeakKeyDictionary[bc.Constant, int]()
@@ -113,7 +113,7 @@ class Connection:
 
     def _start(self) -> None:
         self.held.clear()
-        link = self._link = Link(self._command)
+        link = self._link = WorkerLink(self._command)
         try:
             hello = self.request("hello", starting=True, protocol=PROTOCOL_VERSION).fields
         except bc.BackendError as error:

@@ -26,7 +26,7 @@ _GRACE_SECONDS = 5.0
 _KEPT_LINES, _KEPT_FRAMES, _LINE_BYTES = 20, 4, 1000
 
 
-class Link:
+class WorkerLink:
     """A thread does the reading and writing, so that the caller can stop waiting for either."""
 
     def __init__(self, command: str):
