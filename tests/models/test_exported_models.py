@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import backend_core as bc
-from backend_core.testing import check_agreement
+from backend_core.testing import Tolerance, check_agreement, layer_tolerance, model_tolerance
 from backend_core.testing.agreement import output_tolerance
 from backend_core.testing.default_inputs import default_inputs
 from tests.formats.onnx.building import by_onnxruntime
@@ -60,17 +60,38 @@ def test_the_exact_form_is_identical_and_the_standard_form_agrees(path, models, 
         with pytest.raises(bc.UnsupportedLayerError, match="no operator for QLstm"):
             bc.to_onnx(network)
         return
-    choosing = [x for x in network if x.type in ("ArgMinMax", "DetectionPostProcess")]
+    choosing = any(layer.type in ("ArgMinMax", "DetectionPostProcess") for layer in network)
     if choosing and any(bc.onnx_support(layer).rounding for layer in network):
-        # One step of rounding decides between near ties, so judge what the choice is made from.
+        # Single steps of rounding add up, and then decide between near ties.
         onnx.checker.check_model(bc.to_onnx(network), full_check=True)
-        network.outputs = {x.name: x for x in choosing[0].inputs if not x.constant}
-        expected = on_ref(network, inputs, runtime)
+        check_each_layer(network, inputs, runtime)
+        return
+    rules = {name: output_tolerance(network.layers, x) for name, x in network.outputs.items()}
     if path.suffix == ".onnx":
-        expected = by_onnxruntime(onnx.load(path), inputs)
+        expected, optimized = (by_onnxruntime(path, inputs, fast) for fast in (False, True))
+        for name, tensor in network.outputs.items():
+            if rules[name] == model_tolerance(tensor.info):
+                spread = float(np.abs(expected[name] - optimized[name]).max())
+                rules[name] = model_tolerance(tensor.info, spread=spread)
     state = {name: variable.initial.value for name, variable in network.variables.items()}
     actual = in_onnxruntime(bc.to_onnx(network), inputs | state)
     for name, tensor in network.outputs.items():
-        rule = output_tolerance(network.layers, tensor)
-        verdict = check_agreement(actual[name], expected[name], rule, tensor.quantization)
+        verdict = check_agreement(actual[name], expected[name], rules[name], tensor.quantization)
         assert verdict, f"{name}: {verdict}"
+
+
+def check_each_layer(network, inputs, runtime):
+    """Each is given the reference's own inputs, and may be a step off only if that is reported."""
+    made = {str(n): x for n, x in enumerate(x for layer in network for x in layer.outputs)}
+    everything = bc.Network.of(network.inputs, network.layers, made)
+    with bc.load(everything, ["ref"], runtime=runtime, passes=False) as model:
+        values = {made[name]: value for name, value in model.run(inputs).items()}
+    values |= {tensor: inputs[name] for name, tensor in network.inputs.items()}
+    for layer in network:
+        alone = bc.SubgraphView([layer], layer.outputs).to_network()
+        feeds = {name: values[tensor] for name, tensor in alone.inputs.items()}
+        for index, actual in enumerate(in_onnxruntime(bc.to_onnx(alone), feeds).values()):
+            rounded = bc.onnx_support(layer).rounding
+            rule = Tolerance(absolute=1) if rounded else layer_tolerance(layer, index)
+            verdict = check_agreement(actual, values[layer.outputs[index]], rule)
+            assert verdict, f"{layer}: {verdict}"
