@@ -1,6 +1,6 @@
 """Speed, start-up and memory on the CPU, against ONNX Runtime, LiteRT and tinygrad.
 
-    pip install -e ".[test]" tinygrad torch torchvision transformers
+    pip install -e ".[test]" tinygrad torch torchvision transformers onnxscript
     python benchmarks/cpu.py [--models FOLDER] [--only steady models startup memory tinygrad]
 
 Outputs are checked first. Engines then take turns on the same cores, from host array to host

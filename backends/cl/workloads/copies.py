@@ -81,7 +81,7 @@ def _parts_per_launch(output: Tensor) -> int:
 
 def _copy_parts(op: FusedOp, parts: Sequence[tuple[Tensor, StridedLayout]]) -> Launch:
     """Copy these inputs of a concatenation to their places, in one launch on a GPU."""
-    kernel, total, stores = KernelBuilder(op, "concat"), 0, []
+    kernel, total, stores = KernelBuilder(op, "gpu/concat"), 0, []
     for number, (source, part) in enumerate(parts):
         index_map = rows_and_columns(part, [op.layout(source)])
         rows, columns = sizes(part.shape, index_map)

@@ -84,6 +84,8 @@ FAMILIES = {
     "convolution": lambda n, x: n.convolution(x, weights(32, 32, 3, 3), padding=1, layout=LAST),
     "matmul": lambda n, x: n.matmul(n.reshape(x, (-1, 64)), weights(64, 48)),
     "crossed_reshape": crossed_reshape,
+    "roll": lambda n, x: n.concat([n.slice(x, np.s_[:, 2:]), n.slice(x, np.s_[:, :2])], 1),
+    "join": lambda n, x: n.concat([x, n.slice(x, np.s_[..., 3:])], 3),
     "depthwise": lambda n, x: depthwise(n, x, (3, 3)),
     "depthwise_strided": lambda n, x: depthwise(n, x, (5, 5), strides=2),
     "depthwise_multiplied": lambda n, x: depthwise(n, x, (2, 3), 3, dilations=2),

@@ -101,7 +101,7 @@ def test_the_parts_of_a_concat_are_one_launch_on_a_gpu(net, on_cl, launched):
     parts = [net.input(f"x{size}", (3, size, 5)) for size in (1, 7, 4)]
     net.output("y", net.concat([*parts, net.slice(parts[1], np.s_[:, ::-2])], 1))
     on_cl(net, schedule="gpu")
-    assert launched == ["concat"]
+    assert launched == ["gpu_concat"]
 
 
 def rolled(net, x, axis, shift):

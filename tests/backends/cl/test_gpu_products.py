@@ -194,4 +194,4 @@ def test_an_image_is_packed_for_tensor_cores(
 
     monkeypatch.setattr(stems, "_FEWEST_PRODUCTS", 0)
     assert_agrees(case_of(stem, "float16"), runtime, schedule=tensor_schedule)
-    assert launched[0] == "gpu_pack_pixels"
+    assert launched[0] == "gpu_tensor_pixels"

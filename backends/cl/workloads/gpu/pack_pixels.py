@@ -40,7 +40,7 @@ class PackPixels(layers.Descriptor):
 def pack_pixels(op: FusedOp) -> list[Launch]:
     descriptor, (image,) = op.layer.descriptor, op.layer.inputs
     (y, x), channel = descriptor.spatial_axes, descriptor.channel_axis
-    kernel = KernelBuilder(op, "gpu/pack_pixels")
+    kernel = KernelBuilder(op, "gpu/tensor_pixels")
     kernel.define(pixels=descriptor.pixels, channels=image.shape[channel])
     kernel.integers(length=descriptor.length, padding=descriptor.padding)
     kernel.integers(height=image.shape[y], input_x=image.shape[x])
