@@ -6,6 +6,7 @@ import base64
 import dataclasses
 import enum
 import functools
+import types
 import typing
 from collections.abc import Mapping
 from typing import Any
@@ -92,8 +93,28 @@ def to_json(value: Any) -> Any:
 
 
 def fields_from_json(kind: type, fields: Mapping[str, Any]) -> Any:
-    """The inverse of `fields_to_json`."""
-    return kind(**{name: from_json(value, kind) for name, value in fields.items()})
+    """The inverse of `fields_to_json`. Our own types check their attributes; a plugin's may not."""
+    values = {name: from_json(value, kind) for name, value in fields.items()}
+    for name, hint in ({} if is_built_in(kind) else _field_types(kind)).items():
+        if name in values and not _is_of_type(values[name], hint):
+            raise ModelError(f"{name} of {kind.__name__} cannot be {str(values[name])[:80]}")
+    return kind(**values)
+
+
+def _is_of_type(value: Any, hint: Any) -> bool:
+    """Whether a value fits an annotation. One that says too little to tell is taken to fit."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_is_of_type(value, part) for part in parts)
+    if origin in (tuple, frozenset) and parts:
+        if not isinstance(value, origin):
+            return False
+        parts = parts[:1] * len(value) if origin is frozenset or parts[-1] is ... else parts
+        return len(value) == len(parts) and all(map(_is_of_type, value, parts))
+    if hint in (bool, int, float):
+        return isinstance(value, int | hint)
+    checkable = hint in (str, bytes, types.NoneType, Quantization) or _is_record(hint)
+    return not checkable or isinstance(value, hint)
 
 
 def from_json(value: Any, owner: type = Descriptor) -> Any:
@@ -127,18 +148,25 @@ def _annotated_type(owner: type, name: str) -> Any:
 @functools.cache
 def _annotated_types(owner: type) -> dict[str, type]:
     """The dataclasses, named tuples and enums in a class's annotations, and their subclasses."""
-    try:
-        hints = list(typing.get_type_hints(owner).values())
-    except NameError:  # A plugin's annotations may name things that exist only for type checkers.
-        hints = []
-    found: dict[str, type] = {}
+    hints, found = list(_field_types(owner).values()), dict[str, type]()
     for hint in hints:
         hints += typing.get_args(hint)
-        if isinstance(hint, type) and (
-            dataclasses.is_dataclass(hint)
-            or issubclass(hint, enum.Enum)
-            or hasattr(hint, "_fields")
-        ):
+        if _is_record(hint):
             found.setdefault(hint.__name__, hint)
             hints += hint.__subclasses__()
     return found
+
+
+@functools.cache
+def _field_types(owner: type) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(owner)
+    except NameError:  # A plugin's annotations may name things that exist only for type checkers.
+        return {}
+
+
+def _is_record(hint: Any) -> bool:
+    """Whether it is a dataclass, a named tuple or an enum."""
+    return isinstance(hint, type) and (
+        dataclasses.is_dataclass(hint) or issubclass(hint, enum.Enum) or hasattr(hint, "_fields")
+    )

@@ -147,6 +147,7 @@ def edited(operator, attribute=None, value=None, **fields):
         (lambda: edited("Pad", domain=""), "holds only layers"),
         (lambda: edited("Pad", "mode", "mirror"), "unknown mode 'mirror'"),
         (lambda: edited("Pad", "padding", [[0, 0], [0, 9]]), r"makes float32\[1, 11\], not"),
+        (lambda: edited("Clamp", "bounds", [-1, 7]), r"bounds of Clamp cannot be \(-1, 7\)"),
         (lambda: edited("Clamp", "key", {"record": ["Limits", {}]}), "no field of Clamp is"),
     ],
 )
