@@ -50,7 +50,7 @@ ROWS = (
     Row("Multiplication, Division", "Binary-divide", "multiply divide", "F Q I"),
     Row("Maximum, Minimum", "Binary-maximum", "maximum minimum", "F Q I"),
     Row("ElementwiseBinary", "Binary-power", "binary", "F Q I"),
-    Row("Comparison", "Comparison-relations", "compare", ANY),
+    Row("Comparison", "Comparison-relations_equal", "compare", ANY),
     Row("LogicalAnd, LogicalOr", "Binary-and", "binary", "I bool"),
     Row("LogicalNot", "Unary-not", "unary", "I bool"),
     Row("BatchNormalization", "BatchNormalization-channels_first", "batch_normalization", "F"),
