@@ -92,6 +92,19 @@ def ours_plain(path: Path) -> Figures:
         return figures
 
 
+def ours_carried(path: Path) -> Figures:
+    import backend_core as bc
+
+    with bc.load(path, ["cl"], carry={"present.*": "past_key_values.*"}) as model:
+
+        def step(start: int, stop: int) -> Any:
+            if not start:
+                model.state.reset()
+            return model.run(feed(start, stop))["logits"]
+
+        return timed(step)
+
+
 def onnxruntime_step(path: Path) -> Step:
     import onnxruntime
 
@@ -222,17 +235,17 @@ def met(goal: str, ratio: float, most: float) -> bool:
 def on_cpu(folder: Path) -> list[bool]:
     path, rate = folder / "model.onnx", apart(bandwidth, False)
     print(f"The memory delivers {rate / 1e9:.1f} GB/s.")
-    engines = (onnxruntime_plain, ours_plain, genai, llama_cpp)
+    engines = (onnxruntime_plain, ours_plain, ours_carried, genai, llama_cpp)
     results = {engine: apart(engine, path) for engine in engines}
     for engine, figures in results.items():
         if figures.logits is not None:
             check(engine.__name__, figures.logits, results[onnxruntime_plain].logits)
         show(engine.__name__, figures, path.with_suffix(".onnx.data").stat().st_size / rate)
-    plain, ours, *peers = results.values()
+    plain, ours_uncarried, ours, *peers = results.values()
     return [
         met("A token, over the faster peer", ours.token / min(x.token for x in peers), 1.1),
         met("The prompt, over the faster peer", ours.prompt / min(x.prompt for x in peers), 1.2),
-        met("A token of plain run, over ONNX Runtime", ours.token / plain.token, 1.3),
+        met("A token of plain run, over ONNX Runtime", ours_uncarried.token / plain.token, 1.3),
         met("Peak memory, over ONNX Runtime", ours.peak_bytes / plain.peak_bytes, 1.3),
     ]
 
@@ -249,7 +262,7 @@ def on_gpu(names: list[str]) -> list[bool]:
                     f"{name}, {'4 bits' if packed else 'float16'}",
                 )
                 decoder_models.write_onnx(path, SHAPES[name], "float16", packed)
-                figures = apart(ours_plain, path)
+                figures = apart(ours_carried, path)
                 step = onnxruntime_step(path)
                 expected = [step(0, PROMPT)[0, -1], step(PROMPT, PROMPT + 1)[0, -1]]
                 check(label, figures.logits[:2], np.array(expected, np.float32))

@@ -17,29 +17,23 @@ from tokenizers.decoders import DecodeStream
 import backend_core as bc
 
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-HEAD_SIZE = 64
 
 
 def load(path, backends):
-    return bc.load(path, backends)
+    """The key-value cache becomes the model's state, and grows on the device."""
+    return bc.load(path, backends, carry={"present.*": "past_key_values.*"})
 
 
-def generate(model, prompt, head_size, limit, end):
+def generate(model, prompt, limit, end):
     """Yield the likeliest next token, until that is `end`."""
-    cache = {
-        name: np.zeros((1, spec.shape[1], 0, head_size), spec.dtype)
-        for name, spec in model.inputs.items()
-        if name.startswith("past_key_values")
-    }
+    model.state.reset()
     new, total = prompt, 0
     for _ in range(limit):
         total += len(new)
         inputs = {"input_ids": np.array([new]), "attention_mask": np.ones((1, total), np.int64)}
         if "position_ids" in model.inputs:
             inputs["position_ids"] = np.arange(total - len(new), total)[None]
-        outputs = model.run(inputs | cache)
-        cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
-        new = [int(outputs["logits"][0, -1].argmax())]
+        new = [int(model.run(inputs)["logits"][0, -1].argmax())]
         if new == [end]:
             return
         yield new[0]
@@ -57,7 +51,7 @@ def main():
     prompt = tokenizer.encode(CHAT.format(arguments.question)).ids
     (end,), text = tokenizer.encode("<|im_end|>").ids, DecodeStream(tokenizer)
     with load(arguments.folder / "model.onnx", arguments.backend) as model:
-        for token in generate(model, prompt, HEAD_SIZE, arguments.tokens, end):
+        for token in generate(model, prompt, arguments.tokens, end):
             print(text.step(token) or "", end="", flush=True)
     print()
 

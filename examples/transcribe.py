@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 import backend_core as bc
 
 RATE, WINDOW = 16000, 30 * 16000
+CACHE = {"present.*": "past_key_values.*"}
 
 
 def features(audio, bands):
@@ -30,19 +31,11 @@ def features(audio, bands):
 
 def decode(decoder, encoded, prompt, config):
     """Yield the likeliest tokens. The first run also makes the keys and values of the audio."""
-    cache = {
-        name: np.zeros((1, spec.shape[1], 0, spec.shape[3]), spec.dtype)
-        for name, spec in decoder.inputs.items()
-        if name.startswith("past_key_values")
-    }
+    decoder.state.reset()
     new = prompt
     for step in range(config["max_length"] - len(prompt)):
         inputs = {"input_ids": np.array([new]), "use_cache_branch": np.array([step > 0])}
-        outputs = decoder.run(inputs | cache | {"encoder_hidden_states": encoded})
-        for name in cache:
-            if step == 0 or ".decoder." in name:
-                cache[name] = outputs[name.replace("past_key_values", "present")]
-        scores = outputs["logits"][0, -1]
+        scores = decoder.run(inputs | {"encoder_hidden_states": encoded})["logits"][0, -1]
         scores[config["suppress_tokens"]] = -np.inf
         new = [int(scores.argmax())]
         if new == [config["eos_token_id"]]:
@@ -68,7 +61,7 @@ def main():
     audio, _ = librosa.load(arguments.audio, sr=RATE)
     with (
         bc.load(folder / "encoder_model.onnx", arguments.backend) as encoder,
-        bc.load(folder / "decoder_model_merged.onnx", arguments.backend) as decoder,
+        bc.load(folder / "decoder_model_merged.onnx", arguments.backend, carry=CACHE) as decoder,
     ):
         bands = encoder.inputs["input_features"].shape[1]
         for start in range(0, len(audio), WINDOW):

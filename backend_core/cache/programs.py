@@ -19,6 +19,8 @@ log = logging.getLogger("backend_core.cache")
 
 FilePath = str | os.PathLike[str]
 
+_SIZES = "the model's sizes"
+"""The name of a section of the saved file, which no plugin's id can be."""
 _HELD_BYTES = 4 << 20
 """A larger entry that is on disk is read again to be saved, since it may hold the weights."""
 
@@ -139,8 +141,14 @@ class Programs:
         origins = Counter(origin for c in self._caches for origin in list(c._origins.values()))
         return CacheReport(**origins, stale=sum(len(cache._stale) for cache in self._caches))
 
-    def save(self, path: FilePath) -> None:
-        sections: dict[str, saved.Section] = {}
+    @property
+    def size_history(self) -> bytes | None:
+        """What the model that saved the file had seen of its sizes, which chose its kernels."""
+        section = self._file.get(_SIZES)
+        return section.entries.get("history") if section else None
+
+    def save(self, path: FilePath, size_history: bytes | None = None) -> None:
+        sections = {_SIZES: saved.Section("", {"history": size_history})} if size_history else {}
         for cache in self._caches:
             if contents := cache._contents():
                 first = sections.get(cache._plugin, saved.Section(cache._device, {}))

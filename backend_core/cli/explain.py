@@ -29,9 +29,10 @@ def explain(
         bool, typer.Option("--all", help="List every row and name in full.")
     ] = False,
 ) -> None:
-    """Show the partitions, fusions, copies and refusals, and which missing layer costs most."""
+    """Show the partitions, fusions, copies, refusals, guards and the costliest missing layer."""
     with loading.load(source, out) as model:
         if not Inspector(model).is_static:
+            Inspector(model).assume_sizes_vary()
             inputs = given.arrays(model.inputs, out, model)
             with out.working("Running"):
                 model.run(inputs)
@@ -94,6 +95,9 @@ def _show(explanation: Explanation, everything: bool, out: Output) -> None:
         ("backend", ">count", "reason", "layers"),
         [(r.backend, len(r.layers), r.reason, names(r.layers)) for r in explanation.refusals],
     )
+    if explanation.guards:
+        rows = [(guard.condition, guard.node or "the inputs") for guard in explanation.guards]
+        section("Guards", ("the plan holds while", "because of"), rows)
     kinds = Counter(crossing.kind for crossing in explanation.crossings)
     copied = sum(crossing.nbytes for crossing in explanation.crossings if crossing.kind == "copy")
     out.print(f"Crossings: {kinds.total()}, of which copies: {kinds['copy']} ({size(copied)}).")

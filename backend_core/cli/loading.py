@@ -120,7 +120,7 @@ class LoadFlags(BackendFlags):
         typer.Option(help="Place layers by the order of the backends, or by measured time."),
     ] = "preference"
     shape: Annotated[
-        Many, flag(metavar="NAME=SIZES", help="Fix an input's shape, as in x=1,3,224,224.")
+        Many, flag(metavar="NAME=SIZES", help="Fix a shape or a dimension: x=1,3,224,224, batch=2.")
     ] = None
     signature: Annotated[str | None, flag(metavar="NAME", help="The TFLite signature to run.")] = (
         None
@@ -201,7 +201,7 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     parts = [part for part in re.split(r"[x,\s]+", sizes.strip("[]()")) if part]
     if not name or not all(part.isdecimal() for part in parts):
-        raise OptionError(f"--shape takes NAME=SIZES, as in x=1,3,224,224, not {text!r}")
+        raise OptionError(f"--shape takes NAME=SIZES, as in x=1,3,224,224 or batch=2, not {text!r}")
     return name, tuple(map(int, parts))
 
 

@@ -1,4 +1,4 @@
-"""Model files, read into templates. A format's reader is imported only when it is needed."""
+"""Model files, read into imported graphs. A format's reader is imported only when it is needed."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ class Control:
 
     `drive` gets the operation's inputs, None where left out, and a function that runs a body. It
     returns the outputs, which `outputs` describes. Bodies are planned and partitioned like any
-    model; make each body's imported once, as plans are kept by its identity.
+    model; make each body's graph once, as plans are kept by its identity.
     """
 
     drive: Callable[[Sequence[Array | None], RunBody], Sequence[Array]]
@@ -147,4 +147,6 @@ class ImportedGraph:
     """Constants that a run may override by giving an input of their name."""
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
     """For each value that is state: its initial constant, and the value that it holds next."""
+    fixed_sizes: Mapping[str, int] = field(default_factory=dict)
+    """By a dimension's name, the size that `shapes=` gave it in some input."""
     metadata: FileMetadata = field(default_factory=FileMetadata)

@@ -15,6 +15,7 @@ from ..registry.backend import Backend
 from ..runtime.inspection import Inspector
 from ..runtime.model import Model
 from ..runtime.selection import OptimizedNetwork
+from ..sizes.guards import Guard
 
 Networks = Model | OptimizedNetwork | Iterable[OptimizedNetwork]
 
@@ -81,6 +82,8 @@ class Explanation:
     """The most common reason first."""
     gaps: tuple[Gap, ...]
     """Those that would save something, the one that removes the most copies first."""
+    guards: tuple[Guard, ...] = ()
+    """For a model of many sizes: what another run must meet to use the plans of the last one."""
 
 
 def explain(networks: Networks) -> Explanation:
@@ -109,6 +112,7 @@ def explain(networks: Networks) -> Explanation:
         ),
         refusals=tuple(sorted(groups, key=lambda group: -len(group.layers))),
         gaps=_gaps(stages),
+        guards=tuple(Inspector(networks).guards()) if isinstance(networks, Model) else (),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from ..runtime.model import Model
 from .diagram import Diagram, printable, size
 from .explanation import Networks, explain, listed
 from .layout import HEIGHT, WIDTH, lay_out
@@ -71,7 +72,7 @@ def html(
         facts={str(name): str(value) for name, value in (facts or {}).items()},
         colours=diagram.colours,
         counts=Counter(box.backend for box in diagram.boxes if box.backend),
-        explanation=explain(stages),
+        explanation=explain(networks if isinstance(networks, Model) else stages),
         data={
             "backends": list(diagram.colours.items()),
             "boxes": boxes,

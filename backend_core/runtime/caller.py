@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping
 
 from ..errors import DeviceLostError, OptionError
-from ..graph.constant import Array, Constant
+from ..graph.constant import Array
 from ..sizes.values import SizeValues
 from .execution.context import RunContext
 from .execution.pool import WorkspacePool
@@ -16,13 +16,13 @@ from .plan.plan import PlanSummary, next_name
 from .scheduling.executor import RunFuture
 from .session import Session
 from .settings import require_seconds
-from .state import Compute, State
+from .state import Compute, State, Variables
 
 
 class Caller:
     """Admits each call, gives it its state, and moves it to another thread if it may time out."""
 
-    def __init__(self, session: Session, initial: Mapping[str, Constant]):
+    def __init__(self, session: Session, initial: Variables):
         self.session, self._initial = session, initial
         self.state = self.new_state()
         """The state that runs use by default."""
@@ -40,10 +40,9 @@ class Caller:
     def last_plans(self, plans: Mapping[PlanSummary, SizeValues]) -> None:
         self._thread.plans = plans
 
-    @property
-    def variables(self) -> Mapping[str, Array]:
-        """The default state's values, to plan with."""
-        return self.state._values
+    def variables(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        """The default state's values, to plan a run on these inputs with."""
+        return self.state._given(inputs)
 
     def new_state(self) -> State:
         return State(self._initial)

@@ -68,6 +68,11 @@ class Inspector:
         """The initializers that a run may override."""
         return self.model._imported.defaults
 
+    @property
+    def fixed_sizes(self) -> Mapping[str, int]:
+        """By a dimension's name, the size that `shapes=` gave it in some input."""
+        return self.model._imported.fixed_sizes
+
     def networks(self) -> list[OptimizedNetwork]:
         """The stages of this thread's last run that are still loaded, or else the only plan's.
 

@@ -21,7 +21,7 @@ from ..plugin.operators import FileOperator
 from ..registry.backend import REFERENCE
 from ..registry.registry import BackendOptions
 from .hints import refuse_onnxruntime_arguments
-from .io.inputs import with_shapes
+from .io.inputs import fixed_sizes, with_shapes
 from .model import UNDECLARED, Model, _stateless
 from .plan.plan import next_name
 from .runtime import Runtime
@@ -46,6 +46,7 @@ def load(
     signature: str | None = None,
     max_plans: int = 32,
     extra_outputs: Sequence[str] = (),
+    carry: Mapping[str, str] | None = None,
     **keywords: Unpack[LoadOptions],
 ) -> Model:
     """Load an ONNX or TFLite model from a path or bytes, or a Network.
@@ -54,7 +55,9 @@ def load(
     `options` holds a dict for each backend id. Without a `runtime`, the model has one of its own.
     `shapes` fixes an input's shape, or a symbolic dimension by its name. `signature` picks one of
     a TFLite file's. At most `max_plans` plans are kept. `extra_outputs` names values inside the
-    model to return as well, which keeps them from being fused away.
+    model to return as well, which keeps them from being fused away. `carry` maps outputs to the
+    inputs that they are in the next run, as in `{"present.*": "past_key_values.*"}`. Those become
+    state, which starts as zeros or empty, and leave `inputs` and `outputs`.
     """
     return open_model(
         source,
@@ -65,6 +68,7 @@ def load(
         signature=signature,
         max_plans=max_plans,
         extra_outputs=extra_outputs,
+        carry=carry,
         **keywords,
     )
 
@@ -81,6 +85,7 @@ def open_model(
     signature: str | None = None,
     max_plans: int = 32,
     extra_outputs: Sequence[str] = (),
+    carry: Mapping[str, str] | None = None,
     **keywords: Any,
 ) -> Model:
     """`load`, and whether a static model must keep the file's weights after it has been loaded."""
@@ -94,12 +99,12 @@ def open_model(
         specializer = Specializer(selection._session, settings, max_plans)
         parsed: Network | ImportedGraph
         if isinstance(source, Network):
-            if shapes or signature:
-                raise OptionError("shapes and signature apply to files, not to a Network")
+            if shapes or signature or carry:
+                raise OptionError("shapes, signature and carry apply to files, not to a Network")
             require_outputs(parsed := _exposing(source, extra_outputs))
         else:
             parsed = _returning(_imported(source, specializer, shapes, signature), extra_outputs)
-        model = Model(parsed, specializer, selection if shared else runtime, keep_weights)
+        model = Model(parsed, specializer, selection if shared else runtime, keep_weights, carry)
         on_error.pop_all()
         return model
 
@@ -152,7 +157,8 @@ def _imported(
         for operator in backend.call("file_operators", Sequence) or ()
     ]
     imported = import_graph(source, operators, specializer.settings.limits, signature)
-    return replace(imported, inputs=with_shapes(imported.inputs, shapes or {}))
+    inputs = with_shapes(imported.inputs, shapes or {})
+    return replace(imported, inputs=inputs, fixed_sizes=fixed_sizes(imported.inputs, inputs))
 
 
 def _for_plain_sizes(operator: FileOperator) -> FileOperator:

@@ -22,6 +22,7 @@ from ..graph.constant import Array, Constant
 from ..graph.tensor import TensorSpec
 from ..optimizer.partition.placement import PlacementRow
 from ..sizes.values import NO_SIZES, SizeValues
+from .carry import CarriedTensor, require_agreement, with_carry
 from .execution.context import RunContext
 from .io.inputs import checked_inputs, disagreement, placeholders
 from .plan.plan import Copy, Plan, PlanLease, PlanSummary, next_name
@@ -47,8 +48,10 @@ class Model(Runner):
         specializer: Specializer,
         owner: Runtime | Selection,
         keep_weights: bool,
+        carry: Mapping[str, str] | None = None,
     ):
         """Closing the model closes `owner`. Without `keep_weights` it may drop the file's."""
+        self._carried: dict[str, CarriedTensor] = {}
         self._specializer, self._owner, self._keep_weights = specializer, owner, keep_weights
         self._static: Plan | None = None
         self._placement: tuple[PlacementRow, ...] = ()
@@ -67,12 +70,16 @@ class Model(Runner):
                 self._plan_at_load(Stage(source), static=True)
             else:
                 initial = _initial_values(source)
-                self._imported = _stateless(source)
-                self.inputs, self.outputs = dict(source.inputs), dict(source.outputs)
+                if carry is not None:
+                    source, self._carried = with_carry(source, carry)
+                self._imported, state = _stateless(source), self._carried
+                self.inputs = {n: x for n, x in source.inputs.items() if n not in state}
+                updates = set(map(next_name, state))
+                self.outputs = {n: x for n, x in source.outputs.items() if n not in updates}
                 self._specialize_at_load(initial)
             if self._static:
                 specializer.session.warm(self._static, run)
-        super().__init__(specializer.session, initial)
+        super().__init__(specializer.session, {**initial, **self._carried})
         self._finalizer = weakref.finalize(self, owner.close)
         self._finalizer.atexit = False
 
@@ -108,22 +115,26 @@ class Model(Runner):
             if self._static and values.keys() == self.inputs.keys():
                 self._session.warm(self._static, run)
                 return
-            entry = self._acquire({**values, **self._caller.variables})
+            entry = self._acquire({**values, **self._caller.variables(values)})
             try:
                 if static_inputs := [
                     name for name in entry.specialization.stage.static_inputs if name in guessed
                 ]:
                     raise OptionError(f"the values of {static_inputs} decide the plan; give arrays")
-                self._session.warm(entry.plan, run)
+                if not entry.plan.appends:  # Such a plan is bound to the memory of a state.
+                    self._session.warm(entry.plan, run)
                 entry.pinned = pin
                 self._caller.last_plans = {entry.plan.summary: NO_SIZES}
             finally:
                 self._specializer.cache.release(entry)
 
     def save_programs(self, path: FilePath) -> None:
-        """Write what has been compiled so far to one file, for `load(..., programs=path)`."""
+        """Write what has been compiled so far to one file, for `load(..., programs=path)`.
+
+        It covers all the sizes that the plans so far hold for.
+        """
         with self._session.admitted(owner=self._caller):
-            self._session.backends.programs.save(path)
+            self._session.backends.programs.save(path, self._specializer.history.saved())
 
     def close(self, timeout: float | None = None) -> None:
         self._owner.close(timeout)
@@ -163,6 +174,8 @@ class Model(Runner):
     def _lease(self, values: Mapping[str, Array]) -> PlanLease:
         if self._static:
             return PlanLease(self._static)
+        if self._carried:
+            return PlanLease(None)
         entry = self._acquire(values)
         give_back = functools.partial(self._specializer.cache.release, entry)
         stage = entry.specialization.stage
@@ -188,6 +201,9 @@ class Model(Runner):
     def _misfit(self, values: Mapping[str, Array], error: ModelError) -> InputError:
         shapes = {name: values[name].shape for name in self.inputs}
         given = ", ".join(f"{name!r} {list(shape)}" for name, shape in shapes.items())
+        if x := next(iter(self._carried.values()), None):
+            held = np.take(values[x.stored_name].shape, np.argsort(x.order)).tolist()
+            given += f" while its state holds {x.input!r} {held}"
         return InputError(
             f"the model cannot take {given}: {error}{disagreement(self.inputs, shapes)}"
         )
@@ -206,6 +222,9 @@ class Model(Runner):
         for name, tensor in stage.network.outputs.items():
             if self.outputs.get(name) is UNDECLARED:
                 self.outputs[name] = TensorSpec(None, tensor.dtype, tensor.quantization)
+        for name, x in self._carried.items():
+            if static and (made := stage.network.outputs.get(next_name(name))):
+                require_agreement(x, imported.inputs[name], TensorSpec.of(made.info))
         static = static and stage.rest is None and not stage.computed
         last = static and not imported.defaults and not self._keep_weights
         self._plan_at_load(stage, static, FileWeights(imported, initial) if last else None)

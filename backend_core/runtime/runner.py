@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 from ..errors import OptionError
-from ..graph.constant import Array, Constant
+from ..graph.constant import Array
 from ..graph.tensor import TensorSpec
 from ..plugin.instruments import Instrument
 from .caller import Caller
@@ -24,7 +24,7 @@ from .plan.plan import Plan, PlanLease
 from .scheduling.executor import RunFuture
 from .session import MemoryReport, Session
 from .settings import require_count, require_seconds
-from .state import State
+from .state import State, Variables
 
 
 class WorkingMemory:
@@ -52,7 +52,7 @@ class Runner(ABC):
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 
-    def __init__(self, session: Session, initial: Mapping[str, Constant]):
+    def __init__(self, session: Session, initial: Variables):
         self._session, self._caller = session, Caller(session, initial)
 
     @property

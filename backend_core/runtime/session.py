@@ -23,7 +23,7 @@ from ..registry.plugin import lost_backend
 from ..sizes.values import NO_SIZES, SizeValues
 from .execution.context import RunContext
 from .execution.executable import Executable
-from .execution.linker import ExternalBuffers
+from .execution.external import ExternalBuffers
 from .execution.pool import WorkspacePool
 from .execution.resident import ResidentPool
 from .execution.timer import RunTimer, Trial, sample_input
@@ -89,11 +89,17 @@ class Session:
     ) -> PartitionedGraph:
         return optimize_network(network, self.backends, settings, RunTimer(self._trial), sizes)
 
-    def compile(self, partitioned: PartitionedGraph, earlier: Plan | None = None) -> Plan:
+    def compile(
+        self,
+        partitioned: PartitionedGraph,
+        earlier: Plan | None = None,
+        appends: Mapping[str, str] | None = None,
+    ) -> Plan:
         """Create the workloads. Where a backend fails, divide the graph again without it.
 
         `earlier` is a plan of the same graph for other sizes, whose workloads serve where they
-        can. The graph's guards are settled by then, so a backend's failure is raised.
+        can. The graph's guards are settled by then, so a backend's failure is raised. `appends`
+        names the outputs that only add rows to an input, each with that input.
         """
         limits = partitioned.settings.limits
         self._notify("before_load")
@@ -106,7 +112,8 @@ class Session:
         while failures:
             partitioned = partitioned.without(failures)
             workloads, failures = create_workloads(partitioned, self.constants, workloads)
-        plan = Plan(partitioned, workloads, self.settings.strategy, self.constants.nbytes)
+        strategy = self.settings.strategy
+        plan = Plan(partitioned, workloads, strategy, self.constants.nbytes, appends or {})
         self.plans[plan] = None
         with ExitStack() as on_error:
             on_error.callback(self.unload, plan)
@@ -142,10 +149,11 @@ class Session:
         workspace = pool.take(run)
         try:
             run.check()
+            loan = workspace.loans.choose(plan, inputs, sizes) if plan.borrows else None
             if self.settings.hang_timeout is not None:
-                workspace.bind(plan, sizes)  # That may compile, which is slow but no hang.
+                workspace.bind(plan, sizes, loan)  # That may compile, which is slow but no hang.
                 run.since = time.monotonic()
-            outputs = workspace.run(plan, inputs, sizes, run.observer, resident)
+            outputs = workspace.run(plan, inputs, sizes, run.observer, resident, loan)
         finally:
             run.since = None
             pool.give(workspace)

@@ -7,8 +7,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from ..errors import OptionError
 from ..graph.constant import Array, Constant
+from .carry import CarriedTensor
 from .execution.context import RunContext
+from .execution.resident import ResidentArray
 from .plan.plan import next_name
 
 _PATIENCE = 0.05
@@ -19,29 +22,62 @@ Compute = Callable[[Mapping[str, Array], RunContext], dict[str, Array]]
 """Runs a model on checked inputs and variables."""
 
 
+Variables = Mapping[str, Constant | CarriedTensor]
+"""A model's variables by name: the initial value of each, or the pair that `carry` made it of."""
+
+
 class State:
     """One stream's variables. They stay on their device. Runs that share a state take turns."""
 
-    def __init__(self, initial: Mapping[str, Constant]):
+    def __init__(self, initial: Variables):
         self._initial = initial
+        self._carried = {name: x for name, x in initial.items() if isinstance(x, CarriedTensor)}
+        self._next_names = {name: next_name(name) for name in initial}
         self._lock = threading.RLock()
         self.reset()
 
     def reset(self) -> None:
         """Go back to the values before the first run."""
         with self._lock:
-            self._values = {name: constant.value.copy() for name, constant in self._initial.items()}
+            self._values = {
+                name: x.value.copy() for name, x in self._initial.items() if isinstance(x, Constant)
+            }
+
+    def truncate(self, length: int) -> None:
+        """Cut each carried tensor that grows, such as a key-value cache, to its first steps."""
+        with self._lock:
+            values = self._given({})
+            names = [name for name, x in self._carried.items() if x.growing_axis is not None]
+            if not names:
+                raise OptionError("this state has no carried tensor that grows")
+            held = min(values[name].shape[0] for name in names)
+            whole = isinstance(length, int | np.integer) and not isinstance(length, bool)
+            if not whole or not 0 <= length <= held:
+                raise OptionError(f"the state holds {held} steps, and cannot be cut to {length!r}")
+            if held:
+                self._values = values | {name: _head(values[name], int(length)) for name in names}
 
     @property
     def values(self) -> dict[str, Array]:
         """A copy of each variable, as the last run that ended left it."""
-        return {name: np.array(value) for name, value in self._values.items()}
+        copies = {}
+        for name, value in self._given({}).items():
+            x = self._carried.get(name)
+            copies[x.input if x else name] = x.logical(value) if x else np.array(value)
+        return copies
+
+    def _given(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The variables for a run on these inputs."""
+        if len(values := self._values) == len(self._initial):
+            return values
+        return values | {name: x.zeros(inputs) for name, x in self._carried.items()}
 
     def _fits(self, other: State) -> bool:
         """Whether it can stand in for `other`, as that of another load of the same model can."""
 
         def kinds(state: State) -> dict[str, object]:
-            return {name: (value.shape, value.dtype) for name, value in state._values.items()}
+            values = state._given({}).items()
+            return {name: state._carried.get(name, (x.shape, x.dtype)) for name, x in values}
 
         return self._initial is other._initial or kinds(self) == kinds(other)
 
@@ -57,9 +93,17 @@ class State:
         while not self._lock.acquire(timeout=_PATIENCE):
             run.check()
         try:
-            outputs = compute({**inputs, **self._values}, run)
+            last = self._given(inputs)
+            outputs = compute({**inputs, **last}, run)
+            values = {name: outputs.pop(output) for name, output in self._next_names.items()}
+            for name, x in self._carried.items():
+                values[name] = x.next_value(last[name], values[name])
             if run.claim():
-                self._values = {name: outputs.pop(next_name(name)) for name in self._initial}
+                self._values = values
             return outputs
         finally:
             self._lock.release()
+
+
+def _head(value: Array, length: int) -> Array:
+    return value.head(length) if isinstance(value, ResidentArray) else value[:length]

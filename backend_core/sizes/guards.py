@@ -16,7 +16,7 @@ CAUSE: ContextVar[object] = ContextVar("cause", default="")
 
 @contextmanager
 def caused_by(subject: object) -> Iterator[None]:
-    """Attribute the guards that are recorded inside to `subject`."""
+    """Attribute the guards that are recorded inside to a layer, for `explain` and for warnings."""
     token = CAUSE.set(subject)
     try:
         yield

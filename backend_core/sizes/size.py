@@ -23,9 +23,9 @@ from .polynomial import Interval, Polynomial
 
 @dataclass(frozen=True)
 class PolynomialVariable:
-    """What a polynomial's variable stands for: a symbol, `a // b`, or `max(a, 0)`."""
+    """What a polynomial's variable stands for: a symbol, `a // b`, or `max(a, b)`."""
 
-    kind: Literal["symbol", "quotient", "positive"]
+    kind: Literal["symbol", "quotient", "maximum"]
     a: Polynomial = ()
     b: Polynomial = ()
     source: Hashable = None
@@ -191,7 +191,7 @@ class SizeScope:
         if number not in self._typical:
             variable = self.variables[number]
             a, b = (poly.evaluate(part, self.typical) for part in (variable.a, variable.b))
-            self._typical[number] = max(a, 0) if variable.kind == "positive" else a // max(b, 1)
+            self._typical[number] = max(a, b) if variable.kind == "maximum" else a // max(b, 1)
         return self._typical[number]
 
     def free_symbols(self) -> list[Hashable]:
@@ -224,7 +224,7 @@ class SizeScope:
             a, b = (self.text(part) for part in (variable.a, variable.b))
             if variable.kind == "quotient":
                 return f"({_grouped(a)} // {_grouped(b)})"
-            return f"max({a}, 0)" if variable.kind == "positive" else _grouped(variable.name)
+            return f"max({a}, {b})" if variable.kind == "maximum" else _grouped(variable.name)
 
         return poly.text(polynomial, name)
 
@@ -247,7 +247,7 @@ class SizeScope:
             result = poly.evaluate(self._replacements[number], self.simplified)
         elif variable.kind != "symbol":
             a, b = (poly.evaluate(part, self.simplified) for part in (variable.a, variable.b))
-            result = self.positive(a) if variable.kind == "positive" else a // b
+            result = maximum(a, b) if variable.kind == "maximum" else a // b
         memo[number] = result
         return result
 
@@ -261,12 +261,14 @@ class SizeScope:
                 result = self._results[key] = self._compute(operation, a, b)
         return result
 
-    def positive(self, a: Any) -> int:
-        """`max(a, 0)`, with no guard."""
-        low, high = self.interval(terms := _terms(a))
+    def larger(self, a: Any, b: Any) -> int:
+        """`max(a, b)`, with no guard."""
+        low, high = self.interval(_terms(a - b))
         if low >= 0 or high <= 0:
-            return cast(int, a) if low >= 0 else 0
-        return self._derived(PolynomialVariable("positive", terms), max(a._value, 0))
+            return cast(int, a if low >= 0 else b)
+        first, second = sorted((_terms(a), _terms(b)), reverse=True)
+        variable = PolynomialVariable("maximum", first, second)
+        return self._derived(variable, max(planned_value(a), planned_value(b)))
 
     def interval(self, polynomial: Polynomial) -> Interval:
         """What is known of an expression's range, from its symbols and from the guards."""
@@ -309,6 +311,8 @@ class SizeScope:
             return self._derived(
                 PolynomialVariable("quotient", _terms(a), _terms(b)), planned_value(a) // b._value
             )
+        if a._polynomial[-1][1] < 0:
+            return -((b - 1 - a) // b)
         # Whole multiples of the divisor come out, so that each quotient has one form.
         whole = poly.of_terms({m: c // b for m, c in a._polynomial if not m or not c % b})
         rest = poly.add(a._polynomial, poly.scale(whole, -b))
@@ -387,8 +391,9 @@ class SizeScope:
     def _variable_interval(self, number: int) -> Interval:
         variable, alone = self.variables[number], (((number,), 1),)
         low, high = self._declared.get(number) or self.interval(variable.a)
-        if variable.kind == "positive":
-            low, high = max(low, 0), max(high, 0)
+        if variable.kind == "maximum":
+            least, most = self.interval(variable.b)
+            low, high = max(low, least), max(high, most)
         elif variable.kind == "quotient":
             least, most = self.interval(variable.b)  # A guard keeps it positive.
             low = _floor(low, max(least, 1) if low < 0 else most)
@@ -470,7 +475,9 @@ def maximum(*sizes: int) -> int:
 
     def larger(a: int, b: int) -> int:
         excess: Any = b - a
-        return a + (excess._scope.positive(excess) if type(excess) is Size else max(excess, 0))
+        if type(excess) is Size:
+            return excess._scope.larger(simplest(a), simplest(b))
+        return b if excess > 0 else a
 
     return functools.reduce(larger, sizes)
 

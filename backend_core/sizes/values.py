@@ -50,7 +50,7 @@ class SizeValues:
             else:
                 a, b = (poly.evaluate(part, self._variable) for part in (variable.a, variable.b))
                 # A guard rules out a divisor of 0, but another may be looked at before it.
-                value = maximum(a, 0) if variable.kind == "positive" else a // b if b else 0
+                value = maximum(a, b) if variable.kind == "maximum" else a // b if b else 0
             self._variables[number] = value
         return value
 

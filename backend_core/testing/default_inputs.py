@@ -61,7 +61,7 @@ def default_inputs(
                 arrays[name] = np.asarray(generator.integers(0, count, shape), spec.dtype)
         return arrays | {n: x for n, x in related_values(arrays).items() if n in missing}
 
-    decided = _decided_sizes(specs, given)
+    decided = {**(Inspector(model).fixed_sizes if model else {}), **_decided_sizes(specs, given)}
     distinct = _distinct_sizes(specs, decided)
     if model and (ids or distinct != decided):
         ones = dict.fromkeys(distinct, 1) | decided

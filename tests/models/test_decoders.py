@@ -64,6 +64,17 @@ def test_one_plan_serves_every_token_on_cl(runtime, path, expected, schedule):
         assert model.memory_report.plans == 2
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_a_carried_cache_grows_in_place_on_cl(runtime, path, expected, schedule):
+    keywords = {"carry": {"present.*": "past_key_values.*"}, "late_failure": "error"}
+    with bc.load(
+        path, ["cl"], {"cl": {"schedule": schedule}}, runtime=runtime, **keywords
+    ) as model:
+        check(model, expected)
+        assert not [copy for copy in model.copies if copy.tensor.startswith("past")]
+
+
 def test_the_tiny_backend_runs_its_share_through_the_decompositions(runtime, path, expected):
     tiny_backend = load_plugin(str(EXAMPLES / "tiny_backend.py"))
 
@@ -75,4 +86,4 @@ def test_the_tiny_backend_runs_its_share_through_the_decompositions(runtime, pat
 def test_the_example_generates_the_same_tokens(runtime, path, expected):
     example = runpy.run_path(str(EXAMPLES / "generate_text.py"))
     with example["load"](path, ["ref"]) as model:
-        assert list(example["generate"](model, PROMPT, 32, 40, end=-1)) == expected[0]
+        assert list(example["generate"](model, PROMPT, 40, end=-1)) == expected[0]

@@ -1,4 +1,4 @@
-"""From a file's records to a template."""
+"""From a file's records to an imported graph."""
 
 from __future__ import annotations
 

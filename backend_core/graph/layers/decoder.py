@@ -99,9 +99,8 @@ class CacheUpdate(Descriptor):
         room = [(0, 0), (0, 0), (0, self.length - past), (0, 0)]
         kept = net.pad(net.select(held, cache, 0), room)
         # A start that is not in the cache becomes an index that the scatter rejects.
-        outside = net.binary(
-            net.compare(starts, 0, "less"), net.compare(starts, past, "greater"), "or"
-        )
+        counted = net.reduce(net.cast(held, np.int64), "sum", 2, keep_dims=True)
+        outside = net.compare(starts, counted, "not_equal")
         starts = net.select(outside, net.constant(2**62, np.int64), starts)
         places = net.add(starts, net.reshape(_positions(net, steps), (steps, 1)))
         return [net.scatter_elements(kept, net.broadcast_to(places, new.shape), new, 2)]

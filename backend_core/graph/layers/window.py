@@ -32,8 +32,13 @@ class Windowed(Arithmetic):
         for name in ("strides", "dilations", "padding"):
             values = getattr(filled, name)
             require(len(values) == count, f"{name} {values} do not fit {count} spatial axes")
-        require(min(filled.strides) > 0, f"strides must be positive, not {filled.strides}")
-        require(min(filled.dilations) > 0, f"dilations must be positive, not {filled.dilations}")
+        require(
+            all(n > 0 for n in filled.strides), f"strides must be positive, not {filled.strides}"
+        )
+        require(
+            all(n > 0 for n in filled.dilations),
+            f"dilations must be positive, not {filled.dilations}",
+        )
         require(
             all(n >= 0 for pair in filled.padding for n in pair),
             f"padding {filled.padding} is negative",

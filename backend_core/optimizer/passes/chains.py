@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...graph.layer import AnyLayer
 from ...graph.layers.movement import Reshape, Transpose
 from ...graph.tensor import Shape
+from ...sizes import same
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
@@ -41,7 +42,7 @@ def simplify_reshape_transpose_chains(
 
     def length(form: _ViewedTranspose) -> int:
         view, order = form
-        return 1 + (view != x.shape) + (tuple(view[axis] for axis in order) != shape)
+        return 1 + (not same(view, x.shape)) + (not same([view[axis] for axis in order], shape))
 
     best = min(_forms(loops, x.shape, shape), key=length)
     if (1, length(best)) >= (transposes, len(chain)):

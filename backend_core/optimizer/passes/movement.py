@@ -1,5 +1,7 @@
 """Merges and cancels layers that only move or relabel data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...graph.layer import AnyLayer
@@ -10,6 +12,7 @@ from ...graph.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, S
 from ...graph.layers.reduction import Reduce
 from ...graph.layers.spatial import Resize
 from ...graph.tensor import DType, Tensor
+from ...sizes import same
 from .algebra import scalar
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
@@ -32,9 +35,14 @@ def eliminate_identities(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rew
             sources = [b]
         else:
             return None
-    if len(sources) != 1 or len(layer.outputs) != 1 or sources[0].info != layer.output.info:
+    if len(sources) != 1 or len(layer.outputs) != 1 or not _alike(sources[0], layer.output):
         return None
     return None if _reorders(layer.descriptor) else Rewrite([layer], sources)
+
+
+def _alike(a: Tensor, b: Tensor) -> bool:
+    """In every run. Sizes that only happen to be equal in this one must not narrow the plan."""
+    return (a.dtype, a.quantization) == (b.dtype, b.quantization) and same(a.shape, b.shape)
 
 
 def _reorders(descriptor: Descriptor) -> bool:
@@ -53,7 +61,7 @@ def merge_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | No
     first = upstream.producer(layer.inputs[0], Cast)
     if not first or not _keeps_values((x := first.inputs[0]).dtype, first.output.dtype):
         return None
-    result = x if x.info == layer.output.info else net.apply(layer.descriptor, x)
+    result = x if _alike(x, layer.output) else net.apply(layer.descriptor, x)
     return Rewrite([layer, first], [result])
 
 
@@ -87,7 +95,7 @@ def merge_reshapes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
     if first := upstream.producer(x, Reshape):
         (x,) = first.inputs
         matched.append(first)
-    if x.info == layer.output.info:
+    if _alike(x, layer.output):
         return Rewrite(matched, [x])
     return Rewrite(matched, [net.reshape(x, layer.output.shape)]) if first else None
 
@@ -119,8 +127,14 @@ def merge_pads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | Non
         return None
     if (first.descriptor.mode, first.descriptor.value) != (second.mode, second.value):
         return None
-    merged = second.changed(padding=np.add(first.descriptor.padding, second.padding).tolist())
+    merged = second.changed(padding=summed_padding(first.descriptor.padding, second.padding))
     return Rewrite([layer, first], [net.apply(merged, first.inputs[0])])
+
+
+def summed_padding(
+    first: Sequence[Sequence[int]], second: Sequence[Sequence[int]]
+) -> tuple[tuple[int, int], ...]:
+    return tuple((a[0] + b[0], a[1] + b[1]) for a, b in zip(first, second, strict=True))
 
 
 @rewrites(Concat)

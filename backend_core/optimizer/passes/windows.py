@@ -9,6 +9,7 @@ from ...graph.layers.elementwise import Activation
 from ...graph.layers.linear import Convolution
 from ...graph.layers.movement import Pad
 from ...graph.layers.spatial import Pooling
+from .movement import summed_padding
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
@@ -26,11 +27,11 @@ def fold_padding(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | N
     if any(batch + channels) or not x.info.size:
         return None
     if isinstance(descriptor, Pooling):
-        uncounted = np.any(descriptor.padding) and not descriptor.count_padding
+        uncounted = any(map(any, descriptor.padding)) and not descriptor.count_padding
         if descriptor.function == "max" or uncounted:
             return None
         descriptor = descriptor.changed(count_padding=True)
-    descriptor = descriptor.changed(padding=np.add(descriptor.padding, spatial).tolist())
+    descriptor = descriptor.changed(padding=summed_padding(descriptor.padding, spatial))
     result = net.apply_like(layer.output, descriptor, x, *layer.inputs[1:])
     # In ceiling mode, a window that starts in the padding is dropped.
     return Rewrite([layer, pad], [result]) if result.shape == layer.output.shape else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,10 +19,10 @@ from ...registry.plugin import failure
 from ...sizes import is_symbolic
 from ...sizes.values import SizeValues
 from ..plan.assignment import BufferAssignment, Location
-from ..plan.buffers import BufferKey
 from ..plan.plan import Plan
 from ..plan.workloads import CompiledTask, is_empty
 from .executable import Executable
+from .external import ExternalBuffers
 from .ports import Port
 from .resident import ResidentPool
 from .resizing import GroupSizes, Resizer
@@ -36,24 +36,6 @@ class Blocks(Protocol):
 
     def block(self, place: Location, user: TensorHandleFactory) -> Any: ...
     def stream(self, backend: Backend) -> Stream: ...
-
-
-@dataclass
-class ExternalBuffers:
-    """The caller's memory, for the inputs that a run is not given and outputs that it keeps."""
-
-    shared: set[str] = field(default_factory=set)
-    """The inputs that are read where they lie."""
-    written: set[str] = field(default_factory=set)
-    """The outputs that are written where they lie."""
-    places: dict[BufferKey, dict[TensorHandleFactory, tuple[Any, int]]] = field(
-        default_factory=dict
-    )
-    """For the buffers of those: the block and the offset in each memory that uses them."""
-    sources: dict[str, TensorHandle] = field(default_factory=dict)
-    """The inputs that are copied, from the host or inside their backend's memory."""
-    targets: dict[str, TensorHandle] = field(default_factory=dict)
-    """Likewise, outputs."""
 
 
 def link(
@@ -117,7 +99,8 @@ class _Linker:
         if not is_symbolic(*handle.info.shape, handle.nbytes):
             return handle
         root, inside = self._buffers.root((what, self._buffers.memory(what, backend)))
-        room = self._assignment.capacity(self._buffers.size(root)) - inside
+        lent = self._external.capacities.get(root)
+        room = (lent or self._assignment.capacity(self._buffers.size(root))) - inside
         flat = TensorInfo((room // handle.info.dtype.itemsize,), handle.info.dtype)
         storage = handle.storage and replace(handle.storage, nbytes=room)
         return TensorHandle(handle.factory, handle.block, handle.offset, flat, storage)

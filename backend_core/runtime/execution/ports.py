@@ -9,9 +9,12 @@ import numpy as np
 
 from ...graph.constant import Array
 from ...graph.tensor import Shape
-from ...memory.handles import TensorHandle, as_bytes
+from ...memory.handles import TensorHandle, aligned_empty, as_bytes
 from .resident import ResidentArray, ResidentPool
 from .steps import StepGroup
+
+LARGE_ARRAY = 256 << 10
+"""From this many bytes on, an output is aligned, so that a later run can read it where it lies."""
 
 
 class Port:
@@ -46,7 +49,10 @@ class Port:
         if shape != self._shape:
             self._reshape(shape)
         if self.on_host:
-            return self._view.copy()  # type: ignore[no-any-return]
+            if self._view.nbytes < LARGE_ARRAY:
+                return self._view.copy()  # type: ignore[no-any-return]
+            np.copyto(result := aligned_empty(shape, self._view.dtype), self._view)
+            return result
         memory, stream = self._handle.factory, self.group.stream
         if pool is None:
             result = np.empty(shape, self._handle.info.dtype)

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +24,8 @@ from ...registry.backend import Backend
 from ...registry.plugin import failure
 
 _SMALLEST_BLOCK = 256
+_FIRST_ROWS, _LARGEST_FIRST_BLOCK = 256, 4 << 20
+"""A tensor that grows starts with room for this many rows, if they fit in that many bytes."""
 
 
 class ResidentArray:
@@ -32,7 +35,7 @@ class ResidentArray:
     of such arrays, are on the device too.
     """
 
-    def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: object):
+    def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
         self.pool, self.backend, self._owner = pool, backend, owner
         self.handle: TensorHandle | None = handle
         """None once the model is closed. The values are then on the host, if they could be read."""
@@ -65,6 +68,20 @@ class ResidentArray:
             row = TensorHandle(whole.factory, whole.block, offset, info)
             yield ResidentArray(self.pool, self.backend, row, self)
 
+    @property
+    def allocation(self) -> Allocation:
+        """The block of an array that the pool made."""
+        return self._owner.allocation  # type: ignore[no-any-return]
+
+    def head(self, length: int) -> Array:
+        """Its first rows, on the same memory."""
+        if self.handle is None:
+            return np.asarray(self)[:length]
+        info = self.handle.info.with_shape((length, *self.shape[1:]))
+        return cast(
+            Array, self.pool.array(self.backend, replace(self.handle, info=info), self._owner)
+        )
+
     def item(self) -> Any:
         return np.asarray(self).item()
 
@@ -88,8 +105,10 @@ def _on_host(value: Any) -> Any:
 class _Borrowed:
     """A block that goes back among the free ones when the last array on it is dropped."""
 
-    def __init__(self, allocation: Allocation, free: list[Allocation]):
+    def __init__(self, allocation: Allocation, free: list[Allocation], variable: str):
         self.allocation, self._free = allocation, free
+        self.variable = variable
+        """The one that may add rows in this block, if any."""
 
     def __del__(self) -> None:
         self._free.append(self.allocation)
@@ -100,34 +119,66 @@ class ResidentPool:
 
     def __init__(self, manager: MemoryManager):
         self._manager = manager
-        self._free: dict[tuple[TensorHandleFactory, int], list[Allocation]] = {}
+        self._free: dict[tuple[TensorHandleFactory, int, str], list[Allocation]] = {}
         self._allocations: set[Allocation] = set()
         self._arrays: weakref.WeakSet[ResidentArray] = weakref.WeakSet()
         self._lock = threading.RLock()
         self._streams: dict[Backend, Stream] = {}
 
     def allocate(
-        self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo
+        self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo, variable: str = ""
     ) -> ResidentArray:
-        """An array that the caller must fill, and wait for, before anyone else sees it."""
-        nbytes = max(1 << (info.nbytes - 1).bit_length(), _SMALLEST_BLOCK)
+        """An array that the caller must fill, and wait for, before anyone else sees it.
+
+        For a `variable` that grows it has room to spare. Each variable gets its own blocks back,
+        so that the steps that were bound to them serve the next stream too.
+        """
+        least = info.nbytes // info.shape[0] * _FIRST_ROWS if variable else 0
+        wanted = max(info.nbytes, min(least, _LARGEST_FIRST_BLOCK), _SMALLEST_BLOCK)
+        nbytes = 1 << (wanted - 1).bit_length()
         nbytes = max(min(nbytes, memory.max_allocation or nbytes), info.nbytes)
-        free = self._free.setdefault((memory, nbytes), [])
+        free = self._free.setdefault((memory, nbytes, variable), [])
         try:
             allocation = free.pop()
         except IndexError:
             self._allocations.add(allocation := self._manager.acquire(memory, nbytes))
         handle = TensorHandle(memory, allocation.block, 0, info)
-        array = ResidentArray(self, backend, handle, _Borrowed(allocation, free))
-        self._arrays.add(array)
+        return self.array(backend, handle, _Borrowed(allocation, free, variable))
+
+    def array(self, backend: Backend, handle: TensorHandle, owner: object) -> ResidentArray:
+        self._arrays.add(array := ResidentArray(self, backend, handle, owner))
+        return array
+
+    def extended(
+        self,
+        variable: str,
+        last: Any,
+        backend: Backend,
+        memory: TensorHandleFactory,
+        info: TensorInfo,
+    ) -> ResidentArray:
+        """An array that starts with the rows of `last`, on their memory if there is room."""
+        here = type(last) is ResidentArray and last.pool is self and last.handle
+        if here and here.factory is memory:
+            owner = last._owner
+            if (
+                getattr(owner, "variable", "") == variable
+                and info.nbytes <= owner.allocation.nbytes
+            ):
+                return self.array(backend, TensorHandle(memory, here.block, 0, info), owner)
+        array = self.allocate(backend, memory, info, variable)
+        assert array.handle
+        start = replace(array.handle, info=info.with_shape(last.shape))
+        if here and here.factory is memory:
+            self.copy(last, start)
+        else:
+            self._write(backend, start, np.ascontiguousarray(last))
         return array
 
     def upload(self, backend: Backend, memory: TensorHandleFactory, value: Array) -> Array:
         array = self.allocate(backend, memory, TensorInfo(value.shape, value.dtype))
-        data = as_bytes(value)
         assert array.handle
-        with self._transfer(backend) as stream:
-            memory.upload(array.handle, data, stream)
+        self._write(backend, array.handle, value)
         return cast(Array, array)
 
     def read(self, array: ResidentArray) -> Array:
@@ -175,6 +226,11 @@ class ResidentPool:
                 steps.callback(self._manager.release, self._allocations.pop())
             for array in list(self._arrays):
                 steps.callback(array.move_to_host, not lost)
+
+    def _write(self, backend: Backend, target: TensorHandle, value: Array) -> None:
+        data = as_bytes(value)
+        with self._transfer(backend) as stream:
+            target.factory.upload(target, data, stream)
 
     def _close_streams(self) -> None:
         while self._streams:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -18,7 +19,9 @@ from ...sizes.values import SizeValues
 from ..plan.assignment import BufferAssignment, Location
 from ..plan.plan import Plan
 from .executable import Executable
-from .linker import ExternalBuffers, link
+from .external import ExternalBuffers, import_block
+from .linker import link
+from .loans import Loan, Loans
 from .resident import ResidentPool
 from .steps import Observer
 
@@ -36,7 +39,7 @@ class Workspace:
         profiling: bool = False,
     ):
         self._manager, self._external, self._profiling = manager, external, profiling
-        self.residents = residents
+        self.residents, self.loans = residents, Loans(residents)
         self.assignments: dict[Plan, BufferAssignment] = {}
         self._blocks: dict[tuple[TensorHandleFactory, int], Allocation] = {}
         self._imports: dict[tuple[TensorHandleFactory, int, TensorHandleFactory], Any] = {}
@@ -55,32 +58,38 @@ class Workspace:
         sizes: SizeValues,
         observer: Observer | None,
         resident: Collection[str],
+        loan: Loan | None = None,
     ) -> dict[str, Array]:
         if self._undrained:
             self._drain()
-        executable = self._bound.get(plan)
+        executable = None if loan else self._bound.get(plan)
         if executable is None or executable.resizer.sizes is not sizes:
-            executable = self.bind(plan, sizes)
+            executable = self.bind(plan, sizes, loan)
         try:
-            return executable.run(inputs, observer, resident)
+            outputs = executable.run(inputs, observer, resident)
+            return outputs | loan.grown if loan else outputs  # type: ignore[return-value]
         except DeviceLostError:
             raise  # Waiting for a device that is gone may never end.
         except BaseException:
             self._drain()
             raise
 
-    def bind(self, plan: Plan, sizes: SizeValues) -> Executable:
+    def bind(self, plan: Plan, sizes: SizeValues, loan: Loan | None = None) -> Executable:
         """The plan's executable here, with room for these sizes and set for them."""
         assignment = self.assignments.get(plan)
         if assignment is None or not assignment.has_room(sizes):
-            self._bound.pop(plan, None)
+            self.forget(plan)
             assignment = self.assignments[plan] = self._lay_out(plan, sizes, assignment)
-        if executable := self._bound.get(plan):
-            if executable.resizer.sizes is not sizes:
-                executable.resize(sizes)
-            return executable
         self._reserve(assignment)
-        executable = self._bound[plan] = link(plan, assignment, sizes, self, self._external)
+        link_to = functools.partial(link, plan, assignment, sizes, self)
+        if loan:
+            executable = self.loans.executable(plan, loan, link_to)
+        elif plan in self._bound:
+            executable = self._bound[plan]
+        else:
+            executable = self._bound[plan] = link_to(self._external)
+        if executable.resizer.sizes is not sizes:
+            executable.resize(sizes)
         return executable
 
     def block(self, place: Location, user: TensorHandleFactory) -> Any:
@@ -104,11 +113,13 @@ class Workspace:
 
     def forget(self, plan: Plan) -> None:
         self._bound.pop(plan, None)
+        self.loans.forget(plan)
         self.assignments.pop(plan, None)
 
     def release(self) -> None:
         """Give everything back, even if part of that fails. A later run acquires it anew."""
         self._bound.clear()
+        self.loans.forget()
         self.assignments.clear()
         self._imports.clear()
         with contextlib.ExitStack() as steps:
@@ -144,6 +155,7 @@ class Workspace:
     def _grow(self, memory: TensorHandleFactory, index: int, size: int) -> None:
         if old := self._blocks.pop((memory, index), None):
             self._bound.clear()
+            self.loans.forget()
             self._imports.clear()
             self._manager.release(old)
         self._blocks[memory, index] = self._manager.acquire(memory, size)
@@ -159,16 +171,3 @@ class Workspace:
             except Exception:
                 continue
         self._undrained = False
-
-
-def import_block(owner: TensorHandleFactory, block: Any, user: TensorHandleFactory) -> Any | None:
-    """One factory's block as another's, or None if that needs a copy."""
-    if owner is user:
-        return block
-    try:
-        for source in sorted(owner.export_flags & user.import_flags):
-            if (exported := owner.export_block(block, source)) is not None:
-                return user.import_block(exported, source)
-    except Exception as error:
-        raise failure(user.name, f"importing {owner.name} memory", None, error) from error
-    return None

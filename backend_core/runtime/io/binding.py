@@ -15,6 +15,7 @@ from ...graph.tensor import Tensor, TensorInfo, TensorSpec
 from ...memory.handles import TensorHandle
 from ..caller import Caller
 from ..execution.context import RunContext
+from ..execution.external import overwritten_inputs
 from ..execution.pool import WorkspacePool
 from ..plan.plan import Copy, Plan, PlanLease
 from ..state import State
@@ -66,7 +67,8 @@ class Binding:
                 n: bound_tensor(f"input {n!r}", x, input_specs[n], allocations)
                 for n, x in inputs.items()
             }
-            lease = lease_plan({**_samples(input_specs, sources), **caller.variables})
+            samples = _samples(input_specs, sources)
+            lease = lease_plan({**samples, **caller.variables(samples)})
             cleanup.callback(lease.give_back)
             self._plan = plan = lease.plan
             self._static_inputs = {
@@ -186,9 +188,8 @@ class Binding:
             zero_copy = ZeroCopy(plan, inputs, outputs, overwritten)
             pool = self._session.own_pool(zero_copy.external)
             cleanup.callback(self._session.close_pool, pool)
-            if not (
-                found := zero_copy.overwritten(self._session.warm(plan, self._caller.context(pool)))
-            ):
+            executable = self._session.warm(plan, self._caller.context(pool))
+            if not (found := overwritten_inputs(plan, executable) & zero_copy.external.shared):
                 break
             overwritten |= found
             self._session.close_pool(pool)

@@ -142,6 +142,18 @@ def with_shapes(specs: Mapping[str, TensorSpec], shapes: object) -> dict[str, Te
     return inputs
 
 
+def fixed_sizes(
+    declared: Mapping[str, TensorSpec], narrowed: Mapping[str, TensorSpec]
+) -> dict[str, int]:
+    """The size that each named dimension has got in one of the inputs."""
+    return {
+        symbol: size
+        for name, spec in declared.items()
+        for symbol, size in zip(spec.shape or (), narrowed[name].shape or (), strict=False)
+        if isinstance(symbol, str) and symbol != "?" and isinstance(size, int)
+    }
+
+
 def checked_shape(name: str, spec: TensorSpec, shape: Any) -> Shape:
     try:
         sizes = tuple(map(operator.index, shape))

@@ -12,6 +12,7 @@ from ...memory.storage import Storage
 from ...optimizer.partition.partitioner import PartitionedGraph
 from ...optimizer.partition.substitution import Task
 from ...registry.backend import Backend
+from ...sizes import same
 from .workloads import CompiledTask
 
 BufferKey = tuple[Hashable, TensorHandleFactory]
@@ -56,6 +57,9 @@ class BufferTable:
         self.alignment = math.lcm(*alignments, *(memory.alignment for memory in memories))
         self.lifetimes = self._lifetimes()
         del self._uses
+        self._members: dict[BufferKey, list[BufferKey]] = {}
+        for key in list(self._aliases):
+            self._members.setdefault(self.root(key)[0], []).append(key)
 
     def memory(self, what: Hashable, backend: Backend) -> TensorHandleFactory:
         """The memory in which a backend sees a tensor or a scratch buffer."""
@@ -69,7 +73,22 @@ class BufferTable:
 
     def aliases(self, root: BufferKey) -> list[BufferKey]:
         """What lies in a buffer, other than its own tensor."""
-        return [key for key in list(self._aliases) if self.root(key)[0] == root]
+        return self._members.get(root, [])
+
+    def why_not_movable(self, tensor: Tensor) -> str | None:
+        """What keeps the buffer that a tensor lies in from being put on that tensor's memory."""
+        root, offset = self.root((tensor, self.home(tensor)))
+        if offset or not same(self.size(root), tensor.info.nbytes):
+            return "it is part of a larger tensor"
+        tensors = (what for what, _ in [root, *self.aliases(root)] if isinstance(what, Tensor))
+        if any(storage and storage.alignment > 1 for storage in map(self.storage.get, tensors)):
+            return "the backend stores it with an alignment of its own"
+        return None
+
+    def leave_out(self, *tensors: Tensor) -> None:
+        """Give these no room in a working memory, as every run brings memory for them."""
+        roots = {self.root((x, self.home(x)))[0] for x in tensors}
+        self.lifetimes = [buffer for buffer in self.lifetimes if buffer.key not in roots]
 
     def _walk(self, partitioned: PartitionedGraph, workloads: Mapping[Task, CompiledTask]) -> int:
         """Record each buffer's size and uses, and return the number of steps."""

@@ -17,6 +17,7 @@ from .buffers import BufferTable
 from .workloads import CompiledTask
 
 CALLER = "caller"
+_UNBOUND = "it is not bound"
 _APART = "the backends share no memory"
 
 
@@ -61,6 +62,7 @@ class Plan:
         workloads: Mapping[Task, CompiledTask],
         strategy: MemoryStrategy,
         constant_bytes: int,
+        appends: Mapping[str, str],
     ):
         self.partitioned, self.workloads = partitioned, workloads
         self._strategy, self._constant_bytes = strategy, constant_bytes
@@ -76,13 +78,22 @@ class Plan:
         self.buffers = BufferTable(
             partitioned, workloads, self.inputs.values(), self.outputs.values()
         )
+        self.appends = {
+            output: name for output, name in appends.items() if self._grows_in_place(name, output)
+        }
+        """The outputs that lie on an input's memory, which is a state's, each with that input."""
         sizes = [buffer.nbytes for buffer in self.buffers.lifetimes]
+        self.borrows = bool(self.appends) or is_symbolic(*sizes)
+        """Whether a run may use inputs where they lie. A static plan leaves that to `bind`."""
+        for output, name in self.appends.items():
+            self.buffers.leave_out(self.inputs[name], self.outputs[output])
         sizes += [tensor.info.nbytes for tensor in self.outputs.values()]
         sizes += self._temporaries
         self.assignment = None if is_symbolic(*sizes) else self.assign(NO_SIZES)
         """Where the buffers lie, if their sizes never vary. Otherwise each workspace decides."""
-        unbound = dict.fromkeys([*self.inputs, *self.outputs], "it is not bound")
-        self.summary = PlanSummary(partitioned.placement, self.copies(unbound, unbound))
+        inputs = dict.fromkeys(self.inputs.keys() - self.appends.values(), _UNBOUND)
+        outputs = dict.fromkeys(self.outputs.keys() - self.appends.keys(), _UNBOUND)
+        self.summary = PlanSummary(partitioned.placement, self.copies(inputs, outputs))
 
     def assign(
         self, sizes: SizeValues, *, spare: bool = False, earlier: BufferAssignment | None = None
@@ -126,6 +137,20 @@ class Plan:
     def holder(self, tensor: Tensor) -> str:
         backend = self.buffers.homes.get(tensor)
         return backend.id if backend else CALLER
+
+    def _grows_in_place(self, name: str, output: str) -> bool:
+        """Only backends that declare `dynamic_shapes` expect an output to overlap an input."""
+        buffers, pair = self.buffers, (self.inputs[name], self.outputs[output])
+        if any(x not in buffers.homes or buffers.why_not_movable(x) for x in pair):
+            return False
+        roots = {buffers.root((x, buffers.home(x)))[0] for x in pair}
+        others = (x for key, x in self.outputs.items() if key != output and x in buffers.homes)
+        return (
+            len(roots) == 2
+            and len({memory for _, memory in roots} | set(map(buffers.home, pair))) == 1
+            and all(buffers.homes[x].capabilities.dynamic_shapes for x in pair)
+            and roots.isdisjoint(buffers.root((x, buffers.home(x)))[0] for x in others)
+        )
 
 
 @dataclass(frozen=True)

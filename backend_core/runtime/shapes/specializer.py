@@ -6,6 +6,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ...errors import BackendError, DeviceLostError
 from ...frontend.imported import ImportedGraph
@@ -19,6 +20,7 @@ from ...sizes.guards import caused_by
 from ...sizes.values import SizeValues, planned_values
 from ..plan.plan import Plan
 from ..session import Session
+from .appends import with_appends
 from .plan_cache import CachedPlan, PlanCache, Specialization, StageInputs
 from .symbols import InputSymbols, SizeHistory
 
@@ -34,7 +36,7 @@ class Specializer:
     def __init__(self, session: Session, settings: OptimizerSettings, max_plans: int):
         self.session, self.settings = session, settings
         self.cache = PlanCache(max_plans, session.unload)
-        self.history = SizeHistory()
+        self.history = SizeHistory(session.backends.programs.size_history)
         self._folding = Folding(session.backends, settings.limits)
         self._planning = threading.Lock()
         self._replans: Counter[str] | None = Counter()
@@ -93,7 +95,7 @@ class Specializer:
         if isinstance(resized := partitioned.resized(plain), Layer):
             return (resized.origins or [resized.name])[0]
         try:
-            plan = self.session.compile(resized, earlier.plan)
+            plan = self.session.compile(resized, earlier.plan, earlier.plan.appends)
         except DeviceLostError:
             raise
         except BackendError:  # Planning afresh meets it again, and places the layer elsewhere.
@@ -137,11 +139,13 @@ class Specializer:
                 self.settings.limits,
                 symbols.as_sizes,
             )
-            partitioned = self.session.optimize(stage.network, self.settings, planned_values(scope))
+            network, appends = with_appends(stage.network)
+            stage = replace(stage, network=network)
+            partitioned = self.session.optimize(network, self.settings, planned_values(scope))
             for layer in partitioned.graph if scope.variables else ():
                 with caused_by(layer):  # Whether a tensor is empty decides what runs.
                     [bool(size) for x in layer.inputs + layer.outputs for size in x.shape]
-            plan = self.session.compile(partitioned)
+            plan = self.session.compile(partitioned, appends=appends)
         except (PlainSizesNeeded, DeviceLostError):
             raise
         except Exception as error:

@@ -7,6 +7,7 @@ symbolic, as emptiness and broadcasting set them apart nearly everywhere.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -38,20 +39,28 @@ class SymbolSource(NamedTuple):
 class SizeHistory:
     """What one model's runs have shown about its sizes."""
 
-    def __init__(self) -> None:
+    def __init__(self, saved: bytes | None = None) -> None:
+        """With what an earlier process `saved`, the same plans are made, on the same programs."""
         self.assume_all_vary = False
         self.plain: dict[Hashable, str] = {}
         """The sources that cannot be symbolic, each with the node that needs a plain integer."""
-        self.varying: dict[Hashable, int] = {}
+        self.varying: dict[SymbolSource, int] = {}
         """The sources that have had two values, each with the larger, which counts as typical."""
-        self._first: dict[Hashable, int] = {}
+        self._first, self._earlier = (
+            {SymbolSource(*source): value for source, value in part}
+            for part in (json.loads(saved) if saved else ((), ()))
+        )
 
-    def varies(self, source: SymbolSource, value: int) -> bool:
-        """Note a value, and return whether the source has ever had another."""
+    def note(self, source: SymbolSource, value: int) -> None:
         first = self._first.setdefault(source, value)
         if first != value or self.assume_all_vary:
+            self.varying, self._earlier = self._earlier | self.varying, {}
             self.varying.setdefault(source, max(first, value))
-        return source in self.varying
+
+    def saved(self) -> bytes | None:
+        """As JSON, or None if no size has varied."""
+        parts = [list(self._first.items()), list((self._earlier | self.varying).items())]
+        return json.dumps(parts).encode() if parts[1] else None
 
     def typical(self, source: SymbolSource) -> int | None:
         return self.typical(source.key) if source.kind == "inherited" else self.varying.get(source)
@@ -77,6 +86,10 @@ class InputSymbols:
         self._fixed: dict[str, None] = {}
         """In words, the open dimensions that are plain integers here."""
         adopt = Instantiation(SizeValues(inherited.scope, self._inherit).of)
+        for name, spec in graph.inputs.items():
+            for axis, size in enumerate(values[name].shape):
+                if history and (spec.shape is None or isinstance(spec.shape[axis], str)):
+                    history.note(SymbolSource("dimension", name, axis), size)
         self.infos = {
             name: TensorInfo(
                 self._shape(name, adopt(spec), values[name].shape),
@@ -97,7 +110,9 @@ class InputSymbols:
             return None
         elements, limits = value.ravel().tolist(), np.iinfo(value.dtype)
         sources = [SymbolSource("element", name, index) for index in range(len(elements))]
-        varying = list(map(self._history.varies, sources, elements))
+        for source, element in zip(sources, elements, strict=True):
+            self._history.note(source, element)
+        varying = [source in self._history.varying for source in sources]
         if not any(varying):
             return None
         label = "{}[{}]" if value.ndim else "{}"
@@ -149,7 +164,7 @@ class InputSymbols:
     def _dimension(self, source: SymbolSource, declared: str, size: int) -> int:
         """Dimensions of one name and size share a symbol. Models do not always keep them equal."""
         name = f"{source.key}.shape[{source.position}]" if declared == "?" else declared
-        if not (self._history and self._history.varies(source, size) and size > 1):
+        if not (self._history and source in self._history.varying and size > 1):
             self._fixed[f"{name} == {size}"] = None
             return size
         if (name, size) not in self._named:

@@ -70,7 +70,7 @@ class StridedLayout:
         dimensions: list[Dimension] = []
         for axis in axes:
             size, stride = self.shape[axis], self.strides[axis]
-            if size == 1:
+            if same(size, 1):
                 continue
             if dimensions and same(dimensions[-1][1], size * stride):
                 size *= dimensions.pop()[0]

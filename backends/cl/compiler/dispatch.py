@@ -10,6 +10,7 @@ from itertools import chain
 from typing import NamedTuple, Protocol
 
 from backend_core.plugin import ProgramCache
+from backend_core.sizes import caused_by
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.launch import DoesNotFit, Launch
@@ -97,7 +98,8 @@ class Dispatcher:
             # A failure is met again when that op is built, and so is laid to its own layer.
             with contextlib.suppress(Exception):
                 for stage in reversed(op.chain):
-                    described = self._described[stage] = next(self._describe(stage, []))
+                    with caused_by(stage.anchor or stage.epilogue[0]):
+                        described = self._described[stage] = next(self._describe(stage, []))
                     launches += described.launches
                     if described.absorbs:
                         break

@@ -8,7 +8,7 @@ from typing import Any
 
 from backend_core import Layer, SubgraphView, Tensor, layers
 from backend_core.plugin import OptimizationViews
-from backend_core.sizes import typical
+from backend_core.sizes import caused_by, typical
 
 from ..codegen import views
 from ..codegen.fused_op import FusedDescriptor, FusedOp
@@ -51,12 +51,13 @@ class _SubgraphLowering:
     def run(self) -> OptimizationViews:
         answer = OptimizationViews(self.subgraph)
         for group in self.groups:
-            if group.anchor and views.is_view(group.anchor):
-                self._view(group.anchor)
-            elif group.anchor and type(group.anchor.descriptor) is layers.Concat:
-                self._concat(group.anchor)
-            else:
-                self._kernel(group)
+            with caused_by(group.layers[0]):
+                if group.anchor and views.is_view(group.anchor):
+                    self._view(group.anchor)
+                elif group.anchor and type(group.anchor.descriptor) is layers.Concat:
+                    self._concat(group.anchor)
+                else:
+                    self._kernel(group)
             # A layer that a rewrite added stands for nothing, and goes with the next one.
             if originals := self.editor.originals(x for each in group.chain for x in each.layers):
                 answer.substitute(originals, self.emitted)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from backend_core import Layer, layers
+from backend_core.sizes import caused_by
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.launch import Launch
@@ -91,7 +92,8 @@ def implements(
 def candidates(layer: Layer[Any], target: CLTarget) -> list[Implementation]:
     """The implementations that take a layer, best first."""
     entries = _TABLE.get(type(layer.descriptor), ())
-    return [entry for entry in entries if not entry.absorbs and entry.check(layer, target) is None]
+    with caused_by(layer):
+        return [x for x in entries if not x.absorbs and x.check(layer, target) is None]
 
 
 def absorbers(stages: Sequence[GroupLayers], target: CLTarget) -> list[Implementation]:

@@ -180,7 +180,7 @@ def group_query_attention(
         query, key = (rotated(net, x, tables, rotary_interleaved) for x in (query, key))
 
     def cached(past: Tensor | None, new: Tensor) -> Tensor:
-        past = past or net.slice_axis(new, 2, 0, 0)
+        past = past if past and past.info.size else net.slice_axis(new, 2, 0, 0)
         update = CacheUpdate(maximum(total, past.shape[2]))
         return net.apply(update, new, past, net.reshape(starts, (batch,)))
 

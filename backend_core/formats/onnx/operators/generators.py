@@ -10,7 +10,7 @@ from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor
-from ....sizes import Size, maximum
+from ....sizes import Size
 from ..table import reads
 from ..tensors import data_type
 from .common import generated, integers, scalar
@@ -28,7 +28,7 @@ def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
     require(delta != 0, "the step cannot be 0")
     x = node.input(0)
     whole = all(isinstance(n, int | Size) for n in (start, limit, delta))
-    count = maximum(-((start - limit) // delta) if whole else math.ceil((limit - start) / delta), 0)
+    count = max(-((start - limit) // delta) if whole else math.ceil((limit - start) / delta), 0)
     return generated(node, (count,), x.dtype, _steps, start, delta, count, x.info.is_float)
 
 

@@ -13,6 +13,11 @@ KERNEL {
         if (start < 0 || start > min(past, length - steps)) {
             FAIL_ASSERTION;
         } else if (place < start) {
+            {% if not result.statements and result.output.dtype == cache.dtype %}
+            // A cache that grows in place already holds the row.
+            {% set row = ["sample", "head", "place", 0] %}
+            if (cache + ({{ cache.index(*row) }}) != {{ result.output.name }} + ({{ result.output.index(*row) }}))
+            {% endif %}
             {{ each_vector }} {{ result.store(cache.load(*at, width=width), *at, width=width) }}
         } else if (place < start + steps) {
             const int step = place - start;

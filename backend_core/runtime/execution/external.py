@@ -1,0 +1,85 @@
+"""Memory outside a working memory, which a plan reads or writes where it lies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...graph.tensor import Tensor
+from ...memory.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
+from ...optimizer.partition.substitution import Task
+from ...registry.plugin import failure
+from ..plan.buffers import BufferKey, BufferTable
+from ..plan.plan import Plan
+from .executable import Executable
+
+
+@dataclass
+class ExternalBuffers:
+    """The caller's memory, for the inputs that a run is not given and outputs that it keeps."""
+
+    shared: set[str] = field(default_factory=set)
+    """The inputs that are read where they lie."""
+    written: set[str] = field(default_factory=set)
+    """The outputs that are written where they lie."""
+    places: dict[BufferKey, dict[TensorHandleFactory, tuple[Any, int]]] = field(
+        default_factory=dict
+    )
+    """For the buffers of those: the block and the offset in each memory that uses them."""
+    capacities: dict[BufferKey, int] = field(default_factory=dict)
+    """The bytes that each of those buffers has."""
+    sources: dict[str, TensorHandle] = field(default_factory=dict)
+    """The inputs that are copied, from the host or inside their backend's memory."""
+    targets: dict[str, TensorHandle] = field(default_factory=dict)
+    """Likewise, outputs."""
+
+    def place(self, buffers: BufferTable, tensor: Tensor, handle: TensorHandle) -> str | None:
+        """Put the buffer that `tensor` lies in on this memory, or say why it cannot be."""
+        if reason := buffers.why_not_movable(tensor):
+            return reason
+        root, places = buffers.root((tensor, buffers.home(tensor)))[0], {}
+        for memory in dict.fromkeys(memory for _, memory in [root, *buffers.aliases(root)]):
+            if isinstance(place := _import(handle, memory), str):
+                return place
+            places[memory] = place
+        self.places[root], self.capacities[root] = places, handle.nbytes
+        return None
+
+
+def overwritten_inputs(plan: Plan, executable: Executable) -> set[str]:
+    """Those that a workload computes in. The caller's memory must not change."""
+    roots = {
+        plan.buffers.root((tensor, plan.buffers.home(tensor)))[0][0]
+        for group in executable.groups
+        if group.steps and isinstance(group.subject, Task)
+        for tensor in group.subject.layer.outputs
+    }
+    return {name for name, tensor in plan.inputs.items() if tensor in roots}
+
+
+def import_block(owner: TensorHandleFactory, block: Any, user: TensorHandleFactory) -> Any | None:
+    """One factory's block as another's, or None if that needs a copy."""
+    if owner is user:
+        return block
+    try:
+        for source in sorted(owner.export_flags & user.import_flags):
+            if (exported := owner.export_block(block, source)) is not None:
+                return user.import_block(exported, source)
+    except Exception as error:
+        raise failure(user.name, f"importing {owner.name} memory", None, error) from error
+    return None
+
+
+def _import(handle: TensorHandle, memory: TensorHandleFactory) -> tuple[Any, int] | str:
+    if handle.factory is not memory and (data := handle.host_bytes()) is not None:
+        direct = import_block(handle.factory, handle.block, memory) if not handle.offset else None
+        block = import_block(HOST_MEMORY, data, memory) if direct is None else direct
+        if block is not None:
+            return block, 0
+        if HOST_MEMORY.name in memory.import_flags:
+            return f"{memory.name} memory did not import it; align it to {memory.alignment} bytes"
+    if (block := import_block(handle.factory, handle.block, memory)) is None:
+        return f"{memory.name} memory cannot import {handle.factory.name} memory of that device"
+    if handle.offset % memory.alignment and memory is not HOST_MEMORY:
+        return f"its offset is not a multiple of {memory.alignment} bytes"
+    return block, handle.offset

@@ -1,0 +1,145 @@
+"""Decides which of a run's arrays a plan for many sizes uses where they lie.
+
+They are the caches that grow in place, and large inputs that come again and again, such as the
+keys and values that a speech decoder has from its encoder. Steps are bound to addresses, so each
+set of such arrays has an executable of its own, which lasts as long as they do.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...graph.constant import Array
+from ...graph.tensor import TensorInfo
+from ...memory.handles import HOST_MEMORY, TensorHandle
+from ...sizes.values import SizeValues
+from ..plan.plan import Plan
+from .executable import Executable
+from .external import ExternalBuffers, overwritten_inputs
+from .ports import LARGE_ARRAY
+from .resident import ResidentArray, ResidentPool
+
+_BYTES_PER_BINDING = 1 << 20
+"""Binding one workload takes about as long as copying this much."""
+
+
+@dataclass
+class Loan:
+    """The arrays of one run that are not copied."""
+
+    grown: dict[str, ResidentArray]
+    """The outputs that lie on their inputs."""
+    steady: dict[str, Any]
+    """The inputs that have come often enough to be worth binding to."""
+
+
+@dataclass
+class _Linked:
+    executable: Executable
+    external: ExternalBuffers
+    """Steps need not keep the blocks alive that were imported for them."""
+    watchers: list[Any]
+
+
+class Loans:
+    """Those of one working memory."""
+
+    def __init__(self, residents: ResidentPool):
+        self._residents = residents
+        self._visits: dict[int, list[Any]] = {}
+        """By a large array's identity: a weak reference to it, and how many runs have had it."""
+        self._linked: dict[Plan, dict[Hashable, _Linked]] = {}
+
+    def choose(self, plan: Plan, inputs: Mapping[str, Array], sizes: SizeValues) -> Loan | None:
+        grown, infos = {}, dict[Hashable, TensorInfo]()
+        for output, name in plan.appends.items():
+            tensor, last = plan.outputs[output], inputs[name]
+            key = (sizes.of(tensor.shape[0]), last.shape, last.dtype)
+            if key not in infos:
+                infos[key] = TensorInfo((key[0], *last.shape[1:]), last.dtype)
+            place = (plan.buffers.homes[tensor], plan.buffers.home(tensor))
+            grown[output] = self._residents.extended(name, last, *place, infos[key])
+        steady, copied = {}, 0
+        for name, tensor in plan.inputs.items():
+            large = (value := inputs[name]).nbytes >= LARGE_ARRAY and tensor in plan.buffers.homes
+            if large and (visits := self._visit(value)) > 1:
+                steady[name], copied = value, copied + visits * value.nbytes
+        if copied < _BYTES_PER_BINDING * len(plan.workloads):
+            steady = {}
+        return Loan(grown, steady) if grown or steady else None
+
+    def executable(
+        self, plan: Plan, loan: Loan, link: Callable[[ExternalBuffers], Executable]
+    ) -> Executable:
+        """The one that is bound to these arrays. `link` makes it if there is none."""
+        owners = [*(x.allocation for x in loan.grown.values()), *loan.steady.values()]
+        key, known = (*loan.steady, *map(id, owners)), self._linked.setdefault(plan, {})
+        if (linked := known.get(key)) is None:
+            executable = link(external := _external(plan, loan, ()))
+            if (
+                spoilt := overwritten_inputs(plan, executable)
+                & external.shared
+                & loan.steady.keys()
+            ):
+                executable = link(external := _external(plan, loan, spoilt))
+            drop = _remover(weakref.ref(self), plan, key)
+            watchers = [weakref.ref(owner, drop) for owner in owners]
+            linked = known[key] = _Linked(executable, external, watchers)
+        return linked.executable
+
+    def forget(self, plan: Plan | None = None) -> None:
+        """Drop the executables of a plan, or of all plans."""
+        if plan is None:
+            self._linked.clear()
+        else:
+            self._linked.pop(plan, None)
+
+    def _visit(self, value: Array) -> int:
+        visits, key = self._visits, id(value)
+        if (entry := visits.get(key)) is None:
+            entry = visits[key] = [weakref.ref(value, lambda _: visits.pop(key, None)), 0]
+        entry[1] += 1
+        return entry[1]  # type: ignore[no-any-return]
+
+
+def _remover(loans: weakref.ref[Loans], plan: Plan, key: Hashable) -> Callable[[object], None]:
+    def remove(_: object) -> None:
+        if owner := loans():
+            owner._linked.get(plan, {}).pop(key, None)
+
+    return remove
+
+
+def _external(plan: Plan, loan: Loan, copied: Collection[str]) -> ExternalBuffers:
+    external, buffers = ExternalBuffers(), plan.buffers
+    for output, array in loan.grown.items():
+        assert array.handle
+        room = TensorInfo((array.allocation.nbytes,), np.uint8)
+        whole = TensorHandle(array.handle.factory, array.handle.block, 0, room)
+        for tensor in (plan.inputs[plan.appends[output]], plan.outputs[output]):
+            refusal = external.place(buffers, tensor, whole)
+            assert refusal is None, refusal
+        external.shared.add(plan.appends[output])
+        external.written.add(output)
+    for name, value in loan.steady.items():
+        handle, tensor = _unowned(value), plan.inputs[name]
+        wanted = name not in copied and name not in external.shared
+        if wanted and handle and external.place(buffers, tensor, handle) is None:
+            external.shared.add(name)
+    return external
+
+
+def _unowned(value: Any) -> TensorHandle | None:
+    """A handle that does not keep the array alive."""
+    if isinstance(value, ResidentArray):
+        return value.handle
+    if not value.flags.c_contiguous:
+        return None
+    data = np.frombuffer((ctypes.c_uint8 * value.nbytes).from_address(value.ctypes.data), np.uint8)
+    return TensorHandle(HOST_MEMORY, data, 0, TensorInfo(value.shape, value.dtype))
