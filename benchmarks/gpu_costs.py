@@ -116,7 +116,7 @@ def _is_needed(table: str, tile: AnyTile) -> bool:
 def _fit(
     tile: AnyTile, samples: list[Sample], times: NDArray[Any], units: int
 ) -> tuple[list[float], NDArray[Any]]:
-    """The fields of the CostModel with the least relative error, and its estimates."""
+    """The fields of the TileCostModel with the least relative error, and its estimates."""
     fits = []
     for together in _TOGETHER:
         shapes = (GemmShape(*sample.sizes) for sample in samples)

@@ -17,23 +17,19 @@ from tokenizers.decoders import DecodeStream
 import backend_core as bc
 
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+CARRY = {"present.*": "past_key_values.*"}
+"""The key-value cache stays on the device, as the model's state."""
 
 
-def load(path, backends):
-    """The key-value cache becomes the model's state, and grows on the device."""
-    return bc.load(path, backends, carry={"present.*": "past_key_values.*"})
-
-
-def generate(model, prompt, limit, end):
+def generate(model, prompt, limit, end, state=None):
     """Yield the likeliest next token, until that is `end`."""
-    model.state.reset()
     new, total = prompt, 0
     for _ in range(limit):
         total += len(new)
         inputs = {"input_ids": np.array([new]), "attention_mask": np.ones((1, total), np.int64)}
         if "position_ids" in model.inputs:
             inputs["position_ids"] = np.arange(total - len(new), total)[None]
-        new = [int(model.run(inputs)["logits"][0, -1].argmax())]
+        new = [int(model.run(inputs, state=state)["logits"][0, -1].argmax())]
         if new == [end]:
             return
         yield new[0]
@@ -50,7 +46,7 @@ def main():
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json")).compile()
     prompt = tokenizer.encode(CHAT.format(arguments.question)).ids
     (end,), text = tokenizer.encode("<|im_end|>").ids, DecodeStream(tokenizer)
-    with load(arguments.folder / "model.onnx", arguments.backend) as model:
+    with bc.load(arguments.folder / "model.onnx", arguments.backend, carry=CARRY) as model:
         for token in generate(model, prompt, arguments.tokens, end):
             print(text.step(token) or "", end="", flush=True)
     print()

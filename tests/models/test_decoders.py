@@ -1,5 +1,6 @@
 """A small Llama with random weights, in the form of onnxruntime-genai's builder."""
 
+import functools
 import runpy
 from pathlib import Path
 
@@ -22,11 +23,11 @@ def path(tmp_path_factory):
     return path
 
 
-def greedy(run, names, count):
+def greedy(run, names, prompt, count):
     """The tokens that follow the prompt, and the logits that each was chosen from."""
     cache = {name: np.zeros((1, 2, 0, 32), np.float32) for name in names if "past" in name}
-    tokens, logits, new = [], [], PROMPT
-    for total in range(len(PROMPT), len(PROMPT) + count):
+    tokens, logits, new = [], [], prompt
+    for total in range(len(prompt), len(prompt) + count):
         feed = {"input_ids": np.array([new]), "attention_mask": np.ones((1, total), np.int64)}
         outputs = run(feed | cache)
         cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
@@ -36,16 +37,23 @@ def greedy(run, names, count):
 
 
 @pytest.fixture(scope="module")
-def expected(path):
+def oracle(path):
     session = onnxruntime.InferenceSession(path)
-    inputs, outputs = (
-        [x.name for x in each] for each in (session.get_inputs(), session.get_outputs())
+    names = [y.name for y in session.get_outputs()]
+    return functools.partial(
+        greedy,
+        lambda feed: dict(zip(names, session.run(None, feed), strict=True)),
+        [x.name for x in session.get_inputs()],
     )
-    return greedy(lambda feed: dict(zip(outputs, session.run(None, feed), strict=True)), inputs, 40)
+
+
+@pytest.fixture(scope="module")
+def expected(oracle):
+    return oracle(PROMPT, 40)
 
 
 def check(model, expected):
-    tokens, logits = greedy(model.run, model.inputs, 40)
+    tokens, logits = greedy(model.run, model.inputs, PROMPT, 40)
     assert tokens == expected[0]
     np.testing.assert_allclose(logits, expected[1], 0, 1e-4 * np.abs(expected[1]).max())
 
@@ -68,9 +76,8 @@ def test_one_plan_serves_every_token_on_cl(runtime, path, expected, schedule):
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])
 def test_a_carried_cache_grows_in_place_on_cl(runtime, path, expected, schedule):
     keywords = {"carry": {"present.*": "past_key_values.*"}, "late_failure": "error"}
-    with bc.load(
-        path, ["cl"], {"cl": {"schedule": schedule}}, runtime=runtime, **keywords
-    ) as model:
+    options = {"cl": {"schedule": schedule}}
+    with bc.load(path, ["cl"], options, runtime=runtime, **keywords) as model:
         check(model, expected)
         assert not [copy for copy in model.copies if copy.tensor.startswith("past")]
 
@@ -83,7 +90,13 @@ def test_the_tiny_backend_runs_its_share_through_the_decompositions(runtime, pat
         assert "MatMul" in {row.type for row in model.placement if row.backend != "ref"}
 
 
-def test_the_example_generates_the_same_tokens(runtime, path, expected):
+@pytest.mark.parametrize("backend", ["ref", pytest.param("cl", marks=pytest.mark.long)])
+def test_the_example_generates_the_same_tokens_in_interleaved_streams(
+    runtime, path, oracle, backend
+):
     example = runpy.run_path(str(EXAMPLES / "generate_text.py"))
-    with example["load"](path, ["ref"]) as model:
-        assert list(example["generate"](model, PROMPT, 40, end=-1)) == expected[0]
+    prompts = [[*PROMPT[index % 3 :], index] for index in range(8)]
+    with bc.load(path, [backend], carry=example["CARRY"], runtime=runtime) as model:
+        streams = [example["generate"](model, x, 20, -1, model.new_state()) for x in prompts]
+        tokens = np.transpose(list(zip(*streams, strict=True))).tolist()
+    assert tokens == [oracle(prompt, 20)[0] for prompt in prompts]

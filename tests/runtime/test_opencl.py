@@ -103,7 +103,7 @@ def test_transfers_through_pinned_memory(runtime, transfers, size):
         for x in (ramp(size), -ramp(size)):
             transfers.clear()
             assert_array_equal(m.run({"x": x})["y"], np.maximum(2 * x, 0) * x)
-        pieces = -(-4 * size // 2**20)
+        pieces = -(-4 * size // 2**21)
         assert (len(m.copies), transfers) == (4, {"up": 2 * pieces, "down": 2 * pieces})
 
 

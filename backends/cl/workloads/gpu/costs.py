@@ -22,7 +22,7 @@ _INTERRUPTION = 6.0
 """The microseconds lost by ending a merged kernel, and starting another after the launch."""
 
 
-class CostModel(NamedTuple):
+class TileCostModel(NamedTuple):
     """The microseconds that each of a launch's `cost_terms` takes, on the busiest compute unit."""
 
     launch: float
@@ -44,12 +44,12 @@ class CostModel(NamedTuple):
 class TileCost(NamedTuple):
     """A tile's time as a launch of its own, and as a part of a merged one."""
 
-    alone: CostModel
-    merged: CostModel | None
+    alone: TileCostModel
+    merged: TileCostModel | None
 
 
 def cost_terms(tile: AnyTile, sizes: GemmShape, units: int, together: int) -> list[float]:
-    """How much there is of each thing that a CostModel prices."""
+    """How much there is of each thing that a TileCostModel prices."""
     own, k_iterations = -(-tile_count(tile, sizes) // units), -(-sizes.depth // tile.depth)
     waves, rows = -(-own // together), sizes.parts * sizes.rows / units / 1e3
     iterations = [k_iterations * own, k_iterations * waves]
@@ -65,7 +65,7 @@ def estimate(tile: AnyTile, cost: TileCost, sizes: GemmShape, target: CLTarget) 
     sizes, units = GemmShape(*map(typical, sizes)), target.device.compute_units
     slower = _FITTED["megahertz"] / (target.device.megahertz or _FITTED["megahertz"])
 
-    def time(model: CostModel) -> float:
+    def time(model: TileCostModel) -> float:
         together, local_bytes = model.together, tile.local_bytes(4)
         if local_bytes and not target.tensor_cores:  # NVIDIA declares less than a unit has.
             together = max(min(together, target.device.local_bytes // local_bytes), 1)
@@ -87,7 +87,7 @@ def _table(name: str) -> dict[Any, TileCost]:
     kind = {"portable": Tile, "tensor": TensorTile, "warpgroup": WarpgroupTile}[name.split("_")[0]]
     return {
         kind(*row["tile"]): TileCost(
-            CostModel(*row["alone"]), CostModel(*row["merged"]) if row["merged"] else None
+            TileCostModel(*row["alone"]), TileCostModel(*row["merged"]) if row["merged"] else None
         )
         for row in _FITTED["tables"][name]
     }
