@@ -1,7 +1,7 @@
-"""When two results agree.
+"""Decides whether a computed result is close enough to the expected one.
 
-`layer_tolerance`, `model_tolerance` and `output_tolerance` give the rule, or make a `Tolerance`
-of your own. `check_agreement` applies it.
+`layer_tolerance`, `model_tolerance` and `output_tolerance` return the standard tolerances, or you
+can make a `Tolerance` of your own. `check_agreement` compares two arrays under one.
 """
 
 import math
@@ -20,12 +20,12 @@ from ..graph.layer import AnyLayer
 from ..graph.tensor import FLOATS, Quantization, Tensor, TensorInfo, bfloat16
 
 ModelArithmetic = Literal["float32", "half", "bfloat16", "quantized"]
-"""From the finest to the coarsest."""
+"""The kinds of arithmetic that a model can run in, from the most precise to the least."""
 
 _LONG_SUM = 10_000
 _ONE_LAYER = {np.dtype(np.float16): 2e-3, bfloat16: 2e-2}
 _ROUNDED_DATA = 2e-2
-"""For a product whose data may be rounded to 8 bits."""
+"""The relative tolerance of a matrix product whose float input may be rounded to 8 bits."""
 # For a whole model: its relative L2 error, and that of any one element.
 _MODEL = {"half": (0.02, 0.05), "bfloat16": (0.05, 0.12), "quantized": (0.1, 0.25)}
 _WEIGHTED = (layers.Convolution, layers.TransposeConvolution, layers.MatMul)
@@ -40,16 +40,19 @@ class Tolerance:
     """
 
     relative: float = 0.0
-    """As a share of the largest finite magnitude in the expected result."""
+    """The error allowed per element, as a fraction of the largest finite expected magnitude."""
     absolute: float = 0.0
-    """In stored units, which for a quantized result are steps."""
+    """The error allowed per element, in stored units: quantization steps if it is quantized."""
     cosine: float | None = None
-    """The least cosine similarity of the real values. It is blind to their scale."""
+    """The minimum cosine similarity of the dequantized values. It ignores their overall scale."""
     top_class: bool = False
-    """Whether the greatest element of each sample must also be the expected one, or tie with it."""
+    """Whether each sample's argmax must also match the expected one. A tie counts as a match."""
     l2: float | None = None
     """The largest relative L2 error: the norm of the difference over that of the expected result.
-    It holds beside any bound on elements. With it, quantized values count from their zero point."""
+
+    It applies in addition to any bound on elements. When it is set, quantized values are measured
+    from their zero point.
+    """
 
     def __post_init__(self) -> None:
         if not (self.relative >= 0 and self.absolute >= 0 and (self.l2 or 0) >= 0):
@@ -65,16 +68,16 @@ IDENTICAL = Tolerance()
 
 @dataclass(frozen=True)
 class Agreement:
-    """A verdict and its grounds. It is true if the results agree."""
+    """The result of comparing two arrays, with the measured error. It is true if they agree."""
 
     agrees: bool
     error: float
-    """It is infinite where shapes, types or the places of NaN and infinity differ."""
+    """The measured error. Infinite if shapes, types or the places of NaN and infinity differ."""
     allowed: float
     measure: Literal["relative", "absolute", "relative L2", "cosine distance"]
-    """What `error` and `allowed` are. A cosine distance is one less the similarity."""
+    """The metric of `error` and `allowed`. A cosine distance is 1 minus the similarity."""
     detail: str = ""
-    """Where and how they differ, if they do not agree."""
+    """Where and how the arrays differ. Empty if they agree."""
 
     def __bool__(self) -> bool:
         return self.agrees
@@ -85,7 +88,7 @@ class Agreement:
 
 
 def layer_tolerance(layer: AnyLayer, output: int = 0) -> Tolerance:
-    """The rule for an output of one layer, where both sides were given the same inputs."""
+    """Return the tolerance for one output of a layer that both sides ran on the same inputs."""
     info = layer.outputs[output].info
     if _only_moves(layer) or not (info.is_float or info.quantization):
         return IDENTICAL
@@ -102,11 +105,12 @@ def model_tolerance(
     arithmetic: ModelArithmetic = "float32",
     spread: float | None = None,
 ) -> Tolerance:
-    """The rule for an output of a whole model.
+    """Return the tolerance for an output of a whole model.
 
-    `arithmetic` is the coarsest on the way to that output, where "half" is float16 or TF32. The
-    output's own type counts too. `spread` is the largest difference, in stored units, between the
-    plain and the optimized kernels of the format's own runtime on the same input, if known.
+    `arithmetic` is the least precise that is used on the way to that output, where "half" is
+    float16 or TF32. The output's own type counts too. `spread` is the largest difference, in stored
+    units, between the plain and the optimized kernels of the format's own runtime on the same
+    input, if known.
     """
     if not (output.is_float or output.quantization):
         return IDENTICAL
@@ -125,10 +129,11 @@ def model_tolerance(
 
 
 def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
-    """The strictest rule that holds for a tensor which these layers make.
+    """Return the strictest tolerance that is valid for `tensor`, as computed by `graph`.
 
-    Exact layers, such as reshapes and integer convolutions, do not make one layer a whole model
-    as long as they come first or only move its result.
+    That is `IDENTICAL` if every layer is exact, the layer's tolerance if one is inexact, and
+    otherwise the tolerance for a whole model. Exact layers, such as reshapes and integer
+    convolutions, are not counted if they precede the inexact layer or only move its result.
     """
     inexact: list[tuple[AnyLayer, Tolerance]] = []
     tainted: set[Tensor] = set()
@@ -151,7 +156,7 @@ def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
 
 
 def arithmetic_of(graph: Iterable[AnyLayer]) -> ModelArithmetic:
-    """The coarsest among the types of these layers' results."""
+    """Return the least precise arithmetic that these layers use, judged by their output types."""
     listed = list(graph)
     made = [tensor for layer in listed for tensor in layer.outputs]
     if any(tensor.quantization for tensor in made) or any(map(rounds_data, listed)):
@@ -166,9 +171,10 @@ def check_agreement(
     tolerance: Tolerance = IDENTICAL,
     quantization: Quantization | None = None,
 ) -> Agreement:
-    """Judge `actual`. For a cosine or an L2 error of quantized results, give their `quantization`.
+    """Compare `actual` with `expected` under a tolerance, and return the verdict and the error.
 
-    Shapes and types must be the same, but one floating-point type may be judged by a wider one.
+    Shapes and types must be the same, except that `expected` may have a wider floating-point type.
+    For a cosine or an L2 error of quantized results, give their `quantization`.
     """
     actual, expected = np.asarray(actual), np.asarray(expected)
     floats = {actual.dtype, expected.dtype} <= FLOATS
@@ -217,7 +223,7 @@ def _by_element(actual: Array, expected: Array, tolerance: Tolerance) -> Agreeme
 def _by_l2(
     actual: Array, expected: Array, tolerance: Tolerance, quantization: Quantization | None
 ) -> Agreement:
-    """The verdict on the norm, unless that on single elements is worse."""
+    """Check the relative L2 error and any bound on elements, and return the worse verdict."""
     assert tolerance.l2 is not None
     got, wanted = _real(actual, quantization), _real(expected, quantization)
     difference, norm = float(np.linalg.norm(got - wanted)), float(np.linalg.norm(wanted))
@@ -239,7 +245,7 @@ def _by_l2(
 
 
 def severity(verdict: Agreement) -> tuple[bool, float]:
-    """Orders verdicts from best to worst."""
+    """Return a sort key that orders verdicts from best to worst."""
     excess = verdict.error / verdict.allowed if verdict.allowed else verdict.error and math.inf
     return not verdict, excess
 

@@ -1,8 +1,9 @@
-"""How far errors that each layer is allowed can carry, found by emulating them on `ref`.
+"""Widens a tolerance by how much the layers' permitted errors grow through a network.
 
-One step in a convolution may be ten after the next, and a rounded weight may cancel against a
-bias. No fixed bound fits all networks. So where the fixed one fails, the layers run again on `ref`
-with rounded operands and perturbed results, and the rule widens by how far the outputs then move.
+An error of one quantization step in a convolution may be ten after the next, and a rounded weight
+may cancel against a bias. No fixed bound fits all networks. So where the fixed one fails, the
+layers run again on `ref` with rounded operands and perturbed results, and the tolerance widens by
+how far the outputs then move.
 """
 
 from __future__ import annotations
@@ -23,15 +24,18 @@ from .agreement import IDENTICAL, Agreement, Tolerance, check_agreement, layer_t
 from .declared import EXACT, FORMATS, Precisions, coarsest, is_coarse, loosened, rounded
 
 _DIRECTIONS = (0, None, None, 1, -1)
-"""A trial for each: rounding alone; errors at random; steps that all go up, or all go down."""
+"""The error injected in each emulated trial.
+
+0 is rounding alone, and None is random errors. With 1 or -1, quantized results all step up or down.
+"""
 _MARGIN = 2.0
 _LARGEST_L2 = 0.5
-"""Beyond this a model is of no use in that arithmetic, however honest the backend."""
+"""The cap on a widened L2 tolerance. Beyond it a model is useless even on a correct backend."""
 
 
 @dataclass
 class _InheritedError:
-    """The most that a tensor moved in any trial, before its own layer's error."""
+    """The largest error that earlier layers caused in a tensor, over all emulated trials."""
 
     element: float = 0.0
     l2: float = 0.0
@@ -42,7 +46,7 @@ class _CannotEmulate(Exception):
 
 
 class Allowance:
-    """Judges what some layers made of some inputs, given each layer's declared precision."""
+    """Checks the outputs of some layers on given inputs, allowing for each layer's precision."""
 
     def __init__(
         self,
@@ -56,7 +60,7 @@ class Allowance:
         self._inputs, self._precisions, self._fold = inputs, precisions, fold
 
     def fixed_rule(self, tensor: Tensor, base: Tolerance) -> Tolerance:
-        """`base`, loosened by the precisions on the way to the tensor."""
+        """Return `base` loosened for the least precise layer that the tensor depends on."""
         if not self._precisions:
             return base
         before = live_layers(self._layers, [tensor])
@@ -65,7 +69,11 @@ class Allowance:
     def judge(
         self, tensor: Tensor, actual: Array, expected: Array, base: Tolerance
     ) -> tuple[Agreement, Tolerance]:
-        """The verdict, and the rule behind it. `base` is the rule if nothing were declared."""
+        """Compare `actual` with `expected`, and return the verdict and the tolerance used.
+
+        `base` is the tolerance if no precision were declared. If `fixed_rule` fails, it is widened
+        by the error that the tensor inherits in emulation.
+        """
         rule = self.fixed_rule(tensor, base)
         verdict = check_agreement(actual, expected, rule, tensor.quantization)
         if verdict or not (moved := self._deviations.get(tensor)) or not moved.element:
@@ -74,7 +82,10 @@ class Allowance:
         return check_agreement(actual, expected, rule, tensor.quantization), rule
 
     def overflows(self, tensor: Tensor) -> Array | None:
-        """Where rounding to the declared formats alone turns a result to infinity or NaN."""
+        """Return a mask of the elements that the declared formats alone make infinite or NaN.
+
+        Return None if the tensor is not a float, no narrow format is declared, or emulation fails.
+        """
         if not tensor.info.is_float or not any(
             p.floats in FORMATS for p in self._precisions.values()
         ):
@@ -114,7 +125,7 @@ class Allowance:
         return found
 
     def _errs(self, layer: AnyLayer) -> bool:
-        """Whether the layer may be off by more than float32 is."""
+        """Whether the layer is permitted a larger error than float32 arithmetic has."""
         narrow = any(y.quantization or y.dtype.name in FORMATS for y in layer.outputs)
         declares = is_coarse(self._precisions.get(layer, EXACT))
         return declares or (narrow and layer_tolerance(layer) != IDENTICAL)
@@ -122,7 +133,7 @@ class Allowance:
     def _trial(
         self, direction: int | None, random: np.random.Generator
     ) -> tuple[Mapping[Tensor, Array], Mapping[Tensor, Array]]:
-        """The outputs before their own layer's error, and after it."""
+        """Emulate one run. Return the outputs without their last layer's error, and with it."""
         values, before = dict(self._inputs), {}
         for layer in self._layers:
             precision = self._precisions.get(layer, EXACT)
@@ -194,7 +205,7 @@ def _note(deviation: _InheritedError, moved: Array, exact: Array, tensor: Tensor
 
 
 def _widened(rule: Tolerance, tensor: Tensor, expected: Array, moved: _InheritedError) -> Tolerance:
-    """Room for what the tensor inherits, beside what its own layer adds."""
+    """Return `rule` widened to cover the inherited error `moved` plus the layer's own error."""
     own = rule.absolute
     if tensor.info.is_float and rule.l2 is None:
         size = np.abs(_centred(expected, tensor))

@@ -20,9 +20,10 @@ NamedSpecs = Mapping[str, TensorSpec]
 def read_arrays(
     path: str | PathLike[str], specs: NamedSpecs, what: str
 ) -> Array | dict[str, Array]:
-    """The array of a .npy file, or those of a .npz file by name. `what` is "input" or "output".
+    """Read a .npy file as an array, or a .npz file as a dict of arrays by name.
 
-    Arrays saved without names, as by `np.savez(file, a, b)`, take those of `specs` in order.
+    Arrays saved without names, as by `np.savez(file, a, b)`, take the names of `specs` in order.
+    `what` is "input" or "output", for error messages.
     """
     try:
         with open(path, "rb") as file:
@@ -43,7 +44,7 @@ def are_unnamed(arrays: Mapping[str, Array], specs: NamedSpecs) -> bool:
 
 
 def random_array(info: TensorInfo, generator: np.random.Generator, what: str) -> Array:
-    """Values that any model accepts for such a tensor. An error calls the tensor `what`."""
+    """Return random values that any model accepts for `info`. `what` names the tensor in errors."""
     Limits().check("tensor_bytes", info.nbytes, what)
     if info.is_float:
         return np.asarray(generator.uniform(-1, 1, info.shape), info.dtype)

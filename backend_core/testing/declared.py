@@ -1,4 +1,4 @@
-"""What a backend's declared precision means for its inputs, and for the rule that judges it."""
+"""Collects the precision that backends declare, and adapts test inputs and tolerances to it."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from ..runtime.selection import OptimizedNetwork
 from .agreement import IDENTICAL, Tolerance
 
 Precisions = Mapping[AnyLayer, Precision]
-"""Only the layers whose precision is not the default."""
+"""The declared precision of each layer. Layers with the default precision are left out."""
 
 EXACT = Precision()
 _FLOAT32_MODEL = 1e-4
-"""An approximation up to this is within the rule for a whole model in float32."""
+"""The largest declared error that still fits the tolerance for a whole model in float32."""
 
 
 def limits_of(dtype: DType) -> np.finfo[Any]:
@@ -34,10 +34,10 @@ def limits_of(dtype: DType) -> np.finfo[Any]:
 @dataclass(frozen=True)
 class NumberFormat:
     dtype: DType
-    """The type whose range it has."""
+    """The numpy type that has the same exponent range as this format."""
     fraction_bits: int
     bound: float
-    """What one layer may be off by, as a share of its largest result: four or five roundings."""
+    """The error allowed in one layer, relative to its largest result: four or five roundings."""
 
     @property
     def roundoff(self) -> float:
@@ -56,14 +56,17 @@ FORMATS = {
 
 
 def as_precision(given: Precision | str | None) -> Precision | None:
-    """The argument `precision` of `conform`, `fuzz` and `compare`."""
+    """Validate and parse the `precision` argument of `conform`, `fuzz` and `compare`."""
     if not isinstance(given, Precision | str | None):
         raise OptionError(f'precision takes a Precision or text such as "float16", not {given!r}')
     return Precision.parse(given) if isinstance(given, str) else given
 
 
 def declared(optimized: OptimizedNetwork, imposed: Mapping[str, Precision | None]) -> Precisions:
-    """Ask each layer's backend, unless a precision is imposed on that backend's id."""
+    """Return the precision that each layer's backend declares, where it is not the default.
+
+    `imposed` maps a backend's id to a precision that overrides what that backend declares.
+    """
     answers = (
         (layer, imposed.get(partition.backend.id) or partition.backend.precision(layer))
         for partition in optimized.partitions
@@ -73,7 +76,7 @@ def declared(optimized: OptimizedNetwork, imposed: Mapping[str, Precision | None
 
 
 def summarized(precisions: Iterable[tuple[str, Precision]]) -> dict[str, list[str]]:
-    """From layer types and their precisions: each precision's text, and the types that have it."""
+    """Group (layer type, precision) pairs into the sorted layer types for each precision's text."""
     types: dict[str, set[str]] = {}
     for kind, precision in precisions:
         types.setdefault(str(precision), set()).add(kind)
@@ -81,17 +84,17 @@ def summarized(precisions: Iterable[tuple[str, Precision]]) -> dict[str, list[st
 
 
 def in_words(summary: Mapping[str, Iterable[str]]) -> list[str]:
-    """A line for each entry of `summarized`."""
+    """Format the result of `summarized` as report lines, one for each precision."""
     return [f"declared precision: {text} in {', '.join(kinds)}" for text, kinds in summary.items()]
 
 
 def is_coarse(precision: Precision) -> bool:
-    """Whether it takes a model out of the rules for its own types."""
+    """Whether a precision is too low for a model to meet the usual tolerances of its types."""
     return precision.floats != "float32" or precision.steps > 0 or precision.error > _FLOAT32_MODEL
 
 
 def rounded(x: Array, precision: Precision) -> Array:
-    """The values as that arithmetic holds them, in their own type. They may overflow."""
+    """Round floats to the format of `precision`, keeping their dtype. They may overflow."""
     if x.dtype not in FLOATS:
         return x
     form = FORMATS.get(precision.floats)
@@ -121,7 +124,7 @@ def representable(x: Array, precision: Precision, *, clamp: bool) -> Array:
 
 
 def loosened(rule: Tolerance, info: TensorInfo, precision: Precision) -> Tolerance:
-    """The rule for a result of one layer, given that of the layer's own arithmetic."""
+    """Return one layer's tolerance `rule`, loosened to allow for a declared `precision`."""
     if precision == EXACT or rule.cosine is not None:
         return rule
     form = FORMATS.get(precision.floats)
@@ -137,7 +140,7 @@ def loosened(rule: Tolerance, info: TensorInfo, precision: Precision) -> Toleran
 
 
 def _floor(dtype: DType, precision: Precision) -> float:
-    """The magnitude below which that arithmetic need not tell a value from zero."""
+    """Return the magnitude below which `precision` need not tell a value from zero."""
     form = FORMATS.get(precision.floats)
     if precision.flushes_denormals:
         types = [dtype, form.dtype] if form else [dtype]

@@ -19,7 +19,7 @@ from .arrays import NamedSpecs, random_array
 from .sequence_inputs import fit_mask_to_cache, related_values
 
 _IMAGE_STEP = 32
-"""Networks that halve an image five times, and join the levels again, need multiples of it."""
+"""Image sizes are multiples of this, for networks that halve them five times and rejoin levels."""
 _INDEXED = (
     layers.Gather,
     layers.GatherElements,
@@ -35,7 +35,7 @@ def default_inputs(
     given: Mapping[str, Array] | None = None,
     model: Model | None = None,
 ) -> dict[str, Array]:
-    """`given`, and seeded random values for every other input.
+    """Return the arrays in `given`, plus seeded random values for every other input.
 
     Each symbolic size that `given` does not decide gets a value of its own above 1, so that a
     swapped or ignored axis shows. Integers are 0 or 1, except that an attention mask, positions
@@ -74,7 +74,7 @@ def default_inputs(
 
 
 def _symbols(spec: TensorSpec) -> list[int | str]:
-    """The shape. Sizes with no name are taken to be the same where they are on the same axis."""
+    """Return the shape, naming each unnamed dimension after its axis so that inputs share it."""
     return [f"?{axis}" if size == "?" else size for axis, size in enumerate(spec.shape or ())]
 
 
@@ -102,7 +102,7 @@ def _distinct_sizes(specs: NamedSpecs, decided: Mapping[str, int]) -> dict[str, 
 def _sizes_by_axis(
     specs: NamedSpecs, distinct: Mapping[str, int], decided: Mapping[str, int]
 ) -> dict[str, int]:
-    """Each free symbol takes the largest size that its axis has among the inputs of its rank."""
+    """Give each undecided symbol the largest size on its axis among inputs of the same rank."""
     shapes, sizes = [_symbols(spec) for spec in specs.values()], dict(decided)
     for shape in shapes:
         for axis, symbol in enumerate(shape):
@@ -122,7 +122,10 @@ class _Planned(Exception):
 
 
 def _first_network(model: Model, arrays: Mapping[str, Array]) -> OptimizedNetwork | None:
-    """What the model would compute first. It raises InputError if it cannot take the arrays."""
+    """Return the first network that the model would run on these arrays, without running it.
+
+    It raises InputError if the model cannot take the arrays.
+    """
     found = []
 
     def stop(optimized: OptimizedNetwork, inputs: object) -> None:
@@ -135,7 +138,10 @@ def _first_network(model: Model, arrays: Mapping[str, Array]) -> OptimizedNetwor
 
 
 def _shortest_table(network: OptimizedNetwork, name: str) -> int | None:
-    """None if the input indexes nothing, or if arithmetic hides which of its values are valid."""
+    """Return the length of the shortest axis that the input `name` indexes in a gather or scatter.
+
+    Return None if the input indexes nothing, or if arithmetic hides which of its values are valid.
+    """
     unchanged = {tensor for key, tensor in network.inputs.items() if key == name}
     changed, lengths = set[Tensor](), []
     for layer in network.graph:

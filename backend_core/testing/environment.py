@@ -1,4 +1,4 @@
-"""What a report records, so that its result can be had again."""
+"""Records the seed, versions and devices of a test run, so that it can be reproduced."""
 
 import platform
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from ..registry.backend import Backend
 
 
 def environment(backends: Iterable[Backend], seed: int) -> dict[str, Any]:
-    """The seed, the versions, and each backend's device, driver and options. It fits in JSON."""
+    """Return the seed, the versions, and each backend's device, driver and options as JSON data."""
     versions = {"python": platform.python_version()}
     versions |= {name: metadata.version(name) for name in ("backend-core", "numpy")}
     installed, devices = discovery.find(), {}

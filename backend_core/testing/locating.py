@@ -1,4 +1,7 @@
-"""Names for plugins that are not installed, so that commands and other processes can find them."""
+"""Loads plugins from text such as "file.py:name", and makes such text for a loaded plugin.
+
+That lets commands and other processes find plugins that are not installed.
+"""
 
 import contextlib
 import importlib
@@ -20,7 +23,7 @@ _RENAMING = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 
 
 class RenamedPlugin:
-    """A plugin under another id, so that it can stand beside the one whose id it has."""
+    """Wraps a plugin under a new id, so that it can be used beside another with its original id."""
 
     def __init__(self, plugin: object, id: str):
         self.plugin, self.original = plugin, Plugin(plugin, id).info
@@ -51,7 +54,7 @@ def resolve(backend: object) -> object:
 
 
 def is_installed(plugin: object, id: str) -> bool:
-    """Whether it is the very plugin that an entry point of that id names."""
+    """Whether the installed entry point `id` loads this very plugin, or its class."""
     for entry in discovery.find().get(id, ()):
         with contextlib.suppress(Exception, SystemExit):  # One that cannot load is another.
             loaded = entry.load()
@@ -60,9 +63,10 @@ def is_installed(plugin: object, id: str) -> bool:
 
 
 def load_plugin(text: str) -> object:
-    """Import a file or a module. A ":name" picks an object in it, or a class without arguments.
+    """Import the plugin that `text` names: "[id=]file.py[:name]" or "[id=]module[:name]".
 
-    An "id=" before it gives the plugin that id.
+    ":name" picks an object in the module; a class is instantiated without arguments. "id=" gives
+    the plugin that id.
     """
     if (renaming := _RENAMING.fullmatch(text)) and not Path(_split(text)[0]).is_file():
         return RenamedPlugin(load_plugin(renaming[2]), renaming[1])
@@ -113,13 +117,16 @@ def execute(name: str, path: Path) -> ModuleType:
 
 
 def _split(text: str) -> tuple[str, str]:
-    """The colon of an instance's number, or of a drive, comes before no name."""
+    """Split "place:name" in two. The name is empty unless it is a Python identifier.
+
+    So the colon of an instance number ("cl:1") or of a Windows drive stays in the place.
+    """
     place, _, name = text.rpartition(":")
     return (place, name) if place and name.isidentifier() else (text, "")
 
 
 def _file(path: Path) -> ModuleType:
-    """The module in a file. Inside a package it is imported as a member, for relative imports."""
+    """Import a Python file. One inside a package is imported as a member, for relative imports."""
     if not path.is_file():
         raise BackendUnavailableError(f"plugin {str(path)!r} failed to import: there is no file")
     path = path.resolve()

@@ -1,6 +1,7 @@
-"""The inputs of a sequence model that must fit each other: mask, positions, lengths and cache.
+"""Makes a sequence model's generated mask, positions, lengths and cache consistent.
 
-A file does not say what an input means, so they are known by the names that exporters give them.
+A model file does not say what an input means, so inputs are recognized by the names that exporters
+give them.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ _CACHE = re.compile(r"^past")
 def fit_mask_to_cache(
     shapes: NamedShapes, sizes: Mapping[str, int], decided: Mapping[str, int]
 ) -> dict[str, int]:
-    """`sizes`, changed so that the mask is as long as the cache and the new tokens together.
+    """Return `sizes`, adjusted so that the mask is as long as the cache plus the new tokens.
 
-    Those in `decided` stay as they are.
+    The symbols in `decided` keep their sizes.
     """
     sizes = dict(sizes)
     new, past, total = _axes(shapes)
@@ -51,7 +52,7 @@ def fit_mask_to_cache(
 
 
 def related_values(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Masks, positions and lengths that are valid beside these arrays, for those among them."""
+    """Return valid values for the masks, positions and lengths among `arrays`, by name."""
     shapes = {name: np.shape(array) for name, array in arrays.items()}
     past = _axes(shapes)[1]
     values = {}

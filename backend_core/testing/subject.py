@@ -17,7 +17,7 @@ from .locating import resolve
 
 
 class Subject:
-    """A backend with its options, in its own runtime. `precision` replaces what it declares."""
+    """The backend under test, opened in its own runtime. `precision` overrides what it declares."""
 
     def __init__(
         self, backend: object, options: Mapping[str, Any], seed: int, precision: Precision | None
@@ -29,7 +29,7 @@ class Subject:
             name = plugin if isinstance(plugin, str) else self.runtime.register(plugin)
             self.id = name.removesuffix(":0")
             self.order = list(dict.fromkeys([self.id, REFERENCE]))
-            """The backend, and `ref` for the rest of a network that it takes only part of."""
+            """The order of preference: the backend, then `ref` for the layers that it refuses."""
             self.options = {self.id: options}
             with self.select() as selection:
                 self.environment = environment(selection, seed)

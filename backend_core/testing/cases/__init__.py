@@ -44,7 +44,7 @@ _FAMILIES = (
 
 @functools.cache
 def core_cases() -> tuple[Case, ...]:
-    """The cases that were chosen one by one, for each layer's variants."""
+    """Return the cases written one by one for each layer's variants, not the systematic ones."""
     return tuple(case for family in _FAMILIES for case in family.cases())
 
 

@@ -1,4 +1,4 @@
-"""Integer sums that need every bit of their accumulator.
+"""Conformance cases for integer sums that need every bit of their accumulator.
 
 A narrow accumulator either wraps or saturates, and one in float32 loses the lowest bits. So each
 layer has sums that end far from zero, and sums that a bias brings back to show their lowest bits.
@@ -57,7 +57,11 @@ def _products(
     low_bits: bool = False,
     rounding: layers.Rounding = "half_even",
 ) -> Tensor:
-    """Data near its greatest value, times weights near theirs, of one sign in each channel."""
+    """Build the layer `_SUMS[name]` with data and weights near their largest magnitudes.
+
+    Each output channel's weights have one sign, so nothing cancels. With `low_bits`, a bias brings
+    the sums back near zero.
+    """
     layer, shape, filters, groups = _SUMS[name]
     layout: layers.Layout = "channels_last" if last else "channels_first"
     dtype, depth = np.dtype(net.type.removeprefix("q")), math.prod(filters[1:])

@@ -1,4 +1,4 @@
-"""A network builder that also makes up data."""
+"""The network builder for conformance cases, which also generates their inputs and weights."""
 
 from collections.abc import Callable, Sequence
 from typing import Unpack
@@ -18,7 +18,7 @@ Sampler = Callable[[np.random.Generator], ArrayLike]
 Span = tuple[float, float]
 
 SPAN = (-2.0, 3.0)
-"""The usual range of data. It is lopsided, so that zero points are not in the middle."""
+"""The default range of real values. It is lopsided, so that zero points are not in the middle."""
 
 
 class CaseBuilder(Network):
@@ -31,9 +31,9 @@ class CaseBuilder(Network):
         super().__init__()
         self.type = type
         self.random = random
-        """For constants."""
+        """The generator that the values of constants are drawn from."""
         self.tolerance: Tolerance | None = None
-        """A rule for all outputs, where the case is made so that a stricter one holds."""
+        """If set, the tolerance for all outputs, where the case is built to meet a stricter one."""
         self.rounding: Rounding | None = None
         """If set, the rounding of every layer that has one."""
         self._samplers: dict[str, Sampler] = {}
@@ -50,7 +50,7 @@ class CaseBuilder(Network):
         return super().layer(descriptor, *inputs, **options)
 
     def sample(self, random: np.random.Generator) -> dict[str, Array]:
-        """Values for all inputs."""
+        """Draw an array for each input, by name."""
         return {
             name: _drawn(self._samplers[name], random, tensor.info)
             for name, tensor in self.inputs.items()
@@ -73,7 +73,10 @@ class CaseBuilder(Network):
         constant: bool = False,
         special: Sequence[float] = (),
     ) -> Tensor:
-        """Real values spread evenly over `span`, with each `special` stored value at one place."""
+        """Add an input, or a constant, whose real values are uniformly random over `span`.
+
+        Each of the stored values in `special` is put at one random position.
+        """
         info = info_of(shape, type or self.type, span or SPAN)
         low, high = span or (SPAN if info.is_float or info.quantization else _integer_span(info))
         if quantization := info.quantization:
@@ -100,7 +103,7 @@ class CaseBuilder(Network):
         span: Span | None = None,
         type: str | None = None,
     ) -> Tensor:
-        """Data in `layout`, from a shape that is given channels first."""
+        """Add a random input in `layout`. `shape` is always given channels first."""
         return self.data(join_shape(shape[0], shape[1], shape[2:], layout), span, type)
 
     def given(self, values: ArrayLike, type: str | None = None, span: Span = SPAN) -> Tensor:
@@ -114,7 +117,10 @@ class CaseBuilder(Network):
         type: str = "int32",
         constant: bool = False,
     ) -> Tensor:
-        """Indices of both signs into an axis, or into one axis for each place of their last."""
+        """Add random indices, negative ones too, that are valid for an axis of length `sizes`.
+
+        If `sizes` is a sequence, the last axis holds coordinates, one for each of those lengths.
+        """
         limit = np.asarray(sizes)
         return self.drawn(
             info_of(shape, type), lambda random: random.integers(-limit, limit, shape), constant
@@ -148,7 +154,7 @@ class CaseBuilder(Network):
         return self.drawn(info, lambda random: random.integers(-127, 128, shape), constant)
 
     def bias(self, x: Tensor, weights: Tensor, count: int, constant: bool = True) -> Tensor:
-        """A bias of the type that goes with these operands."""
+        """Add a random bias of `count` elements, in the type that `x` and `weights` call for."""
         if x.info.is_float:
             return self.data((count,), (-1, 1), x.dtype.name, constant=constant)
         limit = 100.0
@@ -163,7 +169,7 @@ class CaseBuilder(Network):
 
 
 def info_of(shape: Sequence[int], type: str, span: Span = SPAN) -> TensorInfo:
-    """A tensor of a named type. If that is quantized, its range covers `span` and zero."""
+    """Return the TensorInfo for a type name. A quantized type's range covers `span` and zero."""
     dtype = as_dtype(type.removeprefix("q"))
     return TensorInfo(shape, dtype, _covering(dtype, span) if type.startswith("q") else None)
 

@@ -1,4 +1,4 @@
-"""A case, and the means to write one."""
+"""Defines a conformance `Case`, and `each`, which makes one for each of several data types."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Case:
     type: str
     """The data's type. quint8, qint8 and qint16 are quantized."""
     quick: bool
-    """Whether it is in the share that touches every layer in a fraction of the time."""
+    """Whether the case is in the quick subset, which covers every layer in far less time."""
     recipe: CaseRecipe = field(repr=False, compare=False)
 
     @property
@@ -46,7 +46,7 @@ class Case:
         return f"{self.layer}-{self.variant}-{self.type}"
 
     def network(self) -> Network:
-        """A new network. Its constants are the same each time."""
+        """Build a new copy of the case's network. Its constants are the same each time."""
         built = self._build()
         network = Network.of(built.inputs, built.layers, built.outputs)
         network.variables = built.variables
@@ -57,7 +57,7 @@ class Case:
         return self._build().sample(np.random.default_rng([self._seed, seed]))
 
     def tolerances(self) -> dict[str, Tolerance]:
-        """The rule for each output."""
+        """Return the tolerance for each output, by name."""
         built = self._build()
         return {
             name: built.tolerance or output_tolerance(built.layers, tensor)
@@ -87,10 +87,10 @@ def each(
     *args: Any,
     **kw: Any,
 ) -> Iterator[Case]:
-    """A case of `recipe(builder, *args, **kw)` for each of `types`.
+    """Yield a case built by `recipe(builder, *args, **kw)` for each data type in `types`.
 
-    Types are separated by spaces. A star after one puts it in the quick share; it may repeat a
-    type that is listed without.
+    Types are separated by spaces. A star after one puts its case in the quick subset. A type that
+    is listed both with and without a star yields one case.
     """
     name = layer if isinstance(layer, str) else layer.__name__
     words = types.split()

@@ -1,7 +1,7 @@
-"""Short chains of layers: what backends fuse, alias and keep in layouts of their own.
+"""Conformance cases for short chains of layers, which backends fuse, alias or lay out their way.
 
-In a quantized chain only the last layer may round differently from `ref`, so the rule for one
-layer holds. The steps before it are integer sums, moves, or clamps that keep their scale.
+In a quantized chain only the last layer may round differently from `ref`, so the tolerance for one
+layer holds. The layers before it are integer sums, moves, or clamps that keep their scale.
 """
 
 import functools
@@ -76,7 +76,7 @@ def cases() -> Iterator[Case]:
 
 
 def strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
-    """A chain is held to the rules of its layers, and not to the looser one for a whole model."""
+    """Build a chain with `recipe`, and hold it to its layers' tolerances, not a whole model's."""
     outputs: Tensor | Sequence[Tensor] = recipe(net, *arguments)
     if net.tolerance:
         return outputs
@@ -163,7 +163,7 @@ def _pad_pooling(net: CaseBuilder, function: Any) -> Tensor:
 
 
 def _pad_quantize(net: CaseBuilder) -> Tensor:
-    """The border is of the pad's own type, and not of the last layer's."""
+    """Pad, then quantize. A fused kernel must read the pad value as a float, not as quantized."""
     x = net.pad(net.data((2, 5, 7)), ((0, 0), (1, 2), (2, 0)), value=1.0)
     return net.quantize(x, np.uint8, Quantization(0.02, 102))
 
@@ -266,7 +266,10 @@ def _elementwise(net: CaseBuilder) -> Tensor:
 
 
 def _binary_relu(net: CaseBuilder, function: Any) -> list[Tensor]:
-    """A fusion must keep its operands' order and number, whichever are constant or the same."""
+    """Apply a binary function and ReLU to variable, constant and repeated operands.
+
+    A fusion must keep its operands' order and number, whichever are constant or the same.
+    """
     x, y = net.data((3, 7), (0.5, 3)), net.data((3, 7), (0.5, 3))
     constant = net.data((3, 7), (0.5, 3), constant=True)
     pairs = ((x, y), (x, constant), (constant, y), (x, x))
@@ -279,14 +282,17 @@ def _matmul_by_itself(net: CaseBuilder) -> Tensor:
 
 
 def _elementwise_branches(net: CaseBuilder) -> list[Tensor]:
-    """The shared result is smaller than one reader's, and comes back to another by a reduction."""
+    """Build elementwise branches that share one intermediate result.
+
+    The result is smaller than one reader's output, and meets another again after a reduction.
+    """
     shared = net.unary(net.data((5, 1)), "exp")
     wide = net.multiply(shared, net.data((3, 5, 7)))
     return [wide, net.subtract(shared, net.reduce(wide, "max", (0, 2))), net.unary(shared, "neg")]
 
 
 def _long_elementwise(net: CaseBuilder) -> Tensor:
-    """More operands than a kernel has room for arguments."""
+    """Build a chain of additions with more operands than a kernel can take as arguments."""
     y = net.data((3, 11))
     for _ in range(140):
         y = net.add(y, net.data((3, 11)))
@@ -301,7 +307,7 @@ def _mixed_types(net: CaseBuilder) -> list[Tensor]:
 
 
 def _half_between(net: CaseBuilder) -> list[Tensor]:
-    """A round trip through a narrower type is not nothing."""
+    """Cast to narrower types and back. The casts lose precision, so they must not be removed."""
     x = net.data((4, 9), (-70000, 70000))
     return [net.cast(net.cast(x, narrow), "float32") for narrow in ("float16", "bfloat16", "int32")]
 
@@ -313,7 +319,7 @@ def _moves(net: CaseBuilder) -> Tensor:
 
 
 def _shared_weights(net: CaseBuilder) -> list[Tensor]:
-    """One constant that is packed in two ways, and also read as it is."""
+    """Use one constant as MatMul weights, plain and transposed, and also in an addition."""
     x = net.data((5, 9))
     weights = net.weights(x, (9, 9), 9)
     y = net.matmul(net.matmul(x, weights), weights, transpose_b=True)

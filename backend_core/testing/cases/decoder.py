@@ -1,4 +1,4 @@
-"""The layers of transformer decoders: packed weights, rotation, the cache, and attention."""
+"""Conformance cases for decoders: block-quantized weights, rotary embedding, cache, attention."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -79,7 +79,11 @@ def _matrix(
     zeros: str = "",
     constant: bool = True,
 ) -> tuple[tuple[CodeBits, int], list[Tensor]]:
-    """The bits and block size, and the inputs, of weights that keep sums as large as their data."""
+    """Add random block-quantized weights. Return (bits, block size) and their tensors.
+
+    The tensors are the codes, the scales and any zero points. The scales keep a product about as
+    large as its data.
+    """
     blocks, limit = -(-columns // size), 4 / 2**bits / columns**0.5
     parts = [
         net.data((rows, blocks * size * bits // 8), (0, 255), "uint8", constant=constant),

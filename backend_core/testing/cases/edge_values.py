@@ -1,4 +1,4 @@
-"""Results at the ends of their type: saturated, denormal, or stored in another integer type."""
+"""Conformance cases for results that saturate, are denormal, or have another integer type."""
 
 from collections.abc import Callable, Iterator
 
@@ -65,7 +65,10 @@ def _smallest_normal(net: CaseBuilder) -> float:
 
 
 def _saturated(net: CaseBuilder, apply: Apply) -> Tensor:
-    """Most results lie past one end or the other, some by more than the type's whole range."""
+    """Apply a layer with so narrow an output range that most results saturate.
+
+    Some lie past an end by more than the type's whole range.
+    """
     return apply(net, net.data(_SHAPE), net.within(-0.3, 0.4))
 
 
@@ -77,7 +80,7 @@ def _in_another_type(net: CaseBuilder, apply: Apply) -> Tensor:
 
 
 def _denormal(net: CaseBuilder, apply: Apply) -> Tensor:
-    """A backend that flushes these to zero passes only if it says so."""
+    """Apply a layer to denormal inputs. A backend may flush them only if it declares that."""
     least = _smallest_normal(net)
     return apply(net, net.data(_SHAPE, (-0.9 * least, 0.9 * least)), {})
 
@@ -89,7 +92,10 @@ def _steps(net: CaseBuilder) -> Tensor:
 
 
 def _nearest_step(net: CaseBuilder, apply: Apply) -> Tensor:
-    """Whole numbers over 3 are far from a tie, so only a backend that truncates is a step off."""
+    """Requantize whole numbers to a scale of 3, and require an exact result.
+
+    Thirds are far from a tie, so only a backend that truncates is a step off.
+    """
     net.tolerance = IDENTICAL
     return apply(net, _steps(net), {"quantization": Quantization(3, 100 * (net.type == "quint8"))})
 

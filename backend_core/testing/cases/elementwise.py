@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and conversions."""
+"""Conformance cases for activations, arithmetic, comparisons and conversions."""
 
 import functools
 import itertools
@@ -219,7 +219,10 @@ def _activation_of(
 
 
 def _sprinkled(net: CaseBuilder, special: Sequence[float]) -> Tensor:
-    """Data with the first special value at both ends: in a whole vector, and in the remainder."""
+    """Add a random input of 37 elements that include the `special` values.
+
+    The first of them is also at both ends, to reach a kernel's vector loop and its remainder loop.
+    """
 
     def sampler(random: np.random.Generator) -> Array:
         values = random.uniform(*SPAN, 37)
@@ -261,7 +264,7 @@ def _twice(net: CaseBuilder) -> Tensor:
 
 
 def _all_pairs(net: CaseBuilder, function: BinaryFunction, values: Sequence[float] = ()) -> Tensor:
-    """The function of every two values: by default, the integers at which trouble starts."""
+    """Apply `function` to every pair of `values`: by default, small and extreme integers."""
     if not values:
         bounds = np.iinfo(net.type)
         values = (bounds.min, -7, -2, -1, 0, 1, 2, 7, bounds.max)

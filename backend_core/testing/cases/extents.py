@@ -1,6 +1,6 @@
-"""Layers that are large along one dimension at a time, past the limits that hardware tends to have.
+"""Conformance cases that are large along one dimension at a time, past usual hardware limits.
 
-Counters of 8, 11 and 16 bits, texture sizes and grid sizes all end below these.
+Counters of 8, 11 and 16 bits, texture sizes and grid sizes all end below these sizes.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from .case import Case, each
 from .linear import LAST, convolution, matmul
 
 _SIZES = (2053, 65539)
-"""A backend that refuses the larger is still tried on the smaller."""
+"""The large sizes. There are two, so that a backend that refuses the larger is still tested."""
 _TYPES = "float32 qint8"
 _AXES = ("batch", "channels", "height", "width")
 
@@ -78,7 +78,7 @@ def _on_matrix(net: CaseBuilder, layer: type[layers.Descriptor], shape: Shape) -
 
 
 def _windows() -> Iterator[Case]:
-    """Each attribute of a window goes past four bits, on each axis."""
+    """Yield cases whose window, stride, dilation or padding exceeds four bits, on each axis."""
     image = (1, 3, 41, 43)
     for name in ("window", "strides", "dilations", "padding"):
         for axis, pair in (("tall", (17, 2)), ("wide", (2, 17))):

@@ -1,4 +1,4 @@
-"""Each pair of layers that backends commonly fuse: a producer, and what may follow it."""
+"""Conformance cases for commonly fused pairs of layers: a producer and its epilogue."""
 
 from collections.abc import Callable, Iterator
 
@@ -88,13 +88,13 @@ def _pair(
 
 
 def _kept(net: CaseBuilder, first: str) -> list[Tensor]:
-    """The producer's result is needed too, so the pair must not be fused away."""
+    """Output a producer's result as well as its ReLU, so that fusion must not drop the former."""
     y = PRODUCERS[first](net, net.data(_SHAPE))
     return [net.relu(y), y]
 
 
 def _vector(net: CaseBuilder, y: Tensor) -> Tensor:
-    """A constant along the producer's channels, and so a candidate for folding into its weights."""
+    """Add a constant per channel of `y`, which a backend may fold into the producer's weights."""
     descriptor = net.layers[-1].descriptor
     first = getattr(descriptor, "layout", LAST) != LAST
     return net.data((y.shape[1], 1, 1) if first else y.shape[-1:], constant=True)

@@ -1,4 +1,4 @@
-"""Gathering and scattering."""
+"""Conformance cases for the gather and scatter layers."""
 
 import functools
 from collections.abc import Iterator

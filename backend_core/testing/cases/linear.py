@@ -1,4 +1,4 @@
-"""Convolutions and matrix multiplication."""
+"""Conformance cases for convolutions and matrix multiplication."""
 
 import functools
 import math
@@ -262,7 +262,11 @@ def _operands(
     outputs: int,
     attributes: dict[str, Any],
 ) -> tuple[Tensor, Tensor | None]:
-    """Weights and a bias. What chooses them leaves `attributes`; the output's range enters."""
+    """Add random weights and a bias (or None) for `x`, and return both.
+
+    It pops "constant", "per_channel", "weights" and "bias" from `attributes`, and sets a default
+    "quantization" there if `x` is quantized.
+    """
     constant = attributes.pop("constant", True)
     scaled_axis = axis if attributes.pop("per_channel", True) else None
     weights = net.weights(x, shape, depth, scaled_axis, attributes.pop("weights", None), constant)
@@ -300,7 +304,10 @@ def _extreme_sums(net: CaseBuilder) -> Tensor:
 def _ties(
     net: CaseBuilder, rounding: layers.Rounding, spatial: bool = False, scale: float = 4.0
 ) -> Tensor:
-    """Every sum from -128 to 127 over `scale`: the roundings differ on halves and quarters."""
+    """Requantize every sum from -128 to 127 to `scale`, to tell the rounding modes apart.
+
+    They differ on halves and quarters.
+    """
     sums = np.arange(-128, 128).reshape((1, 1, 16, 16) if spatial else (256, 1))
     info = net.constant(sums, net.type[1:], Quantization(1)).info
     x = net.drawn(info, lambda random: random.permutation(sums.ravel()))

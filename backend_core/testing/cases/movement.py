@@ -1,4 +1,4 @@
-"""Layers that move elements without looking at them."""
+"""Conformance cases for data movement: reshapes, transposes, slices, pads, joins and the like."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -123,7 +123,7 @@ def _blocks() -> Iterator[Case]:
 def _cases_of(
     layer: type[layers.Descriptor], method: Callable[..., Tensor | Sequence[Tensor]]
 ) -> Callable[..., Iterator[Case]]:
-    """Makes cases that call a builder's method on one input."""
+    """Return a function that yields cases of `layer`, each calling `method` on one random input."""
 
     def recipe(net: CaseBuilder, shape: Shape, *attributes: Any) -> Tensor | Sequence[Tensor]:
         return method(net, _any_data(net, shape), *attributes)
@@ -132,7 +132,7 @@ def _cases_of(
 
 
 def _any_data(net: CaseBuilder, shape: Shape) -> Tensor:
-    """Integers use all their bits, to show up a backend that moves them as floats."""
+    """Add a random input. int32 and int64 use all their bits, to expose a copy made as floats."""
     if net.type in ("int32", "int64"):
         return net.data(shape, (np.iinfo(net.type).min, np.iinfo(net.type).max))
     return net.data(shape)

@@ -1,4 +1,4 @@
-"""Normalizations, softmax and attention."""
+"""Conformance cases for normalizations, softmax and attention."""
 
 import functools
 from collections.abc import Iterator, Sequence

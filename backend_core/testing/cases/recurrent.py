@@ -1,4 +1,4 @@
-"""LSTM and GRU."""
+"""Conformance cases for the LSTM layers, float and quantized, and for GRU."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -187,12 +187,12 @@ def _sequence(net: CaseBuilder, time_major: bool, sizes: RecurrentSizes) -> Tens
 
 
 def _lengths(net: CaseBuilder, steps: int, batch: int) -> Tensor:
-    """One that is short, one that is empty, and one that is too long."""
+    """Add an input of sequence lengths: in turn shorter than `steps`, zero, and too long."""
     return net.given(np.resize([steps - 2, 0, steps + 9], batch), "int32")
 
 
 def _cell(net: CaseBuilder, batch: int, units: int, bits: int) -> Tensor:
-    """Mostly small, with the type's ends among them."""
+    """Add an int16 cell state input, mostly small but with some values at the type's limits."""
     info = TensorInfo((batch, units), np.int16, Quantization(2.0**-bits))
     return net.drawn(
         info, lambda random: np.clip(random.standard_cauchy(info.shape) * 2**bits, -32768, 32767)

@@ -1,4 +1,4 @@
-"""Reductions, indices of extremes and running totals."""
+"""Conformance cases for reductions, ArgMin and ArgMax, and cumulative sums."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -78,7 +78,7 @@ def _rows(
 
 
 def _arg(net: CaseBuilder, shape: Shape, *attributes: Any) -> Tensor:
-    """So few distinct values that most rows have a tie."""
+    """Build an ArgMin or an ArgMax over so few distinct values that most rows have a tie."""
     x = net.drawn(info_of(shape, net.type), lambda random: random.integers(0, 6, shape))
     return net.arg_min_max(x, *attributes)
 

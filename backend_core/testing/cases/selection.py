@@ -1,4 +1,4 @@
-"""Top k, non-zero elements, and the suppression of overlapping boxes."""
+"""Conformance cases for TopK, NonZero, non-maximum suppression and detection post-processing."""
 
 import functools
 from collections.abc import Iterator, Sequence

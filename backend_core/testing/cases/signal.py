@@ -1,4 +1,4 @@
-"""Fourier transforms."""
+"""Conformance cases for Fourier transforms."""
 
 import functools
 from collections.abc import Iterator

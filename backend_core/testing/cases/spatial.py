@@ -1,4 +1,4 @@
-"""Pooling and resizing."""
+"""Conformance cases for pooling and resizing."""
 
 import functools
 from collections.abc import Iterator

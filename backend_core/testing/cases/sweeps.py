@@ -1,4 +1,7 @@
-"""The core cases again, so that each value of each enumerated attribute is met in each type."""
+"""Repeats the core cases in more data types and rounding modes.
+
+Each value of each enumerated attribute is then tested in each type.
+"""
 
 import functools
 from collections.abc import Iterator, Sequence

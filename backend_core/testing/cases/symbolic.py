@@ -19,7 +19,10 @@ SIZES: tuple[Mapping[str, int], ...] = tuple(
     dict(zip("nhw", sizes, strict=True))
     for sizes in [(2, 6, 7), (3, 9, 12), (2, 7, 6), (1, 4, 4), (5, 35, 19), (2, 6, 7), (2, 6, 8)]
 )
-"""They grow and shrink, keep the number of elements in another shape, and come back."""
+"""The values of the symbols n, h and w for successive runs of one model.
+
+They grow and shrink, keep the number of elements in another shape, and return to an earlier shape.
+"""
 
 _IMAGE = "float[n, 3, h, w] x"
 _ROWS = "float[n, h, 5] x"
@@ -73,7 +76,7 @@ _WEIGHTS = {
 
 @dataclass(frozen=True)
 class SymbolicCase(Case):
-    """Its network is its ONNX model at the first of `SIZES`."""
+    """A case made from an ONNX model with symbolic dimensions. Its `network` has `SIZES[0]`."""
 
     key: str = field(repr=False, compare=False)
 
@@ -122,7 +125,10 @@ def _shapes(key: str, sizes: Mapping[str, int]) -> dict[str, list[int]]:
 
 
 def _at_first_size(net: CaseBuilder, key: str) -> Tensor:
-    """The model's layers, without the casts by which ONNX's plain integers get their scales."""
+    """Add the layers of the model `key` to `net`, at `SIZES[0]`, and return the output.
+
+    The casts that give ONNX's plain integers their quantization parameters are left out.
+    """
     network = read(_model(key), shapes=_shapes(key, SIZES[0]))
     tensors: dict[Tensor, Tensor] = {}
 

@@ -12,7 +12,7 @@ from ...graph.constant import Array
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The shares of the samples whose class has the highest score, and one of the five highest."""
+    """The fractions of samples whose true class has the highest score, or one of the top five."""
 
     top_1: float
     top_5: float
@@ -22,7 +22,10 @@ class Accuracy:
 
 
 def accuracy(outputs: Sequence[Mapping[str, Any]], classes: Sequence[int]) -> Accuracy:
-    """Of equal scores, the lower index ranks higher, as with `argmax`. NaN ranks last."""
+    """Return the top-1 and top-5 accuracy, given each sample's outputs and its true class.
+
+    Of equal scores, the lower index ranks higher, as with `argmax`. NaN ranks last.
+    """
     ranks = []
     for sample, wanted in zip(outputs, classes, strict=True):
         scores = _scores(sample).astype(np.float64)
@@ -34,7 +37,7 @@ def accuracy(outputs: Sequence[Mapping[str, Any]], classes: Sequence[int]) -> Ac
 
 
 def is_scores(shape: Sequence[int | str]) -> bool:
-    """Whether an output of this shape is one row of scores. Open sizes count as 1."""
+    """Whether an output of this shape is one row of scores. Symbolic sizes count as 1."""
     return sum(isinstance(size, int) and size > 1 for size in shape) == 1
 
 

@@ -14,7 +14,10 @@ from ..locating import RenamedPlugin, resolve
 
 
 class Candidate:
-    """One backend, or an order of preference, with `ref` behind it for what it refuses."""
+    """One entry of `compare`'s `backends`: a backend, or several in order of preference.
+
+    `ref` is added last, to run the layers that they refuse.
+    """
 
     def __init__(self, entry: object):
         choices = list(map(resolve, entry if isinstance(entry, list | tuple) else [entry]))
@@ -29,7 +32,7 @@ class Candidate:
         self.ids, self.order = list(named), list(named.values())
 
     def keywords(self, given: Mapping[str, Any], everyone: Sequence[Candidate]) -> dict[str, Any]:
-        """The keywords of `load`, without what is about the others."""
+        """Return this candidate's keywords for `load`, without entries for others' backends."""
         others = {name for other in everyone for name in other.ids}.difference(self.ids)
         own = {"late_failure": "error", **given}
         if self._former and isinstance(options := given.get("options"), Mapping):
@@ -44,7 +47,7 @@ class Candidate:
         return own
 
     def is_same(self, reference: Backend, options: BackendOptions | None, runtime: Runtime) -> bool:
-        """Whether it is the reference again, with the same options."""
+        """Whether this candidate is just the reference backend, with the same options."""
         if self.suspects != [reference.id]:
             return False
         with runtime.select(self.order, options) as selection:

@@ -1,4 +1,4 @@
-"""`compare`, and the same as an assertion."""
+"""Entry points for comparing backends on a model: `compare` and `assert_backends_agree`."""
 
 from __future__ import annotations
 
@@ -150,7 +150,10 @@ def assert_backends_agree(
 def _targets(
     oracle: Recorder, inputs: Sequence[Mapping[str, Any]], expected: Samples | None, repeats: int
 ) -> tuple[list[Mapping[str, Any]], float | None]:
-    """The outputs to judge by, and the time that the reference took for the first."""
+    """Return each sample's expected outputs, and the reference's best time on the first sample.
+
+    If `expected` is given, the reference is not run and the time is None.
+    """
     if expected is None:
         runs = [oracle.run(sample) for sample in inputs]
         times = [oracle.time(inputs[0]) for _ in range(repeats)]

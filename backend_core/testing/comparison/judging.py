@@ -27,7 +27,7 @@ from .reproducer import write_test
 
 @dataclass(frozen=True)
 class Terms:
-    """What all candidates are held to."""
+    """The samples, expected outputs and settings that every candidate of a comparison shares."""
 
     inputs: Sequence[Mapping[str, Any]]
     expected: Sequence[Mapping[str, Any]]
@@ -36,7 +36,7 @@ class Terms:
     reference: Recorder
     tolerances: Mapping[str, Tolerance]
     precision: Precision | None
-    """What the suspects are judged by, in place of what they declare."""
+    """The precision to judge the backends under test by, in place of what they declare."""
     classes: Sequence[int] | None
     min_share: float
     every_layer: bool
@@ -93,7 +93,10 @@ class Judge:
     def _judge_sample(
         self, run: RecordedRun, expected: Mapping[str, Any], sample: int
     ) -> Mapping[str, Agreement]:
-        """Errors may add up as far as emulation shows, but only once no layer is found wrong."""
+        """Return a verdict for each output of one sample, looking for faulty layers if need be.
+
+        Tolerances widen by the emulated growth of errors only once no layer is found wrong.
+        """
         terms = self._terms
         verdicts = self._check(run, expected, emulate=bool(self._findings) and not self._faults)
         agrees = all(verdicts.values())
@@ -106,7 +109,7 @@ class Judge:
         return verdicts
 
     def _declared(self, stage: RecordedStage) -> Precisions:
-        """The candidate's, and the reference's too: it may be the side that is less exact."""
+        """Return each layer's precision: the lower of the candidate's and the reference's."""
         optimized = stage.optimized
         if optimized not in self._precisions:
             own = declared(optimized, dict.fromkeys(self._suspects, self._terms.precision))
@@ -161,7 +164,11 @@ class Judge:
     def _look_behind(
         self, stage: RecordedStage, verdicts: dict[str, Agreement], emulate: bool
     ) -> None:
-        """Judge logits too, and judge a choice that differs by what it chose from."""
+        """Update `verdicts` with checks on intermediate tensors behind the outputs.
+
+        The logits of a final softmax or sigmoid are checked too. An output that differs after a
+        choice such as ArgMax is excused if the choice's inputs agree and no layer from it on errs.
+        """
         graph = stage.optimized.graph
         after_choice = rules.after_choice(graph, self._declared(stage))
         outputs = stage.optimized.outputs.items()
@@ -247,7 +254,10 @@ class Judge:
 
 
 def _ranked(failing: Sequence[Finding]) -> list[Finding]:
-    """Worst first, and each part once. Those within half of the worst stay in running order."""
+    """Sort findings worst first, keeping one for each set of layers.
+
+    Findings with at least half the worst one's excess stay in running order.
+    """
     ceiling = max((finding.excess for finding in failing), default=0) / 2
     ranked: dict[tuple[str, ...], Finding] = {}
     for finding in sorted(failing, key=lambda finding: -min(finding.excess, ceiling)):

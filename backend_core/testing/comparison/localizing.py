@@ -24,7 +24,7 @@ ExaminedPart = tuple[AnyLayer, ...]
 
 @dataclass(frozen=True)
 class Finding:
-    """How some layers did on one backend, judged by their worst output."""
+    """The result of running a few layers in isolation on one backend, by their worst output."""
 
     backend: str
     part: SubgraphView
@@ -32,13 +32,16 @@ class Finding:
     rules: Mapping[Tensor, Tolerance]
     verdict: Agreement
     excess: float
-    """The error over the allowance. Where none is allowed, over half a unit in the last place."""
+    """The error divided by the allowed error, or by half a unit in the last place if that is 0."""
     tolerated: Agreement | None = None
-    """If only the user's own tolerance lets it pass, the verdict by that."""
+    """The passing verdict under the user's own tolerance, if the layers pass only under that."""
 
 
 class Localizer:
-    """Examines the layers of one stage that `suspects` ran."""
+    """Finds faulty layers in one recorded network, by rerunning parts on the reference's values.
+
+    Only layers that ran on the backends in `suspects` are examined.
+    """
 
     def __init__(
         self,
@@ -61,11 +64,14 @@ class Localizer:
 
     @property
     def findings(self) -> list[Finding]:
-        """Of every part that has been tried."""
+        """The findings for every set of layers that has been examined so far."""
         return [finding for finding in self._findings.values() if finding]
 
     def faults(self, among: Container[AnyLayer] | None = None) -> list[Finding]:
-        """Each layer that fails alone, and the smallest failing part of what lies between those."""
+        """Return a finding for each layer that fails alone, then for each minimal failing group.
+
+        Groups are sought among the layers not yet blamed. `among` limits the search to some layers.
+        """
         found: list[Finding] = []
         blamed: set[AnyLayer] = set()
         for backend, group in self._groups():
@@ -80,7 +86,7 @@ class Localizer:
         return found
 
     def _groups(self) -> Iterator[tuple[str, ExaminedPart]]:
-        """Single layers, then fused groups, then whole partitions."""
+        """Yield the backend and layers to try: single layers, fused groups, then partitions."""
         for partition in self._partitions:
             yield from ((partition.backend.id, (layer,)) for layer in partition.subgraph)
         for partition in self._partitions:
@@ -90,7 +96,10 @@ class Localizer:
         yield from ((p.backend.id, p.subgraph.layers) for p in self._partitions)
 
     def _shrunk(self, backend: str, part: ExaminedPart) -> ExaminedPart:
-        """Bisect to the shortest failing start, then to its shortest failing end."""
+        """Minimize a failing run of layers: bisect to a prefix, then to a suffix of that.
+
+        Inner layers that the failure does not need are then dropped.
+        """
         sizes = range(1, len(part))
         size = bisect.bisect_left(sizes, True, key=lambda n: self._fails(backend, part[:n])) + 1
         start, sizes = part[:size], range(1, size)

@@ -1,6 +1,6 @@
-"""Runs a model as its user would, and notes each static network that it goes through.
+"""Runs a model as its user would, and records each static network that the run executes.
 
-That is how a model with symbolic shapes, state, branches or loops comes down to plain layers.
+This reduces a model with symbolic shapes, state, branches or loops to plain layers to examine.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _KEPT_TRIPS = 8
 
 @dataclass(frozen=True)
 class RecordedStage:
-    """One run of one network, whose inputs include its variables."""
+    """One execution of a static network, with its input values. Variables count as inputs."""
 
     optimized: OptimizedNetwork
     inputs: Values
@@ -40,7 +40,7 @@ class RecordedStage:
 
 @dataclass
 class RecordedRun:
-    """One call of `Model.run`."""
+    """The outputs and the time of one `Model.run` call, and the networks that it executed."""
 
     outputs: Mapping[str, Array] = field(default_factory=dict)
     seconds: float = 0.0
@@ -54,7 +54,7 @@ class RecordedRun:
 
 
 class Recorder:
-    """A loaded model, and the networks that its runs go through."""
+    """Loads a model on some backends, records its runs, and can rerun parts of it in isolation."""
 
     def __init__(self, runtime: Runtime, source: Any, backends: Sequence[object], **keywords: Any):
         self._exposed: dict[tuple[object, ...], LoadedNetwork] = {}
@@ -64,20 +64,23 @@ class Recorder:
         self.fold = constant_folder(self._inspector.selection)
 
     def precisions(self, graph: Graph) -> Precisions:
-        """What its first backend declares for those of another model's layers that it accepts."""
+        """Return the precisions that the first backend declares for the layers of `graph`.
+
+        The graph is another model's, so layers that this backend does not support are skipped.
+        """
         backend = self.backends[0]
         asked = (x for x in graph if backend.call("is_layer_supported", layer=x, graph=graph))
         return {x: precision for x in asked if (precision := backend.precision(x)) != EXACT}
 
     def run(self, inputs: Mapping[str, Any]) -> RecordedRun:
-        """State carries over from one call to the next."""
+        """Run the model and record the run. State carries over from one call to the next."""
         run, started = RecordedRun(), time.perf_counter()
         run.outputs = self._inspector.run(inputs, run.note)
         run.seconds = time.perf_counter() - started
         return run
 
     def time(self, inputs: Mapping[str, Any]) -> float:
-        """The seconds that one more run takes."""
+        """Run the model once on a fresh state, and return the seconds that it took."""
         state, started = self.model.new_state(), time.perf_counter()
         self.model.run(inputs, state=state)
         return time.perf_counter() - started
@@ -93,12 +96,18 @@ class Recorder:
     def evaluate(
         self, part: Sequence[AnyLayer], inputs: Values, outputs: Sequence[Tensor], pin: str = ""
     ) -> dict[Tensor, Array]:
-        """Run layers as they are, placed as the model's are, or else all on the backend `pin`."""
+        """Run the layers `part` unoptimized, and return the values of `outputs`.
+
+        They are placed as the model's layers are, or all on the backend `pin` if that is given.
+        """
         with self._load_part(part, inputs, outputs, pin) as loaded:
             return _run_part(loaded, inputs, outputs)
 
     def expose(self, stage: RecordedStage, outputs: Sequence[Tensor]) -> dict[Tensor, Array]:
-        """`evaluate` for a whole stage, which stays loaded for the next sample."""
+        """Rerun a recorded network and return the values of `outputs`, which may be internal.
+
+        The network stays loaded for the next sample.
+        """
         key = (stage.optimized, *outputs)
         if key not in self._exposed:
             while self._exposed:
@@ -127,7 +136,7 @@ def _run_part(
 
 
 def shares(runs: Sequence[RecordedRun]) -> dict[str, float]:
-    """Each backend's part of the arithmetic: multiplications and additions, or elements moved."""
+    """Return each backend's fraction of the work: arithmetic operations, or elements moved."""
     work: Counter[str] = Counter()
     for run in runs:
         for optimized, trips in run.trips.items():

@@ -23,16 +23,16 @@ class Fault:
 
     backend: str
     nodes: tuple[str, ...]
-    """Their names in the file, or in the builder."""
+    """The names of the original nodes, in the model file or in the network builder."""
     layers: tuple[str, ...]
-    """Their names in the placement."""
+    """The names of the layers after optimization, as the model's placement lists them."""
     types: tuple[str, ...]
     agreement: Agreement
-    """Their own error, on the reference's inputs."""
+    """The error of these layers alone, when fed the values that the reference computed."""
     sample: int
     reproducer: Path | None = None
     excess: float = math.inf
-    """The error over the allowance, by which faults are ranked."""
+    """The error divided by the allowed error. Faults are ranked by this ratio."""
 
     @property
     def place(self) -> str:
@@ -52,23 +52,23 @@ class Fault:
 
 @dataclass(frozen=True)
 class BackendComparison:
-    """How one backend did, or one order of preference."""
+    """The result of `compare` for one backend, or for one list of them in order of preference."""
 
     backend: str
     outputs: Mapping[str, Agreement]
-    """The worst over all samples, for each output, and for tensors such as logits behind them."""
+    """The worst verdict over all samples, for each output and inner tensor such as logits."""
     shares: Mapping[str, float]
-    """The part of the arithmetic that each backend ran."""
+    """The fraction of the arithmetic that each backend ran."""
     layer_counts: Mapping[str, int]
     """How many layers each backend ran."""
     seconds: float
     """The best time for the first sample."""
     faults: tuple[Fault, ...]
-    """Worst first."""
+    """The layers found to be wrong, worst first."""
     layers: Mapping[str, Agreement]
-    """The own error of each layer that was examined."""
+    """For each examined layer, its error when run in isolation on the reference's values."""
     precisions: Mapping[str, Sequence[str]]
-    """Each declared precision that it was judged by, with the layer types that have it."""
+    """Each declared precision that the backend was judged by, with the layer types that have it."""
     accuracy: Accuracy | None
     problems: tuple[str, ...]
     """Other reasons for not passing, such as too small a share."""
@@ -78,7 +78,7 @@ class BackendComparison:
 
     @property
     def fault(self) -> Fault | None:
-        """The worst."""
+        """The worst fault, or None if there is none."""
         return self.faults[0] if self.faults else None
 
     @property
@@ -90,7 +90,7 @@ class BackendComparison:
 
     @property
     def remarks(self) -> list[str]:
-        """What there is to say beside the outputs' errors, a line each."""
+        """The report's lines on faults, problems, notes, declared precisions and accuracy."""
         others = self.faults[1:]
         lines = str(self.fault or "").splitlines()
         lines += [f"also at fault: {f.place}: {f.agreement}" for f in others[:_SHOWN_FAULTS]]
@@ -148,7 +148,10 @@ class ComparisonReport:
         }
 
     def to_html(self, title: str = "Comparison") -> str:
-        """A page that draws the first backend to fail, or else the first, with its errors."""
+        """Return an HTML page of the graph and its errors on the first backend that failed.
+
+        If none failed, the page shows the first backend.
+        """
         shown = min(self.comparisons, key=lambda entry: entry.passed)
         verdict = "agrees with" if shown.passed else "FAILS against"
         summary = [f"{shown.backend} {verdict} {self.reference}"]
@@ -170,7 +173,7 @@ class ComparisonReport:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle leaves out the networks, which hold the backends. Its page has no graph."""
+        """Pickle without the networks, which hold backends. A copy's HTML page has no graph."""
         bare = tuple(replace(entry, _networks=()) for entry in self.comparisons)
         return {**vars(self), "comparisons": bare}
 

@@ -57,7 +57,10 @@ def write_test(
     reference: Backend,
     precision: Precision | None,
 ) -> Path:
-    """Write a test, with its network and inputs beside it. It holds no text from the model."""
+    """Write a pytest file that reproduces `finding` into `folder`, and return its path.
+
+    Its network and inputs are saved beside it. The test's source holds no text from the model.
+    """
     inputs = {f"x{number}": tensor for number, tensor in enumerate(finding.inputs)}
     outputs = {f"y{number}": tensor for number, tensor in enumerate(finding.rules)}
     network = to_onnx(Network.of(inputs, finding.part, outputs), exact=True).SerializeToString()
@@ -87,13 +90,16 @@ def write_test(
 
 
 def _imports(kinds: Iterable[type]) -> set[str]:
-    """The lines that import a plugin's types, which reading a saved network does not do."""
+    """Return import lines for the types that a plugin defines.
+
+    Reading a saved network does not import them.
+    """
     own = (kind for kind in kinds if getattr(layers, kind.__name__, None) is not kind)
     return {f"from {kind.__module__} import {kind.__name__}\n" for kind in own}
 
 
 def _literal(value: Any, imports: set[str]) -> str:
-    """An expression for an option or a tolerance. What it needs is added to `imports`."""
+    """Return Python source for an option or a tolerance, and add its imports to `imports`."""
     match value:
         case np.dtype():
             return "bc.bfloat16" if value.name == "bfloat16" else repr(value.name)
@@ -118,7 +124,7 @@ def _literal(value: Any, imports: set[str]) -> str:
 
 
 def _findable(backend: Backend) -> str:
-    """Its id, or where to load it from if it is not installed."""
+    """Return the backend's id, or the file to load it from if it is not installed."""
     installed = is_installed(backend.plugin.source, backend.plugin.info.id)
     return backend.id if installed else address(backend.plugin.source) or backend.id
 

@@ -24,7 +24,7 @@ _CHOOSING = (layers.ArgMinMax, layers.TopK, layers.NonMaxSuppression, layers.Det
 
 
 def whole_rule(graph: Graph, tensor: Tensor, precisions: Precisions) -> Tolerance:
-    """The rule for a tensor that was computed all the way from the model's inputs."""
+    """Return the tolerance for a tensor that was computed all the way from the model's inputs."""
     before = live_layers(graph.layers, [tensor])
     precision = coarsest(precisions.get(layer, EXACT) for layer in before)
     computing = sum(not isinstance(layer.descriptor, layers.Movement) for layer in before)
@@ -36,7 +36,7 @@ def whole_rule(graph: Graph, tensor: Tensor, precisions: Precisions) -> Toleranc
 def staged_rule(
     stages: Sequence[RecordedStage], output: TensorInfo, precision: Precision
 ) -> Tolerance:
-    """The rule for an output of a model that went through several networks."""
+    """Return the tolerance for an output of a run that executed several networks, as loops do."""
     graphs = {stage.optimized.graph for stage in stages}
     rule = _model_rule(output, [layer for graph in graphs for layer in graph], precision)
     return loosened(rule, output, precision)
@@ -51,7 +51,10 @@ def _model_rule(output: TensorInfo, graph: Sequence[AnyLayer], precision: Precis
 
 
 def logits(graph: Graph, output: Tensor) -> Tensor | None:
-    """What a final softmax or sigmoid reads. Those squeeze most of an error out of sight."""
+    """Return the input of the softmax or sigmoid that produces `output`, or None.
+
+    It is worth checking because those functions hide most of an error in their input.
+    """
     layer = graph.producer(output)
     while layer and isinstance(
         layer.descriptor, layers.Movement | layers.Quantize | layers.Dequantize
@@ -64,7 +67,10 @@ def logits(graph: Graph, output: Tensor) -> Tensor | None:
 
 
 def after_choice(graph: Graph, precisions: Precisions) -> Graph:
-    """The layers from a choice such as ArgMax on, where a permitted error may change everything."""
+    """Return the layers that make a discrete choice on inexact values, and all that follow them.
+
+    After such a choice, as by ArgMax or TopK, a permitted error may change the results entirely.
+    """
     after: dict[AnyLayer, None] = {}
     for layer in graph:
         follows = any(graph.producer(tensor) in after for tensor in layer.inputs)

@@ -1,4 +1,4 @@
-"""Sets of named arrays, from the forms in which `compare` takes them."""
+"""Converts the inputs and expected outputs that `compare` accepts into dicts of arrays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,10 @@ class SamplesOfModel:
 def input_samples(
     given: Samples | SamplesOfModel | None, model: Model, count: int, seed: int
 ) -> list[Mapping[str, Any]]:
-    """One dict for each sample. If none are given, sample `i` of `count` comes from `seed + i`."""
+    """Return a dict of input arrays for each sample.
+
+    If `given` is None, `count` samples are generated, and sample `i` has the seed `seed + i`.
+    """
     if given is None:
         return [default_inputs(model.inputs, seed + i, model=model) for i in range(count)]
     made = given.make(model) if isinstance(given, SamplesOfModel) else given
@@ -37,7 +40,7 @@ def input_samples(
 
 
 def gather(given: Samples, specs: NamedSpecs, what: str) -> list[Mapping[str, Any]]:
-    """One dict for each sample. `what` is "input" or "output"."""
+    """Load `given` as a dict of arrays for each sample. `what` is "input" or "output"."""
     given = given(specs) if callable(given) else given
     single = isinstance(given, Mapping | str | PathLike | np.ndarray)
     listed: Any = [given] if single else given

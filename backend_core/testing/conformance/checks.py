@@ -1,4 +1,4 @@
-"""Everything that is asked of a backend on one case."""
+"""The checks on a backend for one conformance case: results, memory use, reruns and threads."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class BrokenContract(Exception):
 
 
 class CaseTrial:
-    """One case on one backend. The checks stop at the first that fails."""
+    """Runs the checks of one case on one backend, stopping at the first that fails."""
 
     def __init__(self, subject: Subject, case: Case):
         self._subject, self._case, self._runtime = subject, case, subject.runtime
@@ -46,7 +46,10 @@ class CaseTrial:
         self.precisions: Precisions = {}
 
     def run(self, claim_only: bool) -> str | None:
-        """Return the reason for a refusal, or None for a pass."""
+        """Run the checks. Return the backend's reason if it refuses the case, or None for a pass.
+
+        A failed check raises BrokenContract. `claim_only` stops once the backend accepts the case.
+        """
         self._start("builds")
         with self._subject.select(memory_strategy=with_guard_bytes) as selection:
             backend = next(iter(selection))
@@ -77,7 +80,10 @@ class CaseTrial:
             raise BrokenContract(self.check, sentence.replace("{}", wrong))
 
     def _refusal(self, optimized: OptimizedNetwork) -> str | None:
-        """A chain counts if the backend takes any of it, and another case if it takes it all."""
+        """Return why the backend refused the case, or None if it accepted it.
+
+        It must take at least one layer of a chain, and every layer of any other case.
+        """
         rows, own = optimized.placement, self._subject.id
         left = [row for row in rows if row.backend != own]
         # Transposes are put in for a backend that prefers a layout, and need not be its own.
@@ -92,7 +98,10 @@ class CaseTrial:
         return Verifier(optimized, self._tolerances, precisions, self._subject.fold)
 
     def _consult_reference(self) -> None:
-        """Two sets of inputs, with the outputs of each alone and of the second after the first."""
+        """Draw two sets of inputs, and compute the outputs that `ref` gives for them.
+
+        Each is run from a fresh state, and the second also from the state that the first leaves.
+        """
         seeds = (self._subject.seed, self._subject.seed + 1)
         self._inputs = [self._verifier.fed(self._case.inputs(seed)) for seed in seeds]
         with self._runtime.select([REFERENCE]) as selection:
@@ -205,9 +214,9 @@ def _afresh(loaded: LoadedNetwork, inputs: Mapping[str, Array]) -> dict[str, Arr
 
 
 def _reweighted(network: Network) -> Iterator[tuple[Tensor, Network]]:
-    """The network with one constant changed: the first, the second, or the last.
+    """Yield (constant, network) with one constant changed: the first, the second, then the last.
 
-    Only the later half of its values moves, by one place. So they stay valid, and a key that
+    Only the later half of its values moves, by one place. So they stay valid, and a cache key that
     holds only a sum or a prefix of them does not change.
     """
     constants = [x for layer in network for x in layer.inputs if x.constant and x.info.size]

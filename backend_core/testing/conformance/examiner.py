@@ -22,7 +22,7 @@ SuiteName = Literal["layers", "onnx"]
 
 
 class Examiner:
-    """One backend and one suite, in this process."""
+    """Runs the cases of one suite on one backend, in this process."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Examiner:
         return self._node_tests.listing()
 
     def examine(self, case: Listed, claim_only: bool = False) -> CaseResult:
-        """With `claim_only`, a claim is a pass."""
+        """Run one case and return its result. With `claim_only`, accepting the case is a pass."""
         started = time.perf_counter()
         if self._node_tests:
             try:

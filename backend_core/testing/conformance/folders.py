@@ -1,4 +1,4 @@
-"""The cases as ONNX test folders, for a board with no Python, and the judging of its outputs.
+"""Exports the cases as ONNX test folders for a board with no Python, and judges its outputs.
 
 A case's folder has the layout of ONNX's own backend tests: `model.onnx`, and `test_data_set_0`
 with `input_N.pb` and `output_N.pb`. `data.json` holds the tolerances. The board adds `actual_N.pb`
@@ -78,7 +78,11 @@ def judge_outputs(
     known_failures: Listing = (),
     precision: str | None = None,
 ) -> ConformanceReport:
-    """Judge by what the folder holds, whichever release wrote it. No output at all is a refusal."""
+    """Check the outputs that a board added to an exported folder, and return the report.
+
+    The expected values and tolerances are the folder's own, whichever release wrote it. A case with
+    no output at all counts as refused.
+    """
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         if index["version"] != _VERSION:

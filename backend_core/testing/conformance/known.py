@@ -18,11 +18,14 @@ _SPLIT = (
     "Binary-division_by_zero", "Binary-wrapping", "Comparison-relations", "Comparison-nan",
     "Comparison-close_integers", "Reduce-of_nothing", "Reduce-nan", "ArgMinMax-nan",
 )  # fmt: skip
-"""Released names of cases that held several functions. Each stands for the case of every one."""
+"""Older case names that covered several functions. Each matches all the cases split from it."""
 
 
 class KnownFailures:
-    """Every listed case that the backend takes must fail, and every entry must list such a case."""
+    """The cases that a backend is expected to fail, applied strictly like pytest's strict xfail.
+
+    Every listed case that the backend accepts must fail, and every entry must list such a case.
+    """
 
     def __init__(self, listing: Listing, cases: Sequence[Listed]):
         if isinstance(listing, str | PathLike):
@@ -34,7 +37,7 @@ class KnownFailures:
         self._entries = {c.name: e for e, found in reversed(self._cases.items()) for c in found}
 
     def judge(self, result: CaseResult) -> CaseResult:
-        """The result once the list is taken into account."""
+        """Apply the list: a listed failure becomes a known failure, and a listed pass fails."""
         entry = self._entries.get(result.name)
         if entry is None or result.status == "refused":
             return result
@@ -47,7 +50,7 @@ class KnownFailures:
         return replace(result, status="failed", check="known failures", detail=detail)
 
     def stale(self, refused: Callable[[Listed], bool]) -> list[str]:
-        """A sentence for each entry that has nothing left to fail."""
+        """Return a message for each entry whose cases the backend all refuses."""
         return [
             f"the backend refuses every case of the known failure {entry!r}; take it off the list"
             for entry, cases in self._cases.items()
@@ -56,7 +59,7 @@ class KnownFailures:
 
 
 def matching(pattern: str, cases: Sequence[Listed], what: str) -> Sequence[Listed]:
-    """The cases with that name or pattern. There must be some."""
+    """Return the cases that match a name or a glob pattern. Raise OptionError if none does."""
     if found := [case for case in cases if any(fnmatchcase(n, pattern) for n in _names(case))]:
         return found
     hint = suggest(pattern, (case.name for case in cases))

@@ -11,7 +11,10 @@ from ...memory.handles import HOST_MEMORY, TensorHandleFactory
 
 _NOISE_BYTES = 1024
 _CYCLES = 40
-"""Some lists are pruned only now and then, such as sqlite3's of cursors, at every 200th."""
+"""How many load cycles in a row must leave memory behind to count as a leak.
+
+Some lists are pruned only now and then, such as sqlite3's of cursors, at every 200th.
+"""
 
 
 class Ledger:
@@ -22,7 +25,10 @@ class Ledger:
 
     @contextlib.contextmanager
     def counting(self, factory: TensorHandleFactory) -> Iterator[None]:
-        """It sees what the backend allocates for itself too, as the factory is changed in place."""
+        """Track the allocations and frees of `factory` while the context is open.
+
+        The factory is patched in place, so what the backend allocates for itself is counted too.
+        """
         if factory is HOST_MEMORY or type(factory).free is TensorHandleFactory.free:
             yield  # The garbage collector frees its blocks.
             return
@@ -46,9 +52,10 @@ class Ledger:
 
 
 def leak(cycle: Callable[[Ledger], object], reported: Callable[[], int]) -> str | None:
-    """Describe what every call of `cycle` leaves behind. A cache stops growing; a leak does not.
+    """Call `cycle` repeatedly, and describe the memory that every call leaks, or return None.
 
-    `reported` gives the bytes that the backend itself says that it holds.
+    A cache stops growing; a leak does not. `reported` gives the bytes that the backend itself says
+    that it holds.
     """
     started = not tracemalloc.is_tracing()
     if started:
@@ -75,6 +82,9 @@ def leak(cycle: Callable[[Ledger], object], reported: Callable[[], int]) -> str 
 
 
 def _collect() -> None:
-    """The interpreter's cache of attribute look-ups keeps names alive, for thousands of cycles."""
+    """Collect garbage, and clear the interpreter's cache of attribute look-ups.
+
+    That cache keeps names alive for thousands of cycles, which would look like a leak.
+    """
     gc.collect()
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()

@@ -34,7 +34,10 @@ _PAGE = """\
 
 
 class SupportMatrix:
-    """`entries` hold a row's name, a type, and the status of one case."""
+    """A table of what a backend supports, by layer and data type, as Markdown or HTML.
+
+    Each of `entries` holds a row's name, a data type, and the status of one case.
+    """
 
     def __init__(self, title: str, notes: Sequence[str], entries: Sequence[tuple[str, str, str]]):
         self._title, self._notes = title, [*notes, _LEGEND]
@@ -70,5 +73,5 @@ def _cell(counts: Counter[str] | None) -> str:
 
 
 def _escaped(text: str) -> str:
-    """A device's name is the driver's text, and must not become markup."""
+    """Escape Markdown in `text`, so that a device name from a driver stays plain text."""
     return re.sub(r"[\\`*\[\]<>|&~#]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

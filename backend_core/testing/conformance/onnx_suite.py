@@ -25,7 +25,10 @@ from .report import CaseResult, Listed
 
 
 class NodeTests:
-    """A test counts if the backend runs any of it, and `ref` alone passes it."""
+    """Runs ONNX's node tests on the backend under test.
+
+    A test counts as refused unless the backend runs some of it, and `ref` alone passes it.
+    """
 
     def __init__(self, subject: Subject):
         self._subject = subject

@@ -22,7 +22,7 @@ CheckName = Literal[
 
 
 class Listed(NamedTuple):
-    """A case of any suite, by name."""
+    """Identifies a case of either suite, without its network or data."""
 
     name: str
     layer: str
@@ -32,7 +32,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class CaseResult:
-    """What became of one case."""
+    """The result of one conformance case: passed, failed, known failure or refused."""
 
     name: str
     layer: str
@@ -46,7 +46,7 @@ class CaseResult:
     function: str = ""
     """The function under test, for a layer type that has several."""
     precision: str = ""
-    """The declared arithmetic that it was judged by, if that is not the layers' own."""
+    """The declared precision that the case was judged by. Empty if that is the default."""
 
     @classmethod
     def of(
@@ -89,7 +89,7 @@ class ConformanceReport:
 
     @property
     def table(self) -> dict[str, dict[str, dict[str, int]]]:
-        """The same numbers by layer and then by data type."""
+        """The number of cases of each status, by layer and then by data type."""
         table: dict[str, dict[str, dict[str, int]]] = {}
         for result in self.results:
             row = table.setdefault(result.layer, {})

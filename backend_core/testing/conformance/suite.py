@@ -70,10 +70,11 @@ def conformance_test(
     isolate: bool = True,
     precision: Precision | str | None = None,
 ) -> Callable[..., None]:
-    """`conform` as one pytest test for each case: `test_conformance = conformance_test("mine")`.
+    """Return a pytest test with one item per case: `test_conformance = conformance_test("mine")`.
 
-    A refused case is skipped, and a known failure is an expected one. The last test fails if the
-    backend claims nothing, or if the list of known failures is out of date.
+    The arguments are those of `conform`. A refused case is skipped, and a known failure is an
+    xfail. The last item fails if the backend claims nothing, or if the list of known failures is
+    out of date.
     """
     import pytest
 

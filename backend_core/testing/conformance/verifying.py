@@ -1,4 +1,4 @@
-"""Judges the outputs of one case, in the light of what the backend declares."""
+"""Checks the outputs of one conformance case, allowing for the backend's declared precision."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ Arrays = Mapping[str, Array]
 
 
 class Verifier:
-    """With nothing declared, the case's own tolerances hold as they are."""
+    """Compares a case's outputs with the expected ones.
+
+    It uses the case's own tolerances, loosened only if the backend declares a lower precision.
+    """
 
     def __init__(
         self,
@@ -31,13 +34,16 @@ class Verifier:
         self._allowances: dict[int, tuple[object, Allowance]] = {}
 
     def fed(self, inputs: Arrays) -> Arrays:
-        """Inputs that the declared formats hold exactly, so that both sides compute on the same."""
+        """Round inputs to the declared formats, so that both sides compute on the same values."""
         for precision in dict.fromkeys(self.precisions.values()):
             inputs = {name: representable(x, precision, clamp=True) for name, x in inputs.items()}
         return inputs
 
     def mismatch(self, outputs: Arrays, expected: Arrays, inputs: Arrays | None) -> str | None:
-        """Describe the first wrong output. Without `inputs`, no error is allowed to carry."""
+        """Describe the first wrong output, or return None if all agree.
+
+        Without `inputs`, tolerances are not widened for errors that grow from layer to layer.
+        """
         for name, tensor in self._optimized.outputs.items():
             if not (verdict := self._judge(name, outputs[name], expected[name], inputs)):
                 shape = np.shape(expected[name])

@@ -1,4 +1,4 @@
-"""Looks over a backend's shoulder: at the memory that it is given, and at each of its steps."""
+"""Instruments a backend's memory and steps, to catch stray writes, unwritten outputs and races."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _GUARD_VALUE = 0xA5
 
 
 def with_guard_bytes(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
-    """The usual memory strategy, with room before and after each buffer that nothing may write."""
+    """Plan memory as usual, but with guard bytes around each buffer that nothing may write."""
     common = math.gcd(*(request.nbytes for request in requests))
     guard = max(_GUARD_BYTES, common & -common)  # The alignment is a power of two, and divides all.
     plan = pack_offsets([replace(r, nbytes=r.nbytes + 2 * guard) for r in requests], max_block)
@@ -42,7 +42,7 @@ class _WatchedWorkload:
     layer: AnyLayer
     inputs: Sequence[TensorHandle]
     written: Sequence[TensorHandle]
-    """Outputs and scratch."""
+    """The buffers that the workload may write: its outputs, then its scratch buffers."""
     stream: Stream
 
 
@@ -62,9 +62,10 @@ class _Memory:
 
 
 class MemoryWatch:
-    """Attach it to a backend that was opened for one network, before that is optimized.
+    """Intercepts a backend's workloads to prefill buffers, detect stray writes and overlap runs.
 
-    The network's memory must be laid out by `with_guard_bytes`.
+    Attach it to a backend that was opened for one network, before that network is optimized. The
+    network's memory must be laid out by `with_guard_bytes`.
     """
 
     def __init__(self, backend: Backend):
@@ -80,7 +81,7 @@ class MemoryWatch:
         vars(backend)["call"] = self._intercept
 
     def fill(self, byte: int) -> None:
-        """Set every output and scratch buffer to one byte, as an earlier user of them might."""
+        """Fill every output and scratch buffer with `byte`, to imitate stale contents."""
         written = [(h, b.stream) for b in self._bindings for h in b.written if h.nbytes]
         for handle, stream in written:
             _write(_with_surroundings(handle), _GUARD_VALUE, stream)
@@ -141,7 +142,10 @@ class MemoryWatch:
 
 
 def _guarded(binding: _WatchedWorkload) -> Iterator[tuple[CheckName, str, TensorHandle]]:
-    """The memory that a step must leave alone, with the check and the words for each part."""
+    """Yield (check, description, handle) for each region that a workload must not change.
+
+    The regions around outputs and scratch buffers include the buffers, which the caller exempts.
+    """
     for index, handle in enumerate(binding.inputs):
         yield "inputs unchanged", f"of input {index}", handle
     outputs = len(binding.layer.outputs)

@@ -1,4 +1,4 @@
-"""Random networks: valid graphs on which a right backend is sure to agree with `ref`."""
+"""Fuzzes backends with random, valid networks on which a correct backend must agree with `ref`."""
 
 from .campaign import FuzzReport, fuzz
 from .checking import NetworkFault, check_network

@@ -1,6 +1,7 @@
-"""Steps at a model's inputs and outputs, where a file holds quantized values as plain integers.
+"""Fuzzer steps that add a model's inputs and outputs, with quantized values as plain integers.
 
-A backend must give those tensors the caller's layout, whatever it prefers inside.
+That is how model files hold them. A backend must give those tensors the caller's layout, whatever
+it prefers inside.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +29,7 @@ _LAYOUT_CHANGES = (*_MOVEMENTS, computing.convolution, computing.convolution, co
 
 
 def stored_input(net: Growth) -> Tensor:
-    """A new input of plain integers, which gets its scale before or after a change of layout."""
+    """Add a plain integer input, and cast it to a quantized type among random layout changes."""
     scaled = info_of((), net.pick(QUANTIZED[:2]))
     x = net.data(new_shape(net), (0, 100), scaled.dtype.name)
     x = moving.transpose(net, x) if net.one_in(2) else x
@@ -37,7 +38,10 @@ def stored_input(net: Growth) -> Tensor:
 
 
 def narrow_output(net: Growth, x: Tensor) -> Tensor:
-    """`x` in a quantized or narrow type, after a change of layout. It may lose its scale."""
+    """Convert `x` to a quantized or narrow type and change its layout, to serve as an output.
+
+    A quantized result is usually cast to plain integers, which drops its quantization parameters.
+    """
     if net.one_in(4):
         return _rearranged(net, converted(net, x, net.pick(_NARROW)))
     y = _rearranged(net, among(net, x, QUANTIZED))

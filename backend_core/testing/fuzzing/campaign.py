@@ -1,4 +1,4 @@
-"""Many random networks on one backend."""
+"""`fuzz`, which tests one backend on many random networks, and its report."""
 
 from __future__ import annotations
 
@@ -43,19 +43,19 @@ class FuzzReport:
     sizes: Sequence[int]
     """The number of layers in each network that was tried."""
     layers: Mapping[str, int]
-    """How many layers of each type they held."""
+    """The number of layers of each type, over all the networks."""
     types: Mapping[str, int]
-    """How many results of each data type they held."""
+    """The number of layers with each output data type, over all the networks."""
     share: float
-    """The part of the layers that the backend ran; `ref` took those that it refused."""
+    """The fraction of the layers that the backend ran; `ref` took those that it refused."""
     failures: Sequence[Failure]
     environment: Mapping[str, Any]
     precisions: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Each declared precision that it was judged by, with the layer types that have it."""
+    """Each declared precision that the backend was judged by, with the layer types that have it."""
 
     @property
     def passed(self) -> bool:
-        """A backend that ran nothing has not passed."""
+        """Whether no network failed and the backend ran at least one layer."""
         return self.share > 0 and not self.failures
 
 
@@ -73,7 +73,7 @@ def fuzz(
     isolate: bool = False,
     timeout: float = 120.0,
 ) -> FuzzReport:
-    """Check the networks of `count` seeds from `seed` on, and shrink those that fail.
+    """Test a backend on `count` random networks, seeded from `seed` up, and shrink any that fail.
 
     `backend` is an id or a plugin, and `options` are its own. With "ref", only the optimizer's
     passes are under test. `progress` is told each seed before it is tried. `precision` replaces

@@ -35,10 +35,10 @@ class NetworkFault:
     """What went wrong on a network."""
 
     optimized: bool
-    """Whether it was with the optimizer's passes, or else layer by layer."""
+    """True if the fault arose with the optimizer's passes, False if in the layer-by-layer run."""
     detail: str
     crash: Crash | None = None
-    """How the process was lost, if it was."""
+    """The crash or hang of the worker process, if that was the fault."""
 
     def __str__(self) -> str:
         return f"{'optimized' if self.optimized else 'layer by layer'}: {self.detail}"
@@ -54,12 +54,14 @@ def check_network(
     precision: Precision | str | None = None,
     **optimizer: Unpack[OptimizerOptions],
 ) -> NetworkFault | None:
-    """Compare `backends`, with the keywords of `load`, against `ref`. None means that they agree.
+    """Run a random network on `backends` and on `ref`; return the fault, or None if they agree.
 
-    It runs twice, unless `passes` says which way. Without passes, every tensor is an output, and
-    each layer is judged on its own inputs. With them, the network is as it stands. A backend that
-    accepts a layer and then cannot build it is at fault. `placed` counts each backend's layers.
-    `precision` replaces what the backends other than `ref` declare.
+    It runs twice, unless `passes` picks one way. Without passes, every tensor is an output, and
+    each layer is judged on its own inputs. With them, the network keeps only its own outputs. A
+    backend that accepts a layer and then cannot build it is at fault.
+
+    `placed` is updated with the number of layers that each backend ran. `precision` replaces what
+    the backends other than `ref` declare. Other keywords are those of `load`.
     """
     with ExitStack() as cleanup:
         runtime = runtime or cleanup.enter_context(Runtime())
@@ -73,7 +75,7 @@ def check_network(
 
 @dataclass
 class NetworkOutcome:
-    """What became of one network."""
+    """The result of checking one network: any fault, and how many layers each backend ran."""
 
     fault: NetworkFault | None = None
     placed: Counter[str] = field(default_factory=Counter)
@@ -83,7 +85,7 @@ class NetworkOutcome:
 
 @dataclass(frozen=True)
 class Checker:
-    """`check_network` for fixed backends."""
+    """Checks networks as `check_network` does, always on the same backends and options."""
 
     runtime: Runtime
     backends: Sequence[object]
@@ -139,7 +141,10 @@ def _exposing(network: Network, tensors: Sequence[Tensor]) -> Network:
 
 
 def _by_origin(precisions: Precisions) -> dict[str, Precision]:
-    """The passes rewrite layers, but each keeps the names of those that it came from."""
+    """Map the name of each original layer to the lowest precision of the layers made from it.
+
+    The passes rewrite layers, but each keeps the names of those that it came from.
+    """
     found: dict[str, Precision] = {}
     for layer, precision in precisions.items():
         found |= {name: coarsest([precision, found.get(name, EXACT)]) for name in layer.origins}
@@ -153,7 +158,10 @@ def _first_difference(
     by_origin: Mapping[str, Precision],
     runtime: Runtime,
 ) -> str | None:
-    """The first output that is wrong, given the outputs before it as the backend made them."""
+    """Describe the first output that disagrees with `ref`, or return None.
+
+    Where a layer reads an earlier output, `ref` is fed the backend's value of that output.
+    """
     made = {tensor: index for index, layer in enumerate(network) for tensor in layer.outputs}
     given = {y: Tensor(y.name, y.info) for y in network.outputs.values() if y in made}
     cut = [replace(x, inputs=tuple(given.get(t, t) for t in x.inputs)) for x in network]

@@ -1,4 +1,4 @@
-"""Steps that add a layer which computes. Each takes a tensor, and returns the result."""
+"""Fuzzer steps that add a random compute layer. Each takes a tensor, and returns the result."""
 
 from typing import Any, get_args
 
@@ -139,7 +139,7 @@ def conversion(net: Growth, x: Tensor) -> Tensor:
 
 
 def simulated_quantization(net: Growth, x: Tensor) -> Tensor:
-    """A float layer between Dequantize and Quantize, as exporters write a quantized one."""
+    """Add a float layer between Dequantize and Quantize, as exporters write a quantized one."""
     x = among(net, x, QUANTIZED)
     step = net.pick((convolution, matmul, pooling, activation, softmax, reduce))
     y = step(net, net.dequantize(x))

@@ -40,13 +40,16 @@ _BORROWED = (
     layers.DetectionPostProcess,
     layers.Fft,
 )
-"""These have operands too particular to make up, so they are taken from conformance cases."""
+"""Layer types that are copied from conformance cases, as valid operands are hard to generate."""
 
 
 def random_network(
     seed: int, max_layers: int = 24, *, runtime: Runtime | None = None
 ) -> RandomNetwork:
-    """The network of a seed. It stops growing at or soon after a size of at most `max_layers`."""
+    """Return the random network that `seed` determines, with its inputs.
+
+    Its target size is at most `max_layers`, which the last steps may overshoot a little.
+    """
     if seed < 0:
         raise OptionError(f"a seed cannot be negative, as {seed} is")
     random = np.random.default_rng(seed)
@@ -56,7 +59,10 @@ def random_network(
 def random_networks(
     max_layers: int = 24, *, runtime: Runtime | None = None
 ) -> SearchStrategy[RandomNetwork]:
-    """A Hypothesis strategy. It shrinks to few layers, small sizes and plain attributes."""
+    """Return a Hypothesis strategy for random networks.
+
+    It shrinks to few layers, small sizes and plain attributes.
+    """
     from hypothesis import strategies
 
     @strategies.composite
@@ -94,7 +100,7 @@ def _grow(below: Below, max_layers: int, runtime: Runtime | None) -> RandomNetwo
 
 
 def _block(net: Growth, x: Tensor) -> Tensor:
-    """A weighted layer with the neighbours that passes fold and backends fuse."""
+    """Add a convolution or a MatMul, with the neighbours that passes fold and backends fuse."""
     y = moving.pad(net, x) if net.one_in(4) else x
     y = net.pick((computing.convolution, computing.convolution, computing.matmul))(net, y)
     if y.info.is_float and net.one_in(3):
@@ -105,20 +111,20 @@ def _block(net: Growth, x: Tensor) -> Tensor:
 
 
 def _pair(net: Growth, x: Tensor) -> Tensor:
-    """Two steps that a pass may merge."""
+    """Apply two consecutive steps whose layers an optimizer pass may merge."""
     first, second = net.pick(_PAIRS)
     return second(net, first(net, x))
 
 
 def _siblings(net: Growth, x: Tensor) -> Tensor:
-    """Several products of one tensor, as for a query, a key and a value."""
+    """Add several MatMuls that read one tensor, as for a query, a key and a value."""
     x = among(net, x, REALS)
     x = x if x.rank > 1 else reshaped(net, x, 2)
     return [multiply(net, x, (x.shape[-1], size(net))) for _ in range(2 + net.below(2))][-1]
 
 
 def _again(net: Growth, x: Tensor) -> Tensor:
-    """An earlier layer once more: its twin, or a sibling on the same weights."""
+    """Repeat an earlier layer: as a common subexpression, or on `x` with the same weights."""
     if not net.layers:
         raise Unfit
     layer = net.pick(net.layers[::-1])

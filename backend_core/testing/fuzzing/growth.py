@@ -1,4 +1,4 @@
-"""A network builder that knows its tensors' values, and draws its choices from a source."""
+"""The fuzzer's network builder, which evaluates each layer as it is added."""
 
 from __future__ import annotations
 
@@ -21,15 +21,24 @@ from .perturbation import Drift, Unfit
 
 T = TypeVar("T")
 Below = Callable[[int], int]
-"""Chooses a number from 0 up to its argument. Lower ones must make simpler networks."""
+"""The source of random choices: given `n`, it returns an integer in `range(n)`.
+
+Lower numbers must make simpler networks, so that shrinking works.
+"""
 
 MAX_ELEMENTS = 30_000
 _MAGNITUDES = (0.02, 200)
-"""Results that are all tiny are mostly rounding error, and large ones overflow float16."""
+"""The range in which a float result's largest magnitude must lie.
+
+Results that are all tiny are mostly rounding error, and large ones overflow float16.
+"""
 
 
 class Growth(CaseBuilder):
-    """A layer that could not be judged soundly raises Unfit as it is added."""
+    """Builds a random network, taking its choices from `below` and tracking each tensor's value.
+
+    Adding a layer raises Unfit if the layer is too large, or correct backends could disagree on it.
+    """
 
     def __init__(self, below: Below, fold: Folder):
         super().__init__("float32", np.random.default_rng(below(2**32)))
@@ -45,12 +54,12 @@ class Growth(CaseBuilder):
         return self.below(count) == count - 1
 
     def order(self, count: int) -> list[int]:
-        """A permutation."""
+        """Return a random permutation of `range(count)`."""
         rest = list(range(count))
         return [rest.pop(self.below(len(rest))) for _ in range(count)]
 
     def attempt(self, step: Callable[[], object]) -> bool:
-        """Call `step`, and undo what it added if a layer turns out impossible or unfit."""
+        """Call `step` and return whether it succeeded. On ModelError or Unfit, undo its layers."""
         count, checkpoints = len(self.layers), len(self.drift.checkpoints)
         values, inexact, names = dict(self.values), dict(self.drift.inexact), self._names.copy()
         try:
@@ -80,7 +89,7 @@ class Growth(CaseBuilder):
         type: str | None = None,
         constant: bool = True,
     ) -> Tensor:
-        """Float data that was dequantized mostly gets weights that were too, as in a file."""
+        """Add weights for `x`. If `x` was just dequantized they usually are too, as in a file."""
         last = self.layers[-1] if self.layers else None
         dequantized = last and last.output is x and isinstance(last.descriptor, layers.Dequantize)
         if (dequantized and not self.one_in(4)) or (type and self.one_in(2)):
@@ -90,13 +99,13 @@ class Growth(CaseBuilder):
         return super().weights(x, shape, depth, axis, type, constant)
 
     def within(self, low: float, high: float) -> LayerOptions:
-        """Ranges are taken from the values here."""
+        """Ignore the given range: `layer` derives an output's quantization from its values."""
         return {"quantization": None}
 
     def layer(
         self, descriptor: layers.Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
     ) -> tuple[Tensor, ...]:
-        """Add a layer, or now and then the decomposition that the passes should recognise it in."""
+        """Add and evaluate a layer, or at times its decomposition, for the passes to recognise."""
         draft = Network()
         draft.layer(descriptor, *inputs, **options)
         (layer,) = draft.layers

@@ -1,4 +1,4 @@
-"""Steps that add a layer which moves data. Each takes a tensor, and returns the result."""
+"""Fuzzer steps that add a random data movement. Each takes a tensor, and returns the result."""
 
 from typing import get_args
 
@@ -88,7 +88,10 @@ def depth_blocks(net: Growth, x: Tensor) -> Tensor:
 
 
 def batch_blocks(net: Growth, x: Tensor) -> Tensor:
-    """With a convolution between, this is how TensorFlow writes a dilated one."""
+    """Add SpaceToBatch, usually followed by BatchToSpace, at times with a convolution between.
+
+    That is how TensorFlow writes a dilated convolution.
+    """
     x, layout = spatial(net, x, (4, 3))
     _, channels, sizes = split_shape(x.shape, layout)
     blocks = [net.pick((2, 1, 3)) for _ in sizes]

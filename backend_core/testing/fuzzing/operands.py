@@ -1,4 +1,4 @@
-"""Tensors for a new layer to read: those that are there, made to fit, or new ones."""
+"""Picks operands for the fuzzer's next layer: existing tensors, adapted to fit, or new ones."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def size(net: Growth) -> int:
 
 
 def axis_of(net: Growth, x: Tensor) -> int:
-    """Counted from either end."""
+    """Pick a random axis of `x`, which may be negative. A scalar raises Unfit."""
     if not x.rank:
         raise Unfit
     return net.below(x.rank) - x.rank * net.below(2)
@@ -46,7 +46,7 @@ def new_shape(net: Growth) -> Shape:
 
 
 def recent(net: Growth) -> Tensor:
-    """Mostly the last result, which makes chains; else any, which makes branches."""
+    """Pick the tensor to build on: usually the latest, for chains, or else any, for branches."""
     known = [x for x in reversed(net.values) if not x.quantization or x.quantization.axis is None]
     made = [x for x in known if x not in net.inputs.values()] or known
     return made[0] if not net.one_in(4) else net.pick(made + known)
@@ -69,14 +69,14 @@ def converted(net: Growth, x: Tensor, type: str) -> Tensor:
 
 
 def among(net: Growth, x: Tensor, types: Sequence[str]) -> Tensor:
-    """`x`, converted if its type is none of these. The network's own type is preferred."""
+    """Return `x`, converted to one of `types` if need be. The network's own type is preferred."""
     if type_of(x) in types:
         return x
     return converted(net, x, net.type if net.type in types else net.pick(types))
 
 
 def reshaped(net: Growth, x: Tensor, rank: int) -> Tensor:
-    """The same elements, with their prime factors dealt out over `rank` axes."""
+    """Reshape `x` to a random shape with `rank` axes."""
     shape, rest, factor = [1] * rank, x.info.size, 2
     if rank and not rest:
         shape[net.below(rank)] = 0
@@ -92,7 +92,7 @@ def reshaped(net: Growth, x: Tensor, rank: int) -> Tensor:
 def spatial(
     net: Growth, x: Tensor, ranks: Sequence[int] = (4, 3, 5)
 ) -> tuple[Tensor, layers.Layout]:
-    """`x` as an image, and a layout: mostly the one that the network has used before."""
+    """Return `x`, reshaped if its rank is not in `ranks`, and a layout: usually the last used."""
     layouts: list[layers.Layout] = ["channels_first", "channels_last"]
     used = [vars(layer.descriptor)["layout"] for layer in net if "layout" in vars(layer.descriptor)]
     layout = used[-1] if used and not net.one_in(6) else net.pick(layouts)
@@ -100,7 +100,7 @@ def spatial(
 
 
 def fitted(net: Growth, x: Tensor, info: TensorInfo) -> Tensor:
-    """Elements of `x` in exactly this form."""
+    """Repeat or cut, reshape and convert `x` to the shape, type and quantization of `info`."""
     x = net.reshape(x, [-1])
     if x.info.size < info.size:
         x = net.pad(x, [(0, info.size - x.info.size)], "wrap")

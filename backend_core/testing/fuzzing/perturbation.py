@@ -1,9 +1,9 @@
-"""How far from `ref` a right backend's tensors may be.
+"""Estimates how far a correct backend's tensors may drift from `ref`'s in a random network.
 
 Each tensor is exact, or has some perturbed copies: the values that it takes if every layer before
-it errs about ten times as much as real kernels do. Where the copies would break the rules of
-agreement, or reach a layer whose result jumps, the layer's inputs become checkpoints. Those are
-outputs of the network, from which the comparison starts afresh.
+it errs about ten times as much as real kernels do. Where the copies would exceed the tolerances, or
+reach a discontinuous layer, the layer's inputs become checkpoints. A checkpoint is an output of the
+network, from which the comparison starts afresh.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,19 +31,19 @@ _JUMPING = {"floor", "ceil", "round", "sign", "floor_divide", "modulo", "remaind
 
 
 class Unfit(Exception):
-    """On these values, right backends could disagree about the layer."""
+    """Rejects a generated layer, as when correct backends could disagree on its current inputs."""
 
 
 @dataclass(frozen=True)
 class _Inexact:
     copies: Sequence[Array]
-    """None are needed for a quantized tensor, which is at most one step off."""
+    """Perturbed copies of the tensor. Empty if it is quantized, as it is at most one step off."""
     half: bool
     """Whether its errors are those of half precision."""
 
 
 class Drift:
-    """The errors of a growing network."""
+    """Tracks the rounding errors that accumulate as a network grows, and places checkpoints."""
 
     def __init__(self, evaluate: Evaluate, random: np.random.Generator):
         self._evaluate, self._random = evaluate, random
@@ -51,7 +51,10 @@ class Drift:
         self.checkpoints: list[Tensor] = []
 
     def follow(self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """Take note of a new layer, given its values, or raise Unfit."""
+        """Propagate errors through a new layer, given its input and output values.
+
+        If they grow too large, its inputs become checkpoints. If that is not enough, raise Unfit.
+        """
         exact = all(layer_tolerance(layer, index) == IDENTICAL for index in range(len(outputs)))
         if not exact and not is_discontinuous(layer):
             self._require_well_conditioned(layer, inputs, outputs)
@@ -63,7 +66,10 @@ class Drift:
     def _require_well_conditioned(
         self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> None:
-        """A sum that all but cancels depends on its order, even on exact inputs."""
+        """Raise Unfit if tiny changes to a float32 layer's inputs move its outputs too far.
+
+        A sum that all but cancels depends on its order, even on exact inputs.
+        """
         if layer.output.dtype != np.float32:
             return
         for _ in range(_COPIES):
@@ -85,7 +91,7 @@ class Drift:
     def _carry(
         self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array], exact: bool
     ) -> bool:
-        """Work out the outputs' errors, unless they are too large."""
+        """Record the errors of the layer's outputs, or return False if they are too large."""
         inherited = [self.inexact.get(x) for x in layer.inputs]
         if exact and not any(inherited):
             return True
@@ -117,7 +123,11 @@ class Drift:
         return True
 
     def _erring(self, y: Array) -> Array:
-        """Half precision errs in rounding its result; float32 errs in its sums."""
+        """Return `y` with noise that stands for one layer's rounding error.
+
+        Half precision errs in rounding each result, so its noise scales with each element. Float32
+        errs in its sums, so its noise scales with the largest.
+        """
         sizes = np.abs(y.astype(np.float32))
         return self._nudged(y, sizes.max(initial=0) if y.dtype == np.float32 else sizes)
 

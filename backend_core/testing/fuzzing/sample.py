@@ -13,21 +13,24 @@ from ...graph.tensor import Tensor
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomNetwork:
-    """A network and its inputs. On other inputs, right backends may well differ.
+    """A generated network and its inputs. On other inputs, correct backends may well differ.
 
-    Some outputs are read by later layers. Rounding errors would not stay small beyond those, so
-    `check_network` has the reference go on from the backend's own values there.
+    Some outputs are also read by later layers. Rounding errors would not stay small beyond those
+    outputs, so `check_network` has the reference go on from the backend's own values there.
     """
 
     network: Network
     values: Mapping[Tensor, Array]
-    """Every tensor that is not constant, as `ref` computes it."""
+    """The value of every tensor that is not constant, as `ref` computes it."""
 
     @classmethod
     def of(
         cls, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], values: Mapping[Tensor, Array]
     ) -> RandomNetwork:
-        """What `layers` read from outside is an input; what none of them reads is an output too."""
+        """Make a network of `layers`, whose inputs are the tensors they read but do not compute.
+
+        Its outputs are those of `outputs` that the layers touch, and every result left unread.
+        """
         made = dict.fromkeys(tensor for layer in layers for tensor in layer.outputs)
         read = dict.fromkeys(tensor for layer in layers for tensor in layer.inputs)
         inputs = {x.name: x for x in read if x not in made and not x.constant}
@@ -40,7 +43,7 @@ class RandomNetwork:
         return {name: self.values[tensor].copy() for name, tensor in self.network.inputs.items()}
 
     def shrunk(self, fails: Callable[[RandomNetwork], bool]) -> RandomNetwork:
-        """A part that still `fails`, and from which no one layer can be taken."""
+        """Return a subnetwork that still `fails`, and stops failing if any layer is removed."""
         smallest, count = self, max(len(self.network.layers) // 2, 1)
         while True:
             layers = smallest.network.layers
@@ -54,7 +57,7 @@ class RandomNetwork:
                 count //= 2
 
     def part(self, layers: Sequence[AnyLayer]) -> RandomNetwork:
-        """Some of its layers, on the values that they have in the whole."""
+        """Return the subnetwork of `layers`, whose inputs keep their values in this network."""
         return self.of(layers, self.network.outputs.values(), self.values)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""What a worker process is doing, kept in memory that its parent can read once it has died."""
+"""Records what a worker process is doing, in shared memory that survives its crash."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from ...runtime.selection import Selection
 QUEUED = "the last queued step"
 _COUNT, _PHASE, _CALL = slice(0, 8), slice(8, 256), slice(256, 4096)
 _NAME_LENGTH = 250
-"""A name of this length fits on the board, whatever its characters."""
+"""Layer names are cut to this length, which fits in a `Board` whatever the characters."""
 
 
 class BackendCall(NamedTuple):
-    """A hook, or a step of a workload."""
+    """Identifies one call into a backend: a hook, or a step of a workload."""
 
     backend: str
     what: str
@@ -37,7 +37,7 @@ class BackendCall(NamedTuple):
 
 
 class Board:
-    """Two slots of text in a shared file, and a count of the changes to them."""
+    """A memory-mapped file with a worker's current phase, latest backend call and change count."""
 
     def __init__(self, file: IO[bytes]):
         file.truncate(_CALL.stop)
@@ -53,7 +53,7 @@ class Board:
 
     @property
     def call(self) -> BackendCall | None:
-        """The latest to begin."""
+        """The backend call that began most recently in this phase, or None."""
         return BackendCall(*json.loads(text)) if (text := self._read(_CALL)) else None
 
     def write(self, slot: slice, data: bytes) -> None:
@@ -72,20 +72,23 @@ _synchronous = False
 
 
 def publish_on(board: Board, synchronous: bool) -> None:
-    """Called once in a worker. If `synchronous`, each step's queued work is waited for."""
+    """Make this worker record its activity on `board`. It is called once, at start-up.
+
+    If `synchronous`, the worker waits for each workload's queued steps to finish before the next.
+    """
     global _board, _synchronous
     _board, _synchronous = board, synchronous
 
 
 def begin(phase: str) -> None:
-    """Say what part of its task the worker starts on. Outside a worker it does nothing."""
+    """Record which phase of its task the worker is starting. Outside a worker it does nothing."""
     if _board:
         _board.write(_PHASE, phase.encode())
         _board.write(_CALL, b"")
 
 
 class TracedRuntime(Runtime):
-    """In a worker, it publishes each call of a backend. Elsewhere it is a plain runtime."""
+    """A runtime that records each backend call on the worker's `Board`, when run in a worker."""
 
     def select(self, *arguments: Any, **keywords: Any) -> Selection:
         selection = super().select(*arguments, **keywords)

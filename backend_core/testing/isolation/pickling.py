@@ -12,7 +12,10 @@ from ..locating import execute
 
 
 class _FilePickler(pickle.Pickler):
-    """Names modules, classes and functions with their files: a test module cannot be imported."""
+    """Pickles modules, classes and functions by name and source file.
+
+    The file is needed because a worker cannot import a test module by its name alone.
+    """
 
     def persistent_id(self, value: object) -> tuple[str, str, str] | None:
         if isinstance(value, ModuleType):

@@ -41,18 +41,18 @@ _sending = threading.Lock()
 
 @dataclass(frozen=True)
 class Crash:
-    """How a worker process was lost. Empty text stands for what is not known."""
+    """Describes a worker process's crash or hang. A field that is not known is an empty string."""
 
     kind: Literal["crash", "hang"]
     ending: str
     phase: str
-    """The part of its task that it was in."""
+    """The phase that the worker last announced with `begin`."""
     backend: str
     call: str
     """The hook or the step that began last."""
     layer: str
     stack: str
-    """The end of its output, with the Python stack."""
+    """The last lines of the worker's output, with the Python stack."""
 
     def __str__(self) -> str:
         places = [f"during {self.phase}"] * bool(self.phase) + [f"in {self.call}"] * bool(self.call)
@@ -65,9 +65,10 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    """Holds `factory(*arguments)`, which has a `close`. A lost process is replaced when needed.
+    """Builds `factory(*arguments)` in a worker process, and calls that object's methods.
 
-    It has hung if it begins no hook or step for `timeout` seconds.
+    The object must have a `close` method. A worker that crashes or hangs is replaced at the next
+    call. It counts as hung if it begins no hook or step for `timeout` seconds.
     """
 
     def __init__(
@@ -86,7 +87,10 @@ class WorkerProcess:
         self._start()
 
     def call(self, method: str, *arguments: object) -> Any:
-        """Return the method's result. Raise the engine's error that it raised, or WorkerLost."""
+        """Call a method in the worker, and return its result or raise the engine error it raised.
+
+        It raises WorkerLost if the worker crashes or hangs.
+        """
         try:
             return self._call(method, arguments)
         except WorkerLost as lost:
@@ -95,7 +99,10 @@ class WorkerProcess:
             raise
 
     def _call_synchronously(self, method: str, arguments: object) -> None:
-        """Any of the queued steps may be at fault. Waiting for each shows which, if it recurs."""
+        """Repeat a call that crashed or hung, waiting for each layer's queued steps in turn.
+
+        Any of the queued steps may have been at fault. If the failure recurs, this shows which.
+        """
         self._synchronous = True
         try:
             self._call(method, arguments)
@@ -211,7 +218,7 @@ def tell(message: object) -> None:
 
 
 def serve() -> None:
-    """The worker's side."""
+    """Run the worker's main loop: build the object, then answer the parent's calls until EOF."""
     global _answers
     requests, _answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

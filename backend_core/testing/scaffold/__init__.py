@@ -22,7 +22,7 @@ _FILES = {
 
 
 def write_backend(name: str, parent: str | PathLike[str] = ".") -> list[Path]:
-    """Write an installable backend with the id `name` in a new folder `name`; list its files."""
+    """Write an installable backend with the id `name` in a new folder `name`; return its files."""
     if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9])?", name):
         raise OptionError(
             f"{name!r} cannot name a backend. Use letters, digits, '_' and '-', "
