@@ -1,4 +1,4 @@
-"""The hooks of `cl`.
+"""The plugin hooks of `cl`, the OpenCL backend.
 
 A subgraph is fused into groups, its tensors are given strided layouts, and each group becomes one
 layer (`compiler`). The modules in `workloads` register implementations (`selection`), which

@@ -1,4 +1,4 @@
-"""Reads and writes a tensor of any layout, at a kernel's own coordinates."""
+"""Generates OpenCL C that loads and stores a tensor of any layout, at a kernel's coordinates."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ Coordinate = str | int
 
 @dataclass(frozen=True)
 class TensorAccess:
-    """What a template uses for a tensor, from `KernelBuilder.read` or `KernelBuilder.write`.
+    """Generates a template's loads and stores of one tensor.
+
+    It comes from `KernelBuilder.read` or `KernelBuilder.write`.
 
     The kernel's index map groups the tensor's axes into coordinates, such as pixel and channel.
     Sizes and strides are arguments, so only the structure below reaches the source. Vectors lie
@@ -23,13 +25,13 @@ class TensorAccess:
 
     name: str
     dtype: str
-    """The numpy name of what memory holds."""
+    """The numpy name of the element type in memory."""
     held: str
     """The C type that `load` gives and `store` takes."""
     dimensions: tuple[int, ...]
-    """For each coordinate, how many strides it takes."""
+    """For each coordinate, how many coalesced dimensions it spans; 0 if it is broadcast."""
     last: Literal["unit", "zero", "any"]
-    """The stride of the last coordinate."""
+    """Whether the last coordinate's stride is 1, 0 (broadcast), or given by arguments."""
     aligned: int = 1
     """A vector up to this wide, at a multiple of its width, is known to be aligned."""
     quantized: bool = False
@@ -47,11 +49,11 @@ class TensorAccess:
 
     @property
     def unaligned(self) -> TensorAccess:
-        """The same, for vectors that may start at any element."""
+        """A copy of this access that assumes no alignment, so vectors may start anywhere."""
         return replace(self, aligned=1)
 
     def index(self, *at: Coordinate) -> str:
-        """The element's distance from the pointer `name`."""
+        """A C expression for the offset, in elements, of coordinates `at` from pointer `name`."""
         counts = self.dimensions
         assert len(at) == len(counts), f"{self.name} has {len(counts)} coordinates"
         terms = []
@@ -69,7 +71,7 @@ class TensorAccess:
         return " + ".join(terms) or "0"
 
     def load(self, *at: Coordinate, width: int = 1, to: str | None = None) -> str:
-        """The stored values, in the held type or converted `to` another."""
+        """A C expression that loads `width` values, as the C type `to` or by default `held`."""
         to = to or self.held
         if width > 1 and self.last == "zero":
             return f"({to}{width})({self.load(*at, to=to)})"
@@ -92,7 +94,7 @@ class TensorAccess:
         return widen(f"({text})" if kind == to else f"convert_{to}$({text})", width)
 
     def real(self, *at: Coordinate, width: int = 1) -> str:
-        """The numbers that the stored values stand for: floats, unless they are plain integers."""
+        """Like `load`, but dequantizes to float if the tensor is quantized."""
         if not self.quantized:
             return self.load(*at, width=width)
         return (
@@ -100,7 +102,7 @@ class TensorAccess:
         )
 
     def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
-        """A statement that stores values of the held type."""
+        """A C statement that stores `value`, `width` elements of type `held`, at `at`."""
         if width > 1 and self.last != "unit":
             if self.held != self.stored and self.dtype not in ("float16", "bfloat16"):
                 whole = f"convert_{self.stored}{width}(convert_int{width}({value}))"

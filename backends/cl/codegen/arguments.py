@@ -20,7 +20,7 @@ _SCALAR_TYPES = ("int", "uint", "float", "long", "ulong")
 
 
 class KernelArguments:
-    """What a kernel template is given. Each pointer and scalar is a local of its name there."""
+    """Collects a kernel's arguments. In the template, each is a local variable of its name."""
 
     def __init__(self, op: FusedOp):
         self.op, self.target = op, op.target
@@ -44,7 +44,7 @@ class KernelArguments:
         )
 
     def scalar(self, value: float, kind: str) -> str:
-        """Pass a number of any held type, and return the name that it has."""
+        """Add a scalar argument for a value of C type `kind`, and return its generated name."""
         name = f"number{len(self._scalars)}"
         self._scalars[name] = ScalarArgument(kind if kind in _SCALAR_TYPES else "int", value)
         return name
@@ -70,7 +70,10 @@ class KernelArguments:
         index_map: IndexMap,
         layout: StridedLayout | None = None,
     ) -> TensorAccess:
-        """Give the template a TensorAccess as `name`. By default, in its own layout."""
+        """Pass an input, and give the template a TensorAccess for it as `name`.
+
+        `layout` defaults to the layout that the op has for that tensor.
+        """
         return self._access(name, operand, index_map, layout, writes=False)
 
     def write(
@@ -84,7 +87,7 @@ class KernelArguments:
         return self._access(name, operand, index_map, layout, writes=True)
 
     def fresh_name(self, stem: str) -> str:
-        """A name for the next pointer."""
+        """A unique name, starting with `stem`, for the next pointer argument."""
         return f"{stem}{len(self._pointers)}"
 
     def _access(

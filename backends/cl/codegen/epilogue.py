@@ -32,9 +32,10 @@ def sum_type(layer: Layer[Any]) -> str:
 
 
 class EpilogueBuilder:
-    """Builds an Epilogue: say what the kernel gives, `apply` each layer, then `finish`.
+    """Builds an Epilogue: call a `give` method, `apply` each layer, then `finish`.
 
-    Every number is an argument, so that layers which differ only in them share a program.
+    The `give` methods declare what the kernel itself computes. Every number is passed as an
+    argument, so that layers which differ only in their numbers share a program.
     """
 
     def __init__(self, kernel: KernelArguments, shape: Sequence[int], index_map: IndexMap):
@@ -45,13 +46,16 @@ class EpilogueBuilder:
         self._vectorizes = True
 
     def give(self, tensor: Tensor, real: bool, rounding: str = "half_even") -> None:
-        """The kernel gives `tensor`: as real numbers, or else as stored values."""
+        """Declare that the kernel computes `tensor`: real numbers to quantize, or stored values."""
         quantizes = real and tensor.quantization is not None
         self._source = "float" if quantizes else held_type(tensor.info)
         self._values[tensor] = self._quantize("source_", tensor, rounding) if real else "source_"
 
     def give_sums(self, layer: Layer[Any], channel_axis: int) -> None:
-        """The kernel gives sums of products of the operands less their zero points."""
+        """Declare that the kernel computes a layer's accumulators, then add bias and rescale.
+
+        An accumulator is a sum of products of the operands less their zero points.
+        """
         (data, weights, *biases), output = layer.inputs, layer.output
         kind = self._source = sum_type(layer)
         count = output.shape[channel_axis]
@@ -99,7 +103,7 @@ class EpilogueBuilder:
         self._values[output] = value
 
     def give_total(self, layer: Layer[layers.Reduce]) -> None:
-        """The kernel gives the sum of the stored values, for a layer in fixed point."""
+        """Declare that the kernel sums a fixed-point Reduce's stored values, and rescale that."""
         (data,), rule = layer.inputs, FixedPoint.of(layer)
         assert rule
         assert data.quantization
@@ -110,9 +114,10 @@ class EpilogueBuilder:
         self._values[layer.output] = self._from_steps(steps, layer.output)
 
     def bind(self, tensor: Tensor, layout: StridedLayout, held: str | None = None) -> None:
-        """Read an operand through another layout than its own, and maybe into another C type.
+        """Load `tensor` through `layout`, converted to the C type `held` if one is given.
 
-        The same stored values are held as floats in a quantized tensor, and as integers otherwise.
+        A copy may need the conversion: the same stored values are held as floats in a quantized
+        tensor, and as integers otherwise.
         """
         value = self._load(tensor, layout)
         if held and held != held_type(tensor.info):
@@ -311,19 +316,19 @@ class EpilogueBuilder:
 
 
 def _normalization_table(epsilon: float, *vectors: NDArray[Any]) -> NDArray[np.float32]:
-    """A batch normalization's mean, its scale over the deviation, and its offset."""
+    """Three rows for a batch normalization: mean, scale / sqrt(variance + epsilon), and offset."""
     scale, offset, mean, variance = (vector.astype(np.float64) for vector in vectors)
     with np.errstate(all="ignore"):
         return np.stack([mean, scale / np.sqrt(variance + epsilon), offset]).astype(np.float32)
 
 
 def _nearest(tensor: Tensor) -> str:
-    """The function that rounds to a quantized tensor's steps, ties to even."""
+    """The name of the C function that rounds half to even when quantizing to `tensor`."""
     return "nearest_step$" if held_type(tensor.info) == "float" else "rint"
 
 
 def _along(count: int, dtype: Any, axis: int, rank: int, row: int) -> StridedLayout:
-    """One row of a table that has a value for each index along `axis`."""
+    """A layout that reads one `row` of a [rows, count] table as a vector along `axis`."""
     shape = tuple(count if other == axis else 1 for other in range(rank))
     return StridedLayout(shape, (1,) * rank, np.dtype(dtype), row * count)
 

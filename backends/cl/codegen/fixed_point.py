@@ -1,4 +1,4 @@
-"""The numbers with which a kernel rescales integer sums."""
+"""Requantization parameters: the factors and fixed-point multipliers that rescale integer sums."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from backend_core import Layer, Quantization
 
 
 def float_factors(data: float, weights: Quantization, output: float, count: int) -> NDArray[Any]:
-    """For each output channel, the ratio of the scales as ONNX computes it, in float32."""
+    """For each channel, data scale * weight scale / output scale, in float32 as ONNX does it."""
     scales = np.resize(np.array(weights.scales, np.float32), count)
     return np.asarray(np.float32(data) * scales / np.float32(output))
 
 
 def rule_for_sums(layer: Layer[Any], cpu: bool) -> str:
-    """The shortest `scale_<rule>` of `maths.cl` that is exact for a convolution or matmul."""
+    """Choose the cheapest `scale_<rule>` of `maths.cl` that requantizes a layer's sums exactly."""
     data, weights, output = (x.quantization for x in (*layer.inputs[:2], layer.output))
     assert data
     assert weights
@@ -32,7 +32,7 @@ def rule_for_sums(layer: Layer[Any], cpu: bool) -> str:
 
 
 def multipliers(data: float, weights: Quantization, output: float, count: int) -> NDArray[Any]:
-    """Two rows: for each channel, a 31-bit multiplier and the power of two that it goes with."""
+    """Each channel's requantization factor, as two rows: 31-bit multipliers, and powers of two."""
     mantissa, power = np.frexp(data * np.resize(weights.scales, count) / output)
     whole = np.floor(np.ldexp(mantissa, 31) + 0.5)
     rounded_up = whole == 2**31

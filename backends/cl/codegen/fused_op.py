@@ -25,10 +25,10 @@ class FusedOp:
     outputs: tuple[Tensor, ...]
     layouts: Mapping[Tensor, StridedLayout]
     before: FusedOp | None = None
-    """The op that makes the anchor's first input, which nothing else needs.
+    """The op that produces the anchor's first input, if that tensor has no other reader.
 
-    An implementation that `absorbs` it computes it on the way. For any other it runs first, into
-    scratch memory.
+    An implementation that `absorbs` this producer computes it inside its own kernel. With any other
+    implementation, the producer runs first, into scratch memory.
     """
 
     @property
@@ -61,7 +61,7 @@ class FusedOp:
 
 @dataclass(frozen=True, eq=False)
 class FusedDescriptor(layers.Descriptor):
-    """The type of every layer that `cl` substitutes. With no op, the layer is just an alias."""
+    """The descriptor of every layer that `cl` substitutes. With no op, outputs alias the input."""
 
     op: FusedOp | None
 

@@ -19,9 +19,12 @@ from .program import ProgramSpec
 from .result import Epilogue
 
 _CHUNKS_PER_CORE = 32
-"""PoCL hands a core half of the remaining work-groups at a time, so a few would not balance."""
+"""The most work-groups to launch for each CPU core.
+
+PoCL hands a core half of the remaining work-groups at a time, so a few would not balance.
+"""
 _CHUNK_COST = 4096
-"""About how many operations make a CPU work-group worth its start."""
+"""About how many operations a CPU work-group needs to repay the cost of starting it."""
 
 Gives = Literal["real", "stored", "sums", "total", "nothing"]
 
@@ -45,9 +48,9 @@ class KernelBuilder(KernelArguments):
     ) -> Epilogue:
         """Give the template `result`, whose `store` runs the op's epilogue and writes its output.
 
-        The kernel `gives` the anchor's output as real numbers (the result quantizes them), as
-        stored values, or as the bare sums of a convolution or matmul (the result adds the bias
-        along `channel_axis`, and rescales), or as the `total` of a reduction in fixed point.
+        `gives` says what the kernel computes: "real" numbers, which the result quantizes; "stored"
+        values; the bare "sums" of a convolution or matmul, which the result rescales after adding
+        the bias along `channel_axis`; the "total" of a fixed-point reduction; or "nothing".
         """
         epilogue = self._epilogue(self.op, index_map, gives, channel_axis)
         result = epilogue.finish(self.op.output, self.write("output", self.op.output, index_map))
@@ -62,7 +65,10 @@ class KernelBuilder(KernelArguments):
         gives: Gives = "real",
         channel_axis: int = -1,
     ) -> Epilogue:
-        """Like `result`, for an absorbed op. Its `assign` leaves the values in a variable."""
+        """Like `result`, for a producer computed inside this kernel, under the name `name`.
+
+        The template calls its `assign`, which leaves the values in a variable instead of memory.
+        """
         result = self._epilogue(op, index_map, gives, channel_axis).finish(op.output, None)
         self.define(**{name: result})
         return result
@@ -98,12 +104,12 @@ class KernelBuilder(KernelArguments):
         *,
         local_bytes: int | None = None,
     ) -> Launch:
-        """Launch that many work-groups of that size; by default, of one item.
+        """Describe a launch of `groups` work-groups of size `group`; by default, of one item.
 
-        With `local_bytes`, it may be merged with its neighbours. Its grid must then have one
-        dimension, and its template declare all local memory through `LOCAL`.
+        With `local_bytes`, the launch may be merged with its neighbours. Its grid must then have
+        one dimension, and its template declare all local memory through `LOCAL`.
 
-        Raises DoesNotFit if the device cannot have such a group.
+        Raises DoesNotFit if the work-group is too large for the device.
         """
         size = tuple(group or (1,) * len(groups))
         if math.prod(size) > self.target.max_work_group:

@@ -26,19 +26,22 @@ class Scratch:
 
 @dataclass(frozen=True, eq=False)
 class SizedTable:
-    """An array that follows from symbolic sizes, and is uploaded again when they change."""
+    """A lookup table computed from symbolic sizes, and uploaded again when they change."""
 
     function: Callable[..., NDArray[Any]]
     arguments: tuple[Any, ...]
     sizes: tuple[int, ...]
-    """All those that the arguments depend on."""
+    """The sizes that `arguments` depend on."""
 
 
 KernelOperand = Tensor | Constant | Scratch | SizedTable
 
 
 class SizeFunction(NamedTuple):
-    """A scalar that is not arithmetic on sizes, such as the multiplier for dividing by one."""
+    """A scalar argument computed as `function(size)`, where arithmetic on sizes will not do.
+
+    An example is the multiplier that replaces a division by a symbolic size.
+    """
 
     function: Callable[[int], float]
     size: int
@@ -50,7 +53,7 @@ class PointerArgument(NamedTuple):
     operand: KernelOperand
     itemsize: int
     offset: int
-    """From the start of the operand's memory to the element that the pointer is at."""
+    """Where the pointer points, in elements from the start of the operand's memory."""
     writes: bool
 
 
@@ -60,7 +63,7 @@ class ScalarArgument(NamedTuple):
     kind: str
     """Its C type: int, uint, float, long or ulong."""
     value: float | SizeFunction
-    """It may be a symbolic size, as may a pointer's offset and the count of work-groups."""
+    """The number. It may be a symbolic size, as may a pointer's offset and the work-group count."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,13 @@ class Launch:
     group_size: tuple[int, ...]
     pointers: tuple[PointerArgument, ...]
     scalars: tuple[ScalarArgument, ...]
-    """In the order of the kernel's struct of arguments."""
+    """The scalar arguments, in the order of the kernel's struct of arguments."""
     assertion: str | None = None
     """The message of the kernel's device-side assertion, if it has one."""
     any_group_size: bool = False
     """Whether the work-items are independent, so that smaller groups would do as well."""
     local_bytes: int | None = None
-    """At most how much local memory a work-group takes, if the launch may be merged with others."""
+    """An upper bound on a work-group's local memory, or None if the launch cannot be merged."""
 
     @property
     def operands(self) -> list[KernelOperand]:

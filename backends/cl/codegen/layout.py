@@ -1,4 +1,4 @@
-"""How `cl` lays a tensor out: any strides, and possibly a narrower type."""
+"""Strided tensor layouts: shape, strides, offset and a stored type that may be narrower."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from backend_core.sizes import known_factor, same, typical
 Dimension = tuple[int, int]
 """The size and stride of a coalesced dimension: one axis, or several adjacent in memory."""
 IndexMap = Sequence[Sequence[int]]
-"""For each of a kernel's coordinates, the tensor axes that it counts through, outermost first."""
+"""For each of a kernel's coordinates, the tensor axes flattened into it, outermost first."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class StridedLayout:
     def dense(
         cls, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] | None = None
     ) -> StridedLayout:
-        """With no gaps. `order` lists the axes from the outermost; by default, row-major."""
+        """A layout with no gaps. `order` lists the axes outermost first; by default, row-major."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = step
@@ -53,7 +53,7 @@ class StridedLayout:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The axes from the outermost in memory. Those that take no room come first."""
+        """The axes by decreasing stride. Broadcast axes and those of size 1 come first."""
         steps = [typical(abs(stride)) if size > 1 else 0 for size, stride in self._axes()]
         return tuple(sorted(range(len(steps)), key=lambda axis: -(steps[axis] or math.inf)))
 
@@ -66,7 +66,7 @@ class StridedLayout:
         return self.shape[axis] <= 1 or self.strides[axis] == 1
 
     def coalesced(self, axes: Sequence[int]) -> list[Dimension]:
-        """The given axes, outermost first, merged wherever one stride serves."""
+        """The (size, stride) of `axes`, with neighbours merged wherever one stride covers both."""
         dimensions: list[Dimension] = []
         for axis in axes:
             size, stride = self.shape[axis], self.strides[axis]
@@ -102,7 +102,7 @@ class StridedLayout:
         return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(own)), *own))
 
     def reshaped(self, shape: Sequence[int]) -> StridedLayout | None:
-        """None if a new axis would span a break in the strides."""
+        """The layout of the same memory in a new shape, or None if that would need a copy."""
         if not self.size:
             return StridedLayout.dense(shape, self.dtype)
         dimensions = self.coalesced(range(len(self.shape)))
@@ -117,7 +117,7 @@ class StridedLayout:
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
     def read(self, data: NDArray[np.uint8]) -> NDArray[Any]:
-        """The tensor, as a view of the bytes that it lies in."""
+        """A numpy view of the tensor in `data`, the bytes of its buffer."""
         size = self.dtype.itemsize
         if not self.size:
             return np.empty(self.shape, self.dtype)
@@ -129,5 +129,5 @@ class StridedLayout:
 
 
 def innermost(axis: int, rank: int) -> tuple[int, ...]:
-    """The order of axes that is logical but for having `axis` last, such as channels-last."""
+    """The order of axes that moves `axis` last and keeps the rest, such as channels-last."""
     return (*(other for other in range(rank) if other != axis), axis)

@@ -1,4 +1,7 @@
-"""The program that runs several kernels in one launch: `kernels/merged.cl`."""
+"""Generates a persistent kernel (`kernels/merged.cl`) that runs several launches as one.
+
+Its work-groups are called workers. Each stands in for work-groups of the original launches.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,11 @@ from ..drivers.nvidia import HOPPER_LOCAL_BYTES
 from .program import ProgramSpec, render_template
 
 WORKER_SIZE = 256
-"""The work-items of a worker. With no more, each may have all the registers that a kernel can."""
+"""The work-items of a worker: the most at which each may still have the maximum of registers."""
 MOST_WAVES = 4
-"""A launch that would take the workers more turns is better off alone, with the whole device."""
+"""The most rounds of all workers that a merged launch may take. A larger one runs faster alone."""
 MOST_BUFFERS = 64
-"""The driver charges a quarter of a microsecond for each, before anything runs."""
+"""The most buffer arguments of a merged kernel. Each costs the driver 0.25 us at every launch."""
 TABLE_BYTES = 12 << 10
 _LOCAL_BYTES = HOPPER_LOCAL_BYTES - TABLE_BYTES - 2048
 _FUNCTION = re.compile(r"^\s*INLINE [^(]*?(\w+)\(", re.MULTILINE)
@@ -23,7 +26,7 @@ _MACRO = re.compile(r"^\s*#define (\w+)", re.MULTILINE)
 
 
 def slot_bytes(local_bytes: int) -> int:
-    """A work-group's local memory, at the alignment that tensor cores need."""
+    """A work-group's local memory, rounded up to the alignment that tensor cores need."""
     return local_bytes + -local_bytes % 1024
 
 
@@ -35,7 +38,7 @@ def merged_slots(groups: int, group_size: int, local_bytes: int, workers: int) -
 
 
 class MergedBody(NamedTuple):
-    """A kernel as a function of the merged one."""
+    """One of the original kernels, to be inlined as a function of the merged kernel."""
 
     program: ProgramSpec
     group_size: int
@@ -44,7 +47,7 @@ class MergedBody(NamedTuple):
 
 @dataclass(frozen=True)
 class MergedProgramSpec(ProgramSpec):
-    """Depends on which kernels occur, and not on their order or their arguments."""
+    """Identifies a merged program by the kernels in it, not by their launch order or arguments."""
 
     bodies: tuple[MergedBody, ...] = ()
 
@@ -66,7 +69,10 @@ class MergedProgramSpec(ProgramSpec):
 
 
 def _rendered(body: MergedBody) -> dict[str, Any]:
-    """With the names that the kernel defines, which the next one may define differently."""
+    """The template values for one body: its source, and the functions and macros that it defines.
+
+    The names are listed because the next body may define them differently.
+    """
     values = dict(body.program.values)
     source = render_template(body.program.template, values)
     names = {"functions": _FUNCTION.findall(source), "macros": _MACRO.findall(source)}

@@ -38,7 +38,7 @@ def render_template(name: str, values: Mapping[str, object]) -> str:
 
 @functools.cache
 def generator_digest() -> str:
-    """Changes with any template, and with the code that templates call."""
+    """A hash of the kernel templates and `codegen` modules, which invalidates stale caches."""
     digest = hashlib.sha256()
     for path in sorted([*_PACKAGE.glob("kernels/**/*.cl"), *_PACKAGE.glob("codegen/*.py")]):
         digest.update(path.read_bytes())

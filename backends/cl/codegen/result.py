@@ -18,7 +18,10 @@ class Statement:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What a template stores through, from `KernelBuilder.result`."""
+    """Generates the C that applies fused elementwise layers to a kernel's value and stores it.
+
+    A template gets one from `KernelBuilder.result`.
+    """
 
     source: str
     """The C type of the value that the kernel gives, or "" if it gives none."""
@@ -29,7 +32,7 @@ class Epilogue:
     """False if some step is written for scalars. A vector is then stored lane by lane."""
 
     def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
-        """A statement that finishes and stores `width` values along the last coordinate."""
+        """A C block that applies the epilogue to `value` and stores `width` elements at `at`."""
         names, lines = _named(at)
         if width > 1 and not self.vectorizes:
             if self.source:
@@ -41,7 +44,7 @@ class Epilogue:
         return "{\n" + "\n".join(lines) + "\n}"
 
     def assign(self, variable: str, value: str, *at: Coordinate, width: int = 1) -> str:
-        """Like `store`, but the finished values, of the held type, go to a variable."""
+        """Like `store`, but assigns the results to a C variable instead of writing memory."""
         names, lines = _named(at)
         if width > 1 and not self.vectorizes:
             lines.append(f"{self.source} given_[{width}]; vstore{width}({value}, 0, given_);")

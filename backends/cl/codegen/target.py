@@ -22,16 +22,19 @@ class DeviceProperties:
     megahertz: int = 0
     """Its highest clock, or 0 if that is not known."""
     vector_width: int = 4
-    """The floats in a register, for the CPU schedule."""
+    """How many floats fit in a SIMD register, for the CPU schedule."""
     features: frozenset[str] = frozenset()
     """The instruction sets that kernels may reach through Clang's extensions."""
     work_group_flags: tuple[str, ...] = ()
-    """What the driver needs to build a kernel whose work-groups have several items."""
+    """The compiler flags for a kernel whose work-groups have several items."""
 
 
 @dataclass(frozen=True)
 class CLTarget:
-    """A device as one model uses it. It is plain data, so launches can be described without one."""
+    """A device's properties with one model's options: all that code generation depends on.
+
+    It is plain data, so launches can be described without opening a device.
+    """
 
     device: DeviceProperties
     schedule: Schedule
@@ -39,9 +42,9 @@ class CLTarget:
     fast_math: bool
     max_work_group: int
     tensor_cores: TensorCores = None
-    """Where there are some, the "gpu" schedule runs what they cannot."""
+    """The kind of tensor cores in use, if any. What they cannot run uses the "gpu" schedule."""
     warpgroups: bool = False
-    """Whether they also take Hopper's instructions for four warps at once."""
+    """Whether the tensor cores take Hopper's warpgroup instructions, for four warps at once."""
     tf32: bool = False
     merges_launches: bool = False
     """Whether consecutive small launches run as one kernel."""

@@ -30,7 +30,7 @@ def held_type(info: TensorInfo) -> str:
 
 
 def real_type(info: TensorInfo) -> str:
-    """The type of the numbers that a tensor stands for, which `TensorAccess.real` gives."""
+    """The C type of a tensor's dequantized values, which `TensorAccess.real` loads."""
     return "float" if info.quantization else held_type(info)
 
 

@@ -1,4 +1,4 @@
-"""Layers that need no kernel, where their outputs can be other layouts of their input's memory."""
+"""Layout arithmetic for views: layers such as Reshape and Slice that alias their input's memory."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -14,7 +14,10 @@ _VIEWS = (layers.Reshape, layers.Transpose, layers.Slice, layers.BroadcastTo, la
 
 
 def is_view(layer: Layer[Any]) -> bool:
-    """A Cast to the same type only changes the quantization that labels the values."""
+    """Whether a layer only re-indexes its input, and so may need no kernel.
+
+    A Cast to the same type counts, as it changes only the quantization parameters.
+    """
     relabels = type(layer.descriptor) is layers.Cast and layer.inputs[0].dtype == layer.output.dtype
     return relabels or type(layer.descriptor) in _VIEWS
 
@@ -48,21 +51,21 @@ def viewed(chain: Sequence[Layer[Any]], layout: StridedLayout) -> StridedLayout 
 
 
 def is_reversible(layer: Layer[Any]) -> bool:
-    """Whether the input and the output are the same elements, each once."""
+    """Whether a layer is a view whose output has each element of its input exactly once."""
     return is_view(layer) and isinstance(
         layer.descriptor, layers.Reshape | layers.Transpose | layers.Cast
     )
 
 
 def input_layout(layer: Layer[Any], layout: StridedLayout) -> StridedLayout | None:
-    """The inverse of `output_forms`, for a reversible layer."""
+    """The input's layout given the output's: `output_layouts` inverted, for a reversible layer."""
     if isinstance(layer.descriptor, layers.Transpose):
         return layout.transposed(np.argsort(layer.descriptor.permutation).tolist())
     return layout.reshaped(layer.inputs[0].shape)
 
 
 def concat_parts(layer: Layer[layers.Concat], layout: StridedLayout) -> list[StridedLayout]:
-    """Where each input belongs in an output of that layout."""
+    """The layout of each of a Concat's inputs, as a slice of an output that has `layout`."""
     axis = layer.descriptor.axis
     sizes = [tensor.shape[axis] for tensor in layer.inputs]
     pairs = zip(accumulate(sizes, initial=0), sizes, strict=False)

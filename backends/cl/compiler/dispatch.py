@@ -32,7 +32,7 @@ class VariantChooser(Protocol):
         """Whether `choose` may run kernels, and so take long."""
 
     def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
-        """The best known way to run an op that has an anchor, or None for the default."""
+        """The tuned implementation and variant for an op with an anchor; None for the default."""
 
 
 class _Described(NamedTuple):
@@ -44,7 +44,7 @@ class _Described(NamedTuple):
 
 
 class Dispatcher:
-    """The model's context: turns its fused ops into built launches.
+    """Chooses and builds the kernels of a model's fused ops. It is `cl`'s model context.
 
     When the first op of a plan is built, the launches of all of them are described, and their
     programs handed to the compiler as one batch. Each op then picks up its own. If a built kernel
@@ -63,13 +63,13 @@ class Dispatcher:
         self._described = weakref.WeakKeyDictionary[FusedOp, _Described]()
 
     def add(self, ops: Iterable[FusedOp]) -> None:
-        """Include these ops in the next batch. Under a search, each is tuned in its own turn."""
+        """Queue ops for the next batch to compile, unless the tuner is to search each in turn."""
         if not self._tuner.searches:
             with self._lock:
                 self._pending.update(dict.fromkeys(ops))
 
     def build(self, op: FusedOp) -> list[BuiltLaunch]:
-        """The launches of the first variant that fits. Raises DoesNotFit if none does."""
+        """Build the op's launches with the first variant that fits, or raise DoesNotFit."""
         with self._lock:
             if op in self._pending:
                 self._start_batch()
@@ -83,11 +83,11 @@ class Dispatcher:
         raise DoesNotFit("; ".join(dict.fromkeys(reasons)))
 
     def build_choice(self, op: FusedOp, choice: Choice) -> list[BuiltLaunch]:
-        """The launches of one of the op's `choices`. It may raise DoesNotFit."""
+        """Build the op's launches with one of its `choices`. It may raise DoesNotFit."""
         return self._build(op, _describe_choice(op, choice))
 
     def build_launches(self, launches: Iterable[Launch]) -> list[BuiltLaunch]:
-        """Raises DoesNotFit if a built kernel allows too small a work-group."""
+        """Compile each launch's program. Raises DoesNotFit if its work-group is then too large."""
         compiler = self.device.compiler
         return [BuiltLaunch.of(x, compiler.get(x.program, self._cache)) for x in launches]
 
@@ -106,7 +106,7 @@ class Dispatcher:
         self.device.compiler.start_batch([launch.program for launch in launches], self._cache)
 
     def _describe(self, op: FusedOp, reasons: list[str]) -> Iterator[_Described]:
-        """Each way that fits the device, best first. Why the others do not goes to `reasons`."""
+        """Yield the launches of each variant that fits, best first; log failures in `reasons`."""
         if op.anchor is None:
             yield _Described(pointwise(op), absorbs=False)
             return

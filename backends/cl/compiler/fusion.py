@@ -1,4 +1,4 @@
-"""Groups layers that one kernel can run."""
+"""Operator fusion: groups the layers that one kernel can run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _PARAMETER_BYTES = 640
 
 @dataclass(eq=False)
 class FusionGroup:
-    """At most one anchor, and elementwise layers. Only the last layer's outputs are stored."""
+    """Layers for one kernel: at most one anchor (a non-elementwise layer), and elementwise ones.
+
+    Only the last layer's outputs are stored.
+    """
 
     layers: list[Layer[Any]] = field(default_factory=list)
     anchor: Layer[Any] | None = None
@@ -42,7 +45,7 @@ class FusionGroup:
 
 
 def fuse(subgraph: SubgraphView, target: CLTarget) -> list[FusionGroup]:
-    """Groups in running order.
+    """Partition a subgraph into fusion groups, and return them in running order.
 
     From the last layer back, a layer joins the group that all of its readers are in. Nothing
     outside then needs its result, so no group can close a cycle.
@@ -77,7 +80,10 @@ def _absorb(
     subgraph: SubgraphView,
     target: CLTarget,
 ) -> list[FusionGroup]:
-    """From the last group back, link the longest rows that one implementation takes."""
+    """Link each longest chain of groups that one implementation can run, through `before`.
+
+    It works from the last group back, and returns the groups that no later one absorbed.
+    """
     absorbed: set[FusionGroup] = set()
     for group in groups:
         row = [] if group in absorbed else [group]
@@ -121,7 +127,10 @@ def _readers_group(
 
 
 def _parameter_bytes(layer: Layer[Any]) -> int:
-    """An upper bound: each operand but one, with a stride for each axis, and the scalars."""
+    """An upper bound on the bytes of kernel arguments that fusing an elementwise layer adds.
+
+    It counts each array operand but one, with a stride for each axis, and the scalars.
+    """
     tensors = (*layer.inputs, layer.output)
     arrays = sum(tensor.info.size > 1 for tensor in layer.inputs) - 1
     arrays += sum(2 for t in tensors if t.quantization and t.quantization.axis is not None)

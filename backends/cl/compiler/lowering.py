@@ -22,7 +22,7 @@ from .storage import LayoutAssignment
 
 
 def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, list[FusedOp]]:
-    """The substitutions to hand to the engine, and the ops in them."""
+    """Rewrite, fuse and lay out a subgraph. Returns the engine's substitutions and their ops."""
     lowering = _SubgraphLowering(subgraph, target)
     return lowering.run(), lowering.ops
 
@@ -40,7 +40,7 @@ class _SubgraphLowering:
             if group.anchor and group.implementation
         }
         self.wanted: dict[Tensor, tuple[int, ...]] = {}
-        """The order of axes that a tensor's first demanding reader needs."""
+        """For each tensor, the order of axes needed by the first reader that requires one."""
         for group, needs in self.needs.items():
             for tensor, order in _demands(group, needs).values():
                 self.wanted.setdefault(tensor, order)
@@ -95,7 +95,7 @@ class _SubgraphLowering:
         return self._order_like(members[0].inputs[:1], output)
 
     def _prepared(self, group: FusionGroup, needs: LayoutRequirements) -> tuple[Tensor, ...]:
-        """The anchor's inputs, each copied to a layout that it takes where it has none."""
+        """The anchor's inputs, with a copy in place of each whose layout does not meet `needs`."""
         assert group.anchor
         inputs = list(group.anchor.inputs)
         demands = _demands(group, needs)
@@ -169,7 +169,7 @@ class _SubgraphLowering:
             self.ops.append(op)
 
     def _order_like(self, inputs: Sequence[Tensor], output: Tensor) -> tuple[int, ...] | None:
-        """The order of the largest input that has the output's axes."""
+        """The order of axes of the largest non-constant input of the output's rank, if any."""
         alike = [t for t in inputs if t.rank == output.rank and not t.constant]
         if not alike:
             return None
@@ -189,7 +189,7 @@ def _read_by(members: Sequence[Layer[Any]]) -> list[Tensor]:
 def _demands(
     group: FusionGroup, needs: LayoutRequirements
 ) -> dict[int, tuple[Tensor, tuple[int, ...]]]:
-    """For the anchor's inputs that must be laid out some way, an order of axes that serves."""
+    """By input index, each anchor input that `needs` constrains, and an axis order that fits."""
     assert group.anchor
     inputs = group.anchor.inputs
     demands = {

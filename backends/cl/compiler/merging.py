@@ -36,15 +36,18 @@ log = logging.getLogger("backend_core.cl")
 
 _FEWEST_LAUNCHES = 3
 _MOST_BODIES = 40
-"""The kernels in one program, whose time to compile grows faster than their number."""
+"""The most kernels in one merged program, whose compile time grows faster than their number."""
 _INDEPENDENT_GROUP = 64
-"""The group size for kernels that take any."""
+"""The work-group size, once merged, of kernels whose work-items are independent."""
 _LARGEST_MEAN_OUTPUT = 5000
-"""For each compute unit. Larger layers outlast their launches, and gain from a full device."""
+"""The largest mean layer output, in elements per compute unit, at which launches are merged.
+
+Larger layers outlast their launches, and gain from having the whole device.
+"""
 
 
 def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
-    """The target, with merging turned off unless launches bound this subgraph's time."""
+    """The target, with merging turned off unless launch overhead dominates this subgraph."""
     if not target.merges_launches:
         return target
     heavy = [x for x in subgraph if not (is_pointwise(x) or is_view(x) or x.type == "Concat")]

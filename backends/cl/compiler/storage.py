@@ -1,4 +1,4 @@
-"""Chooses a layout for each tensor of a subgraph, and which tensors lie in another's memory."""
+"""Chooses a layout for each tensor of a subgraph, and which tensors alias another's memory."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ _LONGEST_ROUTE = 128
 
 
 class LayoutAssignment:
-    """Tensors that enter or leave the subgraph are logical. The others are as kernels like them.
+    """Assigns layouts and aliases to a subgraph's tensors.
 
-    A view is a layout on its input's memory. The other way round, a result that is headed for a
-    concatenation or for the border is written there directly, through any reshapes on the way.
+    The subgraph's inputs and outputs are row-major. Other tensors are as their kernels prefer. A
+    view is a layout on its input's memory. Conversely, a result that ends up in a concatenation or
+    a subgraph output is written there directly, through any reshapes on the way.
     """
 
     def __init__(self, subgraph: SubgraphView, target: CLTarget):
@@ -33,7 +34,7 @@ class LayoutAssignment:
         self._routes = _routes(subgraph)
         self._parts: dict[Layer[Any], list[StridedLayout]] = {}
         self.in_place: set[tuple[Layer[Any], int]] = set()
-        """The layers, with an input's index, whose output already holds that input."""
+        """The (layer, input index) pairs whose input is written in place in the layer's output."""
 
     def of(self, tensor: Tensor) -> StridedLayout:
         return self.layouts.get(tensor) or StridedLayout.logical(tensor)
@@ -44,7 +45,7 @@ class LayoutAssignment:
         return np.dtype(np.float16) if narrow and inside else tensor.dtype
 
     def allocate(self, tensor: Tensor, order: Sequence[int] | None) -> None:
-        """Find room for a tensor that a kernel writes, which would like this order of axes."""
+        """Give a layout and memory to a tensor that a kernel writes, preferably in `order`."""
         if tensor not in self.layouts and not self._write_ahead(tensor, order):
             self.layouts[tensor], self._roots[tensor] = self._own_layout(tensor, order), tensor
 
@@ -53,7 +54,7 @@ class LayoutAssignment:
         self.layouts[tensor] = self._own_layout(tensor, order)
 
     def alias(self, tensor: Tensor, source: Tensor, layout: StridedLayout) -> bool:
-        """Make `tensor` a layout of `source`'s memory, if it may be."""
+        """Try to make `tensor` a view of `source`'s memory, and return whether that is allowed."""
         if source.constant or not tensor.info.size:
             return False
         if self._subgraph.is_output(tensor):
@@ -66,7 +67,10 @@ class LayoutAssignment:
         return True
 
     def storage(self) -> dict[Tensor, Storage]:
-        """The engine's description of the same. Call it last: offsets move from the layouts."""
+        """The engine's Storage for each tensor that is aliased, narrowed or not row-major.
+
+        Call it last: it moves the offsets of the subgraph's outputs from their layouts to Storage.
+        """
         storage = {}
         for tensor, root in self._roots.items():
             layout = self.layouts[tensor]
@@ -90,7 +94,10 @@ class LayoutAssignment:
         return StridedLayout.dense(tensor.shape, self.stored_type(tensor), order)
 
     def _write_ahead(self, tensor: Tensor, order: Sequence[int] | None) -> bool:
-        """Lay `tensor` inside what it is headed for, unless that spoils its innermost axis."""
+        """Try to place `tensor` inside the later tensor that it would be copied to.
+
+        Returns False if there is none, or if its innermost axis would not be contiguous there.
+        """
         wanted = trial = StridedLayout.dense(tensor.shape, tensor.dtype, order)
         steps: list[tuple[Layer[Any], int]] = []
         end = tensor
@@ -126,7 +133,10 @@ class LayoutAssignment:
 
 
 def _routes(subgraph: SubgraphView) -> dict[Tensor, tuple[Layer[Any], int]]:
-    """For each tensor that is headed for a place that would take a copy, the next layer there."""
+    """For each tensor that could skip a later copy, the next layer towards it and its input index.
+
+    The copies are those for a Concat, a subgraph output, or a Reshape after a Transpose.
+    """
     routes: dict[Tensor, tuple[Layer[Any], int]] = {}
     for layer in reversed(subgraph.layers):
         output = layer.output

@@ -1,4 +1,4 @@
-"""Which layers `cl` takes."""
+"""Decides which layers `cl` supports."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..selection.implementations import refusal
 
 
 def refuse(layer: Layer[Any], target: CLTarget) -> str | None:
-    """The reason not to take a layer, or None."""
+    """The reason that `cl` cannot run a layer, or None if it can."""
     limit = target.device.max_allocation
     for tensor in layer.inputs + layer.outputs:
         if tensor.dtype == np.float64:

@@ -11,11 +11,14 @@ from ..runtime.merged import PlannedLaunch
 from ..runtime.stream import queue_of
 
 ALIAS = Workload(lambda buffers: [], inputs=[])
-"""For a layer whose outputs are views of its input's memory."""
+"""The empty workload, for a layer whose outputs are views of its input's memory."""
 
 
 def workload_of(op: FusedOp, launches: Sequence[PlannedLaunch]) -> Workload:
-    """Its inputs are what the launches read. Tensors that stay inside the op become scratch."""
+    """Wrap an op's launches as a Workload whose inputs are the operands that they read.
+
+    Tensors that stay inside the op become scratch memory.
+    """
     outputs = op.outputs
     inner = {stage.output: stage.layout(stage.output) for stage in op.chain[:-1]}
     scratch: dict[KernelOperand, int] = {}

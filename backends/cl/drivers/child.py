@@ -1,4 +1,4 @@
-"""Runs code on PoCL's device in a process of its own, which imports nothing of the engine."""
+"""Prepares a child process that runs Python on PoCL's device, without importing the engine."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ def command(code: str, device_version: str = "") -> list[str]:
 
 
 def environment(cache: Path, linker: Path | None = None) -> dict[str, str]:
-    """Its variables. `cache` is PoCL's folder, and `linker` one with a stand-in for `ld`."""
+    """The child's environment. `cache` is PoCL's cache folder; `linker` holds a stand-in `ld`."""
     changed = {"POCL_CACHE_DIR": str(cache), "PYOPENCL_NO_CACHE": "1"}
     if linker:
         changed["PATH"] = os.pathsep.join([str(linker), os.environ.get("PATH", os.defpath)])

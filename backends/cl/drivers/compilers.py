@@ -34,10 +34,11 @@ Request = tuple[str, str]
 def start(
     device_version: str, requests: Sequence[Request], count: int, environment: dict[str, str]
 ) -> list[Future[bytes]]:
-    """Have `count` processes compile the requests, last first, and end when none is left.
+    """Start `count` processes that compile the requests, last first; return a future for each.
 
-    To take a request back, cancel its future. Any other gives the binary, or no bytes if the
-    processes failed. The caller then compiles it, and so meets any error itself.
+    The processes end when no request is left. To withdraw a request, cancel its future. A future
+    gives the binary, or empty bytes if the processes failed. The caller then compiles that program
+    itself, and so sees any error.
     """
     futures = [Future[bytes]() for _ in requests]
     waiting = deque(zip(futures, requests, strict=True))

@@ -22,7 +22,7 @@ _lock = threading.Lock()
 
 
 def find_devices() -> list[cl.Device]:
-    """Discrete GPUs, then other GPUs and accelerators, then CPUs. Each is listed once."""
+    """List each usable device once: discrete GPUs, other GPUs and accelerators, then CPUs."""
     forking.require_same_process()
     # SIGFPE is left to PoCL, since the host's own kernels may divide an integer by zero.
     with _lock, host.signal_handlers_kept(signal.SIGFPE), pocl_cache.redirected():
@@ -39,7 +39,7 @@ def find_devices() -> list[cl.Device]:
 
 
 def is_cpu(device: cl.Device) -> bool:
-    """Simulators claim to be every type of device, and count as GPUs."""
+    """Whether a device is a CPU. Simulators claim to be every type, and count as GPUs."""
     return bool(device.type & cl.device_type.CPU) and not is_gpu(device)
 
 
@@ -52,7 +52,9 @@ def describe_driver(device: cl.Device) -> str:
 
 
 def _distinct_devices() -> list[cl.Device]:
-    """A loader may have no platforms, a platform no devices, and a driver be listed twice.
+    """List the devices of all platforms, without those of a driver that is registered twice.
+
+    A loader may have no platforms, and a platform no devices.
 
     Intel's driver has a platform for each family of GPUs, all with one name and version.
     """

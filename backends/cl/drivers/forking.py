@@ -1,4 +1,4 @@
-"""Notices that OpenCL was started before this process was forked. A driver would hang here."""
+"""Detects that OpenCL was started before this process was forked, where a driver would hang."""
 
 import contextlib
 import os
@@ -20,18 +20,21 @@ _FORKED_WITHOUT_EXEC = 0x40
 _PATIENCE = 5.0
 
 _process = os.getpid()
-"""This module is imported when a device is first wanted."""
+"""The id of the process that first wanted a device, which is when this module is imported."""
 _answers: dict[cl.Device, bool] = {}
 
 
 def require_same_process() -> None:
-    """For when it was this backend that started OpenCL."""
+    """Raise BackendUnavailableError if this backend started OpenCL before a fork."""
     if os.getpid() != _process:
         raise BackendUnavailableError(_FORKED)
 
 
 def require_live_driver(device: cl.Device) -> None:
-    """For when it was the host program. Only giving the driver some work shows that."""
+    """Raise BackendUnavailableError if the host program started OpenCL before a fork.
+
+    That shows only in use, so a forked process tries a small copy under a timeout.
+    """
     if not (host.HOST_USES_OPENCL and isinstance(device, cl.Device) and _is_a_fork()):
         return
     if device not in _answers:

@@ -1,4 +1,4 @@
-"""The changes that drivers need in the host process: naming them, and keeping them short.
+"""Helpers for driver workarounds that change the host process: opt-outs, logging and undoing.
 
 docs/host.md lists each one. Nothing here imports pyopencl or the engine.
 """
@@ -39,7 +39,7 @@ def announce(name: Workaround, change: str) -> None:
 
 @contextlib.contextmanager
 def default_variable(name: str, value: str) -> Iterator[None]:
-    """Give an environment variable that is not set a value, until the last such block ends."""
+    """Set an environment variable if it is unset, until the last block that asked for it ends."""
     with _lock:
         if ours := bool(_holders[name]) or name not in os.environ:
             _holders[name] += 1
@@ -55,7 +55,7 @@ def default_variable(name: str, value: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def variable_removed_after(name: str) -> Iterator[None]:
-    """Take away an environment variable, if the block is what sets it."""
+    """Remove an environment variable after the block, unless it was set before."""
     absent = name not in os.environ
     try:
         yield

@@ -1,4 +1,4 @@
-"""Keeps pytools' disk cache out of the way.
+"""Stops pyopencl from using pytools' disk cache.
 
 pyopencl generates a Python function for each kernel object, and stores it in a database under the
 home folder. That fails where there is none, and this backend never calls those functions.
@@ -22,7 +22,10 @@ class _MemoryCache(dict[Any, Any]):
 
 
 def cache_in_memory() -> None:
-    """It does nothing if the host program has made a kernel, and so has a cache that works."""
+    """Replace pyopencl's disk cache of kernel wrappers by one in memory.
+
+    It does nothing if the host program has made a kernel, and so has a cache that works.
+    """
     settings = vars(cl)
     if _MODULE in sys.modules or settings.get("_PYOPENCL_NO_CACHE", True):
         return

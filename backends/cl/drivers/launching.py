@@ -1,4 +1,4 @@
-"""Launches that make no event. On a GPU at batch 1, the host's launches are most of a run."""
+"""Enqueues kernels without creating events. On a GPU at batch 1, enqueueing is most of a run."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ import pyopencl as cl
 def lean_launcher(
     queue: cl.CommandQueue, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
 ) -> Callable[[], object]:
-    """Calls the driver directly, which saves a fifth of pyopencl's time."""
+    """Return a function that enqueues the kernel through ctypes, a fifth faster than pyopencl."""
     usual = functools.partial(cl.enqueue_nd_range_kernel, queue, kernel, items, group)
     if (enqueue := _enqueue_function()) is None:
         return usual
@@ -25,5 +25,5 @@ def lean_launcher(
 
 @functools.cache
 def _enqueue_function() -> Any:
-    """From the loader that pyopencl is linked to. Windows cannot look it up that way."""
+    """`clEnqueueNDRangeKernel` from the loader that pyopencl is linked to; None on Windows."""
     return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)

@@ -31,13 +31,13 @@ exec {zig} ld.lld "$@"
 class LinkerKind(enum.Enum):
     SYSTEM = enum.auto()
     ZIG = enum.auto()
-    """It stands in for `ld` only in the helpers that compile."""
+    """Zig's linker, which stands in for `ld` only in the helper processes that compile."""
     NONE = enum.auto()
 
 
 @functools.cache
 def find(cache: Path) -> LinkerKind:
-    """`cache` is PoCL's folder."""
+    """Find which linker PoCL can use on this machine. `cache` is PoCL's cache folder."""
     if _plainly_present():
         return LinkerKind.SYSTEM
     if (zig := _zig()) and _succeeds([str(zig), "ld.lld", "--version"]):
@@ -50,7 +50,7 @@ def find(cache: Path) -> LinkerKind:
 
 
 def zig_as_ld(cache: Path) -> Path:
-    """A folder for a helper's PATH, in which `ld` runs Zig's linker."""
+    """Create a folder for a helper process's PATH, in which `ld` runs Zig's linker."""
     (folder := cache / "zig-linker").mkdir(exist_ok=True)
     (folder / "ld").write_text(_SHIM.format(zig=shlex.quote(str(_zig()))))
     (folder / "ld").chmod(0o700)

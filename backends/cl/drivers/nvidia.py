@@ -1,4 +1,4 @@
-"""What NVIDIA's driver needs."""
+"""NVIDIA specifics: compute capability, build flags, PTX patching and local memory swizzling."""
 
 import re
 from typing import Any
@@ -8,7 +8,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 HOPPER_LOCAL_BYTES = 208 << 10
-"""What a work-group may take there once a probe has, though the driver declares 48 KiB."""
+"""The local memory that a work-group may use on Hopper, once a probe kernel has confirmed it.
+
+The driver declares only 48 KiB.
+"""
 _HIDDEN = b"//sm_90a "
 
 
@@ -17,21 +20,22 @@ def is_nvidia(device: cl.Device) -> bool:
 
 
 def capability(device: cl.Device) -> tuple[int, int]:
-    """Zero for any other maker's."""
+    """An NVIDIA device's compute capability as (major, minor); (0, 0) for any other device."""
     if not is_nvidia(device):
         return 0, 0
     return device.compute_capability_major_nv, device.compute_capability_minor_nv
 
 
 def build_flags(device: cl.Device) -> list[str]:
-    """The macro that turns on `kernels/nvidia.cl`."""
+    """The compiler flags that turn on `kernels/nvidia.cl`, on Ampere and later."""
     return ["-DNVIDIA_AMPERE"] if capability(device) >= (8, 0) else []
 
 
 def retargeted(binary: bytes) -> bytes | None:
-    """The binary with the instructions that it hides in comments, if it has any.
+    """Patch a PTX binary to target sm_90a and uncomment its sm_90a instructions; None if none.
 
-    A binary is PTX text. The driver loads one for Hopper's own target, but will not build one.
+    The driver loads PTX for that Hopper target but will not compile for it, so kernels hide those
+    instructions in comments.
     """
     if _HIDDEN not in binary:
         return None
@@ -39,6 +43,9 @@ def retargeted(binary: bytes) -> bytes | None:
 
 
 def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
-    """Lines of 128 bytes along the last axis, with the 16-byte chunk c of line n at c ^ n % 8."""
+    """Apply the 128-byte swizzle: move the 16-byte chunk c of line n to position c ^ (n % 8).
+
+    The last axis is one line of 128 bytes.
+    """
     chunks, line = lines.reshape(-1, 8, 8, lines.shape[-1] // 8), np.arange(8)[:, None]
     return chunks[:, line, line ^ line.T]

@@ -1,4 +1,4 @@
-"""What PoCL's CPU device needs in order to be safe to use.
+"""Detects and works around the faults of PoCL's CPU device.
 
 PoCL 3, the version on PyPI, has two faults that no OpenCL call reveals in time. It cannot compile
 for a processor newer than its LLVM, and it aborts the process if it cannot link a kernel.
@@ -24,7 +24,7 @@ _NO_LINKER = (
 )
 
 _DEVICE_STRUCT_BYTES = 1024
-"""How far into PoCL's description of a device its target is looked for."""
+"""How many bytes of PoCL's device struct are searched for the name of the target processor."""
 
 # The newest first. Each goes with the variant of PoCL's library that the same features select.
 _TARGETS: tuple[tuple[str, set[str]], ...] = (
@@ -48,7 +48,7 @@ def is_pocl(device: cl.Device) -> bool:
 
 
 def problem(device: cl.Device, cache: Path) -> str | None:
-    """What cannot be worked around, and how to fix it. `cache` is PoCL's folder."""
+    """Why this PoCL device is unusable and how to fix that, or None. `cache` is PoCL's folder."""
     if not is_pocl(device) or sys.platform != "linux":
         return None
     if _wrong_target(device) and not (host.allowed("pocl_target") and _target_slot(device)):
@@ -63,13 +63,16 @@ def problem(device: cl.Device, cache: Path) -> str | None:
 
 
 def linker_of(device: cl.Device, cache: Path) -> LinkerKind:
-    """Later versions can carry a linker of their own, and are packaged with what they need."""
+    """The linker that a device's kernels are linked with. Only PoCL before 4 on Linux is checked.
+
+    Later versions can carry a linker of their own, and are packaged with what they need.
+    """
     old = is_pocl(device) and sys.platform == "linux" and _major_version(device) < 4
     return linker.find(cache) if old else LinkerKind.SYSTEM
 
 
 def name_processor(device: cl.Device) -> None:
-    """Give PoCL a target that fits the processor, where it found none."""
+    """Overwrite PoCL's target processor with one that fits the host, if it detected a wrong one."""
     if not _wrong_target(device) or not (slot := _target_slot(device)):
         return
     if ctypes.c_char_p.from_address(slot).value != (target := _host_target()).encode():
@@ -80,7 +83,7 @@ def name_processor(device: cl.Device) -> None:
 
 
 def _target_slot(device: cl.Device) -> int | None:
-    """The address of the pointer to the processor's name.
+    """The address of PoCL's pointer to its target processor's name, or None if it is not found.
 
     PoCL 3 has no setting for the target, so the name is replaced in its description of the device:
     the string that follows the target triple. Reading through /proc/self/mem makes a wrong guess
@@ -108,14 +111,14 @@ def _target_slot(device: cl.Device) -> int | None:
 
 
 def build_flags(device: cl.Device) -> list[str]:
-    """A target that PoCL did not choose is missing from its cache keys, unless a flag holds it."""
+    """A compiler flag that names the overridden target, which PoCL's cache keys would else omit."""
     if is_pocl(device) and _wrong_target(device):
         return [f"-DHOST_{_host_target().replace('-', '_')}"]
     return []
 
 
 def compiles_in_other_processes(device: cl.Device) -> bool:
-    """Whether there are cores to spare, and an interpreter to start on them."""
+    """Whether to compile in helper processes: on PoCL, with spare cores and a Python to start."""
     return is_pocl(device) and device.max_compute_units > 1 and _has_python()
 
 
@@ -124,7 +127,7 @@ def _has_python() -> bool:
 
 
 def work_group_flags(device: cl.Device) -> list[str]:
-    """For a kernel whose work-group has several items, as only the GPU schedules' do.
+    """The compiler flags for a kernel with several items in a work-group, as on GPU schedules.
 
     PoCL 3 takes ten times as long to optimize such a kernel as to build it, and gets some wrong.
     """

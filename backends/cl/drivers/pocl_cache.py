@@ -1,4 +1,4 @@
-"""The folder in which PoCL unpacks each program, and from which it loads the kernel as a library.
+"""Manages PoCL's cache folder, where it unpacks each program and loads the kernel as a library.
 
 PoCL trusts that folder: it offers no device if it cannot make it, and aborts the process over a
 file that is missing or cut short. The engine keeps the binaries itself, so PoCL is given a
@@ -35,13 +35,16 @@ _folder: Path | None = None
 
 
 def folder() -> Path:
-    """The one that PoCL uses in this process."""
+    """The cache folder that PoCL uses in this process."""
     return _folder or _pocls_choice()
 
 
 @contextlib.contextmanager
 def redirected() -> Iterator[None]:
-    """Offer PoCL a temporary folder. It reads the setting once, when devices are first listed."""
+    """Point PoCL's cache at a temporary folder, if this block is the first to list devices.
+
+    PoCL reads the setting only then.
+    """
     global _folder
     if _folder:
         yield
@@ -63,7 +66,10 @@ def redirected() -> Iterator[None]:
 
 
 def make_room() -> None:
-    """Call before PoCL builds a program. It makes the folder again if that was deleted."""
+    """Recreate the cache folder if it is gone; raise BackendError if it is full or unwritable.
+
+    Call it before PoCL builds a program.
+    """
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder()):
@@ -78,7 +84,7 @@ def make_room() -> None:
 
 
 def unpacked(binary: bytes) -> Path | None:
-    """The subfolder of a program."""
+    """The cache subfolder that PoCL unpacks a binary into, or None if its header names none."""
     name = _PROGRAM_FOLDER.search(binary, 0, 128)
     return folder() / name[0].decode() if name else None
 
@@ -91,13 +97,19 @@ def remove_if_damaged(binary: bytes) -> bool:
 
 @functools.cache
 def remove_all_damaged() -> None:
-    """Call before building from source: PoCL may find the program here, and loads it at once."""
+    """Remove every cached program that has a truncated file, once in each process.
+
+    Call it before building from source: PoCL may find the program here, and loads it at once.
+    """
     for place in folder().glob("[A-P][A-P]/*"):
         _remove_if_damaged(place)
 
 
 def _remove_if_damaged(place: Path) -> bool:
-    """PoCL moves a file into place when it is complete, so another process's work is safe."""
+    """Remove a program's folder if a file in it is truncated, and return whether one was.
+
+    PoCL moves a file into place when it is complete, so another process's work is safe.
+    """
     try:
         damaged = not all(map(_is_whole, place.glob("*/*/*.so")))
         damaged = damaged or not (place / "program.bc").stat().st_size
@@ -109,7 +121,10 @@ def _remove_if_damaged(place: Path) -> bool:
 
 
 def _is_whole(library: Path) -> bool:
-    """A 64-bit ELF file ends with its table of sections. Other formats need only not be empty."""
+    """Whether a shared library is complete, as opposed to truncated.
+
+    A 64-bit ELF file must reach the end of its section table. Other formats need only a header.
+    """
     with library.open("rb") as file:
         header = file.read(64)
     if len(header) < 64 or not header.startswith(b"\x7fELF\x02"):
@@ -140,7 +155,7 @@ def _temporary() -> Path | None:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """A process that was killed leaves its folder, with the lock free."""
+    """Delete the temporary cache folders of killed processes, which are those with a free lock."""
     for used in parent.glob(f"{_PREFIX}*/cache"):
         if used.parent.is_symlink():  # Anyone may put one in /tmp.
             continue

@@ -24,7 +24,7 @@ Absorbs = Callable[[Sequence[GroupLayers], CLTarget], bool]
 
 @dataclass(frozen=True)
 class LayoutRequirements:
-    """What an implementation wants of the layouts around it. By default, any will do."""
+    """The layouts that an implementation needs of its inputs and prefers for its output."""
 
     contiguous: Mapping[int, int] = field(default_factory=dict)
     """For an input's index, the axis that must have a stride of 1. A copy is made if need be."""
@@ -33,7 +33,7 @@ class LayoutRequirements:
     narrow: Sequence[int] = ()
     """The inputs that must be stored as float16 under the `fp16` option."""
     output_axis: int | None = None
-    """The axis along which it writes best. By default the output is laid out like the input."""
+    """The output axis to make innermost. By default the output is laid out like the input."""
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,21 @@ def implements(
     fuses: bool = True,
     absorbs: Absorbs | None = None,
 ) -> Callable[[Create], Create]:
-    """Decorate a function that takes a FusedOp and a variant's keywords, and returns its launches.
+    """Register the decorated function as an implementation of these layer types.
 
-    Of those whose `check` gives no reason against a layer, the highest `rank` is asked for its
-    `needs`, and its `variants` are tried from the first. If none fits, the next rank is, on the
-    same layouts. The general rank should therefore take any layout. With `fuses`, it has one output
-    and writes every element of it through `KernelBuilder.result`, which runs the elementwise layers
-    that follow.
+    The function takes a FusedOp and a variant's keywords, and returns the op's launches.
 
-    With `absorbs`, it is only for groups in a row, each feeding the next one's anchor as its first
-    input and nothing else. It is shown up to three, the last being its own, and says whether it
-    runs them as one; `FusedOp.before` then leads to the others. Each group's `needs` are those of
-    the implementation that would run it alone.
+    `check` returns a reason to refuse a layer, or None. Of the implementations that accept, the one
+    of highest `rank` sets the layouts through `needs`, and its `variants` are tried in order. If
+    none fits, the next rank is tried on the same layouts, so the general rank should take any
+    layout. With `fuses`, the kernel has one output and writes every element of it through
+    `KernelBuilder.result`, which runs the elementwise layers that follow.
+
+    With `absorbs`, the implementation is only for chains of groups, in which each group's output is
+    read only as the first input of the next anchor. `absorbs` is shown up to three groups, the last
+    being the implementation's own, and says whether it runs them as one; `FusedOp.before` then
+    leads to the others. Each group's `needs` are those of the implementation that would run it
+    alone.
     """
 
     def register(create: Create) -> Create:
@@ -111,7 +114,7 @@ def absorbers(stages: Sequence[GroupLayers], target: CLTarget) -> list[Implement
 
 
 def refusal(layer: Layer[Any], target: CLTarget) -> str | None:
-    """Why no implementation takes a layer: the reason of the most general one."""
+    """The most general implementation's reason to refuse a layer, or None if any accepts it."""
     reasons = []
     for entry in reversed(_TABLE.get(type(layer.descriptor), ())):
         if entry.absorbs:

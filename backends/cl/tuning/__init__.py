@@ -1,3 +1,3 @@
-"""Finds the fastest way to run each problem on a device, and remembers it."""
+"""The autotuner: times the kernel variants for each op on a device, and saves the fastest."""
 
 LEVELS = ("none", "rapid", "normal", "exhaustive")

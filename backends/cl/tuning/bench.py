@@ -21,11 +21,11 @@ from ..runtime.launch import BuiltLaunch
 from ..runtime.memory import CLBuffer
 
 _GUARD = 64
-"""Elements after each tensor, in which a stray write shows."""
+"""How many guard elements follow each tensor, so that an out-of-bounds write shows."""
 _POISON = np.full(1, 0xFF, np.uint8)
 """NaN in every float type. It fills the outputs and the scratch before a result is checked."""
 _EVICTED_BYTES = {True: 2**24, False: 2**26}
-"""What pushes weights out of the caches, by whether the device is a CPU."""
+"""The bytes to write to evict weights from the caches, keyed by whether the device is a CPU."""
 _LAUNCH_MICROSECONDS = 5
 """The host's cost for each further launch, which the device's clock does not see."""
 
@@ -40,7 +40,7 @@ class BoundCandidate:
 
 
 class KernelBench:
-    """All candidates get the same inputs: the op's real constants, and seeded noise."""
+    """Runs and times candidate kernels for one op, all on its real constants and seeded noise."""
 
     def __init__(self, op: FusedOp, device: CLDevice):
         self._op, self._device = op, device
@@ -66,7 +66,7 @@ class KernelBench:
         )
 
     def results(self, trial: BoundCandidate) -> tuple[list[NDArray[Any]], float]:
-        """All the memory of each output, and a first, rough time."""
+        """Run a candidate once; return each output's whole buffer, and rough microseconds."""
         queue = self._queue.queue
         for buffer in trial.written:
             cl.enqueue_fill_buffer(queue, buffer, _POISON, 0, buffer.size)
@@ -78,7 +78,7 @@ class KernelBench:
         return arrays, microseconds
 
     def time(self, trial: BoundCandidate) -> float:
-        """Microseconds as in a model: the weights are far away, and the inputs newly written."""
+        """Time one run in microseconds, as in a model: weights uncached, inputs newly written."""
         queue = self._queue.queue
         cl.enqueue_fill_buffer(queue, self._evictor, np.zeros(16, np.uint32), 0, self._evictor.size)
         for tensor, original in self._originals.items():
@@ -105,7 +105,7 @@ class KernelBench:
         return self._tensors[operand]
 
     def _noise(self, tensor: Tensor, layout: StridedLayout) -> NDArray[Any]:
-        """Floats around 0, quantized values around their zero point, and small integers."""
+        """Random input: floats around 0, quantized values around their zero point, or 0 and 1."""
         if not (tensor.info.is_float or tensor.quantization):
             return self._random.integers(0, 2, _extent(layout)).astype(layout.dtype)
         values = self._random.standard_normal(_extent(layout), np.float32)
@@ -128,6 +128,6 @@ class KernelBench:
 
 
 def _extent(layout: StridedLayout) -> int:
-    """The elements from the start of a layout's memory to past its last."""
+    """The elements to allocate for a layout: up to its last one, and the guard after that."""
     axes = zip(layout.shape, layout.strides, strict=True)
     return layout.offset + sum(max(size - 1, 0) * max(step, 0) for size, step in axes) + 1 + _GUARD

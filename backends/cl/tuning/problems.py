@@ -1,4 +1,4 @@
-"""Names an op by all that its speed depends on, and by nothing of the model that it came from."""
+"""Builds an op's key in the tuning file: all that its speed depends on, but no model's names."""
 
 from dataclasses import fields
 from typing import Any
@@ -26,7 +26,10 @@ def _stage(op: FusedOp) -> str:
 
 
 def _layer(layer: Layer[Any], is_anchor: bool) -> str:
-    """Real attributes, such as an epsilon, are only arguments to a kernel."""
+    """A layer's part of the key: its function, or an anchor's type and non-default attributes.
+
+    Float attributes, such as an epsilon, are left out: they are only arguments to a kernel.
+    """
     if not is_anchor:
         return str(getattr(layer.descriptor, "function", layer.type))
     values = ((field, getattr(layer.descriptor, field.name)) for field in fields(layer.descriptor))

@@ -1,4 +1,4 @@
-"""The tuning file: for one device, the winner of each problem, as JSON."""
+"""The tuning file: JSON that holds, for one device, the fastest variant found for each op."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ class Unreadable(Exception):
 
 
 class TuningFile:
-    """The automatic file is a cache, and is rebuilt. One that the user named is never replaced."""
+    """Reads and updates one device's tuning records on disk.
+
+    The default file is a cache, and is rebuilt if unreadable. One that the user named never is.
+    """
 
     def __init__(self, device: str, named: str, writes: bool):
         slug = re.sub(r"[^a-z0-9]+", "-", device.lower()).strip("-")[:120]
@@ -110,7 +113,7 @@ def encode(device: str, records: Mapping[str, TuningRecord]) -> bytes:
 
 
 def decode(device: str, data: bytes) -> dict[str, TuningRecord]:
-    """Raises Unreadable, and nothing else."""
+    """Parse a tuning file into records by problem key. Any bad content raises Unreadable."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:

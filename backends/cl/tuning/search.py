@@ -23,18 +23,18 @@ log = logging.getLogger("backend_core.cl.tuning")
 _HOPELESS = 3
 """A candidate that takes this many times the best so far is dropped early."""
 _MARGIN = 0.97
-"""The share of the default's time that another must beat, so that noise does not decide."""
+"""The fraction of the default's time that a winner must beat, so that noise does not decide."""
 _FINALISTS = 3
 _TOLERANCES = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
-"""Of the largest magnitude, by the coarsest type that an op computes with."""
+"""The error allowed, relative to the largest output, by the coarsest type that an op uses."""
 
 
 @dataclass(frozen=True)
 class SearchEffort:
     variants: int | None
-    """Of the default implementation; None for all."""
+    """How many variants of the default implementation to try; None for all."""
     others: int | None
-    """The variants of each other one. The general fallbacks are left out, unless this is None."""
+    """How many variants of each other one to try. None is all, and adds the general fallbacks."""
     rounds: int
 
 
@@ -60,7 +60,7 @@ class _TimedCandidate:
 
 
 def shortlist(choices: Sequence[Choice], effort: SearchEffort) -> list[Choice]:
-    """The candidates worth that effort. The first of `choices` is the default, and stays first."""
+    """The choices to time at this effort. The first of them is the default, and stays first."""
     listed: list[Choice] = []
     for implementation, group in groupby(choices, key=lambda choice: choice[0]):
         if not listed:
@@ -73,7 +73,10 @@ def shortlist(choices: Sequence[Choice], effort: SearchEffort) -> list[Choice]:
 def search(
     op: FusedOp, dispatcher: Dispatcher, candidates: Sequence[Choice], effort: SearchEffort
 ) -> SearchOutcome:
-    """Screen each candidate alone. The best then run in turns, which evens out any drift."""
+    """Find the fastest candidate whose results agree with those of the first, the default.
+
+    Each is screened alone. The best then run in turns, which evens out any drift.
+    """
     bench = KernelBench(op, dispatcher.device)
     trial = bench.bind(dispatcher.build_choice(op, candidates[0]))
     expected, _ = bench.results(trial)

@@ -1,4 +1,4 @@
-"""One model's use of the tuning file: look an op up, or search and save."""
+"""Looks up each of a model's ops in the tuning file, or tunes it and saves the result."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Tuner:
     """Gives the dispatcher the saved winner for an op, and searches for one if asked to."""
 
     def __init__(self, device: cl.Device, level: str, path: str, on_tuned: object):
-        """Raises OptionError for a file that the user named and that cannot be used."""
+        """Open the tuning file. Raises OptionError if the user named one that cannot be used."""
         if on_tuned is not None and not callable(on_tuned):
             raise OptionError(f"cl's option 'on_tuned' takes a function, not {on_tuned!r}")
         self._on_tuned, self.searches = on_tuned, level != "none"
@@ -38,7 +38,7 @@ class Tuner:
         self._reported_stale = False
 
     def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
-        """The best known way to run an op that has an anchor, or None for the default.
+        """The tuned implementation and variant for an op with an anchor; None for the default.
 
         Winners are kept for exact sizes, so an op that serves a range of them has none.
         """
@@ -60,7 +60,10 @@ class Tuner:
             return self._search(op, dispatcher, problem, offered)
 
     def _recall(self, record: TuningRecord, offered: list[Choice]) -> Choice | None:
-        """A file only ever selects among what is offered, so its contents reach no kernel."""
+        """The offered choice that a record names, or None, with one warning, if it is stale.
+
+        A file only ever selects among what is offered, so its contents reach no kernel.
+        """
         wanted = (record.implementation, record.variant)
         found = next((choice for choice in offered if (choice[0].name, choice[1]) == wanted), None)
         if record.driver != self._driver:

@@ -1,4 +1,4 @@
-"""The implementations of each layer type. Importing a module here enters them in the table."""
+"""The implementations of each layer type. Importing a module here registers those in it."""
 
 from . import (
     copies,

@@ -1,4 +1,4 @@
-"""Data movement that could not be an alias: a change of layout, a view at a border, a concat."""
+"""Copy kernels, for layout changes, concatenations, and views that cannot alias their input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,13 +20,16 @@ from .sweep import sizes
 
 @dataclass(frozen=True, eq=False)
 class CopyDescriptor(layers.Descriptor):
-    """Makes one output of a view layer or a Concat; or with none, its input in another layout."""
+    """A copy that materializes one output of `through`, a view layer or a Concat.
+
+    If `through` is None, it copies its input to another layout.
+    """
 
     through: Layer[Any] | None
     index: int
-    """Which of that layer's outputs."""
+    """Which output of `through` is made."""
     done: frozenset[int]
-    """The inputs of a Concat that were written in place."""
+    """The indices of the Concat's inputs that were written in place, and need no copy."""
 
 
 @implements(CopyDescriptor, fuses=False)
@@ -75,7 +78,7 @@ def copy(
 
 
 def _parts_per_launch(output: Tensor) -> int:
-    """As many as fit in the 1,024 bytes of arguments that every device allows a kernel."""
+    """How many Concat inputs one launch can copy, within the portable 1,024 bytes of arguments."""
     return max(1000 // (2 * (20 + 8 * output.rank) + 8), 1)
 
 

@@ -1,4 +1,4 @@
-"""Running totals."""
+"""CumulativeSum, as a prefix sum by one work-item or one work-group for each row."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from ..selection.implementations import Variant, implements
 
 
 def _teams(op: FusedOp) -> Iterator[Variant]:
-    """Teams serve a GPU where the rows are long, and too few to fill it."""
+    """Yield the numbers of work-items per row to try: several on a GPU with few, long rows."""
     count = typical(op.output.shape[op.layer.descriptor.axis])
     few = typical(op.output.info.size) < 128 * op.target.device.compute_units * count
     if op.target.schedule != "cpu" and few:

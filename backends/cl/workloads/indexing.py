@@ -1,4 +1,4 @@
-"""Gathers and scatters. All are one rule: an element's place is a strided part plus its indices."""
+"""Gathers and scatters. All address an element by a strided offset plus offsets from indices."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class _Addressing:
     """The data and the indices, as layouts of the shape that is gathered or scattered."""
 
     data: StridedLayout
-    """With a stride of 0 along the axes that the indices decide."""
+    """The data's layout, with a stride of 0 along the axes that the indices decide."""
     indices: StridedLayout
     indexed: list[tuple[int, int]]
     """The size and the stride of each of the data's axes that an index counts along."""
     index_stride: int
-    """From one such index to the next."""
+    """The stride, in the indices tensor, between the components of one multi-axis index."""
     choices: range
-    """The axes along which two elements may have the same place."""
+    """The axes along which the indices vary the address, so that two elements may collide."""
 
     @classmethod
     def of(cls, op: FusedOp, data: StridedLayout, shape: tuple[int, ...]) -> _Addressing:
@@ -132,6 +132,6 @@ def _combined(reduction: str, dtype: np.dtype[np.generic]) -> str:
 
 
 def _extended(layout: StridedLayout, axes: Sequence[tuple[int, int]]) -> StridedLayout:
-    """With more axes at its end, given as sizes and strides."""
+    """`layout` with more axes appended, each given as (size, stride)."""
     shape, strides = (size for size, _ in axes), (stride for _, stride in axes)
     return replace(layout, shape=(*layout.shape, *shape), strides=(*layout.strides, *strides))

@@ -26,7 +26,7 @@ def _last_axes(op: FusedOp) -> RowReduction:
 
 
 def _groups(op: FusedOp) -> RowReduction:
-    """Rows of a layout that has one axis for the groups and one for the channels of each."""
+    """A group normalization's reduction: one row for each group of each sample."""
     layer, axis = op.layer, channel_axis(op.layer)
     layout = _grouped(op.layout(layer.inputs[0]), axis, layer.descriptor.groups)
     return RowReduction.of(
@@ -69,7 +69,10 @@ def launch_layer_normalization(rows: RowReduction, **variant: int) -> Launch:
 
 @implements(layers.GroupNormalization, variants=variants_of(_groups))
 def group_normalization(op: FusedOp, **variant: int) -> list[Launch]:
-    """The statistics first. The rescaling then fills the device, however few the groups are."""
+    """Two launches: one computes each group's statistics, and one rescales the elements.
+
+    The second fills the device, however few the groups are.
+    """
     rows, axis = _groups(op), channel_axis(op.layer)
     shape = [size if other in (0, axis) else 1 for other, size in enumerate(rows.layout.shape)]
     statistics = StridedLayout.dense(shape, np.dtype(np.float32))
@@ -108,7 +111,7 @@ def _rescale(op: FusedOp, means: Scratch, factors: Scratch, statistics: StridedL
 
 
 def _steps(axis: int, split: int) -> tuple[int, ...]:
-    """How far on an axis's parts are, once the axis `split` has become two."""
+    """The offsets from `axis` to its new index, or indices, once axis `split` has become two."""
     return (0, 1) if axis == split else (int(axis > split),)
 
 

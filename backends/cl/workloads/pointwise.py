@@ -1,4 +1,4 @@
-"""Chains of elementwise layers, each one kernel."""
+"""Runs each chain of elementwise layers as one kernel."""
 
 import math
 from collections.abc import Container, Sequence
@@ -30,9 +30,10 @@ def pointwise(op: FusedOp) -> list[Launch]:
 def rows_and_columns(
     output: StridedLayout, others: Sequence[StridedLayout], cpu: bool = False
 ) -> IndexMap:
-    """An index map in the output's order, whose columns are the axes that every layout merges.
+    """Split the output's axes into rows and columns, the columns having one stride in every layout.
 
-    A CPU spends more on starting a row of a few columns than on scattering a long one.
+    Axes keep the output's memory order, except that a CPU swaps very short columns for a longer
+    axis: starting a row of a few columns costs it more than strided access to a long one.
     """
 
     def cut(order: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -66,7 +67,7 @@ def launch_pointwise(
 
 
 def gpu_width(output: StridedLayout, index_map: IndexMap) -> int:
-    """Sixteen bytes at a time, where there is enough work to fill the device that way."""
+    """A GPU's vector width: up to 16 bytes if aligned and the work fills the device, else 1."""
     columns = math.prod(output.shape[axis] for axis in index_map[-1])
     width = math.gcd(known_factor(columns), 4 if output.dtype.itemsize >= 4 else 8)
     whole = (
@@ -78,7 +79,7 @@ def gpu_width(output: StridedLayout, index_map: IndexMap) -> int:
 def _operand_layouts(
     op: FusedOp, layer: Layer[Any], made: Container[Tensor]
 ) -> list[StridedLayout]:
-    """The layouts that a layer reads, with one to stand for any values that run along an axis."""
+    """The layouts that an elementwise layer loads, including its per-axis parameter vectors."""
     inputs, axes = (
         layer.inputs,
         [t.quantization.axis for t in (*layer.inputs, layer.output) if t.quantization],

@@ -1,4 +1,4 @@
-"""Layers that combine a sliding window: pooling, and local response normalization."""
+"""Sliding-window reductions: pooling, and local response normalization."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What all kernels for convolution and matmul need to know about their layer."""
+"""The geometry and zero points of convolution and matmul layers, shared by all their kernels."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Triple = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class SlidingWindow:
-    """A convolution or pooling, with its spatial axes filled up to z, y and x."""
+    """The geometry of a convolution or pooling, always with three spatial axes: z, y and x."""
 
     batch: int
     inputs: int
@@ -31,7 +31,7 @@ class SlidingWindow:
     stride: Triple
     dilation: Triple
     padding: Triple
-    """Before each axis."""
+    """The padding before each spatial axis."""
     channel_axis: int
     spatial_axes: tuple[int, ...]
 
@@ -57,7 +57,7 @@ class SlidingWindow:
 
     @property
     def pixels(self) -> int:
-        """Of the output, over the whole batch."""
+        """The number of output pixels, over the whole batch."""
         return self.batch * math.prod(self.output)
 
     @property
@@ -66,13 +66,13 @@ class SlidingWindow:
 
     @property
     def input_index_map(self) -> IndexMap:
-        """Batch, z, y, x and channel."""
+        """The input's axes for the coordinates batch, z, y, x and channel."""
         missing: IndexMap = [[]] * (3 - len(self.spatial_axes))
         return [[0], *missing, *([axis] for axis in self.spatial_axes), [self.channel_axis]]
 
     @property
     def output_index_map(self) -> IndexMap:
-        """Pixel and channel."""
+        """The output's axes for the coordinates pixel and channel."""
         return [[0, *self.spatial_axes], [self.channel_axis]]
 
     def declare(self, kernel: KernelBuilder) -> None:
@@ -110,7 +110,7 @@ class MatMulOperands:
 
     @property
     def index_map(self) -> IndexMap:
-        """Batch, row and column: of either operand, and of the output."""
+        """The axes for the coordinates batch, row and column, of either operand or the output."""
         rank = len(self.data.shape)
         return [range(rank - 2), [rank - 2], [rank - 1]]
 
@@ -124,7 +124,7 @@ def zero_point(tensor: Tensor) -> int:
 
 
 def weight_zero_points(weights: Tensor, count: int) -> Constant:
-    """As int32, one for each output channel."""
+    """The weights' zero points as an int32 constant, one for each of `count` output channels."""
     return Constant.derive(_zero_points, weights.quantization, count)
 
 

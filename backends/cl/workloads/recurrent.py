@@ -1,4 +1,4 @@
-"""LSTM and GRU in two launches: the inputs of all steps at once, and then the loop over steps."""
+"""LSTM and GRU in two launches: the input projection of all steps, then the loop over steps."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _check(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """Work-groups from the size that gives each item a row, down to one item."""
+    """The work-group sizes to try, from one item for each weight row down to a single item."""
     most = min(op.target.max_work_group, 1024, 2 * op.layer.inputs[1].shape[0] + 1)
     sizes = [2**power for power in reversed(range(most.bit_length()))]
     return [{"items": items} for items in ([1] if op.target.schedule == "cpu" else sizes)]
@@ -128,7 +128,7 @@ def _lstm(scan: _Recurrence, arithmetic: str, items: int) -> list[Launch]:
 
 
 class _Recurrence:
-    """What every recurrent layer declares to its two kernels."""
+    """Builds the two launches of an LSTM or GRU, with the arguments that all kinds share."""
 
     def __init__(self, op: FusedOp, template: str):
         options = op.layer.descriptor
@@ -153,7 +153,7 @@ class _Recurrence:
                 kernel.read(name, tensor, [[0]])
 
     def activations(self, *names: str) -> None:
-        """Give the template a macro for each of these attributes."""
+        """Give the template a macro for each activation that these descriptor attributes hold."""
         options, texts = self.op.layer.descriptor, []
         for name in names:
             activation = getattr(options, name)
@@ -168,7 +168,7 @@ class _Recurrence:
         self.kernel.floats(gate_bound=options.gate_clip or math.inf)
 
     def launches(self, items: int, memory: int) -> list[Launch]:
-        """`memory` is how many sums each sample keeps while it takes a step."""
+        """The input projection and the loop over steps. Each sample keeps `memory` sums a step."""
         if not any(tensor.info.size for tensor in self.op.outputs):
             return []
         kernel, target = self.kernel, self.op.target
@@ -202,7 +202,7 @@ class _Recurrence:
 
 @dataclass(frozen=True)
 class _Matrix:
-    """What recurrent_matrix.cl knows of a matrix."""
+    """The compile-time description of a weight matrix, for `recurrent_matrix.cl`."""
 
     name: str
     access: TensorAccess | None = None
@@ -244,7 +244,7 @@ def _matrix(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None
 
 
 def _scales(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None = None) -> bool:
-    """Declare the scales of a quantized matrix under float data, if that is what it is."""
+    """Pass a matrix's scales if it is quantized and the data is not; return whether they were."""
     if not tensor.quantization or kernel.op.layer.inputs[0].quantization:
         return False
     rows = range(tensor.shape[0]) if rows is None else rows
@@ -263,7 +263,7 @@ def _whole_panels(rows: int) -> int:
 
 
 def _panels(matrix: NDArray[Any], rows: range, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """[panel, column, lane], with zeros after the last row."""
+    """Pack some rows of a matrix as [panel, column, lane], with zeros after the last row."""
     taken = matrix[rows.start : rows.stop]
     if dtype != taken.dtype:
         taken = taken.clip(np.finfo(dtype).min, np.finfo(dtype).max)
@@ -274,12 +274,12 @@ def _panels(matrix: NDArray[Any], rows: range, width: int, dtype: np.dtype[Any])
 
 
 def _by_row(values: tuple[float, ...], rows: range, dtype: type[np.generic]) -> NDArray[Any]:
-    """One value for all rows, or one for each, for these rows and the rest of their panels."""
+    """Expand per-tensor or per-row values to one for each of `rows`, padded to whole panels."""
     return np.resize(np.array(values, dtype), rows.start + _whole_panels(len(rows)))[rows.start :]
 
 
 def _multipliers(factors: tuple[float, ...]) -> NDArray[Any]:
-    """For each factor, its multiplier and its power of two."""
+    """Each factor in fixed point, as a row of its 31-bit multiplier and its power of two."""
     bounded = np.clip(factors or [1], 2.0**-40, 2.0**40)
     rows = fixed_point.multipliers(1.0, Quantization(bounded, 0, 0), 1.0, len(bounded))
     return np.ascontiguousarray(rows.T)

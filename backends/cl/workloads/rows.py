@@ -1,4 +1,7 @@
-"""How `kernels/rows.cl` sees a tensor, and how its rows are shared out."""
+"""Row reductions, for softmax, normalization and Reduce: divides rows among work-items.
+
+The template is `kernels/rows.cl`. A team is the work-items that share one row.
+"""
 
 from __future__ import annotations
 
@@ -18,23 +21,23 @@ from ..selection.implementations import Variant
 from .sweep import merged_axes, sizes, vector_width
 
 _CPU_HELD = 256
-"""The steps of a softmax whose powers a CPU keeps, to compute them just once."""
+"""The longest softmax row, in vectors, whose exponentials a CPU keeps instead of recomputing."""
 _GPU_HELD = 64
 """The floats of a row that one work-item keeps in registers."""
 _MOST_FOLDS = 3
-"""Each has an array in local memory."""
+"""The most reduction passes that a kernel makes over a row. Each has an array in local memory."""
 _ITEMS_PER_UNIT = 512
 """The work-items that keep a GPU's compute unit busy."""
 
 
 @dataclass(frozen=True)
 class RowReduction:
-    """An op's first input, as rows along the axes that are folded."""
+    """An op's first input, viewed as rows that run along the reduced axes."""
 
     op: FusedOp
     layout: StridedLayout
     index_map: IndexMap
-    """Row and position; and column, where the contiguous axis is not a folded one."""
+    """The axes for row and position in it; and for column, if the innermost axis is not reduced."""
     lookup: Sequence[Tensor] = ()
     """The inputs of a TakeRows, if the rows are to be read through it."""
 
@@ -76,7 +79,11 @@ class RowReduction:
     def launch(
         self, kernel: KernelBuilder, team: int = 1, group: int = 1, *, revisits: bool = False
     ) -> Launch:
-        """`revisits` says that the function is better off with the row in private memory."""
+        """Pass the data and describe the launch, with `team` items a row and `group` a work-group.
+
+        `revisits` says that the function reads a row again, so gains from keeping it in private
+        memory.
+        """
         target, counts = kernel.target, sizes(self.layout.shape, self.index_map)
         if self.lookup:
             source, table = self.lookup
@@ -102,7 +109,7 @@ class RowReduction:
         return kernel.launch([-(-units * team // group)], [group], local_bytes=shared)
 
     def variants(self) -> Iterator[Variant]:
-        """The sizes of a team and of a work-group, down to one work-item for any device."""
+        """Yield team and work-group sizes, best guess first, down to one item for any device."""
         target = self.op.target
         if target.schedule == "cpu":
             yield {}
@@ -123,7 +130,7 @@ class RowReduction:
                 yield {"team": members, "group": size}
 
     def _work(self, width: int) -> tuple[int, int]:
-        """The units, and the loads that each takes."""
+        """The number of work units (rows, or vectors of columns), and the loads for each."""
         rows, count, *columns = sizes(self.layout.shape, self.index_map)
         return (rows * -(-columns[0] // width), count) if columns else (rows, -(-count // width))
 

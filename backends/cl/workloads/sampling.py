@@ -1,4 +1,4 @@
-"""Layers that read each axis through a table of places: Resize and Pad."""
+"""Resize and Pad, which look up each output position's source in a table for each axis."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ..selection.implementations import implements
 from .sweep import index_map_around, launch_sweep, sizes, vector_width
 
 _MOST_VECTOR_AXES = 3
-"""The source doubles with each axis that is interpolated. Beyond these it stays scalar."""
+"""The most interpolated axes for which vectors are used, as the kernel's code doubles with each."""
 
 
 @implements(layers.Resize)
@@ -98,7 +98,7 @@ def _table(
 
 
 def _stored(value: float, info: TensorInfo) -> Any:
-    """A real number as a tensor of that kind holds it."""
+    """Convert a real number to the stored value of a tensor like `info`, quantizing if need be."""
     with np.errstate(all="ignore"):
         if info.dtype.kind not in "iu":
             return np.asarray(float(value)).astype(info.dtype).item()

@@ -1,4 +1,4 @@
-"""Kernels that sweep their output as rows of columns, with vectors along the columns."""
+"""Index maps, vector widths and launches for kernels that loop over rows in vectors of columns."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def vector_width(target: CLTarget, data: TensorAccess, count: int) -> int:
 
 
 def merged_axes(layouts: Sequence[StridedLayout], axes: Sequence[int]) -> tuple[int, ...]:
-    """The last of `axes`, and as many before it as take one stride in every layout."""
+    """The longest suffix of `axes` that coalesces into one dimension in every layout."""
     start = max(len(axes) - 1, 0)
     while start and all(len(layout.coalesced(axes[start - 1 :])) <= 1 for layout in layouts):
         start -= 1
@@ -38,7 +38,10 @@ def merged_axes(layouts: Sequence[StridedLayout], axes: Sequence[int]) -> tuple[
 def index_map_around(
     layouts: Sequence[StridedLayout], axes: Sequence[int], columns: bool = True
 ) -> IndexMap:
-    """The outer axes, each of `axes` alone, and the columns: all in the first layout's order."""
+    """An index map of the outer axes, each of `axes` alone, and the vectorized columns.
+
+    All are in the first layout's order.
+    """
     order = layouts[0].order
     free = [axis for axis in order if axis not in axes]
     inner = merged_axes(layouts, free) if columns else ()
@@ -47,12 +50,12 @@ def index_map_around(
 
 
 def sizes(shape: Sequence[int], index_map: IndexMap) -> list[int]:
-    """How far each coordinate counts."""
+    """The extent of each coordinate of an index map."""
     return [math.prod(shape[axis] for axis in axes) for axes in index_map]
 
 
 def launch_sweep(kernel: KernelBuilder, counts: Sequence[int], width: int, cost: int = 1) -> Launch:
-    """Launch a template that uses `kernels/sweep.cl`, over coordinates that count so far.
+    """Launch a template that uses `kernels/sweep.cl`, over coordinates with extents `counts`.
 
     `width` must not be above the columns, and on a GPU must divide them. An element takes about
     `cost` operations.

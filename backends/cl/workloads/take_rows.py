@@ -1,4 +1,4 @@
-"""Rows of a tensor in another order, from a table: alone, or inside a layer normalization."""
+"""Gathers a tensor's rows by a table of indices: alone, or fused into a layer normalization."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -11,11 +11,11 @@ from ..codegen.target import CLTarget
 
 _HALF_MAX = 65504.0
 _fits_half: weakref.WeakKeyDictionary[Constant, bool] = weakref.WeakKeyDictionary()
-"""Remembered because reading a folded constant computes it again, for every plan."""
+"""Caches whether each constant fits float16, as reading a folded constant computes it again."""
 
 
 def packed_type(weights: Tensor, target: CLTarget) -> np.dtype[Any]:
-    """Their own, or float16 under the `fp16` option for constants that fit it."""
+    """The type to pack weights in: their own, or float16 under `fp16` for constants that fit it."""
     if not (target.fp16 and weights.constant and weights.dtype == np.float32):
         return weights.dtype
     if weights.constant not in _fits_half:

@@ -1,4 +1,4 @@
-"""Lets a concatenation grow out of an earlier one."""
+"""Rewrites a concatenation that extends an earlier one to reuse the earlier result."""
 
 from backend_core import Tensor, layers
 

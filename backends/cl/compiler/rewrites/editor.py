@@ -1,4 +1,4 @@
-"""Replaces layers of a subgraph, and remembers which of the engine's each new one stands for."""
+"""Edits a subgraph, and tracks which original layers each new layer replaces."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Replacement = Mapping[Layer[Any], Sequence[Layer[Any]]]
 
 
 class GraphEditor:
-    """`graph` stays as it is while a rewrite looks at it, until `commit`."""
+    """Collects layer replacements, and applies them to `graph` only at `commit`."""
 
     def __init__(self, subgraph: SubgraphView):
         self.graph = subgraph
@@ -20,21 +20,21 @@ class GraphEditor:
         self._edits: dict[Layer[Any], Sequence[Layer[Any]]] = {}
 
     def originals(self, members: Iterable[Layer[Any]]) -> list[Layer[Any]]:
-        """The layers of the engine's subgraph that these stand for."""
+        """The layers of the original subgraph that `members` replace, or are."""
         return [old for layer in members for old in self._originals.get(layer, [layer])]
 
     def is_replaced(self, layer: Layer[Any]) -> bool:
         return layer in self._edits
 
     def replace(self, last: Layer[Any], replacement: Replacement) -> None:
-        """The new layers run where `last` did, which is one of the old."""
+        """Queue a replacement. Its new layers take the position of `last`, one of the old ones."""
         for new, replaced in replacement.items():
             self._originals[new] = self.originals(replaced)
             self._edits.update(dict.fromkeys(replaced, ()))
         self._edits[last] = list(replacement)
 
     def commit(self) -> bool:
-        """Whether anything was replaced."""
+        """Apply the queued replacements to `graph`, and return whether there were any."""
         edits, self._edits = self._edits, {}
         if edits:
             kept = (new for layer in self.graph for new in edits.get(layer, [layer]))

@@ -15,7 +15,7 @@ from ...codegen.layout import StridedLayout
 from .editor import GraphEditor, layer_like
 
 _MOST_SWEEPS = 4
-"""Each moves one more layer of an elementwise chain."""
+"""The most passes over the graph. Each hoists one more layer of an elementwise chain."""
 _WITHOUT_AXES = (layers.Activation, layers.Unary, layers.Binary)
 
 
@@ -91,7 +91,7 @@ def _inverse(
     reader: Layer[Any],
     replacement: dict[Layer[Any], Sequence[Layer[Any]]],
 ) -> Tensor:
-    """`x` taken back through the chain. The layers for that are added to `replacement`."""
+    """Apply the inverse of a chain of views to `x`, adding any new layers to `replacement`."""
     if x.constant:
         shape = (1,) * (reader.output.rank - x.rank) + x.shape
         x = _constant(x, Constant.derive(np.reshape, x.constant, shape), shape)

@@ -1,4 +1,4 @@
-"""Replaces data movement that keeps rows whole by one lookup in a table of rows."""
+"""Replaces chains of reshapes, transposes, slices and concats of whole rows by one gather."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from ...workloads.take_rows import TakeRows
 from .editor import GraphEditor, layer_like
 
 _SHORTEST_ROW = 8
-"""Beside shorter rows, the table would be a large share of the traffic."""
+"""The shortest row to gather. With shorter ones, the indices are too much of the memory traffic."""
 _MOST_ROWS = 1 << 22
 
 
 def gather_rows(editor: GraphEditor) -> None:
-    """Collapse rolls, window partitions and the like, which would take a launch for each copy.
+    """Replace rolls, window partitions and the like by one TakeRows, saving a launch per copy.
 
-    A row is the last axis of the tensor that they start from. The lookup takes the elementwise
-    layers after it as its epilogue, and is done by a layer normalization before it.
+    A row is the last axis of the source tensor. The gather fuses with the elementwise layers after
+    it, or with a layer normalization before it.
     """
     graph = editor.graph
     sources: dict[Tensor, Tensor] = {}
@@ -80,7 +80,10 @@ def _region(
 
 
 def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> bool:
-    """Views are free, and one copy is no worse than a lookup unless that fuses."""
+    """Whether a gather would beat the region's layers.
+
+    Views are free, and one copy is no worse than a gather unless the gather fuses.
+    """
     if concats := [layer for layer in region if type(layer.descriptor) is layers.Concat]:
         return not any(source in layer.inputs for layer in concats)  # Or it is written in place.
     if views.viewed(region, StridedLayout.logical(source)):
@@ -92,7 +95,7 @@ def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> 
 def _normalization(
     graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor
 ) -> Layer[Any] | None:
-    """The layer normalization of each row that makes the source, for the region alone."""
+    """The row-wise layer normalization that produces `source`, if only the region reads it."""
     layer = graph.producer(source)
     if not layer or type(layer.descriptor) is not layers.LayerNormalization:
         return None
@@ -128,7 +131,7 @@ def _replace(editor: GraphEditor, region: Sequence[Layer[Any]], source: Tensor) 
 
 
 def _trace(region: Sequence[Layer[Any]], source: Tensor) -> NDArray[np.int32]:
-    """Run the layers on the numbers of the source's rows."""
+    """Compute the source row of each output row, by running the region on row indices."""
     length = source.shape[-1]
 
     def in_rows(sizes: Sequence[int]) -> tuple[int, ...]:

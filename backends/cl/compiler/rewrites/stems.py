@@ -1,4 +1,4 @@
-"""Gives the convolutions of an image's few channels enough of them for tensor cores."""
+"""Pads the few input channels of a network's stem convolution, so tensor cores can run it."""
 
 from typing import Any
 
@@ -15,11 +15,14 @@ from ...workloads.products import SlidingWindow
 from .editor import GraphEditor, layer_like
 
 _FEWEST_PRODUCTS = 2**25
-"""Below that many multiplications, gathering values one by one costs less than another launch."""
+"""The fewest multiplications to pack for. Below it, scalar loads cost less than another launch."""
 
 
 def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
-    """Pad the channels to eight; or under an even stride to four, and take pixels in pairs."""
+    """Put a PackPixels before each stem convolution, so that its input has eight channels.
+
+    Channels are padded to eight; or under an even stride to four, with pixels taken in pairs.
+    """
     for layer in editor.graph:
         if type(layer.descriptor) is layers.Convolution and _is_stem(layer, target):
             _pack(editor, layer)

@@ -1,4 +1,7 @@
-"""Attention through `kernels/cpu/attention.cl`. One that does not fit the cache is decomposed."""
+"""Fused attention for CPUs, with one query in each SIMD lane (`kernels/cpu/attention.cl`).
+
+A layer whose scores do not fit the cache is refused, and so decomposed.
+"""
 
 import math
 from typing import Any
@@ -19,7 +22,10 @@ _TALLEST = 8
 
 
 def _width(layer: Layer[Any], target: CLTarget) -> int:
-    """A number of queries that varies gets whole vectors, whose spare lanes repeat the last."""
+    """The vector width, in queries. A symbolic count gets the full width, whatever its value.
+
+    Spare lanes then repeat the last query.
+    """
     queries = layer.output.shape[-2]
     return vector_width(
         target, target.device.vector_width if is_symbolic(queries) else max(queries, 1)

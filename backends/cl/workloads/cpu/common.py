@@ -1,4 +1,4 @@
-"""What the CPU's kernels for sums of products share."""
+"""Checks, vector widths and arguments shared by the CPU's convolution and matmul kernels."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def channels_last(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 
 def vector_width(target: CLTarget, columns: int, sums: str = "float") -> int:
-    """The device's, or less where there are too few columns to fill one vector."""
+    """The device's vector width, or a smaller power of two if `columns` cannot fill a vector."""
     widest = target.device.vector_width // (2 if sums == "long" else 1)
     if is_symbolic(columns):  # Two classes of size: a whole vector, or less.
         return widest if columns >= widest else 1
@@ -37,7 +37,10 @@ def vector_width(target: CLTarget, columns: int, sums: str = "float") -> int:
 
 
 def product_type(layer: Layer[Any], terms: int) -> str:
-    """Floats hold the sum of up to 256 products of bytes exactly, and multiply sooner."""
+    """The C type in which to accumulate `terms` products: float for bytes, where that is exact.
+
+    Floats hold the sum of up to 256 products of bytes exactly, and multiply faster than integers.
+    """
     data, weights = layer.inputs[:2]
     small = (
         data.dtype.itemsize == weights.dtype.itemsize == 1
@@ -50,7 +53,7 @@ def product_type(layer: Layer[Any], terms: int) -> str:
 def pass_pixels(
     kernel: KernelBuilder, data: KernelOperand, layout: StridedLayout, window: SlidingWindow
 ) -> None:
-    """Pass data whose channels are contiguous, and `step_batch`, `step_z`, `step_y`, `step_x`."""
+    """Pass channels-last data, its window, and its strides as `step_batch` and `step_z|y|x`."""
     kernel.read("data", data, [[window.channel_axis]], layout)
     steps = [0] * (3 - len(window.spatial_axes)) + [layout.strides[a] for a in window.spatial_axes]
     kernel.integers(step_batch=layout.strides[0], step_z=steps[0], step_y=steps[1], step_x=steps[2])

@@ -31,9 +31,9 @@ from .common import (
 from .gemm import convolution_weights, is_pointwise
 
 _WIDEST_WINDOW = 32
-"""A line of the window is unrolled."""
+"""The widest window supported, as each line of the window is unrolled."""
 _HELD_BYTES = 256 << 10
-"""How much of an expansion one core keeps at a time."""
+"""How many bytes of the pointwise convolution's output one core keeps at a time."""
 
 
 def is_depthwise(layer: Layer[Any]) -> bool:
@@ -128,7 +128,7 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
 
 
 def _bands(window: SlidingWindow, lines: int, panels: int, target: CLTarget) -> int:
-    """Into how many to cut the output's lines, where a core can hold `lines` of the input's."""
+    """How many bands of lines to split the output into, if a core can hold `lines` of the input."""
     reach, height = (window.window[1] - 1) * window.dilation[1] + 1, window.output[1]
     band = (lines - reach) // window.stride[1] + 1
     if is_symbolic(lines, height):
@@ -152,7 +152,7 @@ def _balances(count: int, cores: int) -> bool:
 
 
 def _pass_taps(kernel: KernelBuilder, span: int) -> None:
-    """Pass what `kernels/cpu/taps.cl` needs, and the result."""
+    """Pass the depthwise weights and window to `kernels/cpu/taps.cl`, and declare the epilogue."""
     layer, target = kernel.op.layer, kernel.target
     window, weights = SlidingWindow.of(layer), layer.inputs[1]
     reach: dict[int, tuple[tuple[int, int], ...]] = {}

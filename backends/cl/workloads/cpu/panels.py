@@ -1,4 +1,4 @@
-"""Weights as the panels that the CPU's GEMM reads from start to end."""
+"""Packs weights into panels: strips of columns that the CPU's GEMM reads sequentially."""
 
 from __future__ import annotations
 
@@ -20,20 +20,23 @@ from ..weights import packed_type
 
 @dataclass(frozen=True)
 class Panels:
-    """[batch, panel, depth, vectors * width]. A vector past the last column repeats the last."""
+    """The format of packed weights: [batch, panel, depth, vectors * width].
+
+    A vector that would pass the last column is moved back to end there.
+    """
 
     columns: int
     width: int
     vectors: int
     quads: bool = False
-    """Signed bytes, with four depths together for each column."""
+    """Whether weights are signed bytes, with four depths adjacent for each column, for VNNI."""
 
     @property
     def count(self) -> int:
         return -(-self.columns // (self.vectors * self.width))
 
     def pack(self, matrices: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """From [batch, *depth, columns], in any strides."""
+        """Pack matrices of shape [batch, *depth, columns], with any strides, into panels."""
         batch, *depth, _ = matrices.shape
         packed = np.empty((batch, self.count, *depth, self.vectors, self.width), dtype)
         for panel in range(self.count):
@@ -49,7 +52,7 @@ class Panels:
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's weights, seen as [*batch, *taps, run, columns] through `layout`."""
+    """A layer's weights, viewed through `layout` as [*batch, *taps, input channels, columns]."""
 
     tensor: Tensor
     layout: StridedLayout
@@ -91,13 +94,13 @@ class Weights:
         return scratch, layout, [kernel.launch_over(layout.size // line, line)]
 
     def corrections(self, data_zero: int) -> Constant:
-        """For each column, minus what unsigned data with this zero point adds to a sum of quads."""
+        """For each column, the term that cancels unsigned data's zero point in a VNNI sum."""
         arguments = (self.layout, self.batch_rank, self.tensor.quantization, data_zero)
         return Constant.derive(_corrections, self.tensor.constant, *arguments)
 
 
 def matrices_of(value: NDArray[Any], layout: StridedLayout, batch_rank: int) -> NDArray[Any]:
-    """A constant through a layout of its logical layout, with the batch axes made one."""
+    """View a row-major constant through `layout`, with the batch axes flattened into one."""
     seen = layout.read(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
     return seen.reshape(-1, *seen.shape[batch_rank:])
 

@@ -26,9 +26,9 @@ _SIXTEEN_REGISTERS = [(6, 2), (4, 3), (5, 2)]
 
 
 def shapes(target: CLTarget, rows: int, vectors: int, spare: int = 0) -> list[Variant]:
-    """Tiles for a product of that many rows and vectors of columns, the best guess first.
+    """Register tile shapes for `rows` rows and `vectors` vectors of columns, the best guess first.
 
-    Its width depends on the columns alone, so that every batch size packs the weights the same
+    A tile's width depends on the columns alone, so that every batch size packs the weights the same
     way. `spare` is how many more registers each row needs.
     """
     roomy = target.device.vector_width == 16
@@ -77,7 +77,7 @@ def pack(
 def pass_panels(
     kernel: KernelBuilder, packed: KernelOperand, layout: StridedLayout, panels: Panels, height: int
 ) -> None:
-    """Pass panels whose layout is [*batch, panel, element]."""
+    """Pass packed weights, laid out as [*batch, panel, element], and the tile's shape."""
     rank = len(layout.shape)
     kernel.read("weights", packed, [range(rank - 2), [rank - 1]], layout)
     kernel.define(height=height, vectors=panels.vectors, width=panels.width, quads=panels.quads)
@@ -85,7 +85,7 @@ def pass_panels(
 
 
 def pass_fetching(kernel: KernelBuilder, layout: StridedLayout, panels: Panels, tiles: int) -> None:
-    """Have `tiles` passes over one panel fetch the next between them; with none, fetch nothing."""
+    """Pass the steps that spread the next panel's prefetch over `tiles` tiles; 0 turns it off."""
     line = panels.vectors * panels.width * (4 if panels.quads else 1)
     step = (
         -(-line * layout.dtype.itemsize // maximum(tiles, 1)) if is_symbolic(tiles) or tiles else 0

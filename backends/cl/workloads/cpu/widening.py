@@ -1,4 +1,4 @@
-"""Narrow data, converted ahead of a GEMM.
+"""Converts 8- and 16-bit input data to 32 bits in a separate pass before a GEMM.
 
 A tile broadcasts its data one element at a time, for every panel and tap. Converting each there
 costs more than its products do; a pass over the tensor converts each once, in vectors.
@@ -23,7 +23,7 @@ from .common import product_type
 from .tile import in_quads
 
 _WORTH_A_LAUNCH = 1 << 20
-"""In products."""
+"""The fewest multiplications in a GEMM for which the separate conversion pays."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Data:
     """The first operand, as the GEMM is to read it."""
 
     op: FusedOp
-    """Its layouts give the operand's."""
+    """The op, with the layout of `operand` as that of its first input."""
     operand: KernelOperand
     zero: int
     sums: str

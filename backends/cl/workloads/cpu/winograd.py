@@ -28,9 +28,9 @@ from .common import channels_last, pass_pixels, refuse_other_schedules
 from .panels import Panels
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""For each size of output tile. These lose less precision than the usual 1 and 2."""
+"""The interpolation points by output tile size. These lose less precision than the usual 1, 2."""
 _SCRATCH_BYTES = 8 << 20
-"""A large image goes through in parts, so that its transforms stay in cache."""
+"""The scratch memory to aim for. A large image runs in parts, so its transforms stay in cache."""
 _FLOAT = np.dtype(np.float32)
 
 
@@ -47,7 +47,10 @@ def refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """Large tiles quadruple the weights, which pays only where many tiles share them."""
+    """The output tile sizes and register tiles to try, the best guess first.
+
+    Large output tiles quadruple the weights, which pays only where many tiles share them.
+    """
     window = SlidingWindow.of(op.layer)
     vectors = -(-window.outputs // op.target.device.vector_width)
     sizes = (4, 2) if typical(window.pixels // window.batch) >= 400 else (2, 4)

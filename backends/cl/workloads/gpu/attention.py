@@ -1,4 +1,7 @@
-"""Attention in one launch, through `kernels/gpu/attention.cl` and `tensor_attention.cl`."""
+"""Fused attention with an online softmax, in one launch: for any GPU, and for tensor cores.
+
+The templates are `kernels/gpu/attention.cl` and `tensor_attention.cl`.
+"""
 
 import math
 from typing import Any
@@ -16,7 +19,7 @@ from ...selection.implementations import LayoutRequirements, Variant, implements
 from ...selection.ranks import Rank
 
 _LARGEST_HEAD = 128
-"""The sums for a query stay in registers."""
+"""The largest head size supported, as a query's accumulators must stay in registers."""
 _EMULATION_BYTES = 768
 """The local memory through which an emulated warp trades values."""
 
@@ -130,7 +133,7 @@ def tensor_attention(op: FusedOp, threads_m: int, item_rows: int, key_blocks: in
 def _start(
     op: FusedOp, template: str, threads_m: int, item_rows: int, rows: int
 ) -> tuple[KernelBuilder, int]:
-    """A kernel with its operands, and how many tiles of `rows` queries there are."""
+    """Begin an attention kernel. Returns it and the number of tiles of `rows` queries."""
     layer = op.layer
     *batch, queries, width = layer.output.shape
     keys, depth = layer.inputs[1].shape[-2:]

@@ -1,4 +1,4 @@
-"""The tiles on offer, and an estimate of each one's time, by which they are tried.
+"""The cost model that ranks the GPU's GEMM tiles by their estimated time.
 
 The numbers are in `costs.json`, which `benchmarks/gpu_costs.py` fits on the GPU that it runs on.
 For another device they are adjusted by its compute units, its clock and its local memory.
@@ -27,17 +27,17 @@ class TileCostModel(NamedTuple):
 
     launch: float
     group: float
-    """For each work-group."""
+    """The time for each work-group."""
     wave: float
-    """For each set of work-groups that run `together`."""
+    """The time for each wave: a set of `together` work-groups that run at once."""
     work: float
-    """For each K iteration of each work-group."""
+    """The time for each K iteration of each work-group."""
     wait: float
-    """For each K iteration of each set."""
+    """The time for each K iteration of each wave."""
     load: float
-    """For each thousand values or bytes of the data."""
+    """The time to load a thousand values of the data, or a thousand bytes on tensor cores."""
     store: float
-    """For each thousand values of the output."""
+    """The time to store a thousand values of the output."""
     together: int
 
 
@@ -49,7 +49,7 @@ class TileCost(NamedTuple):
 
 
 def cost_terms(tile: AnyTile, sizes: GemmShape, units: int, together: int) -> list[float]:
-    """How much there is of each thing that a TileCostModel prices."""
+    """The counts that a TileCostModel's times multiply, in field order, for one compute unit."""
     own, k_iterations = -(-tile_count(tile, sizes) // units), -(-sizes.depth // tile.depth)
     waves, rows = -(-own // together), sizes.parts * sizes.rows / units / 1e3
     iterations = [k_iterations * own, k_iterations * waves]
@@ -61,7 +61,7 @@ def tile_count(tile: AnyTile, sizes: GemmShape) -> int:
 
 
 def estimate(tile: AnyTile, cost: TileCost, sizes: GemmShape, target: CLTarget) -> float:
-    """In microseconds. Where the target merges launches, any that can be merged is."""
+    """Estimate a tile's microseconds on a GEMM: as a merged launch if it can be one, else alone."""
     sizes, units = GemmShape(*map(typical, sizes)), target.device.compute_units
     slower = _FITTED["megahertz"] / (target.device.megahertz or _FITTED["megahertz"])
 
@@ -95,5 +95,5 @@ def _table(name: str) -> dict[Any, TileCost]:
 
 _FITTED = json.loads(FILE.read_text())
 TABLES = {name: _table(name) for name in _FITTED["tables"]}
-"""By the kernel, and after that by what it computes as it loads its data, if anything."""
+"""Each tile's cost, by table: a kernel's name, with `_prologue` or `_separable` if so fused."""
 PORTABLE, TENSOR, WARPGROUP = (TABLES[name] for name in ("portable", "tensor", "warpgroup"))

@@ -1,4 +1,4 @@
-"""Depthwise convolution through `kernels/gpu/depthwise.cl`."""
+"""Depthwise convolution for GPUs, in register tiles of outputs (`kernels/gpu/depthwise.cl`)."""
 
 import math
 from collections.abc import Iterator
@@ -22,13 +22,13 @@ from ..products import SlidingWindow, channel_axis, weight_zero_points, zero_poi
 from ..weights import packed_type
 
 _MOST_TAPS = 128
-"""A plane of the window is unrolled."""
+"""The most taps in the y-x plane of a window, as that plane is unrolled."""
 _REGISTER_TAPS = 9
-"""Up to this many weights are few enough for wide vectors. A larger window wants larger tiles."""
+"""The most taps that leave registers for wide vectors. A larger window prefers larger tiles."""
 _ITEMS_PER_UNIT = 384
 """The work-items that keep a compute unit busy. A tile shrinks until there are that many."""
 _TILES = ((2, 7), (2, 4), (1, 7), (2, 2), (1, 2), (1, 1), (1, 4), (4, 2), (4, 4), (1, 8))
-"""Lines and span. Those after the single output are only for the tuner."""
+"""A work-item's output tiles as (height, width). Those after (1, 1) are only for the tuner."""
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -95,7 +95,7 @@ def gpu_depthwise(op: FusedOp, lines: int, span: int, width: int) -> list[Launch
 
 
 def _users(window: SlidingWindow, axis: int, outputs: int) -> tuple[Any, ...]:
-    """Each input's place along an axis, with the outputs that use it and through which tap."""
+    """For each input position under a tile along `axis`, the (output, tap) pairs that read it."""
     users: dict[int, tuple[tuple[int, int], ...]] = {}
     for output, tap in np.ndindex(outputs, window.window[axis]):
         place = output * window.stride[axis] + tap * window.dilation[axis]

@@ -1,4 +1,4 @@
-"""Convolution and matmul through `kernels/gpu/gemm.cl`."""
+"""Matmul, and convolution as an implicit GEMM, in tiles for any GPU (`kernels/gpu/gemm.cl`)."""
 
 from dataclasses import asdict
 from typing import Any

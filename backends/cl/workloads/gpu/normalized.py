@@ -17,13 +17,13 @@ from .tensor_gemm import TensorCoreOperands, operand_kind, refuse_tensor_gemm, s
 from .tiles import PANEL, GemmShape, TensorTile
 
 _WARPS, _MOST_COLUMNS = 8, 1024
-"""One work-group holds whole rows."""
+"""The most warps in a work-group, and the longest row, as one work-group holds whole rows."""
 _LONGEST_EPILOGUES = 3
-"""Both epilogues' arguments must fit in one kernel."""
+"""The most layers in the two epilogues together, whose arguments must fit in one kernel."""
 _UNIT_RATE, _CACHE_RATE = 1.1e5, 5e6
 """The bytes that one compute unit, and all together, read in a microsecond."""
 _IN_FLIGHT = 24
-"""The steps of blocks of weights that a warp's registers hold. Loading them is all the cost."""
+"""How many weight fragments (K steps times blocks) a warp's registers hold. Loads are the cost."""
 _SAVED = 4.5
 """The microseconds that a normalization adds as a launch of its own."""
 
@@ -47,7 +47,10 @@ def _follows_matmul(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """None where two launches would be quicker: every eight rows read all the weights."""
+    """The fused variants to try, or none if two launches would be quicker.
+
+    The fused kernel reads all the weights again for every eight rows.
+    """
     operands = TensorCoreOperands(GemmProblem.of(op.chain[0]))
     sizes = GemmShape(*map(typical, operands.sizes))
     groups = sizes.parts * -(-sizes.rows // 8)

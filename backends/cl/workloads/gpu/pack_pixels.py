@@ -1,4 +1,4 @@
-"""An image of few channels, rearranged so that tensor cores can read it sixteen bytes at a time."""
+"""Repacks an image of few channels, so that tensor cores can read it sixteen bytes at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ PACKED_CHANNELS = 8
 
 @dataclass(frozen=True)
 class PackPixels(layers.Descriptor):
-    """Each `pixels` neighbours along x become one pixel of eight channels, filled up with zeros."""
+    """A layer that joins each `pixels` neighbours along x into one, zero-padded to 8 channels."""
 
     channel_axis: int
     pixels: int

@@ -1,4 +1,4 @@
-"""A convolution or matmul as the GPU's kernels see it: some products of two matrices."""
+"""Describes a convolution or matmul as a batched GEMM, for all of the GPU's GEMM kernels."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def refuse_product(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def product_needs(layer: Layer[Any], vector: int) -> LayoutRequirements:
-    """Data that can be read `vector` channels at a time should be. Other data is gathered."""
+    """Require contiguous channels if `vector` divides their count. Other data is gathered."""
     data = layer.inputs[0]
     if isinstance(layer.descriptor, layers.MatMul):
         axis = data.rank - 1 - layer.descriptor.transpose_a
@@ -52,27 +52,30 @@ def product_needs(layer: Layer[Any], vector: int) -> LayoutRequirements:
 
 @dataclass(frozen=True)
 class GemmProblem:
-    """The parts are a convolution's groups, or a matmul's batch if its weights have one."""
+    """A convolution or matmul as a batch of matrix products, called parts.
+
+    The parts are a convolution's groups, or a matmul's batch if its weights have one.
+    """
 
     op: FusedOp
     sizes: GemmShape
     channels: int
-    """How many neighbouring values of k lie along one axis of the data."""
+    """How many consecutive values of k lie along one axis of the data: a group's input channels."""
     groups: int
     window: SlidingWindow | None
-    """None if each row is just one pixel's channels."""
+    """The convolution's window; None for a matmul or a pointwise convolution."""
     data: StridedLayout
     data_index_map: IndexMap
     weights: StridedLayout
     weights_index_map: IndexMap
-    """Part, k and column."""
+    """The weights' axes for the coordinates part, k and column."""
     output_index_map: IndexMap
     depthwise: FusedOp | None = None
-    """The op that makes the data on the way. `window` and `data` are then its own."""
+    """A depthwise convolution computed as the data is loaded. `window` and `data` describe it."""
     prologue: FusedOp | None = None
-    """The elementwise op that makes the data on the way."""
+    """An elementwise op computed as the data is loaded."""
     reader: FusedOp | None = None
-    """The op that takes the sums on in the same kernel, and declares its result."""
+    """A later op that consumes the sums in the same kernel, and declares the kernel's result."""
 
     @classmethod
     def of(cls, op: FusedOp) -> GemmProblem:
@@ -146,7 +149,7 @@ class GemmProblem:
     def read_packed(
         self, kernel: KernelBuilder, name: str, packed: Constant, dtype: Any, *shape: int
     ) -> None:
-        """Pass an array that has something of `shape` for each matrix of the weights."""
+        """Pass a packed constant that has one block of `shape` for each matrix of the weights."""
         parts = self.weights.shape[: len(self.weights_index_map[0])]
         own = self.op.layer.inputs[1].shape[:-2]
         if not isinstance(self.op.layer.descriptor, layers.MatMul):
@@ -156,7 +159,7 @@ class GemmProblem:
         kernel.read(name, packed, [range(len(parts)), *inner], layout)
 
     def start(self, template: str, tile: AnyTile, width: int) -> KernelBuilder:
-        """A kernel with all that `gpu/product.cl` uses, to store vectors of `width`."""
+        """Begin a kernel with the arguments of `gpu/product.cl`, to store vectors of `width`."""
         layer, sizes, window = self.op.layer, self.sizes, self.window
         kernel = KernelBuilder(self.reader or self.op, template)
         axes = "" if window is None else "zyx" if len(window.spatial_axes) == 3 else "yx"
@@ -214,13 +217,13 @@ class GemmProblem:
 
 
 def padded(values: NDArray[Any], *sizes: int) -> NDArray[Any]:
-    """With zeros added to bring the last axes to `sizes`."""
+    """Zero-pad the last axes of `values` at their ends, up to `sizes`."""
     extra = np.subtract(sizes, values.shape[-len(sizes) :])
     return np.pad(values, [(0, 0)] * (values.ndim - len(sizes)) + [(0, n) for n in extra])
 
 
 def _pass_divisors(kernel: KernelBuilder, **divisors: int) -> None:
-    """Pass numbers, each with the multiplier and shift that stand for it in `DIVIDE`."""
+    """Pass divisors, each with the multiplier and shift by which `DIVIDE` avoids a division."""
     for name, divisor in divisors.items():
         multiplier, shift = (SizeFunction(function, divisor) for function in (_multiplier, _shift))
         kernel.integers(**{name: divisor})
@@ -232,7 +235,7 @@ def _shift(divisor: int) -> int:
 
 
 def _multiplier(divisor: int) -> int:
-    """As a signed 32-bit integer."""
+    """The magic multiplier that replaces division by `divisor`, as a signed 32-bit integer."""
     multiplier = (((1 << _shift(divisor)) - divisor) << 32) // divisor + 1
     return multiplier - (multiplier >> 31 << 32)
 

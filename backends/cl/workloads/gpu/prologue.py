@@ -24,9 +24,9 @@ from .tiles import GemmShape, TensorTile, Tile, WarpgroupTile
 from .warpgroup_gemm import launch_warpgroup_gemm
 
 _CHEAP = {"add", "subtract", "multiply", "relu", "clip", "leaky_relu", "hard_sigmoid", "linear"}
-"""The functions that are worth repeating for each tile along the columns."""
+"""The functions cheap enough to recompute for each tile along the columns."""
 _LONGEST_PROLOGUE, _LONGEST_EPILOGUE = 3, 3
-"""The arguments of both must fit in one kernel."""
+"""The most layers in the prologue and in the epilogue, whose arguments must fit in one kernel."""
 _LAUNCH, _UNIT_RATE = 3.0, 1.8e4
 """The microseconds that a separate launch adds, and the bytes a compute unit streams in one."""
 
@@ -78,7 +78,7 @@ def _streams(op: FusedOp) -> bool:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """None where two launches would be quicker."""
+    """The tiles estimated to beat a separate elementwise launch, best first. There may be none."""
     sizes, target, itemsize = GemmShape(*map(typical, GemmProblem.of(op).sizes)), op.target, 4
     plain: Mapping[Any, TileCost] = costs.PORTABLE
     fused: Mapping[Any, TileCost] = costs.TABLES["portable_prologue"]

@@ -24,11 +24,11 @@ from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
 from .tiles import GemmShape, TensorTile, Tile
 
 _MOST_TAPS = 25
-"""The window is unrolled for each row that an item reads."""
+"""The most taps in the depthwise window, which is unrolled for each row that an item reads."""
 _LAUNCH, _MERGED_LAUNCH, _TAP = 5.0, 3.2, 3e-5
-"""The microseconds that a depthwise launch takes, merged or not, and a unit for each product."""
+"""Microseconds for a depthwise launch alone, for a merged one, and per product on one unit."""
 _LONGEST_EPILOGUES = 5
-"""Both epilogues' arguments must fit in one kernel."""
+"""The most layers in the two epilogues together, whose arguments must fit in one kernel."""
 
 
 def _is_separable(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
@@ -72,7 +72,10 @@ def _on_tensor_cores(op: FusedOp) -> bool:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """None where two launches would be quicker: each tile across repeats the depthwise work."""
+    """The tiles estimated to beat two separate launches, best first.
+
+    There may be none, as each tile along the columns repeats the depthwise work.
+    """
     product, target = _product(op), op.target
     if product.gathers(8, aligned=True):
         return []

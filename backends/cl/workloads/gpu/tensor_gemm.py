@@ -1,4 +1,4 @@
-"""Convolution and matmul through `kernels/gpu/tensor_gemm.cl`."""
+"""Matmul and convolution as an implicit GEMM on tensor cores (`kernels/gpu/tensor_gemm.cl`)."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -55,7 +55,7 @@ def tensor_needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 @dataclass(frozen=True)
 class TensorCoreOperands:
-    """A product's operands, as tensor cores take them."""
+    """The types, sizes and weights of a GEMM, in the form that tensor cores take."""
 
     product: GemmProblem
 
@@ -65,13 +65,13 @@ class TensorCoreOperands:
 
     @property
     def sizes(self) -> GemmShape:
-        """With the depth in bytes."""
+        """The GEMM's sizes, with the depth in bytes."""
         sizes = self.product.sizes
         return sizes._replace(depth=sizes.depth * 16 // _CHUNKS[self.kind])
 
     @property
     def columns(self) -> int:
-        """In whole panels."""
+        """The number of columns, rounded up to a multiple of PANEL."""
         return self.sizes.columns + -self.sizes.columns % PANEL
 
     @property
@@ -145,7 +145,7 @@ def _operands(matrices: NDArray[Any], chunk: int) -> NDArray[Any]:
 
 
 def _fragments(matrices: NDArray[Any], steps: int, columns: int) -> NDArray[np.uint32]:
-    """In the order that the kernel's lanes load them."""
+    """Pack weights as matrix-instruction fragments, in the order that a warp's lanes load them."""
     whole = padded(matrices, steps * 64 // matrices.itemsize, columns)
     words = np.ascontiguousarray(whole.swapaxes(-1, -2)).view(np.uint32)
     # A column is (panel, lane / 4, block, upper row); a word is (step, lane % 4, half, second).

@@ -1,14 +1,17 @@
-"""The shapes of the work-groups of the GPU's matrix products."""
+"""Tile shapes: how the GPU's GEMM kernels divide a matrix product among work-groups.
+
+The sizes on offer are in `costs.json`, fitted from the candidates in `benchmarks/gpu_tiles.py`.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 PANEL = 32
-"""The columns that are shuffled among themselves for tensor cores."""
+"""The width of the blocks within which weight columns are permuted for tensor cores."""
 
 
 class GemmShape(NamedTuple):
-    """So many products of [rows, depth] by [depth, columns]."""
+    """The sizes of a batched GEMM: `parts` products of [rows, depth] by [depth, columns]."""
 
     parts: int
     rows: int
@@ -18,7 +21,7 @@ class GemmShape(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """A work-group of `gpu/gemm.cl`, whose opening comment explains the fields."""
+    """The tile that one work-group of `gpu/gemm.cl` computes. That file explains the fields."""
 
     threads_m: int
     threads_n: int
@@ -28,7 +31,7 @@ class Tile:
     steps: int
     stages: int
     transposed: int = 0
-    """Whether the staged data has its rows, not its k, side by side."""
+    """Whether the data in local memory is contiguous along its rows (M) instead of along k."""
 
     @property
     def items(self) -> int:
@@ -51,7 +54,7 @@ class Tile:
         return -(-columns // self.columns)
 
     def local_bytes(self, sum_bytes: int) -> int:
-        """The stages, and the slices' sums after them, use the same memory."""
+        """A work-group's local memory, which staging buffers and split-K sums use in turn."""
         shares = self.split_k * self.rows * self.columns * sum_bytes if self.split_k > 1 else 0
         return max(shares, self.stages * self._stage_bytes(sum_bytes))
 
@@ -62,7 +65,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class TensorTile(Tile):
-    """A work-group of `gpu/tensor_gemm.cl`. Its depth is in bytes."""
+    """The tile that one work-group of `gpu/tensor_gemm.cl` computes. Its depth is in bytes."""
 
     @property
     def items(self) -> int:
@@ -85,7 +88,7 @@ class TensorTile(Tile):
         return not self.stages and self.steps * self.item_rows <= 4
 
     def tiles_in_n(self, columns: int) -> int:
-        """Columns are shuffled within each panel, so all of the last one is needed."""
+        """How many tiles cover `columns`, rounded up to whole panels as those are permuted."""
         return super().tiles_in_n(columns + -columns % PANEL)
 
     def _stage_bytes(self, sum_bytes: int) -> int:
@@ -94,7 +97,7 @@ class TensorTile(Tile):
 
 @dataclass(frozen=True)
 class WarpgroupTile:
-    """A work-group of `gpu/warpgroup_gemm.cl`. Its depth is in bytes."""
+    """The tile that one work-group of `gpu/warpgroup_gemm.cl` computes. Its depth is in bytes."""
 
     threads_m: int
     item_rows: int
@@ -120,7 +123,7 @@ class WarpgroupTile:
         return -(-columns // self.lines)
 
     def local_bytes(self, sum_bytes: int) -> int:
-        """Each stage has a signal too."""
+        """A work-group's local memory: for each stage, both operands' tiles and a barrier."""
         return self.stages * ((self.rows + self.lines) * self.depth + 16)
 
 

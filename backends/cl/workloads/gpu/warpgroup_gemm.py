@@ -1,4 +1,7 @@
-"""Large convolutions and matmuls on Hopper, through `kernels/gpu/warpgroup_gemm.cl`."""
+"""Large convolutions and matmuls on Hopper's asynchronous warpgroup matrix instructions.
+
+The template is `kernels/gpu/warpgroup_gemm.cl`.
+"""
 
 from dataclasses import asdict
 from typing import Any
@@ -27,7 +30,7 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """Those that should beat the kernel that multiplies by warps."""
+    """The tiles estimated to beat the best tile of `tensor_gemm`, fastest first."""
     operands, target = TensorCoreOperands(GemmProblem.of(op)), op.target
     if operands.gathers:
         return []
