@@ -86,7 +86,7 @@ def _without_values(value: object) -> _Chunks:
 
 
 def _graph(graph: Graph, serialized: Callable[[object], _Chunks] = _serialized) -> _Chunks:
-    """Each layer in order. A tensor is described where it first appears, and then has a number."""
+    """Serialize a graph layer by layer. A tensor is described once, and then numbered."""
     numbers: dict[Tensor, int] = {}
     yield f"graph of {len(graph)}"
     for layer in graph:

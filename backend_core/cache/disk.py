@@ -31,7 +31,10 @@ class DiskEntry:
 
 
 class DiskCache:
-    """An entry is a checksum and then the data. A fault here costs time, and is never an error."""
+    """A size-limited cache on disk that evicts the least recently used entries.
+
+    Each file is a checksum and then the data. An unreadable or corrupt entry is only a miss.
+    """
 
     def __init__(self, subfolder: str = "programs") -> None:
         self.folder = cache_folder().absolute() / subfolder
@@ -73,7 +76,7 @@ class DiskCache:
         return True
 
     def entries(self) -> list[DiskEntry]:
-        """Those that were used longest ago come first."""
+        """List the entries, least recently used first."""
         entries = []
         for path in self._files():
             if name := _NAME.fullmatch(path.name):

@@ -12,14 +12,17 @@ PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
-    """`BACKEND_CORE_CACHE`, or the platform's folder. It may be missing, read-only or full."""
+    """Return `BACKEND_CORE_CACHE`, or else the platform's cache folder.
+
+    The folder may be missing, read-only or full.
+    """
     if folder := os.environ.get("BACKEND_CORE_CACHE"):
         return Path(os.path.expanduser(folder))
     return platformdirs.user_cache_path("backend-core", appauthor=False)
 
 
 def write_atomically(path: Path, *parts: bytes, durable: bool = True) -> None:
-    """Replace a file so that every reader sees the old one or the new one, whatever is killed.
+    """Write `parts` to `path` atomically: readers see the old or new file, even after a crash.
 
     With `durable`, that also holds through a loss of power. It may raise OSError.
     """

@@ -1,4 +1,4 @@
-"""What one model's backends have compiled, over the disk cache and the model's saved file."""
+"""A model's compiled programs, looked up in its saved file and then in the disk cache."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ log = logging.getLogger("backend_core.cache")
 FilePath = str | os.PathLike[str]
 
 _SIZES = "the model's sizes"
-"""The name of a section of the saved file, which no plugin's id can be."""
+"""The section of the saved file that holds the size history. No plugin can have this id."""
 _HELD_BYTES = 4 << 20
-"""A larger entry that is on disk is read again to be saved, since it may hold the weights."""
+"""Larger entries that are on disk are not kept in memory, since they may hold the weights."""
 
 
 @dataclass(frozen=True)
 class CacheReport:
-    """Where a model's programs came from."""
+    """How many of a model's programs were compiled, and how many came from each cache."""
 
     compiled: int = 0
     from_disk: int = 0
@@ -58,7 +58,7 @@ class ProgramCache:
         self._lock = threading.Lock()
 
     def get(self, key: str) -> bytes | None:
-        """The data that was put under `key`, by any process. If it fails to load, `put` anew."""
+        """Return the data that any process put under `key`, or None. If unusable, `put` it anew."""
         if (data := self._entries.get(key)) is not None:
             return data
         section = self._programs._file.get(self._plugin)
@@ -143,7 +143,7 @@ class Programs:
 
     @property
     def size_history(self) -> bytes | None:
-        """What the model that saved the file had seen of its sizes, which chose its kernels."""
+        """The saved record of the sizes that the model had seen, which chose its kernels."""
         section = self._file.get(_SIZES)
         return section.entries.get("history") if section else None
 
@@ -156,7 +156,7 @@ class Programs:
         saved.write(_as_path(path), sections)
 
     def close(self) -> None:
-        """Let go of the data. The report stays."""
+        """Free the programs held in memory. `report` still works afterwards."""
         self._file = {}
         for cache in self._caches:
             cache._entries.clear()

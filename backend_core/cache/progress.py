@@ -12,7 +12,7 @@ _PATIENCE = 5.0
 
 
 class CompileClock:
-    """Adds up the time from each cache miss to the storing of its program, and warns once."""
+    """Adds up compile time, from each cache miss to its `put`, and warns once if it is long."""
 
     def __init__(self, folder: Path):
         self._folder = folder

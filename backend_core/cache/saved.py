@@ -26,12 +26,12 @@ class Section:
     """The programs of one plugin."""
 
     device: str
-    """What they were compiled for, to explain why they are stale. Only the keys decide that."""
+    """The device that they were compiled for. It only explains staleness, which the keys decide."""
     entries: Mapping[str, bytes]
 
 
 def read(path: Path) -> dict[str, Section]:
-    """The sections by plugin id."""
+    """Read a file of saved programs into sections by plugin id. Raises OptionError if invalid."""
     try:
         with path.open("rb") as file:
             if file.read(len(_MAGIC)) != _MAGIC:
@@ -55,7 +55,7 @@ def read(path: Path) -> dict[str, Section]:
 
 
 def write(path: Path, sections: Mapping[str, Section]) -> None:
-    """Write a new file, or replace one that holds programs which we can read."""
+    """Write a file of saved programs. Raises OptionError rather than overwrite any other file."""
     index = {
         name: {"device": s.device, "sizes": {key: len(data) for key, data in s.entries.items()}}
         for name, s in sections.items()

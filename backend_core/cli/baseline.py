@@ -27,7 +27,7 @@ class Change:
 
 
 class Baseline:
-    """What `bench --json` printed."""
+    """The latencies of an earlier run, read from a file that `bench --json` printed."""
 
     def __init__(self, path: Path, model: str, threads: int):
         self._path = path
@@ -54,7 +54,9 @@ class Baseline:
                 raise OptionError(f"{self._path} has no column {','.join(column)}, only: {known}")
 
     def change(self, result: Mapping[str, Any], threshold: float) -> Change:
-        """The median may grow by `threshold` and the baseline's own spread.
+        """Compare a result with the baseline.
+
+        The median may grow by the fraction `threshold` plus the baseline's own spread.
 
         Other work on the machine slows some runs but seldom all, so the fastest run must have
         grown by `threshold` too.

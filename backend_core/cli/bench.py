@@ -97,7 +97,10 @@ def bench(
 def _inputs(
     source: str, keywords: Mapping[str, Any], model: Model, given: InputFlags, out: Output
 ) -> dict[str, Array]:
-    """Fitting inputs to a model plans it, which would be taken off its first run's time."""
+    """Return the inputs to time `model` on. Symbolic shapes are fitted on a separate `ref` model.
+
+    Fitting inputs plans a model, which would take that time out of its first run.
+    """
     if not all(spec.is_static for spec in model.inputs.values()):
         with (
             suppress(UnsupportedLayerError),
@@ -122,7 +125,7 @@ def _columns(loading: LoadFlags, runtime: Runtime, out: Output) -> list[list[str
 
 
 def _narrowed(keywords: Mapping[str, Any], column: Sequence[str]) -> dict[str, Any]:
-    """Pins, exclusions and options apply to the columns that have their backend."""
+    """Return `load`'s keywords for one column, with the pins and options that apply to it."""
     return {
         **keywords,
         "backends": column,

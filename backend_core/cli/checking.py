@@ -31,7 +31,7 @@ class CheckFlags:
 
 
 def require_folders(*files: Path | None) -> None:
-    """Fail before the work is done, and not when its result is written."""
+    """Raise OptionError if an output file's folder is missing, so as to fail before the work."""
     for file in filter(None, files):
         if not file.parent.is_dir():
             raise OptionError(f"there is no folder {file.parent} to write {file.name} in")

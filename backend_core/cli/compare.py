@@ -43,7 +43,7 @@ class SampleFlags(InputFlags):
     ] = None
 
     def of_model(self, out: Output) -> SamplesOfModel:
-        """What `--input` gives is the same in every sample."""
+        """Return the input samples that these flags describe. `--input` applies to every sample."""
         if sum(map(bool, (self.each, self.labelled, self.samples > 1))) > 1:
             raise OptionError("give only one of --each, --labelled and --samples")
         if self.labels and not self.labelled:

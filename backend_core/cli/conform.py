@@ -117,7 +117,7 @@ def _show(report: testing.ConformanceReport, out: Output) -> None:
 
 
 def _by_type(types: Mapping[str, Mapping[str, int]]) -> Text:
-    """For each type that is claimed at all, the cases that passed of those that ran."""
+    """Format "type passed/ran" for each data type of which the backend accepted any case."""
     cells = []
     for name, counts in types.items():
         if ran := sum(counts.values()) - counts["refused"]:

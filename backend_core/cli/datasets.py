@@ -1,4 +1,4 @@
-"""Folders of samples, and folders of them by class."""
+"""Reads samples from folders, and their classes from a folder for each class."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 def files_of(paths: Sequence[Path] | None) -> list[Path]:
-    """A folder stands for its files, in the order of their names."""
+    """Return `paths` with each folder replaced by its files, sorted by name."""
     files: list[Path] = []
     for path in paths or ():
         found = list(filter(Path.is_file, _entries(path))) if path.is_dir() else [path]

@@ -15,7 +15,7 @@ from .loading import LoadFlags, ModelArgument, flag
 from .output import Output, size, table
 
 _ROWS, _NAMES, _NAME_WIDTH = 20, 3, 40
-"""How much is listed without `--all`."""
+"""The limits on rows, names in a row and a name's width, unless `--all` is given."""
 
 
 def explain(
@@ -49,7 +49,7 @@ def explain(
 
 def _show(explanation: Explanation, everything: bool, out: Output) -> None:
     def short(name: str) -> str:
-        """A TFLite layer's name may list every operator that its converter fused."""
+        """Shorten a name in the middle. A TFLite name may list every operator fused into it."""
         half = _NAME_WIDTH // 2 - 1
         return name if everything or len(name) <= _NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
 

@@ -43,7 +43,7 @@ class ImageFlags:
     bgr: Annotated[bool, typer.Option("--bgr", help="Put the blue channel first.")] = False
 
     def image(self, path: Path, name: str, spec: TensorSpec, out: Output) -> Array:
-        """The image in the input's layout, size and type. It fills every place in a batch."""
+        """Read an image in the input's layout, size and type, repeated to fill the batch."""
         original, axes = _open(path), _axes(name, spec)
         sizes = dict(zip(axes, spec.shape or (), strict=True))
         channels = sizes.get("C", 1)
@@ -93,7 +93,7 @@ class ImageFlags:
 
 
 def _axes(name: str, spec: TensorSpec) -> str:
-    """The layout, told from where a number of channels stands."""
+    """Guess an image input's layout, such as "NHWC", from which axis has 3, 1 or 4 channels."""
     shape = spec.shape or ()
     layouts = {2: ["HW"], 3: ["HWC", "CHW"], 4: ["NHWC", "NCHW"]}.get(len(shape), [])
     for channels in (3, 1, 4):

@@ -36,13 +36,13 @@ class InputFlags(ImageFlags):
     def arrays(
         self, specs: NamedSpecs, out: Output, model: Model | None = None
     ) -> dict[str, Array]:
-        """An array for each input. The user is told of those that are random."""
+        """Return an array for each input, and tell the user which of them are random."""
         return self.described(specs, out, model)[0]
 
     def described(
         self, specs: NamedSpecs, out: Output, model: Model | None = None
     ) -> tuple[dict[str, Array], dict[str, str]]:
-        """The arrays, and where each came from."""
+        """Return an array for each input, and a description of each one's source, both by name."""
         arrays: dict[str, Array] = {}
         sources: dict[str, str] = {}
         for text in self.input or ():
@@ -97,7 +97,10 @@ class InputFlags(ImageFlags):
 
 
 def _split(text: str, specs: NamedSpecs) -> tuple[str | None, str]:
-    """Both names and paths may hold "=", so the model's names decide."""
+    """Split "[NAME=]SOURCE" into an input's name, or None, and the source.
+
+    Both names and paths may hold "=", so the model's input names decide where to split.
+    """
     for name in sorted(specs, key=len, reverse=True):
         if text.startswith(f"{name}="):
             return name, text[len(name) + 1 :]
@@ -108,7 +111,7 @@ def _split(text: str, specs: NamedSpecs) -> tuple[str | None, str]:
 
 
 def _converted(name: str, array: Array, spec: TensorSpec, out: Output) -> Array:
-    """The array in the input's type. Floats may round, and nothing else may change."""
+    """Convert an array to the input's type. Floats may round; any other loss raises InputError."""
     if array.dtype == spec.dtype:
         return array
     given = f"big-endian {array.dtype.name}" if array.dtype.byteorder == ">" else array.dtype.name

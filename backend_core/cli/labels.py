@@ -22,7 +22,10 @@ _WORDNET = re.compile(r"^n\d{8}[\s,:]+")
 
 
 def read_labels(path: Path) -> Labels:
-    """Read lines, numbered or not; a table; a JSON or Python list or dict; or a label map."""
+    """Read class names by index from a file, or raise InputError.
+
+    It may hold lines, numbered or not; a table; a JSON or Python list or dict; or a label map.
+    """
     try:
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data))
@@ -46,7 +49,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def fitted(labels: Labels, classes: int) -> Labels | None:
-    """The labels of an output with so many classes, or None if they are not its own.
+    """Align `labels` with an output of `classes` scores, or return None if they do not fit.
 
     ImageNet models and their label files come with and without a first, background class. A first
     line that is one too many may also be a title or a comment.
@@ -98,7 +101,10 @@ def _label_map(text: str) -> Labels:
 
 
 def _table(lines: list[str], suffix: str) -> Labels:
-    """The column of names, if the first line has titles. Any other CSV file must be plain."""
+    """Read labels from a table with a header row, or from a plain .csv or .tsv file.
+
+    Returns {} if the lines are neither. A .csv or .tsv file of any other form raises ValueError.
+    """
     for delimiter in ",\t;":
         rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
         titles = [title.strip().lower().replace(" ", "_") for title in next(filter(None, rows), [])]
@@ -137,7 +143,10 @@ def _by_number(pairs: list[list[str]]) -> Labels:
 
 
 def _lines(lines: list[str]) -> Labels:
-    """A blank line inside keeps its place. Numbers count only if every line has its own."""
+    """Read one label a line, indexed by leading numbers if every line has one, or else by position.
+
+    A blank line in the middle keeps its index.
+    """
     lines = [line.strip() for line in lines]
     matches = [_NUMBERED.fullmatch(line) for line in lines if line]
     if len(matches) > 2 and not matches[0]:

@@ -49,7 +49,7 @@ class PluginFlags:
     ] = None
 
     def runtime(self, kind: type[Runtime] = Runtime) -> Runtime:
-        """A runtime that knows the plugins. Close it."""
+        """Create a runtime with the `--plugin` backends registered. The caller must close it."""
         try:
             return kind([load_plugin(name) for name in self.plugin or ()])
         except BackendError as error:
@@ -164,7 +164,7 @@ class LoadFlags(BackendFlags):
 def under_test(
     backend: str, settings: Many, remote: str | None
 ) -> tuple[str, Mapping[str, object]]:
-    """The one backend that a command tests, and its options.
+    """Return the one backend that a command tests, and its options parsed from `settings`.
 
     The id before an option's name, which other commands need, may be left out here.
     """

@@ -25,11 +25,14 @@ log = logging.getLogger("backend_core")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNWRAPPED = 10_000
 _WIDEST, _FOLDED = 200, 120
-"""In a pipe, a table's cells stay whole up to the first width, and else fold to the second."""
+"""In a pipe, a table up to `_WIDEST` columns wide is unwrapped. A wider one wraps at `_FOLDED`."""
 
 
 class Output:
-    """Strings are never read as markup here, since names come from model files."""
+    """A subcommand's terminal: prints results as text or JSON, and notes, warnings and progress.
+
+    Strings are never read as markup, since names come from model files.
+    """
 
     def __init__(self, *, json: bool = False, verbose: bool = False):
         self.json, self.verbose = json, verbose
@@ -134,7 +137,7 @@ def table(*headers: str, rows: Iterable[Iterable[object]] = (), title: str = "")
 
 
 def size(nbytes: float) -> str:
-    """Bytes in the largest binary unit that fits."""
+    """Format a byte count in B, KiB, MiB or GiB."""
     for unit in ("B", "KiB", "MiB"):
         if abs(nbytes) < 1024:
             return f"{nbytes:.{0 if unit == 'B' else 1}f} {unit}"

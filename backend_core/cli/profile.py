@@ -66,7 +66,7 @@ def profile(
 
 
 def _kernel_rows(measured: Profile, top: int | None) -> list[tuple[str, str, str]]:
-    """Slowest first. The launches of one name in a run count together."""
+    """Return (kernel, backend, median ms) rows, slowest first. Launches in one run add up."""
     runs: list[Counter[tuple[str, str]]] = [Counter() for _ in measured.runs]
     for totals, run in zip(runs, measured.runs, strict=True):
         for event in run.walk():

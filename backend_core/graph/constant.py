@@ -83,7 +83,7 @@ class Constant:
 
 
 def sources_of(constant: Constant) -> list[Constant]:
-    """The constants that hold arrays, of those that it is or is derived from."""
+    """Return the array-holding constants among `constant` and all that it is derived from."""
     sources, seen, pending = [], {constant}, [constant]
     while pending:
         top = pending.pop()
@@ -96,12 +96,12 @@ def sources_of(constant: Constant) -> list[Constant]:
 
 
 def forget_array(constant: Constant) -> None:
-    """Let go of an array that every reader has its own copy of."""
+    """Free a constant's array, once every backend has its own copy. Reading it then raises."""
     constant._array, constant._function = None, _forgotten
 
 
 def move_array(constant: Constant, memory: Array) -> None:
-    """Keep a constant's array in these bytes from now on, and let go of where it was."""
+    """Copy a constant's array into the bytes `memory`, and let go of the old storage."""
     value = constant.value
     moved = memory.view(value.dtype).reshape(value.shape)
     moved[...] = value

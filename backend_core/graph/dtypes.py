@@ -60,7 +60,7 @@ DTYPES = _WithBfloat16([*_NATIVE_FLOATS, *INTEGERS, np.dtype(bool)])
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """Return the numpy type, if tensors can have it."""
+    """Convert to a numpy dtype. Raises ModelError if tensors cannot have that type."""
     try:
         result = numpy_dtype(dtype)
     except TypeError:

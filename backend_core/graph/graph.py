@@ -13,7 +13,7 @@ from .tensor import Tensor
 
 
 class Graph:
-    """Layers in an order that they can run in, with who makes and who reads each tensor."""
+    """Layers in topological order, with the producer and the consumers of each tensor."""
 
     def __init__(self, layers: Iterable[AnyLayer], outputs: Iterable[Tensor]):
         self.layers: tuple[AnyLayer, ...] = tuple(layers)
@@ -38,7 +38,10 @@ class Graph:
         return tensor in self._outputs
 
     def sole_consumer(self, tensor: Tensor) -> AnyLayer | None:
-        """The only layer that needs `tensor`: the test for whether it can be fused away."""
+        """The only layer that reads `tensor`, or None if there are others or it is an output.
+
+        Use it to test whether a tensor can be fused away.
+        """
         consumers = self.consumers(tensor)
         return consumers[0] if len(consumers) == 1 and not self.is_output(tensor) else None
 
@@ -110,7 +113,7 @@ def live_layers(layers: Sequence[AnyLayer], outputs: Iterable[Tensor]) -> list[A
 
 
 def rewired(layer: AnyLayer, replacements: Mapping[Tensor, Tensor]) -> AnyLayer:
-    """`layer` with tensors replaced; the same object if none of them is its own."""
+    """Return `layer` with its tensors replaced, or the same object if no replacement applies."""
     if replacements.keys().isdisjoint(layer.inputs + layer.outputs):
         return layer
     return replace(

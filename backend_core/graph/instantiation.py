@@ -19,14 +19,15 @@ T = TypeVar("T")
 
 
 class Instantiation:
-    """Copies things with each symbolic size replaced by `value_of` it.
+    """A callable that copies a value with each symbolic size replaced by `value_of(size)`.
 
-    What holds no such size stays the same object, and so does the copy of anything that it is
-    given twice, so a graph stays connected. Where a tensor or layer comes out as it did in the
-    `earlier` instantiation, that copy is used again.
+    A value with no symbolic size is returned as it is, and an object given twice gets the same
+    copy, so a graph stays connected. A tensor or layer that comes out as it did in the `earlier`
+    instantiation reuses that copy.
 
     It looks into tuples, lists, dicts, graphs, bound methods, partial functions, and dataclasses
-    that compare by value. Those of `classes` compare by identity, and are looked into as well.
+    that compare by value. The dataclasses in `classes` compare by identity, and are looked into as
+    well.
     """
 
     def __init__(
@@ -92,7 +93,7 @@ class Instantiation:
 
 
 def symbolic_sizes(value: Any) -> Iterator[Any]:
-    """Those in a shape, a tensor, a descriptor or a layer, or in a tuple or list of them."""
+    """Yield the symbolic sizes in a shape, tensor, descriptor, layer, or tuple or list."""
     if (kind := type(value)) is Size:
         if is_symbolic(value):
             yield simplest(value)
@@ -113,7 +114,7 @@ def has_symbolic_size(value: Any) -> bool:
 
 
 def structural_key(value: Any) -> Hashable:
-    """Stands for a shape, an info or a descriptor in a dictionary's key, and fixes no size."""
+    """Return a dictionary key for a shape, TensorInfo or descriptor, without recording a guard."""
     if (kind := type(value)) is tuple:
         return tuple([item if type(item) is int else structural_key(item) for item in value])
     if _compares_by_value(kind):

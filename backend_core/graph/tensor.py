@@ -183,7 +183,7 @@ class TensorSpec:
         )
 
     def sample(self, size: int = 1) -> TensorInfo:
-        """A tensor that fits, with `size` for each open size."""
+        """Return a TensorInfo that fits this spec, with `size` for each symbolic dimension."""
         shape = (size if isinstance(a, str) else a for a in self.shape or ())
         return TensorInfo(shape, self.dtype, self.quantization)
 

@@ -1,4 +1,4 @@
-"""How much arithmetic a layer is."""
+"""Counts a layer's arithmetic operations."""
 
 import math
 
@@ -12,7 +12,11 @@ from .layers.spatial import Pooling
 
 
 def count_operations(layer: AnyLayer) -> int:
-    """Exact for sums of products. Other layers that compute count one for each element."""
+    """Return the layer's number of arithmetic operations, with a multiply-add as two.
+
+    It is exact for sums of products. Pooling counts its windows' elements, data movement counts
+    nothing, and other layers count one for each element.
+    """
     descriptor, inputs = layer.descriptor, layer.inputs
     size = sum(tensor.info.size for tensor in layer.outputs)
     match descriptor:

@@ -1,4 +1,4 @@
-"""What the user asks of the optimizer."""
+"""The optimizer's options, with their defaults and validation."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..graph.layers.base import Descriptor
 from ..limits import Limits
 
 Selector = str | type[Descriptor]
-"""A layer's or file node's name, a pattern such as "head/*", or a type or its name."""
+"""Selects layers by a layer's or node's name, a pattern such as "head/*", or a type or its name."""
 
 
 class OptimizerOptions(TypedDict, total=False):
@@ -29,7 +29,7 @@ class OptimizerOptions(TypedDict, total=False):
     passes: bool
     """False leaves out the backend-neutral rewrites."""
     late_failure: Literal["replace", "error"]
-    """What to do when a backend fails on a layer that it accepted."""
+    """When a backend fails on a layer that it accepted: place the layer elsewhere, or raise."""
     limits: Limits
 
 
@@ -42,7 +42,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Constraint:
-    """What the user said about one layer."""
+    """The backend that the user pinned one layer to, and those that it is excluded from."""
 
     pin: str | None = None
     excluded: frozenset[str] = frozenset()
@@ -90,7 +90,7 @@ class OptimizerSettings:
         return Constraint(self.pin[first] if first else None, frozenset(excluded))
 
     def check_selectors(self, layers: Iterable[AnyLayer], other_names: Iterable[str] = ()) -> None:
-        """A name or pattern that matches nothing is a typing mistake."""
+        """Raise OptionError for a name or pattern in `pin` or `exclude` that matches no layer."""
         if not (texts := [text for text in self._selectors() if isinstance(text, str)]):
             return
         names = dict.fromkeys([*other_names, *_type_names()])
@@ -115,7 +115,7 @@ _FREE = Constraint()
 
 
 class _Selectors:
-    """Names and types are looked up, so that a list of every layer is as quick as a short one."""
+    """An ordered list of selectors, indexed so that only patterns are tried one by one."""
 
     def __init__(self, selectors: Iterable[Selector]):
         self._ranks = {selector: rank for rank, selector in enumerate(selectors)}
@@ -136,7 +136,7 @@ def _is_pattern(text: str) -> bool:
 
 
 def _any_fits(names: Iterable[str], pattern: str) -> bool:
-    """Brackets stand for themselves, as they are common in names."""
+    """Whether any name matches the glob `pattern`. Brackets are literal, being common in names."""
     literal = pattern.replace("[", "[[]")
     return any(fnmatchcase(name, literal) for name in names)
 

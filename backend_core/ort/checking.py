@@ -19,10 +19,10 @@ _FOR_BOTH_SIDES = ("runtime", "limits", "passes", "max_plans")
 
 
 class SessionCheck:
-    """Holds one session's outputs to the reference's.
+    """Checks the outputs of one session's calls against the reference backend.
 
-    `compare` knows the rules of agreement and finds the layer at fault, but loads the model anew.
-    So it sees the first call, and any that is outside the tolerances that it last applied.
+    `compare` knows the rules of agreement and finds the layer at fault, but reloads the model. So
+    it runs only for the first call, and for any outside the tolerances that it last applied.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ def _differences(
 
 
 def _tolerance(verdict: Agreement) -> Tolerance:
-    """The rule that a verdict was reached by."""
+    """Return the Tolerance that was applied to reach `verdict`."""
     if verdict.measure == "cosine distance":
         return Tolerance(cosine=1 - verdict.allowed)
     if verdict.measure == "relative L2":

@@ -3,7 +3,7 @@
 from ..errors import OptionError
 
 __version__ = "1.32.0"
-"""The release of ONNX Runtime whose interface this is. Libraries compare it with their floors."""
+"""The ONNX Runtime release that this interface follows, for libraries' minimum-version checks."""
 
 CPU = "CPUExecutionProvider"
 """The only provider. It tells libraries that arrays are on the host, wherever the work is done."""

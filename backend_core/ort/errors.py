@@ -27,7 +27,10 @@ class MissingInputError(InputError, ValueError):
 
 @contextmanager
 def translated(name: str | None = None) -> Iterator[None]:
-    """Raise the block's error again as ONNX Runtime's class `name`, or else its nearest, too."""
+    """Re-raise an engine error from the block as one that is also an ONNX Runtime error.
+
+    `name` is the ONNX Runtime class to add. By default it is the nearest counterpart.
+    """
     try:
         yield
     except Error as error:

@@ -15,7 +15,7 @@ _REFUSED_ENTRIES = (
     "session.model_external_initializers_file_folder_path",
     "ep.context_enable",
 )
-"""Configuration entries that change results, or that ask for a file, unless they are "0"."""
+"""Session configuration entries that are refused unless "0": they change results or need a file."""
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -110,7 +110,10 @@ class RunOptions(StandIn):
 
 
 def check_session_options(options: Any) -> None:
-    """Refuse what is not implemented. `options` may be ONNX Runtime's own object too."""
+    """Raise OptionError for a session option that is not implemented.
+
+    `options` may be ONNX Runtime's own object too.
+    """
     if not hasattr(options, "get_session_config_entry"):
         raise TypeError(f"sess_options must be SessionOptions, not {type(options).__name__}")
     if options.optimized_model_filepath:

@@ -31,7 +31,7 @@ _REPLACEMENTS: dict[str, Any] = {
     "get_device": environment.get_device,
     "set_seed": environment.set_seed,
 }
-"""What takes the place of an installed ONNX Runtime's own. Its enums and tools stay."""
+"""The names that are replaced in an installed ONNX Runtime. Its enums and tools stay."""
 
 _lock = threading.Lock()
 _undo = ExitStack()
@@ -101,7 +101,7 @@ _Holder = tuple[ModuleType, str, str]
 
 
 def _holders(objects: Mapping[str, object]) -> list[_Holder]:
-    """Where modules hold these objects. ONNX Runtime's bindings must keep their own."""
+    """Find the module globals that refer to `objects`, except in ONNX Runtime's own bindings."""
     names = {id(value): name for name, value in objects.items()}
     return [
         (module, key, names[id(value)])

@@ -1,4 +1,4 @@
-"""What `patched` has set up: where new sessions run, and what stood in their classes' place."""
+"""The state of `patched`: the settings for new sessions, and the ONNX Runtime classes replaced."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def in_engine() -> Iterator[None]:
 
 
 class StandIn:
-    """The base of the classes that take the place of ONNX Runtime's."""
+    """The base of the classes that replace ONNX Runtime's. Inside `in_engine`, it builds theirs."""
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         if _in_engine.get() and (original := ORIGINALS.get(cls.__name__)):

@@ -104,7 +104,7 @@ class InferenceSession(StandIn):
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Array]:
-        """The named outputs, or all of them if there are no names."""
+        """Run the model and return the named outputs in order, or all of them if none is named."""
         __tracebackhide__ = True
         with translated(), in_engine():
             check_run_options(run_options)
@@ -122,7 +122,7 @@ class InferenceSession(StandIn):
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """Another thread runs, and calls `callback(outputs, user_data, error)`.
+        """Run on another thread, and then call `callback(outputs, user_data, error)` there.
 
         `error` is "" after a run that worked.
         """
@@ -194,7 +194,7 @@ class InferenceSession(StandIn):
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Providers do not choose the backends. As in ONNX Runtime, absent ones get a warning."""
+        """Check the providers' names, and warn of any but the CPU's. They choose no backend."""
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if not name.endswith("ExecutionProvider"):
@@ -210,7 +210,7 @@ class InferenceSession(StandIn):
         """Has no effect: the list of backends says where a layer may go."""
 
     def end_profiling(self) -> str:
-        """No profile is written, so there is no file's name."""
+        """Return "" as the profile's file name, since no profile is written."""
         return ""
 
     def _described(self, specs: Mapping[str, TensorSpec]) -> list[NodeArg]:

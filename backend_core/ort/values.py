@@ -116,13 +116,13 @@ class _Bindable(Protocol):
 
 
 class IOBinding(StandIn):
-    """As `onnxruntime.IOBinding`. Inputs are read at each run, and outputs are copied to theirs."""
+    """As `onnxruntime.IOBinding`. Each run reads the inputs and copies to the bound outputs."""
 
     def __init__(self, session: _Bindable):
         self._names = [output.name for output in session.get_outputs()]
         self._inputs: dict[str, Array] = {}
         self._outputs: dict[str, OrtValue | None] = {}
-        """None for an output that each run allocates."""
+        """The buffer bound to each output, or None for an output that each run allocates."""
         self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -164,7 +164,7 @@ class IOBinding(StandIn):
         self._bind(name, OrtValue(ortvalue.numpy()))
 
     def get_outputs(self) -> list[OrtValue]:
-        """In the order in which they were bound."""
+        """Return the outputs, in the order in which they were bound."""
         values = {name: given or self._results.get(name) for name, given in self._outputs.items()}
         if missing := [name for name, value in values.items() if value is None]:
             raise Error(f"output {missing[0]!r} has no value before run_with_iobinding")
@@ -208,7 +208,7 @@ def _require_host(device_type: str) -> None:
 
 
 def _dtype(element_type: Any) -> DType:
-    """From a numpy type, or an `onnx.TensorProto.DataType`."""
+    """Return the numpy dtype for a numpy type or an `onnx.TensorProto.DataType`."""
     from ..formats.onnx.tensors import data_type
 
     return data_type(element_type) if isinstance(element_type, int) else np.dtype(element_type)

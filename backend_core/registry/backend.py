@@ -75,7 +75,7 @@ class Backend:
         return stream
 
     def precision(self, layer: AnyLayer) -> Precision:
-        """The arithmetic that it declares for a layer that it accepted."""
+        """Return the arithmetic precision that the backend declares for a layer it accepted."""
         if self.plugin.info.api_version == (1, 0) and not self.plugin.implements("layer_precision"):
             # That version had no hook. Its way to declare half precision was an option so named.
             return Precision(floats="float16" if self.options.get("fp16") else "float32")
@@ -116,7 +116,7 @@ class BackendSet:
         self._cleanup.callback(backend.call, "close_model_context")
 
     def reference(self) -> Backend:
-        """`ref`, to fold constants with, whether or not it was selected."""
+        """Return the `ref` backend for constant folding, which is opened even if not selected."""
         if self._reference is None:
             self._reference = self._open_reference()
             self._cleanup.callback(self._reference.call, "close_model_context")

@@ -1,4 +1,4 @@
-"""Entry points, imported one at a time and only when wanted."""
+"""Finds plugins by their entry points, and imports each only when it is needed."""
 
 from __future__ import annotations
 

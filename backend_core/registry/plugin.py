@@ -1,4 +1,4 @@
-"""One plugin, checked, behind a pluggy manager of its own."""
+"""Validates a plugin, and calls its hooks through a pluggy manager of its own."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ _REQUIRED = ("backend_info", "is_layer_supported", "create_workload")
 
 
 class Plugin:
-    """A module or object that implements the hooks. pluggy cannot call one plugin among several."""
+    """A validated wrapper around a module or object that implements the backend hooks.
+
+    Each has its own pluggy manager, because pluggy cannot call one plugin among several.
+    """
 
     def __init__(self, source: object, label: str):
         self.source = source
@@ -93,7 +96,7 @@ class Plugin:
         return values
 
     def missing_option(self, given: object) -> str:
-        """What it needs beyond the `given` options, as the rest of a sentence; or else nothing."""
+        """Return "needs the option ..." if `given` lacks a required option, or else ""."""
         for option in self.info.options:
             if option.required and not (isinstance(given, Mapping) and option.name in given):
                 return f"needs the option {option.name!r}. {option.help}"
@@ -140,12 +143,15 @@ class Plugin:
 
 
 def lost_backend(error: DeviceLostError) -> str | None:
-    """The id of the backend that raised it, if it came through `failure`."""
+    """Return the id of the backend that raised `error`, if `failure` made it, or else None."""
     return vars(error).get("_backend")
 
 
 def failure(backend: str, during: str, layer: AnyLayer | None, error: Exception) -> BackendError:
-    """The error to raise, `from error`, for an exception in a plugin."""
+    """Wrap a plugin's exception in a BackendError that names the backend, activity and layer.
+
+    A DeviceLostError keeps its class. Raise the result `from error`.
+    """
     where = f" for layer {layer.name!r} ({layer.type})" if layer else ""
     cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     message = f"backend {backend!r} failed in {during}{where}: {cause}"

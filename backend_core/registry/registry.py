@@ -26,7 +26,7 @@ log = logging.getLogger("backend_core")
 BackendOptions = Mapping[str, Mapping[str, Any]]
 
 OPTIONS_VARIABLE = "BACKEND_CORE_OPTIONS"
-"""Holds options as JSON, by backend id. Those that a program gives take precedence."""
+"""The environment variable with options as JSON, by backend id. Options in code override it."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Registry:
             return plugin.info.id
 
     def statuses(self, ids: Sequence[str] = ()) -> list[BackendStatus]:
-        """Those backends or else every known one, in the default order of preference."""
+        """Return the status of the backends `ids`, or of all, in default order of preference."""
         with self._lock:
             names = [re.split("[:@]", name)[0] for name in ids] or self._ids()
             return sorted(map(self._status, names), key=_default_order)
@@ -99,7 +99,7 @@ class Registry:
         return selection
 
     def retire(self, backend: Backend) -> None:
-        """Have the next model open a new context, and look for the devices again."""
+        """Forget a backend's context and devices, so that the next model opens them afresh."""
         with self._lock:
             self._instances.pop(backend.plugin, None)
             self._contexts = [
@@ -204,8 +204,11 @@ class Registry:
         return instances
 
     def _open(self, choice: object, options: BackendOptions, programs: Programs) -> Backend:
-        """An id is "name", or "name:number" for an instance. "@alias" after it gives it a name of
-        the user's, under which it has options of its own."""
+        """Open one backend for a model. `choice` is a plugin object or an id.
+
+        An id is "name", or "name:number" for an instance. An "@alias" after it gives the backend a
+        name of the user's, under which it has options of its own.
+        """
         with self._lock:
             listed, at, alias = choice.partition("@") if isinstance(choice, str) else ("", "", "")
             if at and not re.fullmatch(r"[\w.:-]+", alias):
@@ -243,7 +246,7 @@ class Registry:
 
 
 def preset_options() -> dict[str, dict[str, Any]]:
-    """The options in the environment."""
+    """Parse BACKEND_CORE_OPTIONS into options by backend id. Raises OptionError if malformed."""
     try:
         preset = json.loads(os.environ.get(OPTIONS_VARIABLE) or "{}")
     except ValueError as error:

@@ -34,7 +34,7 @@ class Box:
     origins: Sequence[str] = ()
     refusals: Sequence[tuple[str, str]] = ()
     fused_into: int | None = None
-    """The first box of the group that its backend runs it in."""
+    """The index of the first box of its fused group. None for that box, and if it is not fused."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from .explanation import Networks, listed
 
 
 def dot(networks: Networks) -> str:
-    """The layers with their parameters, coloured by backend, and the tensors between them."""
+    """Return Graphviz dot source: the layers, coloured by backend, and the tensors between them."""
     diagram = Diagram(listed(networks))
     lines = [
         "digraph model {",

@@ -61,7 +61,7 @@ class Refused:
 
 @dataclass(frozen=True)
 class Gap:
-    """What would be saved if a backend took the layers of one type that it refuses."""
+    """A layer type that a backend refuses, and the transfers that supporting it would save."""
 
     backend: str
     type: str
@@ -81,13 +81,16 @@ class Explanation:
     refusals: tuple[Refused, ...]
     """The most common reason first."""
     gaps: tuple[Gap, ...]
-    """Those that would save something, the one that removes the most copies first."""
+    """The missing layer types that would save transfers, sorted by copies saved, most first."""
     guards: tuple[Guard, ...] = ()
-    """For a model of many sizes: what another run must meet to use the plans of the last one."""
+    """With symbolic sizes, the conditions for another run to reuse the last run's plans."""
 
 
 def explain(networks: Networks) -> Explanation:
-    """The partitions, fusions, crossings and refusals, and the layers that are missed most."""
+    """Explain a model's placement: its partitions, fusions, transfers and refusals.
+
+    The result also ranks the unsupported layer types by the copies that they cause.
+    """
     stages = listed(networks)
     refusals: dict[tuple[str, str], list[str]] = {}
     for row in (row for stage in stages for row in stage.placement):
@@ -174,7 +177,7 @@ def _traffic(
     homes: Mapping[AnyLayer, Backend],
     moves: Mapping[AnyLayer, Backend],
 ) -> tuple[int, int, int]:
-    """The crossings, copies and copied bytes of these tensors, after `moves`."""
+    """Count the crossings, copies and copied bytes of `tensors` if layers moved as in `moves`."""
     crossings = copies = nbytes = 0
     for tensor in tensors:
         users = [stage.graph.producer(tensor), *stage.graph.consumers(tensor)]

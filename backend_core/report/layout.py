@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from .diagram import Arrow
 
 WIDTH, HEIGHT = 200, 40
-"""Of a box, in pixels."""
+"""The size of a box, in pixels."""
 
 _COLUMN, _ROW = WIDTH + 30, HEIGHT + 22
 """The distance between the centres of neighbouring boxes."""
 _MARGIN = 60
 _MOST_BENDS = 1200
-"""An arrow takes room in each row that it passes. More of those make the diagram too wide."""
+"""The cap on routed arrows' bends. Each takes room in a row, so more make the diagram too wide."""
 
 Point = tuple[int, int]
 _BoxPair = tuple[int, int]
@@ -31,7 +31,7 @@ class DiagramGeometry:
     paths: Sequence[str]
     """An SVG path for each arrow."""
     routed: Sequence[bool]
-    """For each arrow, whether it goes round the boxes. The longest of a large graph do not."""
+    """For each arrow, whether it avoids the boxes. The longest arrows of a large graph do not."""
 
 
 def lay_out(count: int, arrows: Sequence[Arrow]) -> DiagramGeometry:
@@ -62,7 +62,10 @@ def lay_out(count: int, arrows: Sequence[Arrow]) -> DiagramGeometry:
 
 
 def _shortest(count: int, pairs: Sequence[_BoxPair]) -> list[_BoxPair]:
-    """The arrows to route: the shortest, which include one into each box that has any."""
+    """Choose the arrows to route around boxes: the shortest, up to `_MOST_BENDS` bends in all.
+
+    They include one into each box that has any.
+    """
     ranks = [0] * count
     for source, target in pairs:
         ranks[target] = max(ranks[target], ranks[source] + 1)
@@ -108,7 +111,7 @@ def _components(
 
 
 def _through(points: Sequence[Point]) -> str:
-    """From one box to another. It runs straight down through a row, and curves between rows."""
+    """Return an SVG path through `points`: straight within rows, and curved between them."""
     half = HEIGHT // 2
     path = f"M{points[0][0]},{points[0][1] + half}"
     for index, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise(points)):
@@ -119,7 +122,7 @@ def _through(points: Sequence[Point]) -> str:
 
 
 def _beside(source: Point, target: Point) -> str:
-    """One curve from the right side of a box to that of another, whatever lies between."""
+    """Return an SVG curve from the right side of one box to that of another, ignoring obstacles."""
     (x0, y0), (x1, y1) = source, target
     x0, x1 = x0 + WIDTH // 2, x1 + WIDTH // 2
     bulge = max(x0, x1) + _MARGIN

@@ -26,7 +26,7 @@ def html(
     facts: Mapping[str, object] | None = None,
     summary: Sequence[str] = (),
 ) -> str:
-    """The page: the graph coloured by backend, each layer's details, and memory over time.
+    """Return an HTML report: the graph coloured by backend, layer details, and memory over time.
 
     `times` (in seconds), `errors` and `faults` go by the names in the placement; a fused group
     goes by its first layer's. `facts`, such as the device and the seed, are listed as given. The

@@ -1,4 +1,4 @@
-"""Takes the calls of one model or network into its session."""
+"""Dispatches the calls of one model or network to its session."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class Caller:
         self.state = self.new_state()
         """The state that runs use by default."""
         self.next_names = frozenset(map(next_name, initial))
-        """The outputs that become the state."""
+        """The names of the hidden outputs that hold the variables' next values."""
         self.closed = False
         self._thread = threading.local()
 
     @property
     def last_plans(self) -> Mapping[PlanSummary, SizeValues]:
-        """Those that this thread's last run used, with its sizes."""
+        """The plans that this thread's last run used, each with the values of its sizes."""
         return dict(getattr(self._thread, "plans", {}))
 
     @last_plans.setter

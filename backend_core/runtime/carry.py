@@ -32,7 +32,7 @@ class CarriedTensor:
     output: str
     dtype: DType
     start: tuple[int | tuple[str, int], ...]
-    """Its first shape. A pair names another input, and the axis whose size it takes."""
+    """The shape before the first run. A (name, axis) entry copies that size from another input."""
     growing_axis: int | None
 
     @property
@@ -42,11 +42,11 @@ class CarriedTensor:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """Its axes as they are stored."""
+        """The permutation from the model's axes to the stored ones, growing axis first."""
         return tuple(sorted(range(len(self.start)), key=lambda axis: axis != self.growing_axis))
 
     def zeros(self, inputs: Mapping[str, Array]) -> Array:
-        """Its stored value before a stream's first run, which has these inputs."""
+        """Return the zeros that a stream starts with, sized to fit its first run's `inputs`."""
         sizes = [
             x if isinstance(x, int) else inputs[x[0]].shape[x[1]] if x[0] in inputs else 1
             for x in self.start
@@ -57,7 +57,11 @@ class CarriedTensor:
         return np.array(np.asarray(stored).transpose(np.argsort(self.order)), order="C")
 
     def next_value(self, last: Array, output: Array) -> Array:
-        """An empty output leaves it as it is: merged decoders mark an unchanged cache that way."""
+        """Return the value for the next run: `output`, or `last` if the output is empty.
+
+        Merged decoders mark an unchanged cache with an empty output. Raises InputError if an axis
+        other than the growing one changes size.
+        """
         if last.size and not output.size:
             return last
         fixed = 0 if self.growing_axis is None else 1
@@ -73,7 +77,10 @@ class CarriedTensor:
 def with_carry(
     graph: ImportedGraph, patterns: object
 ) -> tuple[ImportedGraph, dict[str, CarriedTensor]]:
-    """The graph with each pair as a variable's input and next value, and those by stored name."""
+    """Rewrite the graph so that each output and input paired by `patterns` forms a variable.
+
+    Returns the new graph, and the carried tensors by stored name.
+    """
     pairs: dict[str, str] = {}
     for output, name in _pairs(graph, patterns):
         if pairs.setdefault(name, output) != output:
@@ -114,7 +121,10 @@ def require_agreement(x: CarriedTensor, given: TensorSpec, made: TensorSpec) -> 
 
 
 def _pairs(graph: ImportedGraph, patterns: object) -> Iterator[tuple[str, str]]:
-    """Outputs and their inputs. Each `*` of an input stands for what the output's matched."""
+    """Yield the (output, input) names that `carry`'s patterns match, or raise OptionError.
+
+    Each `*` in an input pattern takes the text that the output pattern's `*` matched.
+    """
     if not isinstance(patterns, Mapping) or not all(
         isinstance(text, str) for pair in patterns.items() for text in pair
     ):
@@ -140,7 +150,11 @@ def _pairs(graph: ImportedGraph, patterns: object) -> Iterator[tuple[str, str]]:
 def _carried(
     graph: ImportedGraph, name: str, output: str, others: Mapping[str, TensorSpec]
 ) -> CarriedTensor:
-    """An open dimension follows another input, or starts empty, or else is the batch."""
+    """Describe the input `name` as carried from `output`, and infer its starting shape.
+
+    A symbolic dimension takes its size from another input or from the output, or starts at 0 if it
+    grows, or else is taken to be the batch.
+    """
     given, made = graph.inputs[name], graph.outputs[output]
     if given.shape is None or (given.quantization and given.quantization.axis is not None):
         raise OptionError(f"cannot carry input {name!r}, which is {given}; fix it with shapes=")

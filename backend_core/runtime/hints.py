@@ -1,4 +1,4 @@
-"""Errors for calls in ONNX Runtime's manner, which say how to make them here."""
+"""Errors that tell users who call the API as if it were ONNX Runtime's what to write instead."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence

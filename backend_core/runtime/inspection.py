@@ -1,4 +1,4 @@
-"""Looks inside a loaded model. Reports, the command and the test kit use nothing else of it."""
+"""Inspection of a loaded model: the only access that reports, the CLI and the test kit use."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ from .selection import OptimizedNetwork, Selection
 _KEPT_SIZES = 16
 
 OnStage = Callable[[OptimizedNetwork, Mapping[Tensor, Array]], object]
-"""Is shown each network that a run is about to compute, with its inputs and variables."""
+"""A callback that gets each network a run is about to compute, with its inputs and variables."""
 
 
 def constant_folder(selection: Selection) -> Folder:
-    """What evaluates a layer on constants, as the optimizer would for these backends."""
+    """Return the constant-folding function that the optimizer would use with these backends."""
     return Folding(selection._session.backends, Limits()).fold
 
 
@@ -65,7 +65,7 @@ class Inspector:
 
     @property
     def defaults(self) -> Mapping[str, TensorSpec]:
-        """The initializers that a run may override."""
+        """The specs of the initializers that a run may override, by name."""
         return self.model._imported.defaults
 
     @property
@@ -74,24 +74,27 @@ class Inspector:
         return self.model._imported.fixed_sizes
 
     def networks(self) -> list[OptimizedNetwork]:
-        """The stages of this thread's last run that are still loaded, or else the only plan's.
+        """Return the optimized network of each stage of this thread's last run, at its sizes.
 
-        Each has the plain sizes of that run.
+        Stages that have been unloaded are left out. Before any run, a static model gives its one.
         """
         return [self._network(plan, sizes) for plan, sizes in self._last_plans()]
 
     def guards(self) -> list[Guard]:
-        """What must hold for another run to use the plans of this thread's last one."""
+        """Return the guards that a run must satisfy to reuse this thread's last run's plans."""
         entries = (self.model._specializer.cache.holding(plan) for plan, _ in self._last_plans())
         guards = (guard for entry in entries if entry for guard in entry.specialization.guards())
         return list(dict.fromkeys(guards))
 
     def assume_sizes_vary(self) -> None:
-        """Have the next plans hold for ranges of sizes, as they would once each had changed."""
+        """Make later plans cover ranges of sizes, as if every size had been seen to vary."""
         self.model._specializer.history.assume_all_vary = True
 
     def run(self, inputs: Mapping[str, Any], on_stage: OnStage) -> dict[str, Array]:
-        """Like `Model.run`. A plan that runs again at the same sizes is the same network."""
+        """Run like `Model.run`, calling `on_stage` before each stage is computed.
+
+        A plan that runs again at the same sizes is passed as the same network object.
+        """
 
         def show(plan: Plan, sizes: SizeValues, values: Mapping[str, Array]) -> None:
             network = self._network(plan, sizes)
@@ -105,7 +108,10 @@ class Inspector:
         return model._caller.call(model._compute, model._checked(inputs), None, run)
 
     def load_part(self, network: Network, pin: str = "") -> LoadedNetwork:
-        """Load layers of the model with no passes, placed as its own are or else all on `pin`."""
+        """Load a network of some of the model's layers, without the optimizer's passes.
+
+        It is placed by the model's settings, or wholly on the backend whose id is `pin`.
+        """
         session, settings = self.model._session, self.model._specializer.settings
         settings = replace(settings, passes=False)
         if pin:

@@ -33,7 +33,7 @@ Shapes = Mapping[str, Sequence[int] | int]
 
 
 class LoadOptions(OptimizerOptions, RuntimeOptions):
-    """The further keywords of `load`."""
+    """The optimizer and runtime keywords that `load` accepts besides its named parameters."""
 
 
 def load(
@@ -88,7 +88,7 @@ def open_model(
     carry: Mapping[str, str] | None = None,
     **keywords: Any,
 ) -> Model:
-    """`load`, and whether a static model must keep the file's weights after it has been loaded."""
+    """Implement `load`. With `keep_weights`, a static model keeps the file's weights."""
     refuse_onnxruntime_arguments(backends, keywords)
     require_count("max_plans", max_plans)
     running, optimizer = _divided(keywords)

@@ -19,7 +19,7 @@ from .settings import require_seconds
 
 
 class LoadedNetwork(Runner):
-    """One static plan, from `Runtime.load`. It is unloaded when it is closed or dropped."""
+    """A network compiled to one static plan by `Runtime.load`. Close or drop it to unload it."""
 
     def __init__(self, partitioned: PartitionedGraph, session: Session):
         signature = partitioned.signature

@@ -40,7 +40,7 @@ _NO_GRAPH = ImportedGraph({}, {}, ())
 
 
 class Model(Runner):
-    """What `load` returns. Its memory is freed when it is closed, or else when it is dropped."""
+    """A model that is ready to run, from `load`. Closing or dropping it frees its memory."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Model(Runner):
         keep_weights: bool,
         carry: Mapping[str, str] | None = None,
     ):
-        """Closing the model closes `owner`. Without `keep_weights` it may drop the file's."""
+        """Closing the model closes `owner`. Without `keep_weights`, it may free file weights."""
         self._carried: dict[str, CarriedTensor] = {}
         self._specializer, self._owner, self._keep_weights = specializer, owner, keep_weights
         self._static: Plan | None = None
@@ -95,13 +95,13 @@ class Model(Runner):
 
     @property
     def copies(self) -> tuple[Copy, ...]:
-        """What this thread's last run copied, or else what the static plan will."""
+        """The copies that this thread's last run made, or else those of the static plan."""
         used = self._last_plans().items()
         return tuple(copy for plan, sizes in used for copy in plan.copies_at(sizes))
 
     @property
     def cache_report(self) -> CacheReport:
-        """How many programs were compiled for this model, and how many were found."""
+        """How many programs were compiled for this model, and how many were found in a cache."""
         return self._session.backends.programs.report()
 
     def prepare(self, shapes: Mapping[str, Sequence[int] | Array], *, pin: bool = True) -> None:
@@ -144,7 +144,7 @@ class Model(Runner):
             self._static, self._imported, self._overridden = None, _NO_GRAPH, {}
 
     def _last_plans(self) -> Mapping[PlanSummary, SizeValues]:
-        """Those of this thread's last run, or else the static one."""
+        """Return the plans of this thread's last run with their sizes, or else the static plan."""
         return self._caller.last_plans or ({self._static.summary: NO_SIZES} if self._static else {})
 
     def _specs(self, given: object) -> Mapping[str, TensorSpec]:
@@ -185,7 +185,7 @@ class Model(Runner):
         return PlanLease(entry.plan, tuple(stage.static_inputs), give_back)
 
     def _acquire(self, values: Mapping[str, Array]) -> CachedPlan:
-        """The first stage's static plan."""
+        """Get or make the first stage's static plan for `values`. The caller must release it."""
         given = StageInputs(self._graph_for(values), values, NO_SIZES)
         try:
             return self._specializer.acquire(given, static=True)[0]
@@ -230,7 +230,7 @@ class Model(Runner):
         self._plan_at_load(stage, static, FileWeights(imported, initial) if last else None)
 
     def _plan_at_load(self, stage: Stage, static: bool, weights: FileWeights | None = None) -> None:
-        """Load the only plan that there will be, or else just place a sample."""
+        """Optimize `stage` and record its placement. If `static`, compile it as the only plan."""
         partitioned = self._specializer.session.optimize(stage.network, self._specializer.settings)
         if stage.rest is None:
             names = (operation.name for operation in self._imported.operations)
@@ -249,7 +249,7 @@ class Model(Runner):
 
 
 UNDECLARED = TensorSpec(None, np.dtype(np.float32))
-"""Stands for an extra output, whose type is not known before the model is specialized."""
+"""The placeholder spec of an extra output, whose type is unknown until specialization."""
 
 
 def _initial_values(imported: ImportedGraph) -> dict[str, Constant]:

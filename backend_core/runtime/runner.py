@@ -28,7 +28,7 @@ from .state import State, Variables
 
 
 class WorkingMemory:
-    """Buffers and queues of the caller's own, for `run(..., memory=)`. Its runs take turns."""
+    """Buffers and queues reserved for `run(..., memory=)`. Runs that share one execute in turn."""
 
     def __init__(self, session: Session, pool: WorkspacePool):
         self._session, self._pool = session, pool
@@ -74,7 +74,7 @@ class Runner(ABC):
         timeout: float | None = None,
         debug: Callable[[Intermediate], object] | None = None,
     ) -> dict[str, Array]:
-        """Return new arrays, by output name, in the file's order.
+        """Run on `inputs`, and return new arrays by output name, in the file's order.
 
         After `timeout` seconds it raises RunTimeoutError, and the state is as it was. `debug` is
         called with each tensor that a backend makes.
@@ -116,7 +116,7 @@ class Runner(ABC):
     def profile(
         self, inputs: Mapping[str, Any], *, runs: int = 1, instruments: Sequence[Instrument] = ()
     ) -> Profile:
-        """Measure each layer in that many runs, after one to warm up. The state is left alone."""
+        """Time each layer over `runs` runs, after one to warm up. The state is not changed."""
         require_count("runs", runs)
         values, profiler = self._checked(inputs), Profiler(instruments)
         pool = self._session.own_pool(profiling=True)
@@ -128,7 +128,7 @@ class Runner(ABC):
         return Profile(tuple(profiler.runs[1:]))
 
     def working_memory(self) -> WorkingMemory:
-        """Acquire a working memory for the caller alone. It does not count towards the cap."""
+        """Allocate a working memory for the caller alone, outside `max_working_memories`."""
         memory = WorkingMemory(self._session, self._session.own_pool())
         with self._session.admitted(memory._pool, self._caller) as run:
             if plan := self._only_plan():
@@ -146,7 +146,7 @@ class Runner(ABC):
         return self._session.report()
 
     def new_state(self) -> State:
-        """Fresh variables, for a further stream of inputs."""
+        """Return a new State with the initial values, for an independent stream of inputs."""
         return self._caller.new_state()
 
     @abstractmethod
@@ -170,7 +170,7 @@ class Runner(ABC):
 
     @abstractmethod
     def _only_plan(self) -> Plan | None:
-        """The plan, if it is the same for all inputs."""
+        """Return the plan if one serves all inputs, or else None."""
 
     @abstractmethod
     def _lease(self, values: Mapping[str, Array]) -> PlanLease:

@@ -38,7 +38,10 @@ class Runtime:
         return self._registry.register(plugin)
 
     def backends(self, *ids: str) -> list[BackendStatus]:
-        """Those backends or else all, in the default order of preference. This imports them."""
+        """Return the status of the backends `ids`, or of all, in the default order of preference.
+
+        This imports them.
+        """
         self._require_open()
         return self._registry.statuses(ids)
 
@@ -61,7 +64,7 @@ class Runtime:
         return Selection(session)
 
     def load(self, optimized: OptimizedNetwork) -> LoadedNetwork:
-        """Create the workloads and plan the memory."""
+        """Compile an optimized network: create its workloads and plan its memory."""
         if not isinstance(optimized, OptimizedNetwork):
             raise OptionError(f"load takes what `optimize` returns, not {type(optimized).__name__}")
         if (session := optimized.backends._session) not in self._sessions:
@@ -69,7 +72,11 @@ class Runtime:
         return LoadedNetwork(optimized._partitioned, session)
 
     def close(self, timeout: float | None = None) -> None:
-        """Close every model, and then the devices. `timeout` is for all the runs in flight."""
+        """Close every model, and then the devices.
+
+        Waits up to `timeout` seconds in total for the runs in flight, and then fails them and
+        raises RunTimeoutError.
+        """
         require_seconds("timeout", timeout)
         if os.getpid() != self._process:
             return
@@ -98,7 +105,7 @@ class Runtime:
             raise Error("the runtime is closed")
 
     def _close_devices(self) -> None:
-        """A device on which a failed run still computes is closed if that ever ends."""
+        """Close the devices now, or in the background once failed runs stop computing on them."""
 
         def close_later() -> None:
             for session in busy:

@@ -39,7 +39,10 @@ class Selection:
         self._session.backends.programs.save(path)
 
     def close(self, timeout: float | None = None) -> None:
-        """Wait for the runs in flight, unload its networks and close the model contexts."""
+        """Wait for the runs in flight, unload its networks and close the model contexts.
+
+        After `timeout` seconds it fails those runs, and raises RunTimeoutError.
+        """
         self._session.close(timeout)
 
     def __enter__(self) -> Self:
@@ -76,7 +79,7 @@ class OptimizedNetwork:
 
     @property
     def partitions(self) -> Sequence[Partition]:
-        """In running order."""
+        """The subgraphs given to each backend, in running order."""
         return self._partitioned.partitions
 
     @property

@@ -46,14 +46,14 @@ class MemoryReport:
     """A model's memory in bytes, on all its devices together."""
 
     planned: int
-    """One working memory, for the largest plan, with the room that it keeps for larger sizes."""
+    """The size of one working memory for the largest plan, with its spare room for larger sizes."""
     live: int
     """The largest sum of that plan's buffers that are alive at once. No layout can be smaller."""
     constants: int
     allocated: int
     """All that it holds now: the constants, and every working memory."""
     peak: int
-    """The most that it has held."""
+    """The highest that `allocated` has been."""
     working_memories: int
     plans: int
 
@@ -95,11 +95,11 @@ class Session:
         earlier: Plan | None = None,
         appends: Mapping[str, str] | None = None,
     ) -> Plan:
-        """Create the workloads. Where a backend fails, divide the graph again without it.
+        """Compile a partitioned graph to a Plan, moving the layers that a backend fails on.
 
-        `earlier` is a plan of the same graph for other sizes, whose workloads serve where they
-        can. The graph's guards are settled by then, so a backend's failure is raised. `appends`
-        names the outputs that only add rows to an input, each with that input.
+        `earlier` is a plan of the same graph for other sizes, whose workloads are reused where
+        possible. The graph's guards are settled by then, so a backend's failure is raised.
+        `appends` maps each output that only adds rows to an input to that input.
         """
         limits = partitioned.settings.limits
         self._notify("before_load")
@@ -123,7 +123,10 @@ class Session:
         return plan
 
     def unload(self, plan: Plan) -> None:
-        """No run may be using it. It takes no lock, since the garbage collector may call."""
+        """Remove a plan from the session and its working memories. No run may be using the plan.
+
+        This takes no lock, since the garbage collector may call it.
+        """
         if self.admission.forked or self.plans.pop(plan, True):
             return
         try:
@@ -173,7 +176,7 @@ class Session:
     def own_pool(
         self, external: ExternalBuffers | None = None, profiling: bool = False
     ) -> WorkspacePool:
-        """One working memory outside the cap, whose users take turns."""
+        """Create a pool of one working memory, which `max_working_memories` does not count."""
         pool = WorkspacePool(
             self.admission,
             1,
@@ -204,7 +207,10 @@ class Session:
             pool.close()
 
     def release_with(self, holder: object, release: Callable[[], object]) -> Callable[[], object]:
-        """Call `release` when `holder` is dropped, the model closes, or the result is called."""
+        """Return a function that calls `release` at most once.
+
+        It is also called when `holder` is garbage-collected or the model closes.
+        """
 
         def once() -> None:
             self._releases.discard(finalizer)
@@ -247,7 +253,10 @@ class Session:
         )
 
     def report_loss(self, error: DeviceLostError, finder: Ticket) -> None:
-        """Fail the runs here, and in each session on the device that the error names."""
+        """Handle a lost device: fail the runs of this session and of every peer on that device.
+
+        `finder`, the run that met `error`, keeps its own error.
+        """
         if self.admission.lost:
             return
         finder.claim()  # It keeps its own error, which has the backend's traceback.

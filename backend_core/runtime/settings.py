@@ -1,4 +1,4 @@
-"""What the user asks of the runtime."""
+"""The runtime's options, with their defaults and validation."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class RuntimeOptions(TypedDict, total=False):
     """The keywords of `Runtime.select`, which `load` takes too."""
 
     programs: FilePath | None
-    """A file from `save_programs`. It is only read."""
+    """A file of compiled programs from `save_programs`. It is only read."""
     progress: Progress | None
-    """Is given the `cache_report` so far, each time that a program has been compiled or found."""
+    """Called with the `cache_report` so far whenever a program is compiled or found cached."""
     max_working_memories: int | None
     """How many runs may compute at once. Further ones wait their turn."""
     max_queued: int
@@ -36,7 +36,7 @@ class RuntimeOptions(TypedDict, total=False):
     """A plan that computes for longer than this many seconds counts as a lost device."""
     memory_strategy: Literal["offsets", "single_axis", "separate"] | MemoryStrategy
     allocators: Mapping[str, Allocator]
-    """For a backend's id, where its memory comes from."""
+    """A custom allocator for a backend's memory, by the backend's id."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .execution.resident import ResidentArray
 from .plan.plan import next_name
 
 _PATIENCE = 0.05
-"""How often a run that waits its turn looks whether it has been failed, in seconds."""
+"""The seconds between checks for failure while a run waits for its state's lock."""
 
 
 Compute = Callable[[Mapping[str, Array], RunContext], dict[str, Array]]
@@ -23,11 +23,14 @@ Compute = Callable[[Mapping[str, Array], RunContext], dict[str, Array]]
 
 
 Variables = Mapping[str, Constant | CarriedTensor]
-"""A model's variables by name: the initial value of each, or the pair that `carry` made it of."""
+"""A model's variables by name: each is an initial value, or a CarriedTensor from `carry=`."""
 
 
 class State:
-    """One stream's variables. They stay on their device. Runs that share a state take turns."""
+    """The variables that one stream of inputs keeps from run to run.
+
+    They stay on their device. Runs that share a state execute one at a time.
+    """
 
     def __init__(self, initial: Variables):
         self._initial = initial
@@ -44,7 +47,7 @@ class State:
             }
 
     def truncate(self, length: int) -> None:
-        """Cut each carried tensor that grows, such as a key-value cache, to its first steps."""
+        """Cut each growing carried tensor, such as a key-value cache, to `length` steps."""
         with self._lock:
             values = self._given({})
             names = [name for name, x in self._carried.items() if x.growing_axis is not None]
@@ -67,13 +70,13 @@ class State:
         return copies
 
     def _given(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The variables for a run on these inputs."""
+        """Return the variables for a run. Unset carried ones are zeros that fit `inputs`."""
         if len(values := self._values) == len(self._initial):
             return values
         return values | {name: x.zeros(inputs) for name, x in self._carried.items()}
 
     def _fits(self, other: State) -> bool:
-        """Whether it can stand in for `other`, as that of another load of the same model can."""
+        """Whether this state has the same variables as `other`, as two loads of a model do."""
 
         def kinds(state: State) -> dict[str, object]:
             values = state._given({}).items()
@@ -87,7 +90,10 @@ class State:
         inputs: Mapping[str, Array],
         run: RunContext,
     ) -> dict[str, Array]:
-        """Run with the variables as further inputs. A failed run leaves them as they were."""
+        """Call `compute` with the variables as extra inputs, update them, and return the outputs.
+
+        A failed run leaves the variables as they were.
+        """
         if not self._initial:
             return compute(inputs, run)
         while not self._lock.acquire(timeout=_PATIENCE):

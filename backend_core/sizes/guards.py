@@ -1,4 +1,4 @@
-"""The conditions that a plan was made under, and what was being planned when each came up."""
+"""Guards: the conditions on sizes under which a plan is valid, and the node that caused each."""
 
 from __future__ import annotations
 
@@ -35,12 +35,15 @@ class Guard:
 
     condition: str
     node: str
-    """The node of the file that caused it. It is empty if the inputs so far did."""
+    """The name of the file's node that caused the guard, or "" if it comes from the inputs seen."""
 
 
 @dataclass
 class AllowedValues:
-    """What the guards leave of one expression: a range, less single values. Each has its cause."""
+    """The values that guards allow for one expression: a range, less some excluded values.
+
+    Each bound and exclusion records the node that caused it.
+    """
 
     low: float = -math.inf
     high: float = math.inf

@@ -64,7 +64,10 @@ def content(a: Polynomial) -> int:
 
 
 def primitive(a: Polynomial) -> tuple[int, Polynomial, int]:
-    """Write `a` as `factor * base + offset`, with one `base` for all that differ only in those."""
+    """Return (factor, base, offset) such that `a == factor * base + offset`.
+
+    Polynomials that differ only in factor and offset get the same `base`.
+    """
     offset = a[0][1] if not a[0][0] else 0
     terms = a[1:] if offset else a
     factor = content(terms) * (1 if terms[-1][1] > 0 else -1)
@@ -117,7 +120,7 @@ def product_interval(factors: Iterable[Interval]) -> Interval:
 
 
 def text(a: Polynomial, name_of: Callable[[int], str]) -> str:
-    """As in `2 * batch * length - 1`."""
+    """Format a polynomial, as in `2 * batch * length - 1`."""
     words = []
     for monomial, coefficient in sorted(a, key=lambda term: (term[1] < 0, not term[0])):
         factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)

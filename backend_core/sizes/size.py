@@ -34,7 +34,10 @@ class PolynomialVariable:
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
-    """An operator that gives a size for integers, and otherwise fixes the size first."""
+    """Make a binary operator for Size, which stays symbolic with integers and other sizes.
+
+    With any other operand, the size is first guarded to its present value.
+    """
 
     def method(self: Size, other: Any) -> Any:
         if isinstance(other, np.integer | np.bool_ | bool):
@@ -51,7 +54,7 @@ def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -
 
 
 def _fixing(operation: Callable[..., Any], reflected: bool = False) -> Any:
-    """An operator that only a plain integer has."""
+    """Make an operator for Size that guards the size to its present value, and computes on that."""
     if reflected:
         return lambda self, other: operation(other, int(self))
     return lambda self, *others: operation(int(self), *others)
@@ -76,7 +79,7 @@ class Size:
         self._form: Any = self
 
     def _current(self) -> Any:
-        """Its simplest form under the equalities that are known by now. It may be an integer."""
+        """Return the size simplified by the equalities known so far. It may be a plain integer."""
         if self._version != self._scope.version:
             self._form, self._version = self, self._scope.version
             self._form = poly.evaluate(self._polynomial, self._scope.simplified)
@@ -155,9 +158,9 @@ class SizeScope:
     def __init__(self) -> None:
         self.variables: list[PolynomialVariable] = []
         self.guards: dict[Polynomial, AllowedValues] = {}
-        """By the expression that they restrict, in the form that `polynomial.primitive` gives."""
+        """Each guarded expression's allowed values, by its `polynomial.primitive` base."""
         self.symbols: dict[Hashable, str] = {}
-        """The name of each, by its source."""
+        """Each symbol's name, by its source: the key under which a run finds its value."""
         self.frozen = False
         self.version = 0
         """Counts the equalities by which a variable was replaced."""
@@ -180,7 +183,10 @@ class SizeScope:
         interval: Interval,
         typical: int | None = None,
     ) -> int:
-        """The symbol for `source`. Every run must give it a value inside `interval`."""
+        """Declare a symbol, and return it as a size whose value in the planned run is `value`.
+
+        `source` is the key under which a run finds its value, which must lie inside `interval`.
+        """
         number = self._variable(PolynomialVariable("symbol", source=source, name=name), value)
         self._typical[number] = value if typical is None else typical
         self._declared[number], self.symbols[source] = interval, name
@@ -195,7 +201,7 @@ class SizeScope:
         return self._typical[number]
 
     def free_symbols(self) -> list[Hashable]:
-        """The sources of those that no guard fixes."""
+        """Return the sources of the symbols that no guard fixes to a single value."""
         return [source for source in self.symbols if operator.ne(*self.symbol_interval(source))]
 
     def symbol_interval(self, source: Hashable) -> Interval:
@@ -211,7 +217,7 @@ class SizeScope:
         self.frozen = True
 
     def describe(self) -> list[Guard]:
-        """The guards in words."""
+        """Return the recorded guards, each with its condition as text."""
         return [
             guard
             for base, allowed in self.guards.items()
@@ -229,7 +235,7 @@ class SizeScope:
         return poly.text(polynomial, name)
 
     def sources(self, polynomial: Polynomial) -> set[Hashable]:
-        """Those of the symbols that an expression depends on."""
+        """Return the sources of the symbols that `polynomial` depends on."""
         found: set[Hashable] = set()
         for variable in map(self.variables.__getitem__, poly.variables(polynomial)):
             own = {variable.source} if variable.kind == "symbol" else set()
@@ -237,7 +243,7 @@ class SizeScope:
         return found
 
     def simplified(self, number: int) -> int:
-        """A variable as a size, with every replaced variable in it replaced."""
+        """Return variable `number` as a size, with all known equalities substituted into it."""
         if (known := self._simplified.get(number)) is not None:
             return known
         variable, memo = self.variables[number], self._simplified
@@ -252,7 +258,7 @@ class SizeScope:
         return result
 
     def apply(self, operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-        """An operator on two operands in their simplest forms, of which one or both are sizes."""
+        """Return `operation(a, b)`, memoized. Both are simplified, and at least one is a Size."""
         if type(a) is type(b) and a._scope is not b._scope:
             raise TypeError("sizes of different plans cannot be combined")
         key = (operation, *(x if type(x) is int else (x._number,) for x in (a, b)))
@@ -333,7 +339,7 @@ class SizeScope:
         )
 
     def _fits(self, size: Size) -> bool:
-        """Whether it is at least 0. Unless that is known, a guard keeps the answer true."""
+        """Return whether `size >= 0`, and record a guard unless that follows from what is known."""
         low, high = self.interval(size._polynomial)
         if low >= 0 or high < 0:
             return low >= 0
@@ -373,7 +379,10 @@ class SizeScope:
         return self.guards.setdefault(base, AllowedValues())
 
     def _replace_if_fixed(self, base: Polynomial) -> None:
-        """Solve an equality for its newest variable, which no older one can be made of."""
+        """If the guards fix `base` to one value, try to eliminate its newest variable.
+
+        The newest is chosen because no older variable can be defined in terms of it.
+        """
         low, high = self._base_interval(base)
         newest = max(poly.variables(base))
         own = [term for term in base if newest in term[0]]
@@ -424,10 +433,10 @@ class SizeScope:
 
 
 def typical(size: int) -> int:
-    """A value that it has had, and the same in every plan of its model. It is at least 1.
+    """Return a representative value of `size`, at least 1 and the same in every plan of its model.
 
-    Use it to choose between ways that are right at every size, such as by their speed. A plain
-    integer is returned as it is.
+    It is a value that the size has had. Use it to choose between methods that are right at every
+    size, such as by their speed. A plain integer is returned as it is.
     """
     if not isinstance(size, Size):
         return size
@@ -435,7 +444,7 @@ def typical(size: int) -> int:
 
 
 def planned_value(x: Any) -> int:
-    """Its value in the run that is being planned, with no guard."""
+    """Return a size's value in the run that is being planned, without recording a guard."""
     return cast(int, x._value if type(x) is Size else x)
 
 
@@ -460,12 +469,12 @@ def same(a: Any, b: Any) -> bool:
 
 
 def known_factor(size: int) -> int:
-    """The greatest integer that is known to divide it in every run. For 0, that is 0."""
+    """Return the greatest integer known to divide `size` in every run. For 0, that is 0."""
     return poly.content(_terms(simplest(size)))
 
 
 def known_range(size: Any) -> Interval:
-    """The least and the greatest value that it is known to lie between."""
+    """Return the known lower and upper bounds of `size`, which may be infinite."""
     size = simplest(size)
     return size._scope.interval(size._polynomial) if type(size) is Size else (size, size)
 

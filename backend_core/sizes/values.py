@@ -1,4 +1,4 @@
-"""What the sizes of a plan come to in one run."""
+"""The concrete values of a plan's symbolic sizes in one run."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from .size import Size, SizeScope, maximum, simplest
 
 
 class SizeValues:
-    """Evaluates each size of a scope at most once, from `value_of` each symbol's source.
+    """Evaluates the sizes of a scope for one run, and caches the results.
+
+    `value_of` gives a symbol's value from its source.
 
     A symbol's value may be a size of another scope, and the results then are too.
     """
@@ -56,7 +58,7 @@ class SizeValues:
 
 
 NO_SIZES = SizeValues(SizeScope(), dict[Hashable, int]().__getitem__)
-"""For a static plan."""
+"""The values for a static plan, which has no symbolic sizes."""
 
 
 def planned_values(scope: SizeScope) -> SizeValues:
@@ -66,7 +68,7 @@ def planned_values(scope: SizeScope) -> SizeValues:
 
 
 def sources_of(sizes: Iterable[object]) -> frozenset[Hashable]:
-    """The sources of all the symbols that these depend on."""
+    """Return the sources of all the symbols that `sizes` depend on."""
     found: set[Hashable] = set()
     for size in {id(size): size for size in map(simplest, sizes) if type(size) is Size}.values():
         found |= size._scope.sources(size._polynomial)
@@ -74,7 +76,7 @@ def sources_of(sizes: Iterable[object]) -> frozenset[Hashable]:
 
 
 def key_of(size: Any) -> Hashable:
-    """Stands for a size in a dictionary's key, where the size itself would be fixed."""
+    """Return a dictionary key for a size. Hashing the size itself would guard it to one value."""
     size = simplest(size)
     return ("size", size._number) if type(size) is Size else size
 

@@ -20,7 +20,7 @@ from ..graph.constant import Array
 from ..memory.handles import aligned_bytes, as_bytes
 
 PROTOCOL_VERSION = 1
-"""Both ends must have the same. The framing of messages is the same in every version."""
+"""Both ends must have the same version. The framing of messages is the same in every one."""
 
 _MARKER = b"\x89backend-core\n"
 _MAX_HEADER_BYTES = 16 << 20
@@ -38,13 +38,16 @@ class Message:
 
 
 class Channel:
-    """One end of a link. Anything between messages, such as a login banner, goes to `on_stray`."""
+    """Sends and receives messages over a pair of byte streams.
+
+    Bytes between messages, such as a login banner, go to `on_stray`.
+    """
 
     def __init__(self, source: IO[bytes], sink: IO[bytes], on_stray: Callable[[bytes], object]):
         self._source, self._sink, self._on_stray = source, sink, on_stray
 
     def send(self, message: Message) -> None:
-        """A message that is too large raises LimitError, and none of it is sent."""
+        """Write and flush one message. If it is too large, raise LimitError and send nothing."""
         blocks = list(map(_bytes_of, message.blocks))
         sizes = [block.nbytes for block in blocks]
         header = json.dumps({"fields": message.fields, "sizes": sizes}).encode()
@@ -58,7 +61,10 @@ class Channel:
         self._sink.flush()
 
     def receive(self) -> Message:
-        """Raise EOFError if the stream ends first, and BackendError if the message is damaged."""
+        """Wait for the next message and return it.
+
+        Raises EOFError if the stream ends first, and BackendError if the message is damaged.
+        """
         self._find_marker()
         (length,) = self._section([4])
         if reason := _too_large(size := int.from_bytes(length.data, "little"), 0):

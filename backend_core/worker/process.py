@@ -40,7 +40,10 @@ def serve(open_runtime: Callable[[], Runtime]) -> None:
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Move the link out of the reach of backends, their libraries and their child processes."""
+    """Return private copies of stdin and stdout, and point the originals at null and stderr.
+
+    Backends, their libraries and their child processes then cannot disturb the link.
+    """
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -62,7 +65,10 @@ def _answer_next(channel: Channel, server: Server) -> None:
 
 
 def _exit_after_hangup(descriptor: int) -> None:
-    """A worker that is busy reads nothing, and so would not notice that the link has dropped."""
+    """Wait for the other side to hang up, and end the process after a grace period.
+
+    A worker that is busy reads nothing, and so would not notice that the link has dropped.
+    """
     poller = select.poll()
     poller.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
     poller.poll()

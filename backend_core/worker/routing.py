@@ -8,9 +8,10 @@ from ..registry.backend import REFERENCE, REMOTE
 
 
 def routed_ids(named: Sequence[str]) -> list[str]:
-    """Each backend as `remote` under its own name. The reference stays, unless it is alone.
+    """Map backend names to the ids that run them on the worker, as `cl` to `remote@cl`.
 
-    With none named, it is the worker's first backend.
+    The reference stays local unless it is the only one named. With none named, the result is the
+    worker's first backend, and then the reference.
     """
     if not named:
         return [REMOTE, REFERENCE]
@@ -25,7 +26,10 @@ def routed_id(name: str) -> str:
 def routed_options(
     command: str, ids: Sequence[str], given: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, dict[str, Any]]:
-    """The options for `routed_ids`. `given` has a backend's own, and under `remote` the link's."""
+    """Return the `load` options that run the `ids` from `routed_ids` on `command`'s worker.
+
+    `given` holds each backend's own options by its name, and the link's under `remote`.
+    """
     options = {REFERENCE: dict(given[REFERENCE])} if REFERENCE in given and REFERENCE in ids else {}
     for name in ids:
         if name != REFERENCE:

@@ -1,4 +1,4 @@
-"""What the worker does for each request. The other side chooses the handle of all that it holds."""
+"""The worker's request handlers. The client chooses the handle of every object held for it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from .weights import WeightsMissing, WeightStore
 log = logging.getLogger("backend_core")
 
 _POSITION = "\0"
-"""Starts the origin by which a layer's position is found again in a placement."""
+"""The prefix of an extra origin that records a layer's index, to find the layer in a placement."""
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Server:
         }
 
     def answer(self, request: Message) -> Message:
-        """A failure is a reply too, after which the worker goes on."""
+        """Handle one request and return the reply. An exception becomes an error reply."""
         log.addHandler(warnings := _WarningCollector())
         try:
             fields = request.fields
@@ -79,7 +79,10 @@ class Server:
         return Message({"protocol": PROTOCOL_VERSION, "release": release})
 
     def _open(self, *, model: int, backend: str, options: Mapping[str, Any]) -> Message:
-        """With `ref` behind the backend, for changes of layout and to tell what is handed back."""
+        """Open a backend under the handle `model`, and reply with its description.
+
+        `ref` is selected after it, to convert layouts and to catch the layers that it rejects.
+        """
         from ..formats.onnx.exact import layer_types
 
         statuses = self._runtime.backends(backend) if backend else self._runtime.backends()
@@ -159,7 +162,7 @@ class Server:
 
 
 def failure_reply(error: BaseException) -> Message:
-    """The error's class and text. Where a backend raised it goes to standard error."""
+    """Return a reply with the error's class and text. An underlying traceback goes to stderr."""
     if error.__cause__ or not isinstance(error, Error):
         traceback.print_exception(error.__cause__ or error, limit=-3)
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
@@ -179,7 +182,10 @@ def _handed_back(served: _ServedPartition, placement: Sequence[PlacementRow]) ->
 
 
 def _times(loaded: LoadedNetwork, inputs: Mapping[str, Array]) -> Iterator[tuple[str, int, int]]:
-    """Each kernel, or each layer that has none. The waits of the profiler are taken out."""
+    """Profile one run, and yield (name, start, end) for each kernel, or each layer that has none.
+
+    The spans are laid end to end, which takes out the profiler's waits.
+    """
     clock = 0
     for event in loaded.profile(inputs).runs[0].walk():
         if event.kind in ("layer", "copy"):

@@ -21,7 +21,7 @@ from .weights import WeightsMissing
 
 
 def support_answers(network: Network, selection: Selection) -> Iterator[dict[str, Any]]:
-    """For each layer, the first backend's precision or refusal, or else that it needs the weights.
+    """Yield the first backend's answer for each layer: a precision, a refusal or "needs_weights".
 
     A layer is offered as the optimizer offers it: in the backend's layout, and then decomposed.
     """

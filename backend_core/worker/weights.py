@@ -15,17 +15,20 @@ from ..limits import Limits
 
 
 class WeightsMissing(BaseException):
-    """A backend read weights that have not been sent. It must not take this for its own failure."""
+    """Raised when a backend reads weights that have not been sent to the worker yet.
+
+    It is a BaseException, so that it is not caught as a failure of the backend.
+    """
 
 
 class WeightStore:
-    """Blocks of bytes by handle. A network can name one before it has come."""
+    """The weights sent to the worker, as bytes by handle. A network may name unsent ones."""
 
     def __init__(self) -> None:
         self.blocks: dict[int, Array] = {}
 
     def network(self, data: bytes, handles: Sequence[int | None]) -> Network:
-        """Read the exact form. Each input that has a handle becomes those weights."""
+        """Parse a network from `to_onnx(exact=True)`. Inputs with a handle become weights."""
         from ..formats.onnx import exact, tensors, wire
 
         model, initializers = wire.parse(data)

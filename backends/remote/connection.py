@@ -27,9 +27,9 @@ _BATCH_BYTES = 16 << 20
 
 
 class Connection:
-    """Starts a worker when one is needed, and so also after one was lost.
+    """The client of a worker process, which it starts on demand and again if the worker is lost.
 
-    Models, partitions and weights have handles. `held` has those that the present worker knows.
+    Models, partitions and weights have integer handles. `held` has those that the worker knows.
     """
 
     def __init__(self, command: str, timeout: float, start_timeout: float):
@@ -45,13 +45,13 @@ class Connection:
         self.held: set[int] = set()
 
     def new_handle(self, owner: object) -> int:
-        """A handle that is released when `owner` is garbage."""
+        """Return a new handle, which is released when `owner` is garbage-collected."""
         handle = next(self._handles)
         weakref.finalize(owner, self._released.append, handle).atexit = False
         return handle
 
     def release(self, handle: int) -> None:
-        """The worker hears of it with the next request, as the garbage collector may call this."""
+        """Queue a handle for release with the next request. A finalizer may call this."""
         self._released.append(handle)
 
     def handle_of(self, constant: bc.Constant) -> int:
@@ -61,7 +61,7 @@ class Connection:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Have a live worker to oneself. Requests are made only inside."""
+        """Lock the connection and start the worker if needed. Make requests only inside."""
         with self._lock:
             if self._link and not self._link.closed and not self._link.alive:
                 self._link.close()
@@ -73,7 +73,10 @@ class Connection:
     def request(
         self, name: str, blocks: Sequence[Any] = (), *, starting: bool = False, **arguments: Any
     ) -> Message:
-        """One round trip."""
+        """Send a request and return the worker's reply, or raise the error that it reports.
+
+        It waits for `start_timeout` seconds if `starting`, and otherwise for `timeout`.
+        """
         link, seconds = self._link, self._start_timeout if starting else self._timeout
         assert link
         released = [self._released.popleft() for _ in range(len(self._released))]
@@ -95,7 +98,7 @@ class Connection:
         raise link.failure("answered as no `backend-core worker` does")
 
     def send_weights(self, constants: Iterable[bc.Constant]) -> None:
-        """Send those that the worker lacks, a batch at a time."""
+        """Send the constants that the worker does not hold yet, in batches."""
         missing = {self.handle_of(constant): constant for constant in constants}
         pending = [pair for pair in missing.items() if pair[0] not in self.held]
         while pending:

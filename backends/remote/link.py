@@ -27,7 +27,10 @@ _KEPT_LINES, _KEPT_FRAMES, _LINE_BYTES = 20, 4, 1000
 
 
 class WorkerLink:
-    """A thread does the reading and writing, so that the caller can stop waiting for either."""
+    """A worker subprocess, and the exchange of requests and replies with it.
+
+    A thread does the reading and writing, so that the caller can time out on either.
+    """
 
     def __init__(self, command: str):
         self.command = command
@@ -47,7 +50,10 @@ class WorkerLink:
         return not self.closed and self._process.poll() is None
 
     def exchange(self, request: Message, seconds: float) -> Message:
-        """Send a request and return its reply. If there is none, the link is closed."""
+        """Send a request and return its reply, waiting for `seconds` plus a grace period.
+
+        If no reply comes, it closes the link and raises BackendError.
+        """
         if self.closed:
             raise BackendError(f"the worker `{self.command}` is closed")
         started, reply = time.monotonic(), Future[Message]()
@@ -75,13 +81,16 @@ class WorkerLink:
         return f"ended: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}"
 
     def failure(self, what: str) -> BackendError:
-        """An error that ends with the last of what the worker printed."""
+        """Return a BackendError that says "the worker <what>", with its last lines of output."""
         lines = [f"  {line}" for line in list(self._output)]
         heading = ["Its output ended with:"] if lines else []
         return BackendError("\n".join([f"the worker `{self.command}` {what}.", *heading, *lines]))
 
     def close(self, patient: bool = True) -> None:
-        """A worker ends when its input does, which also reaches one behind ssh or a shell."""
+        """Close the worker's input, and kill the process, after a grace period if `patient`.
+
+        A worker ends when its input does, which also reaches one behind ssh or a shell.
+        """
         self.closed = True
         self._jobs.put(None)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -130,7 +139,7 @@ def _perform(channel: Channel, request: Message, reply: Future[Message]) -> None
 
 
 def _start(command: str) -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]:
-    """The process, what it writes to its standard output, and where to write its input."""
+    """Start `command`. Return the process, a stream from its stdout, and a stream to its stdin."""
     try:
         program, *arguments = shlex.split(command)
     except ValueError as error:
@@ -151,7 +160,7 @@ def _start(command: str) -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]
 
 
 def _pipe() -> tuple[IO[bytes], IO[bytes]]:
-    """The ends to read and to write. A pair of sockets is three times as fast as a pipe."""
+    """Return a pipe's read and write ends. On POSIX it is a socket pair, three times as fast."""
     reading, writing = (
         [x.detach() for x in socket.socketpair()] if os.name == "posix" else os.pipe()
     )

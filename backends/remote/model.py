@@ -14,12 +14,12 @@ from backend_core.plugin import Capabilities, Instance, Precision
 from .connection import Connection
 
 _INLINE_BYTES = 256
-"""Larger constants are weights: they travel apart from their layers, once, and only if needed."""
+"""Larger constants count as weights, which are sent separately, once, and only if needed."""
 
 
 @dataclass(frozen=True)
 class PackedGraph:
-    """Layers in the exact form, with their weights as further inputs."""
+    """A graph serialized by `to_onnx(exact=True)`, with its weights as extra inputs."""
 
     data: bytes
     weights: Sequence[int | None]
@@ -56,7 +56,7 @@ class RemoteModel:
             self.open()
 
     def open(self) -> None:
-        """Open the backend, unless the present worker has."""
+        """Open this model's backend on the worker, unless it is already open there."""
         if self.handle in self.connection.held:
             return
         request = self.connection.request
@@ -67,7 +67,7 @@ class RemoteModel:
         self._layer_types = frozenset(opened["layer_types"])
 
     def answer(self, layer: bc.Layer[Any], graph: bc.Graph | None = None) -> Precision | str:
-        """The arithmetic of a layer that is accepted, or the reason why it is not.
+        """Return the precision with which the worker runs `layer`, or its reason for refusing it.
 
         The worker is asked about all of `graph` at once.
         """
@@ -102,7 +102,10 @@ class RemoteModel:
             )
 
     def _obstacle(self, layer: bc.Layer[Any]) -> str | None:
-        """Why the layer cannot be sent. That concerns a plugin's types, and a newer release's."""
+        """Return why the layer cannot be sent to the worker, or None if it can.
+
+        Only a plugin's layer types, and those of a newer release, can be affected.
+        """
         if layer.type not in self._layer_types:
             return f"the worker has no layer type {layer.type}"
         if getattr(bc.layers, layer.type, None) is not type(layer.descriptor):

@@ -15,7 +15,7 @@ from .model import PackedGraph, RemoteModel, weights_of
 
 
 class RemoteStream(Stream):
-    """Synchronous. While it times a step, that step asks the worker for the device's times."""
+    """A synchronous stream. A step that runs inside `time` asks the worker for its device times."""
 
     def __init__(self) -> None:
         self.times: list[DeviceTime] | None = None
@@ -30,7 +30,7 @@ class RemoteStream(Stream):
 
 
 class RemotePartition:
-    """It keeps its layers, to load them again if the worker is replaced.
+    """A subgraph that runs on the worker. It keeps its layers, to reload them on a new worker.
 
     Variables are inputs and outputs like any other, so nothing else is lost with a worker.
     """
@@ -40,7 +40,7 @@ class RemotePartition:
         self._handle, self._loaded = self._connection.new_handle(self), False
         with self._connection.turn():
             self.handed_back = self._optimize()
-            """The layers that the far backend gave back after all, with its reasons."""
+            """The layers that the worker's backend accepted and then rejected, with its reasons."""
 
     def load(self) -> None:
         with self._connection.turn():

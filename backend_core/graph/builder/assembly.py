@@ -27,7 +27,7 @@ class LayerOptions(TypedDict, total=False):
 
     name: str
     quantization: Quantization | None
-    """The quantization of the output, if the inputs are quantized. By default, the first's."""
+    """The output's quantization, if the inputs are quantized. By default, the first input's."""
     stored_as: DTypeLike
     """The integer type of a quantized output. By default, the first input's."""
     rounding: Rounding
@@ -45,14 +45,14 @@ class Variable:
 
 
 class Assembly:
-    """Inputs, constants, layers and outputs. Each layer is checked as it is added."""
+    """The base of `Network`: holds inputs, constants, layers and outputs, and checks each layer."""
 
     def __init__(self) -> None:
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.variables: dict[str, Variable] = {}
         self.layers: list[AnyLayer] = []
-        """In an order that they can run in."""
+        """The layers, in an order that they can run in."""
         self._names = UniqueNames()
         self._scope: tuple[str, tuple[str, ...]] | None = None
         self._fold: Folder | None = None
@@ -113,7 +113,7 @@ class Assembly:
     def variable(
         self, name: str, initial: ArrayLike, quantization: Quantization | None = None
     ) -> Tensor:
-        """Declare state. A run sees what the last one gave to `assign`, or at first `initial`."""
+        """Declare a state tensor. It holds `initial`, and then the last run's `assign` value."""
         start = self.constant(initial, quantization=quantization, name=name)
         assert start.constant
         if name in self.inputs or name in self.variables:

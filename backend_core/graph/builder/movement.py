@@ -42,20 +42,20 @@ class Shaping(Assembly):
     """The methods of `Network` that reshape, cut, join and index tensors."""
 
     def reshape(self, x: Tensor, shape: Sequence[int], **options: Unpack[LayerOptions]) -> Tensor:
-        """One size may be -1."""
+        """Give `x` another shape with the same elements. One size may be -1, and is inferred."""
         return self.apply(Reshape(tuple(shape)), x, **options)
 
     def transpose(
         self, x: Tensor, permutation: Sequence[int] | None = None, **options: Unpack[LayerOptions]
     ) -> Tensor:
-        """As numpy: each output axis names its source. By default the axes are reversed."""
+        """Reorder axes as numpy does: output axis i is `permutation[i]`. The default reverses."""
         order = range(x.rank)[::-1] if permutation is None else permutation
         return self.apply(Transpose(tuple(order)), x, **options)
 
     def permute(
         self, x: Tensor, destinations: Sequence[int], **options: Unpack[LayerOptions]
     ) -> Tensor:
-        """The inverse convention to `transpose`: each source axis names its destination."""
+        """Move each input axis i to `destinations[i]`: the inverse convention to `transpose`."""
         with self._adding(Transpose, options):
             fits = sorted(destinations) == list(range(x.rank))
             require(fits, f"{list(destinations)} is not a permutation of {x.rank} axes")
@@ -276,7 +276,7 @@ def _sliced(shape: Shape, index: tuple[Index, ...]) -> tuple[Slice, Shape]:
 
 
 def _taken(size: int, part: slice) -> tuple[int, int, int]:
-    """The start, step and length of `range(size)[part]`, which would fix a symbolic size."""
+    """Return the start, step and length of `range(size)[part]`, keeping `size` symbolic."""
     step = 1 if part.step is None else operator.index(part.step)
     first, last = (0, size) if step > 0 else (size - 1, -1)
     low, high = (first, last) if step > 0 else (last, first)

@@ -98,7 +98,10 @@ class Network(Shaping):
         layout: Layout = "channels_first",
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """`output_sizes`, one for each spatial axis, decides both paddings in their place."""
+        """Add a transposed convolution.
+
+        `output_sizes`, one for each spatial axis, overrides `padding` and `output_padding`.
+        """
         operands = self._weighted(x, weights, bias)
         with self._adding(TransposeConvolution, options):
             steps, gaps, pads = _window(x, (), strides, dilations, padding, layout)
@@ -144,7 +147,7 @@ class Network(Shaping):
         bias: Operand | None = None,
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """Weights are [outputs, inputs]."""
+        """Add `x @ weights.T + bias`. The weights are [outputs, inputs]."""
         return self.matmul(x, weights, bias, transpose_b=True, **options)
 
     def pooling(
@@ -161,7 +164,7 @@ class Network(Shaping):
         layout: Layout = "channels_first",
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """With no window the pooling is global. Strides are the window's size by default."""
+        """Pool over `window`, or globally if there is none. Strides default to the window."""
         with self._adding(Pooling, options):
             spatial = split_shape(x.shape, layout)[2]
             sizes = spatial if window is None else _each(window, len(spatial))
@@ -181,7 +184,7 @@ class Network(Shaping):
         nearest: NearestRule = "half_up",
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """`shape` is the whole shape of the output."""
+        """Resample `x` to `shape`, which is the whole shape of the output."""
         return self.apply(Resize(tuple(shape), mode, coordinates, nearest), x, **options)
 
     def activation(
@@ -192,7 +195,10 @@ class Network(Shaping):
         beta: float | None = None,
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """`alpha` and `beta` default to the function's usual values; clip is then ReLU6."""
+        """Apply an activation function.
+
+        `alpha` and `beta` default to the function's usual values; clip is then ReLU6.
+        """
         usual = _USUAL_PARAMETERS.get(function, (0.0, 0.0))
         alpha, beta = usual[0] if alpha is None else alpha, usual[1] if beta is None else beta
         return self.apply(Activation(function, float(alpha), float(beta)), x, **options)
@@ -262,7 +268,7 @@ class Network(Shaping):
         keep_dims: bool = False,
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """Over all axes by default."""
+        """Reduce `x` with `function` over `axes`, or over all axes by default."""
         chosen = tuple(range(x.rank)) if axes is None else _each(axes, 1)
         return self.apply(Reduce(function, chosen, keep_dims), x, **options)
 
@@ -334,7 +340,7 @@ class Network(Shaping):
         layout: Layout = "channels_first",
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """With no `groups`, each channel is one: instance normalization."""
+        """Normalize over groups of channels. With no `groups`, this is instance normalization."""
         with self._adding(GroupNormalization, options):
             groups = max(split_shape(x.shape, layout)[1], 1) if groups is None else groups
         operands = self._beside(x, scale, offset)
@@ -354,7 +360,7 @@ class Network(Shaping):
         scale: float | None = None,
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """`scale` is one over the root of the depth by default."""
+        """Add scaled dot-product attention. `scale` defaults to 1 / sqrt(the query's last size)."""
         if scale is None:
             scale = max((1, *query.shape[-1:])) ** -0.5
         return self.apply(
@@ -362,7 +368,7 @@ class Network(Shaping):
         )
 
     def _beside(self, x: Tensor, *operands: Operand | None) -> list[Tensor]:
-        """The operands that are given, as tensors of the type of `x`."""
+        """Return the operands that are not None as tensors. Plain data takes the type of `x`."""
         return [
             operand if isinstance(operand, Tensor) else self._exactly(operand, x.dtype)
             for operand in operands
@@ -370,7 +376,7 @@ class Network(Shaping):
         ]
 
     def _exactly(self, value: ArrayLike, dtype: DTypeLike) -> Tensor:
-        """A constant. Floats may round, but a number that integers cannot hold is an error."""
+        """Make a constant of `dtype`. Floats may round; integers must be exact, or it raises."""
         if as_dtype(dtype) in INTEGERS and not is_symbolic(value):
             given = np.asarray(value)
             with np.errstate(invalid="ignore"):

@@ -1,4 +1,4 @@
-"""Keeps what placement by cost decided on disk, so that a model is timed only once."""
+"""Caches the result of cost-based placement on disk, so that a model is timed only once."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _VERSION = 1
 
 
 def fastest_choices(partitioner: Partitioner, timer: Timer) -> Choices:
-    """What was decided earlier for this graph on these devices, or else what wins now."""
+    """Return the fastest placement of this graph on these devices, from the cache or by timing."""
     if (static := partitioner.with_plain_sizes()) is not partitioner:
         chosen = fastest_choices(static, timer)
         pairs = zip(partitioner.placer.graph, static.placer.graph, strict=True)
@@ -48,7 +48,7 @@ def fastest_choices(partitioner: Partitioner, timer: Timer) -> Choices:
 
 
 def _fingerprint(placer: Placer) -> str:
-    """It covers all that the times depend on. Names and the values of weights do not count."""
+    """Return a cache key that covers all that timings depend on, but not names or weight values."""
     digest = hashlib.sha256()
     for fact in _facts(placer):
         digest.update(ascii(fact).encode())
@@ -72,7 +72,7 @@ def _encoded(choices: Choices, placer: Placer) -> bytes:
 
 
 def _decoded(data: bytes | None, placer: Placer) -> Choices | None:
-    """None for an entry that is missing, or that does not fit."""
+    """Parse a cache entry. Returns None if it is missing or does not fit the graph and backends."""
     known = {backend.id: backend for backend in placer.backends}
     try:
         orders = [[known[name] for name in order] for order in json.loads(data or b"")]

@@ -1,4 +1,4 @@
-"""Placement by cost: the plain orders of preference, and mixtures of them, compete."""
+"""Cost-based placement: compares whole-graph orders of preference and per-layer mixtures."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ Assignment = Sequence[Backend]
 """A backend for each layer of the graph, in order."""
 
 _MARGIN = 0.97
-"""What a candidate must beat the time of a simpler placement by, so that noise does not decide."""
+"""A candidate wins only below this fraction of a simpler one's time, so noise does not decide."""
 _MIXTURE_MARGIN = 0.85
-"""The same for a measured mixture, whose crossings make its time swing with other load."""
+"""The margin for a timed mixture of backends, whose transfers make its time vary with load."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class TransferCost:
 
 @dataclass(frozen=True)
 class Timing:
-    """One placement, as it really ran."""
+    """The measured seconds of one placement, in total and by layer."""
 
     total: float
     layers: Mapping[AnyLayer, float]
@@ -47,7 +47,7 @@ class Timing:
 
 
 class Timer(Protocol):
-    """Measures. The runtime provides it, since the optimizer cannot run anything."""
+    """Times placements and transfers. The runtime provides it, as the optimizer runs nothing."""
 
     has_run: bool
     """Whether `time` has been called."""
@@ -57,7 +57,10 @@ class Timer(Protocol):
 
 
 def fastest(partitioner: Partitioner, timer: Timer) -> Choices:
-    """Choices under which no plain order of preference is faster."""
+    """Return each layer's order of backends in the fastest placement found.
+
+    Every whole-graph order of preference is a candidate, as are the cost model's mixtures.
+    """
     graph, backends = partitioner.placer.graph, partitioner.placer.backends
     candidates: dict[Hashable, PartitionedGraph] = {}
 
@@ -107,7 +110,10 @@ def fastest(partitioner: Partitioner, timer: Timer) -> Choices:
 
 
 def _orders(backends: Sequence[Backend]) -> list[Sequence[Backend]]:
-    """Every order, the user's first; of more than four backends, each in the lead."""
+    """Return the orders of preference to try, the user's first.
+
+    These are all permutations, or for more than four backends one order led by each.
+    """
     if len(backends) <= 4:
         return list(itertools.permutations(backends))
     return [_led_by(backend, backends) for backend in backends]
@@ -130,7 +136,10 @@ def _estimate(entry: Placed) -> float | None:
 def _add_prices(
     prices: LayerCosts, placed: Sequence[Placed], times: Mapping[AnyLayer, float]
 ) -> None:
-    """A layer decomposed over several backends counts for the one that has most of its time."""
+    """Record in `prices` the lowest time of each source layer on the backend that it was placed on.
+
+    A layer decomposed over several backends counts for the one that has most of its time.
+    """
     shares: dict[AnyLayer, dict[Backend, float]] = {}
     for entry in placed:
         estimate = _estimate(entry)
@@ -148,7 +157,7 @@ def _assignment(graph: Graph, placed: Sequence[Placed], backends: Sequence[Backe
 
 
 class _CostModel:
-    """Predicts a placement's time from its layers' prices and its crossings."""
+    """Predicts a placement's time from its layers' costs and the transfers between backends."""
 
     def __init__(self, graph: Graph, prices: LayerCosts, transfers: Mapping[Backend, TransferCost]):
         self._graph, self._transfers = graph, transfers
@@ -156,10 +165,10 @@ class _CostModel:
         self._prices = [prices[layer] or dict.fromkeys(transfers, 0.0) for layer in graph]
 
     def candidates(self) -> list[Assignment]:
-        """The best by two guesses at what crosses between consecutive layers on two backends.
+        """Return the cheapest assignment under each of two estimates of a change of backend's cost.
 
-        Both are exact for a chain. One takes every live tensor to cross; the other only the
-        next layer's inputs.
+        One assumes that every live tensor is transferred, the other only the next layer's inputs.
+        Both are exact for a chain.
         """
         graph = self._graph
         position = {layer: index for index, layer in enumerate(graph)}
@@ -203,7 +212,7 @@ class _CostModel:
         return path[::-1]
 
     def _border(self, layer: AnyLayer, backend: Backend) -> float:
-        """The cost of moving the model's own inputs and outputs."""
+        """Return the seconds to transfer the model's inputs and outputs that `layer` touches."""
         graph, transfer = self._graph, self._transfers[backend]
         inputs = [x for x in layer.inputs if not x.constant and not graph.producer(x)]
         outputs = [y for y in layer.outputs if graph.is_output(y)]

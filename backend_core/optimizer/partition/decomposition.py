@@ -51,7 +51,10 @@ def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
 
 
 def _through_floats(net: Network, layer: AnyLayer) -> Sequence[Tensor] | None:
-    """Dequantize, compute, quantize: only where that is the layer's own definition."""
+    """Decompose a quantized layer into dequantize, the float layer, and quantize.
+
+    Returns None unless that is how the layer's quantized form is defined.
+    """
     descriptor = layer.descriptor
     sums = isinstance(descriptor, Convolution | TransposeConvolution | MatMul)
     if isinstance(descriptor, Cast | Quantize | Dequantize) or (sums and layer.output.quantization):

@@ -15,13 +15,13 @@ EdgeKind = Literal["direct", "import", "copy"]
 
 @dataclass(frozen=True)
 class Edge:
-    """A tensor that crosses to another backend, which it does once."""
+    """The transfer of a tensor from one backend to another. There is one for each destination."""
 
     tensor: Tensor
     source: Backend
     destination: Backend
     kind: EdgeKind
-    """Arm NN's direct compatibility, MemImport and MemCopy."""
+    """Used as it is, imported, or copied: Arm NN's direct compatibility, MemImport and MemCopy."""
     partition: int
     """The index of the first partition that reads it there."""
     source_memory: TensorHandleFactory
@@ -30,7 +30,7 @@ class Edge:
 
 
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
-    """The memory source through which one factory can use the other's blocks."""
+    """Return a memory source that `exporter` exports and `importer` imports, or None if none is."""
     return min(exporter.export_flags & importer.import_flags, default=None)
 
 
@@ -42,7 +42,10 @@ def edge_kind(source: TensorHandleFactory, destination: TensorHandleFactory) -> 
 
 
 def connect(partitions: Sequence[Partition]) -> list[Edge]:
-    """The edges, in running order. A network's input starts out with its first reader."""
+    """Return the edges between the partitions, in running order.
+
+    A network input starts in the memory of the backend that reads it first.
+    """
     stored = [item for partition in partitions for item in partition.storage.items()]
     aliases = {tensor for tensor, entry in stored if entry.alias}
     # A tensor with a storage, or that another lies in, stays in its backend's usual memory.

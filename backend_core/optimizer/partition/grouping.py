@@ -11,7 +11,7 @@ LayerGroup = tuple[Backend, list[AnyLayer]]
 
 
 def partition(graph: Graph, backends: Mapping[AnyLayer, Backend]) -> list[LayerGroup]:
-    """Few and large groups, in running order, so that no cycle can form between them.
+    """Group the layers into few, large, single-backend groups, in running order and with no cycle.
 
     A group takes every layer of its backend that is ready, until none is. Which backend starts
     can change the count, so each that can start is tried.

@@ -1,4 +1,4 @@
-"""The same layers on transposed tensors, for backends that prefer a layout."""
+"""Converts layers between channels-first and channels-last, for backends that prefer one."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class LayoutConverter:
         self._transposes: dict[tuple[Tensor, Tensor], AnyLayer] = {}
         self._converted: dict[tuple[AnyLayer, Layout], AnyLayer | None] = {}
         self.borders: set[AnyLayer] = set()
-        """The model's own changes of layout. They run only if their result is still needed."""
+        """The model's own layout transposes. They run only if their result is still needed."""
         for layer in graph if self._preferred else ():
             if isinstance(layer.descriptor, Transpose) and (x := layer.inputs[0]).rank > 2:
                 order = layer.descriptor.permutation
@@ -86,7 +86,10 @@ class LayoutConverter:
     def transpose(
         self, layer: AnyLayer, source: Tensor, result: Tensor, layout: Layout, *, back: bool = False
     ) -> AnyLayer:
-        """The layer that takes `source` to `layout`, or back from it, at a border of `layer`."""
+        """Return the Transpose from `source` to `result` that converts an operand of `layer`.
+
+        It converts to `layout`, or from it if `back` is set.
+        """
         if (source, result) not in self._transposes:
             order = _order(layout, source.rank)
             descriptor = Transpose(_inverse(order) if back else order)
@@ -151,7 +154,7 @@ def _asked(backend: Backend) -> Layout | None:
 
 
 def _order(layout: Layout, rank: int) -> Permutation:
-    """The transpose that leads to `layout` from the other one."""
+    """Return the permutation that converts a tensor to `layout` from the other layout."""
     if layout == "channels_last":
         return (0, *range(2, rank), 1)
     return (0, rank - 1, *range(1, rank - 1))

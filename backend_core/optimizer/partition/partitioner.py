@@ -1,4 +1,4 @@
-"""Places, groups and substitutes, until no backend gives a layer back."""
+"""Repeats placement, grouping and substitution until no backend rejects a layer it accepted."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ log = logging.getLogger("backend_core")
 
 @dataclass(frozen=True)
 class Signature:
-    """The tensors by which a graph meets its caller, by name."""
+    """A graph's inputs, outputs and variables, by name."""
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
@@ -40,7 +40,7 @@ class PartitionedGraph:
     signature: Signature
     choices: Choices
     failures: Sequence[LateFailure]
-    """What backends had accepted and then failed on, and so are not given here."""
+    """Failures on layers that a backend had accepted. Those layers are kept off that backend."""
     placed: Sequence[Placed]
     placement: tuple[PlacementRow, ...]
     graph: Graph
@@ -52,10 +52,10 @@ class PartitionedGraph:
         return self.partitioner.placer.settings
 
     def resized(self, plain: Instantiation) -> PartitionedGraph | AnyLayer:
-        """The same division for other sizes, as backends without `dynamic_shapes` need it.
+        """Return this partitioning for other sizes, as backends without `dynamic_shapes` need.
 
-        Their partitions whose sizes changed are offered again. If a backend now hands a layer
-        back, the division does not hold, and that layer is returned.
+        Their partitions whose sizes changed are offered again. If a backend now rejects a layer,
+        the partitioning does not hold, and that layer is returned instead.
         """
         partitions = []
         for old in self.partitions:
@@ -74,7 +74,7 @@ class PartitionedGraph:
 
 
 class Partitioner:
-    """Divides one graph. A subgraph that comes up again is not offered to its backend again."""
+    """Partitions one graph among backends, and caches each backend's answer for a subgraph."""
 
     def __init__(self, placer: Placer, signature: Signature):
         self.placer, self.signature = placer, signature
@@ -102,7 +102,7 @@ class Partitioner:
         )
 
     def with_plain_sizes(self) -> Partitioner:
-        """One for the same graph at the sizes that are being planned for. It may be this one."""
+        """Return a partitioner for the graph at the concrete sizes being planned, or self."""
         placer = self.placer
         if (graph := placer.plain(placer.graph)) is placer.graph:
             return self

@@ -24,7 +24,7 @@ from .support import LateFailure, SupportQueries, Withdrawn
 SLOWER = "accepted, but the model is faster with it elsewhere"
 
 Choices = Mapping[AnyLayer, Sequence[Backend]]
-"""For some layers, the order in which to ask the backends in place of the user's."""
+"""For some layers, an order of preference among backends that overrides the user's."""
 
 
 class Refusal(NamedTuple):
@@ -41,7 +41,7 @@ class PlacementRow:
     layer: str
     backend: str
     refusals: tuple[Refusal, ...]
-    """One for each backend that was asked earlier."""
+    """The reason of each backend that is preferred to the chosen one."""
     type: str
     origins: tuple[str, ...]
     """The nodes of the file that the layer stands for."""
@@ -59,7 +59,7 @@ class Placed:
 
 
 class Placer:
-    """Places one graph, again after each round of late failures."""
+    """Assigns one graph's layers to backends, and does so again after late failures."""
 
     def __init__(
         self,
@@ -72,12 +72,15 @@ class Placer:
         self.graph, self.backends, self.settings = graph, list(backends), settings
         self.fold, self.sizes = fold, sizes
         self.plain = Instantiation(sizes.of)
-        """Makes what a backend without `dynamic_shapes` is shown."""
+        """Replaces symbolic sizes with concrete ones, for backends without `dynamic_shapes`."""
         self.support = SupportQueries(settings, fold, self.plain)
         self.layouts = LayoutConverter(graph, self.backends, fold)
 
     def place(self, choices: Choices, failures: Sequence[LateFailure]) -> list[Placed]:
-        """Every layer, whole or decomposed, in an order that they can run in."""
+        """Assign every layer, whole or decomposed, to a backend, and return them in running order.
+
+        Raises UnsupportedLayerError if no backend takes one, or BackendError after `failures`.
+        """
         withdrawn = {
             (failure.backend, layer): Support.no(str(failure.error))
             for failure in failures
@@ -109,7 +112,7 @@ class _PlacementRequest:
 
 
 class _Attempt:
-    """One walk over the graph. A change of layout is placed only when something reads it."""
+    """One attempt to place every layer. A layout transpose is placed only if something reads it."""
 
     def __init__(self, placer: Placer, withdrawn: Withdrawn):
         self._withdrawn = withdrawn
@@ -129,7 +132,7 @@ class _Attempt:
             self._place_or_explain(request)
 
     def require(self, tensors: Iterable[Tensor]) -> None:
-        """Place the transposes that these are still waiting for."""
+        """Place the deferred layout transposes that produce `tensors`."""
         for tensor in tensors if self._on_demand else ():
             chain = []
             while tensor not in self._made and (request := self._on_demand.pop(tensor, None)):
@@ -146,7 +149,7 @@ class _Attempt:
             self.unplaced.append(f"  {layer.name!r} ({layer.type}{pinned}): {reasons}")
 
     def _place(self, request: _PlacementRequest) -> Sequence[Refusal] | None:
-        """Returns the refusals if it finds no place."""
+        """Place one layer, whole or decomposed. Returns None on success, or else the refusals."""
         reasons: dict[Backend, str] = {}
         for backend in self._allowed(request.order, request.rule):
             if isinstance(answer := self._offer(backend, request), str):
@@ -169,7 +172,10 @@ class _Attempt:
     def _offer(
         self, backend: Backend, request: _PlacementRequest
     ) -> tuple[list[AnyLayer], AnyLayer, Layout | None] | str:
-        """What `backend` would run, the layer as offered and its layout; or else its reason."""
+        """Offer a layer to `backend`, and return its reason if it refuses.
+
+        Otherwise return the layers that it would run, the layer as offered, and that one's layout.
+        """
         layer = request.layer
         arriving = next((self._converted[x] for x in layer.inputs if x in self._converted), None)
         reason = ""
@@ -186,7 +192,7 @@ class _Attempt:
     def _refusals(
         self, request: _PlacementRequest, taker: Backend, reasons: Mapping[Backend, str]
     ) -> tuple[Refusal, ...]:
-        """One for each backend that the user prefers to `taker`."""
+        """Return a Refusal for each backend that the user prefers to the chosen one, `taker`."""
         refusals = []
         for backend in self._allowed(self._placer.backends, request.rule):
             if backend is taker:

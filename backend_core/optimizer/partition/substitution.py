@@ -28,14 +28,14 @@ class Task:
     originals: tuple[AnyLayer, ...]
     """The placed layers that it stands for, alone or with its neighbours."""
     deleted: bool = False
-    """It has no workload: its output is an alias of its input."""
+    """Whether the backend removed the layer, so that its output just aliases its input."""
     plain: AnyLayer | None = None
-    """The layer as its backend knows it, where that is with plain sizes for symbolic ones."""
+    """The layer with concrete sizes for symbolic ones, if that is how its backend was shown it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """A subgraph, and what its backend made of it."""
+    """A subgraph on one backend, with the tasks and the tensor storage that the backend chose."""
 
     backend: Backend
     subgraph: SubgraphView
@@ -48,10 +48,10 @@ class Partition:
 def optimize_subgraph(
     backend: Backend, subgraph: SubgraphView, plain: Instantiation
 ) -> Partition | list[LateFailure]:
-    """The partition, or the layers that the backend gave back. A wrong answer is a BackendError.
+    """Have `backend` optimize a subgraph. Return the Partition, or the layers that it failed on.
 
-    A backend without `dynamic_shapes` is shown plain sizes. Its answer is put back in terms of the
-    symbolic tensors, which are what its neighbours know.
+    An invalid answer raises BackendError. A backend without `dynamic_shapes` is shown concrete
+    sizes, and its answer is mapped back to the symbolic tensors that other partitions use.
     """
     shown = subgraph if backend.capabilities.dynamic_shapes else plain(subgraph)
     with caused_by(subgraph.layers[0]):
@@ -133,7 +133,10 @@ def _check_mentions(views: OptimizationViews, subgraph: SubgraphView) -> None:
 
 
 def _tasks(views: OptimizationViews) -> list[Task]:
-    """In the order of the last layer that each stands for, which keeps lifetimes short."""
+    """Return a backend's answer as tasks, sorted by the last original layer that each stands for.
+
+    That order keeps lifetimes short.
+    """
     tasks = [Task(layer, (layer,)) for layer in views.untouched]
     tasks += [Task(layer, (layer,), deleted=True) for layer in views.deleted]
     for entry in views.substitutions:
@@ -147,7 +150,7 @@ def _tasks(views: OptimizationViews) -> list[Task]:
 
 
 def _ordered(tasks: Sequence[Task], subgraph: SubgraphView) -> list[Task]:
-    """Sorted so that producers come first."""
+    """Sort the tasks topologically. Raises ValueError if they do not form a valid subgraph."""
     given = set(subgraph.inputs)
     producers: dict[Tensor, int] = {}
     for index, task in enumerate(tasks):
@@ -222,7 +225,7 @@ def _storage(
 
 
 def _with_plain_offset(entry: Storage) -> Storage:
-    """Buffers are laid out once for many sizes, so where an alias starts cannot vary."""
+    """Return `entry` with a concrete offset, as buffers are laid out once for many sizes."""
     varies = isinstance(entry, Storage) and isinstance(entry.offset, Size)
     return replace(entry, offset=int(entry.offset)) if varies else entry
 

@@ -34,12 +34,12 @@ Withdrawn = Mapping[tuple[Backend, AnyLayer], Support]
 
 
 class SupportQueries:
-    """Each backend is asked about each layer once."""
+    """Asks backends whether they support layers, and caches each answer and decomposition."""
 
     def __init__(self, settings: OptimizerSettings, fold: Folder, plain: Instantiation):
         self._settings, self._fold, self._plain = settings, fold, plain
         self._for_one_size: list[tuple[Backend, AnyLayer, Graph, AnyLayer]] = []
-        """The symbolic layers that were shown with plain sizes, and how each looked."""
+        """(backend, layer, graph, shown layer) for each symbolic layer shown at fixed sizes."""
         self._verdicts: dict[Hashable, AnyLayer | None] = {}
         self._answers: dict[tuple[Backend, AnyLayer], Support] = {}
         self._decompositions: dict[AnyLayer, Graph | None] = {}
@@ -101,7 +101,7 @@ class SupportQueries:
         return verdict if isinstance(verdict, Layer) else None
 
     def decomposition(self, layer: AnyLayer, depth: int) -> Graph | None:
-        """The layer in simpler ones, which are the same objects each time."""
+        """Return the layer's cached decomposition into simpler layers, or None if it has none."""
         if layer not in self._decompositions:
             self._settings.limits.check("nesting", depth, f"decomposing layer {layer.name!r}")
             self._decompositions[layer] = decompose(layer, self._fold)

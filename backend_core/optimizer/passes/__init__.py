@@ -80,7 +80,7 @@ RELEASED_NAMES = {
     "recognise_attention": "fuse_attention",
     "recognise_normalization": "fuse_normalization",
 }
-"""The names of plugin API 1.0, which `Capabilities.skipped_passes` accepts too."""
+"""Maps the pass names of plugin API 1.0 to today's. `Capabilities.skipped_passes` takes both."""
 
 
 def skipped_passes(backends: Iterable[Backend]) -> set[str]:

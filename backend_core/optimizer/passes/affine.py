@@ -71,7 +71,7 @@ def _channel_axis(layer: AnyLayer) -> int:
 
 
 def _followed(axis: int, chain: Sequence[AnyLayer]) -> int | None:
-    """Where an axis is after reshapes and transposes, if it is still an axis."""
+    """Return where `axis` ends up after reshapes and transposes, or None if split or merged."""
     for layer in reversed(chain):
         if isinstance(layer.descriptor, Transpose):
             axis = layer.descriptor.permutation.index(axis)
@@ -85,7 +85,7 @@ def _followed(axis: int, chain: Sequence[AnyLayer]) -> int | None:
 
 
 def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _PerChannel | None:
-    """What `layer` does to `y`, if it treats all places along the channels' `axis` alike."""
+    """Express `layer` as a per-channel scale and shift of `y` along `axis`, or return None."""
     descriptor = layer.descriptor
     if isinstance(descriptor, BatchNormalization):
         if y is not layer.inputs[0] or descriptor.axis != axis:
@@ -111,7 +111,7 @@ def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _P
 
 
 def _is_tame(factor: Tensor, weights: Tensor) -> bool:
-    """Whether it is moderate enough for sums to stay in range, wherever it is applied."""
+    """Whether `factor` is a constant moderate enough to fold into `weights` with sums in range."""
     bound = 2.0**6 if weights.dtype == np.float16 else 2.0**40
     return factor.constant is not None and 1 / bound < float(np.abs(factor.value).max()) < bound
 

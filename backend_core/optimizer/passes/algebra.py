@@ -17,7 +17,7 @@ _DEGREE = 3
 
 
 def scalar(tensor: Tensor) -> float | None:
-    """The value of a finite float constant with one element."""
+    """Return the value of a finite float constant with one element, or else None."""
     if not tensor.constant or tensor.info.size != 1 or not tensor.info.is_float:
         return None
     value = float(tensor.value.item())
@@ -25,14 +25,14 @@ def scalar(tensor: Tensor) -> float | None:
 
 
 def function_of(layer: AnyLayer | None) -> str | None:
-    """The function of an elementwise layer on floats."""
+    """Return the function name, such as "add", of an elementwise float layer, or else None."""
     if layer and isinstance(layer.descriptor, ELEMENTWISE) and layer.output.info.is_float:
         return layer.descriptor.function
     return None
 
 
 def close(values: Sequence[float], expected: Sequence[float], like: Tensor) -> bool:
-    """Whether they are equal, but for the digits that a file of that type leaves out."""
+    """Whether `values` equal `expected`, within the precision of the data type of `like`."""
     tolerance = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-5}.get(like.dtype.name, 1e-12)
     pairs = zip_longest(values, expected, fillvalue=0.0)
     return all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs)
@@ -49,7 +49,10 @@ class Affine:
 
 
 def affine(tensor: Tensor, upstream: Upstream, *, offsets: bool = True) -> Affine:
-    """Follow `tensor` back through sums and products with a number, which nothing else needs."""
+    """Express `tensor` as `slope * source + offset`, by walking back through scalar arithmetic.
+
+    Only layers whose output has no other use are followed. Without `offsets`, it stops at a sum.
+    """
     found = Affine(tensor)
     while len(found.layers) < _DEPTH and (layer := upstream.sole_producer(found.source)):
         step = _affine_step(layer)
@@ -114,7 +117,10 @@ def product(layer: AnyLayer, upstream: Upstream) -> ProductTerms | None:
 def polynomial(
     tensor: Tensor, x: Tensor, upstream: Upstream, layers: list[AnyLayer], depth: int = _DEPTH
 ) -> list[float] | None:
-    """The coefficients of `tensor` in `x`, lowest power first. Its layers are added to `layers`."""
+    """Return `tensor` as a polynomial in `x`, lowest power first, or None if it is not one.
+
+    The layers that compute it are appended to `layers`.
+    """
     if tensor is x:
         return [0.0, 1.0]
     if tensor.constant:

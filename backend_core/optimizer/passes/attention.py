@@ -122,7 +122,7 @@ def _unguarded(weights: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLay
 
 
 class _MaskTerm(NamedTuple):
-    """A layer that masks the scores, and which of its inputs they are."""
+    """A layer that masks attention scores, and the index of its input that holds the scores."""
 
     layer: AnyLayer
     position: int
@@ -136,7 +136,7 @@ class _MaskTerm(NamedTuple):
 
 
 class _Scores(NamedTuple):
-    """What leads from the product of query and key to the softmax."""
+    """The matched layers from the query-key product to the softmax, with their scale and masks."""
 
     product: AnyLayer
     scale: float
@@ -151,7 +151,7 @@ def _scores(softmax: AnyLayer, upstream: Upstream) -> _Scores | None:
 
 
 def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Scores | None:
-    """Walk back from scores of that shape, through at most so many terms of a mask."""
+    """Match `tensor` as a scaled query-key product of `shape`, under at most `terms` mask terms."""
     source, reshapes = upstream.chain(tensor, Reshape)
     scaled = affine(source, upstream, offsets=False)
     product = upstream.sole_producer(scaled.source, MatMul)
@@ -169,7 +169,7 @@ def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Sco
 
 
 def _score_inputs(layer: AnyLayer) -> list[int]:
-    """The inputs that could be scores, if the layer applies a mask."""
+    """Return the indices of the inputs that could be scores, if the layer applies a mask."""
     if function_of(layer) == "add":
         return [0, 1]
     if not isinstance(layer.descriptor, Select):
@@ -180,9 +180,10 @@ def _score_inputs(layer: AnyLayer) -> list[int]:
 
 
 def _with_mask(net: Draft, scores: _Scores, operands: list[Tensor]) -> list[Tensor]:
-    """The query, key and value, and then the sum of the mask's terms, if it has any.
+    """Return the query, key and value, followed by the sum of the mask's terms if there are any.
 
-    Where a term splits the batch, as into windows, so do the others: it need not be repeated.
+    If a term splits the batch axis, as into windows, the operands are reshaped to match, so that
+    the mask need not be repeated.
     """
     shape = scores.product.output.shape
     addends = [(term.addend(net), term.layer.output.shape) for term in scores.terms]
@@ -202,7 +203,7 @@ def _with_mask(net: Draft, scores: _Scores, operands: list[Tensor]) -> list[Tens
 
 
 def _regrouped(net: Draft, mask: Tensor, shape: Shape, target: Shape) -> Tensor:
-    """The mask for scores whose batch and head axes are grouped as in `target`."""
+    """Reshape a mask for scores of `shape` to the batch and head axes of `target`."""
     matrix = (1, 1, *mask.shape)[-2:]
     if math.prod(mask.shape[:-2]) == 1:
         return net.shaped(mask, matrix)
@@ -213,7 +214,7 @@ def _regrouped(net: Draft, mask: Tensor, shape: Shape, target: Shape) -> Tensor:
 def _operand(
     x: Tensor, swap: bool, upstream: Upstream, net: Draft, matched: list[AnyLayer]
 ) -> tuple[Tensor, float]:
-    """The query or key without its scale, and that scale."""
+    """Return the query or key without its scalar factor, transposed if `swap`, and that factor."""
     moved, chain = upstream.chain(x, (Reshape, Transpose))
     scaled = affine(moved, upstream, offsets=False)
     if scaled.layers:

@@ -72,7 +72,7 @@ def _joined(loops: Sequence[_StridedLoop]) -> list[_StridedLoop]:
 
 
 def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedLoop]] | None:
-    """The loops that run within each axis, or None if one cannot be cut where an axis ends."""
+    """Group the loops by the axes of `shape`. None if one cannot be cut where an axis ends."""
     pending, axes = list(reversed(loops)), []
     for rest in shape:
         inside = []

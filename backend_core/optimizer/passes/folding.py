@@ -60,14 +60,14 @@ class Folding:
         ]
 
     def fold_keeping_quantized(self, layer: AnyLayer) -> Sequence[Constant] | None:
-        """Like `fold`, but weights stay integers until the passes have seen who reads them."""
+        """Like `fold`, but skip dequantization, so that the passes see the integer weights."""
         dequantizes = isinstance(layer.descriptor, Dequantize | BlockDequantize)
         return None if dequantizes else self.fold(layer)
 
     def fold_all(
         self, layers: Sequence[AnyLayer], outputs: Sequence[Tensor], *, keep_quantized: bool
     ) -> tuple[list[AnyLayer], list[Tensor]]:
-        """Fold through a list of layers. Returns those that remain, and the outputs."""
+        """Fold the constant layers of a list. Returns the remaining layers and the new outputs."""
         fold = self.fold_keeping_quantized if keep_quantized else self.fold
         known: dict[Tensor, Tensor] = {}
         remaining = []

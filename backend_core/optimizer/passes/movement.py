@@ -41,12 +41,15 @@ def eliminate_identities(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rew
 
 
 def _alike(a: Tensor, b: Tensor) -> bool:
-    """In every run. Sizes that only happen to be equal in this one must not narrow the plan."""
+    """Whether two tensors have the same type, quantization and shape in every run.
+
+    Symbolic sizes that only happen to be equal in this run do not count, so no guard is added.
+    """
     return (a.dtype, a.quantization) == (b.dtype, b.quantization) and same(a.shape, b.shape)
 
 
 def _reorders(descriptor: Descriptor) -> bool:
-    """Whether it changes a tensor even where it keeps its shape."""
+    """Whether a layer with this descriptor changes its input even if the shape stays the same."""
     if isinstance(descriptor, Slice):
         return any(descriptor.starts)
     return isinstance(descriptor, Resize) and any(scale != 1 for scale in descriptor.scales)

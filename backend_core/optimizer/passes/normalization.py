@@ -73,7 +73,10 @@ def fold_into_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> 
 def _distributed(
     layer: AnyLayer, scaled: Tensor, shift: Tensor, upstream: Upstream, net: Draft
 ) -> Rewrite | None:
-    """TensorFlow's `x * gain + (offset - mean * gain)`, where gain is scale over the deviation."""
+    """Fuse TensorFlow's form of layer normalization, `x * gain + (offset - mean * gain)`.
+
+    `gain` is the scale divided by the standard deviation.
+    """
     left, right = upstream.sole_producer(scaled), upstream.sole_producer(shift)
     if not left or not right or (function_of(left), function_of(right)) != ("multiply", "subtract"):
         return None
@@ -117,7 +120,7 @@ def _spread(net: Draft, operand: Tensor, x: Tensor, axis: int) -> Tensor:
 def _deviation(
     tensor: Tensor, exponent: float, upstream: Upstream, matched: list[AnyLayer]
 ) -> _Deviation | None:
-    """What `tensor` is the deviation of, if it is a variance to the power `exponent`."""
+    """Match `tensor` as a variance plus epsilon, to the power `exponent`, or return None."""
     power = 1.0
     for _ in range(2):
         if (layer := upstream.producer(tensor)) and (step := _power(layer)):
@@ -175,7 +178,7 @@ def _centred(
 
 
 def _mean(tensor: Tensor, upstream: Upstream, matched: list[AnyLayer]) -> tuple[Tensor, int] | None:
-    """The tensor of which this is the mean over the last axes, and the first of those."""
+    """If `tensor` is a mean of `x` over its last axes, return `x` and the first such axis."""
     shape, layers = tensor.shape, []
     if reshape := upstream.producer(tensor, Reshape):
         tensor, layers = reshape.inputs[0], [reshape]

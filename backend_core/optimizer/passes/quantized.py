@@ -144,7 +144,7 @@ def _dequantizer(x: Tensor, upstream: Upstream, *, per_tensor: bool = True) -> A
 
 
 def _fits(weights: Tensor, layer: AnyLayer) -> bool:
-    """Whether these are quantized with one scale, or one for each output channel."""
+    """Whether `weights` are quantized with one scale, or with one for each output channel."""
     descriptor, axis = layer.descriptor, int(isinstance(layer.descriptor, TransposeConvolution))
     if isinstance(descriptor, MatMul):
         axis = weights.rank - (2 if descriptor.transpose_b else 1)
@@ -152,7 +152,10 @@ def _fits(weights: Tensor, layer: AnyLayer) -> bool:
 
 
 def _has_empty_window(layer: AnyLayer) -> bool:
-    """Whether a maximum may see only padding, and so give the lowest value of its own type."""
+    """Whether the layer is a max pooling with a window that may cover only padding.
+
+    Such a window gives the lowest value of the layer's own type.
+    """
     pooling = layer.descriptor
     if not isinstance(pooling, Pooling) or pooling.function != "max":
         return False
@@ -161,7 +164,10 @@ def _has_empty_window(layer: AnyLayer) -> bool:
 
 
 def _trailing_layers(quantize: AnyLayer, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
-    """The layers before a Quantize that may as well come after it: clamps and rearrangements."""
+    """Find the clamps and rearrangements just before a Quantize, which can move after it.
+
+    Returns the tensor that they start from, and the layers, last first.
+    """
     start, trailing = upstream.chain(quantize.inputs[0], (Activation, Reshape, Transpose))
     for index, layer in enumerate(trailing):
         if isinstance(layer.descriptor, Activation) and _bounds(layer.descriptor) is None:
@@ -170,7 +176,10 @@ def _trailing_layers(quantize: AnyLayer, upstream: Upstream) -> tuple[Tensor, li
 
 
 def _bounds(activation: Activation) -> tuple[float, float] | None:
-    """The range of a clamp that keeps zero, which is what a NaN is quantized to."""
+    """Return the bounds of a ReLU or of a clip whose range includes zero, or else None.
+
+    Zero must be kept because it is what a NaN is quantized to.
+    """
     if activation.function == "clip" and activation.alpha <= 0 <= activation.beta:
         return activation.alpha, activation.beta
     return (0, np.inf) if activation.function == "relu" else None
@@ -194,7 +203,10 @@ def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draf
 def _integer_bias(
     bias: Tensor, x: Tensor, weights: Tensor, result: Tensor, net: Draft
 ) -> Tensor | None:
-    """The bias in units of the sum, if that moves it by no more than 1/64 of a result's step."""
+    """Quantize a bias to the accumulator's scale, or return None if it does not fit.
+
+    It must stay in range, and move by no more than 1/64 of the result's quantization step.
+    """
     if not (bias.constant and x.quantization and weights.quantization and result.quantization):
         return None
     dtype = np.int32 if x.dtype.itemsize == 1 else np.int64

@@ -56,7 +56,7 @@ class Draft(Network):
         return outputs
 
     def replay(self, chain: Sequence[AnyLayer], x: Tensor) -> Tensor:
-        """Put `x` through a chain from `Upstream.chain`."""
+        """Apply the layers of a chain from `Upstream.chain` to `x`, and return the result."""
         for layer in reversed(chain):
             (x,) = self.repeat(layer, x)
         return x
@@ -83,11 +83,14 @@ class Upstream:
         return self.producer(tensor, kind) if self._uses[tensor] == 1 else None
 
     def uses(self, tensor: Tensor) -> int:
-        """How many inputs of layers, and outputs of the graph, `tensor` is."""
+        """Count the uses of `tensor` as a layer's input or as an output of the graph."""
         return self._uses[tensor]
 
     def chain(self, tensor: Tensor, kind: Kinds) -> tuple[Tensor, list[AnyLayer]]:
-        """Walk back through a few sole producers. Returns their input, and them, last first."""
+        """Walk back from `tensor` through a few layers of type `kind` whose outputs have one use.
+
+        Returns the tensor that the chain starts from, and its layers, last first.
+        """
         layers: list[AnyLayer] = []
         while len(layers) < _LONGEST_CHAIN and (layer := self.sole_producer(tensor, kind)):
             layers.append(layer)
@@ -95,11 +98,14 @@ class Upstream:
         return tensor, layers
 
     def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
-        """The first layer given with `key` in this pass, among those pinned and excluded alike."""
+        """Return the first layer that was given with `key` in this pass, which may be `layer`.
+
+        Layers with different pins or exclusions are kept apart.
+        """
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
     def alike(self, layer: AnyLayer, key: LayerKey) -> Sequence[AnyLayer]:
-        """The layers that had the same `key`, pins and exclusions when this pass began."""
+        """Return the layers that had `layer`'s `key`, pins and exclusions when this pass began."""
         if self._groups is None:
             self._groups = {}
             for other in self._layers:
@@ -110,7 +116,7 @@ class Upstream:
 _LONGEST_CHAIN = 6
 
 Rule = Callable[[AnyLayer, Upstream, Draft], Rewrite | None]
-"""Looks back from a layer. If it sees its pattern, it builds the replacement in the draft."""
+"""Matches a pattern that ends at a layer and builds its replacement in the draft, or gives None."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,7 @@ class Pass:
 
 
 def rewrites(*types: type[Descriptor]) -> Callable[[Rule], Pass]:
-    """Make a rule a pass of the same name."""
+    """Decorate a rule to make it a Pass of the same name, tried at each layer of these `types`."""
     return lambda rule: Pass(rule.__name__, types, rule)
 
 
@@ -134,7 +140,10 @@ def run_passes(
     fold: Folder,
     constraint: LayerKey,
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
-    """Return the new layers and outputs. Layers with different pins or exclusions never merge."""
+    """Apply the passes in order, and return the new layers and outputs.
+
+    Layers with different pins or exclusions never merge.
+    """
     rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
     with caused_by(""):
         for rewrite in passes:
@@ -248,10 +257,10 @@ class _Rewriter(Upstream):
 def adopt(
     outputs: Sequence[Tensor], results: Sequence[Tensor], built: Sequence[AnyLayer]
 ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
-    """How newly `built` layers come to write the old `outputs` in place of their `results`.
+    """Match the old `outputs` with the `results` of newly `built` layers, and return two mappings.
 
-    Returns the output that replaces each new tensor; and, for the outputs that no new layer
-    makes, the tensors that now stand for them.
+    The first maps a new tensor to the old output that its layer should write instead. The second
+    maps each old output that no new layer writes to the tensor that now stands for it.
     """
     made = {tensor for new in built for tensor in new.outputs}
     adopted: dict[Tensor, Tensor] = {}
@@ -266,7 +275,10 @@ def adopt(
 
 
 def _names(model: AnyLayer, built: Sequence[AnyLayer]) -> dict[AnyLayer, str]:
-    """Name the new layers. The first of `model`'s type, or else that computes, gets its name."""
+    """Name the layers that replace `model`. One inherits its name, and the others are prefixed.
+
+    The heir is the first of `model`'s type, or else the first that is not data movement.
+    """
     heir = min(
         built,
         key=lambda new: (new.type != model.type, isinstance(new.descriptor, Movement)),

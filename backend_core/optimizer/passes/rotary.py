@@ -33,7 +33,7 @@ def fuse_rotary_embedding(layer: AnyLayer, upstream: Upstream, net: Draft) -> Re
 
 
 def _rotated_halves(tensor: Tensor, upstream: Upstream, matched: list[AnyLayer]) -> Tensor | None:
-    """`x`, if `tensor` is its second half negated and then its first, along the last axis."""
+    """Return `x` if `tensor` is `concat(-second half of x, first half)` on the last axis."""
     concat = upstream.sole_producer(tensor, Concat)
     if not concat or len(concat.inputs) != 2 or concat.descriptor.axis != tensor.rank - 1:
         return None
@@ -46,7 +46,7 @@ def _rotated_halves(tensor: Tensor, upstream: Upstream, matched: list[AnyLayer])
 
 
 def _half(tensor: Tensor, index: int, upstream: Upstream) -> AnyLayer | None:
-    """The layer that cuts `tensor` out of another, if it is that half of its last axis."""
+    """Return the Slice or Split that makes `tensor` as half `index` of a last axis, or None."""
     if not (layer := upstream.producer(tensor, (Slice, Split))):
         return None
     *leading, size = tensor.shape

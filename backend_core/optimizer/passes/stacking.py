@@ -10,10 +10,10 @@ from ...memory.handles import as_bytes, constant_bytes
 
 
 def stacked(matrices: Sequence[Tensor]) -> Tensor:
-    """The rows of these constants, in order.
+    """Concatenate constant matrices along their first axis, without storing the data twice.
 
-    A model with open sizes keeps its file's weights for later plans. So the arrays are first moved
-    end to end in one block of memory, of which the result is then a view.
+    A model with symbolic sizes keeps its file's weights for later plans. So the arrays are first
+    moved end to end into one block of memory, of which the result is then a view.
     """
     arrays = [source for x in matrices if (source := _own_array(x))]
     if len(set(arrays)) == len(matrices) and _span([array.value for array in arrays]) is None:
@@ -26,7 +26,10 @@ def stacked(matrices: Sequence[Tensor]) -> Tensor:
 
 
 def _own_array(x: Tensor) -> Constant | None:
-    """The one array behind a constant, if that is as large and not shared with other models."""
+    """Return the one source constant that `x` is a whole view of, or None.
+
+    Small constants give None, since they are shared with other models.
+    """
     assert x.constant
     sources = sources_of(x.constant)
     if len(sources) != 1 or x.info.nbytes <= SMALL_BYTES:

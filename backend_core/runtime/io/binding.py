@@ -31,7 +31,9 @@ ComputeResident = Callable[[Mapping[str, Array], RunContext, Collection[str]], d
 
 
 class Binding:
-    """From `model.bind`. It has a working memory of its own, so its runs take turns.
+    """Inputs and outputs tied to fixed memory for repeated runs, as returned by `model.bind`.
+
+    It has a working memory of its own, so its runs execute one at a time.
 
     Where data decides a model's shapes or loops, each run copies the inputs and outputs inside
     their device. An output that was not given then appears in `outputs` with the first run, and is
@@ -39,13 +41,13 @@ class Binding:
     """
 
     inputs: Mapping[str, Any]
-    """What was given for each, or else the DeviceTensor that was allocated, which holds zeros."""
+    """By name, the caller's object, or else a zero-filled DeviceTensor allocated for it."""
     outputs: Mapping[str, Any]
     copies: tuple[Copy, ...]
     """What each run still copies, and why."""
     _read: dict[str, BoundTensor]
     _written: dict[str, BoundTensor]
-    """These two go through the host as arrays."""
+    """`_read` and `_written` hold the tensors that each run passes through the host as arrays."""
 
     def __init__(
         self,
@@ -56,7 +58,7 @@ class Binding:
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any],
     ):
-        """`lease_plan` is a method of the model, which stays open for as long as that is held."""
+        """`lease_plan` is a bound method of the model, so holding it keeps the model open."""
         self._caller, self._session, self._compute_stages = caller, caller.session, compute
         input_specs, self._output_specs = declared
         _require_known("input", inputs, input_specs)
@@ -171,7 +173,7 @@ class Binding:
         return outputs
 
     def _allocate(self, tensor: Tensor | None, info: TensorInfo, owner: Allocations) -> BoundTensor:
-        """In the memory that the plan has for `tensor`, or else in the first backend's."""
+        """Allocate a DeviceTensor in the plan's memory for `tensor`, or the first backend's."""
         backend = next(iter(self._session.backends))
         memory = backend.memory
         if tensor and self._plan:
@@ -181,7 +183,10 @@ class Binding:
         return BoundTensor(allocated, tensor=allocated)
 
     def _share(self, plan: Plan, cleanup: ExitStack) -> WorkspacePool:
-        """Bind the plan. Only that shows which inputs are written over, and so must be copied."""
+        """Bind the plan to the caller's memory, without copies where possible, and return its pool.
+
+        Only binding reveals which inputs a backend overwrites. Those are then bound as copies.
+        """
         inputs, outputs = _handles(self._sources), _handles(self._targets)
         overwritten: set[str] = set()
         while True:
@@ -223,7 +228,7 @@ def _require_writable(outputs: Mapping[str, BoundTensor]) -> None:
 
 
 def _samples(specs: Mapping[str, TensorSpec], given: Mapping[str, BoundTensor]) -> dict[str, Array]:
-    """Arrays to plan with. Only those on the host have their true values."""
+    """Return an array for each input to plan with. Only host inputs have their real values."""
     samples = {}
     for name, spec in specs.items():
         if operand := given.get(name):

@@ -37,7 +37,7 @@ class BoundTensor:
 
     @property
     def handle(self) -> TensorHandle | None:
-        """None if it is empty, or not dense."""
+        """A handle on the tensor's memory, or None if it is empty, strided or misaligned."""
         if self.array is None:
             return self.tensor._handle if self.tensor and self.tensor._handle.nbytes else None
         if not (self.array.size and self.array.flags.c_contiguous and self.array.flags.aligned):
@@ -69,7 +69,10 @@ class BoundTensor:
 
 
 def bound_tensor(what: str, value: Any, spec: TensorSpec, allocations: Allocations) -> BoundTensor:
-    """Recognise the caller's object, and check it against `spec`. `what` names it in errors."""
+    """Wrap the caller's `value` as a BoundTensor. Raises InputError unless it matches `spec`.
+
+    `what` names the tensor in the error.
+    """
     try:
         operand = _recognised(value, spec, allocations)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:

@@ -20,7 +20,10 @@ from ..session import Session
 
 
 class Allocations:
-    """The blocks of one binding. They are freed with the last tensor on them, or with the model."""
+    """Owns the memory blocks of a binding's DeviceTensors.
+
+    They are freed when the last such tensor is dropped, or when the model is closed.
+    """
 
     def __init__(self, session: Session, model: object):
         self.session = session
@@ -45,7 +48,7 @@ class Allocations:
 
     @contextlib.contextmanager
     def using(self, backend: Backend) -> Iterator[Stream]:
-        """A stream for the caller's own transfers, while the model is kept from closing."""
+        """Yield a stream for transfers outside a run, and keep the model from closing meanwhile."""
         with self.session.admitted(), self.transferring(backend) as stream:
             yield stream
 
@@ -90,13 +93,13 @@ class DeviceTensor:
             return self._handle.factory.unwrap(self._handle)
 
     def numpy(self) -> Array:
-        """A copy on the host."""
+        """Copy the tensor to a new numpy array on the host."""
         with self._allocations.using(self._backend) as stream:
             return self._handle.read(stream)
 
     @contextlib.contextmanager
     def map(self, *, write: bool = True) -> Iterator[Array]:
-        """Its values as an array, inside the `with` block only. Run nothing on it meanwhile."""
+        """Map the tensor as a host array for the `with` block. Run nothing on it meanwhile."""
         mapping = contextlib.ExitStack()
         with self._allocations.session.admitted():
             with self._allocations.transferring(self._backend) as stream:

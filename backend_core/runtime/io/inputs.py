@@ -17,7 +17,10 @@ _DLPACK_HOST = (1, 3, 11)
 
 
 def checked_inputs(specs: Mapping[str, TensorSpec], given: Mapping[str, Any]) -> dict[str, Array]:
-    """Contiguous arrays, by name. The caller's own are never written to."""
+    """Check `given` against `specs` and return contiguous arrays by name, or raise InputError.
+
+    The caller's arrays are never written to.
+    """
     if type(given) is not dict and not isinstance(given, Mapping):
         raise InputError(
             f"inputs must be a dict with the names {list(specs)}, not {type(given).__name__}"
@@ -44,7 +47,7 @@ def checked_inputs(specs: Mapping[str, TensorSpec], given: Mapping[str, Any]) ->
 
 
 def disagreement(specs: Mapping[str, TensorSpec], shapes: Mapping[str, Shape]) -> str:
-    """A sentence on two inputs that differ in a dimension of one name, or nothing."""
+    """Return an error suffix naming two inputs that disagree on a named dimension, or else ""."""
     seen: dict[str, tuple[str, int]] = {}
     for name, shape in shapes.items():
         for symbol, size in zip(specs[name].shape or (), shape, strict=False):
@@ -56,7 +59,7 @@ def disagreement(specs: Mapping[str, TensorSpec], shapes: Mapping[str, Shape]) -
 
 
 def host_array(value: Any) -> Array | None:
-    """The memory of an array, a DLPack producer or a buffer on the host, with no copy."""
+    """View an array, a DLPack producer or a buffer on the host as an array, or else return None."""
     if isinstance(value, np.ndarray) or hasattr(value, "__array_interface__"):
         return np.asarray(value)
     if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_HOST:
@@ -83,14 +86,17 @@ def _array(name: str, value: Any, spec: TensorSpec) -> Array:
 
 
 def placeholder(shape: Any, dtype: DType) -> Array:
-    """Zeros that take no memory, for planning."""
+    """Return a read-only array of zeros that takes no memory, to plan with."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def placeholders(
     specs: Mapping[str, TensorSpec], shapes: Mapping[str, Any]
 ) -> tuple[dict[str, Array], set[str]]:
-    """Arrays to plan with, from shapes or arrays, and the names of those that are only zeros."""
+    """Return an array to plan with for each input, and the names of those that are just zeros.
+
+    `shapes` gives a shape or a real array by input name. Static inputs may be left out.
+    """
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict by input name, not {type(shapes).__name__}")
     for name in shapes:
@@ -109,7 +115,7 @@ def placeholders(
 
 
 def with_shapes(specs: Mapping[str, TensorSpec], shapes: object) -> dict[str, TensorSpec]:
-    """The inputs, narrowed by `load`'s `shapes`: whole shapes, and sizes of named dimensions."""
+    """Return `specs` narrowed by `load`'s `shapes`: whole shapes, and named dimensions."""
     if not isinstance(shapes, Mapping):
         raise OptionError(f"shapes must be a dict by input or dimension name, not {shapes!r}")
     symbols = {n: None for spec in specs.values() for n in spec.shape or () if isinstance(n, str)}
@@ -145,7 +151,7 @@ def with_shapes(specs: Mapping[str, TensorSpec], shapes: object) -> dict[str, Te
 def fixed_sizes(
     declared: Mapping[str, TensorSpec], narrowed: Mapping[str, TensorSpec]
 ) -> dict[str, int]:
-    """The size that each named dimension has got in one of the inputs."""
+    """Return, by name, the size that `narrowed` gives each symbolic dimension of `declared`."""
     return {
         symbol: size
         for name, spec in declared.items()

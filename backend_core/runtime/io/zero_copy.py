@@ -1,4 +1,4 @@
-"""Decides which of the caller's tensors a plan can use where they lie, and why not the others."""
+"""Decides which of the caller's tensors a plan can use in place, and why the others are copied."""
 
 from __future__ import annotations
 
@@ -15,8 +15,11 @@ Handles = Mapping[str, TensorHandle]
 
 
 class ZeroCopy:
-    """`external` for the linker, and the reason for each copy. A tensor that is in neither its
-    shared nor its copied ones goes in and out of each run as an array on the host."""
+    """Sorts the caller's tensors into those that a plan uses in place and those that it copies.
+
+    `external` holds the result for the linker. `input_reasons` and `output_reasons` explain each
+    copy. A tensor that `external` does not list goes through the host as an array in each run.
+    """
 
     def __init__(self, plan: Plan, inputs: Handles, outputs: Handles, overwritten: Collection[str]):
         self._buffers = plan.buffers

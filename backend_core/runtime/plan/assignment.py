@@ -14,7 +14,7 @@ from ...sizes.values import SizeValues
 from .buffers import BufferKey, BufferTable, Lifetime
 
 _GROWTH = 2
-"""How many times its present need a buffer of symbolic size is given, when the memory grows."""
+"""The factor by which a buffer of symbolic size is over-allocated when the memory grows."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,10 @@ class Location:
 
 
 class BufferAssignment:
-    """A place for each buffer. One of symbolic size has a capacity, which serves many runs."""
+    """The block and offset of each buffer of a plan in a working memory.
+
+    A buffer of symbolic size gets a capacity, so one assignment serves every run that fits.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class BufferAssignment:
         spare: bool = False,
         earlier: BufferAssignment | None = None,
     ):
-        """With `spare` there is room for larger runs, and for all that `earlier` had room for."""
+        """With `spare`, leave room for larger runs, and at least the capacities of `earlier`."""
         self._table = table
         self._capacities: dict[int, tuple[int, int]] = {}
         """Each symbolic size of a buffer and the bytes that it is given, by the size's identity."""
@@ -64,7 +67,7 @@ class BufferAssignment:
         return sum(map(sum, self.blocks.values()))
 
     def capacity(self, nbytes: int) -> int:
-        """The room that a buffer of this size has."""
+        """Return the bytes reserved for a buffer whose size, `nbytes`, may be symbolic."""
         return self._capacities[id(nbytes)][1] if isinstance(nbytes, Size) else nbytes
 
     def has_room(self, sizes: SizeValues) -> bool:

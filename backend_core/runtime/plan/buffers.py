@@ -16,12 +16,12 @@ from ...sizes import same
 from .workloads import CompiledTask
 
 BufferKey = tuple[Hashable, TensorHandleFactory]
-"""A tensor, or a task and the index of its scratch buffer; and the memory that it is used in."""
+"""Identifies a buffer as (owner, memory). The owner is a tensor or a (task, scratch index)."""
 
 
 @dataclass(frozen=True)
 class Lifetime:
-    """A buffer that lies in no other, and the first and last step that use it."""
+    """The live range of a buffer that is no alias: the first and last step that use it."""
 
     key: BufferKey
     nbytes: int
@@ -30,7 +30,10 @@ class Lifetime:
 
 
 class BufferTable:
-    """Holds for all the sizes of its plan. `BufferAssignment` gives each buffer a place."""
+    """The sizes, lifetimes and aliases of a plan's buffers, valid for all of the plan's sizes.
+
+    `BufferAssignment` gives each buffer a place.
+    """
 
     def __init__(
         self,
@@ -72,11 +75,11 @@ class BufferTable:
         return self._sizes[key]
 
     def aliases(self, root: BufferKey) -> list[BufferKey]:
-        """What lies in a buffer, other than its own tensor."""
+        """Return the buffers that are aliases into the buffer `root`."""
         return self._members.get(root, [])
 
     def why_not_movable(self, tensor: Tensor) -> str | None:
-        """What keeps the buffer that a tensor lies in from being put on that tensor's memory."""
+        """Return why external memory cannot replace the buffer of `tensor`, or None if it can."""
         root, offset = self.root((tensor, self.home(tensor)))
         if offset or not same(self.size(root), tensor.info.nbytes):
             return "it is part of a larger tensor"
@@ -86,7 +89,7 @@ class BufferTable:
         return None
 
     def leave_out(self, *tensors: Tensor) -> None:
-        """Give these no room in a working memory, as every run brings memory for them."""
+        """Reserve no working memory for these tensors, as every run brings memory for them."""
         roots = {self.root((x, self.home(x)))[0] for x in tensors}
         self.lifetimes = [buffer for buffer in self.lifetimes if buffer.key not in roots]
 
@@ -127,7 +130,7 @@ class BufferTable:
         return time
 
     def root(self, key: BufferKey) -> tuple[BufferKey, int]:
-        """The buffer that `key` lies in, and how far in. Chains are shortened on the way."""
+        """Return the buffer that `key` lies in and its byte offset, with path compression."""
         chain = []
         while key in self._aliases:
             chain.append(key)

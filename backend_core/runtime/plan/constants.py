@@ -21,13 +21,13 @@ log = logging.getLogger("backend_core")
 
 
 class DeviceConstant:
-    """A constant in a backend's memory. That is freed when the last plan lets go of this."""
+    """A constant in a backend's memory, which is freed when no plan refers to this object."""
 
     def __init__(self, constant: Constant, handle: TensorHandle):
         self.constant, self.handle = constant, handle
 
     def handle_of(self, operand: Tensor | Constant) -> TensorHandle:
-        """Tensors that share a constant may differ in their quantization."""
+        """Return the handle with `operand`'s quantization, as a constant's users may differ."""
         return (
             replace(self.handle, info=operand.info) if isinstance(operand, Tensor) else self.handle
         )
@@ -87,7 +87,7 @@ class ConstantStore:
 
 
 def _release(manager: MemoryManager, allocation: Allocation) -> None:
-    """This runs when a reference is dropped, so there is no caller to raise to."""
+    """Free a constant's memory. Errors are logged, as a finalizer has no caller to raise to."""
     try:
         manager.release(allocation)
     except Exception as error:

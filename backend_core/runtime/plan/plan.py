@@ -1,4 +1,4 @@
-"""A loaded network's immutable part."""
+"""`Plan`, the immutable compiled form of a graph, and the records that describe it."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ class Copy:
 
 @dataclass(frozen=True, eq=False)
 class PlanSummary:
-    """What can still be asked of a plan that has been unloaded."""
+    """A plan's placement and copies, which stay available after the plan is unloaded."""
 
     placement: tuple[PlacementRow, ...]
     copies: Sequence[Copy]
-    """Their sizes may be symbolic."""
+    """The copies that each run makes. Their sizes may be symbolic."""
 
     def copies_at(self, sizes: SizeValues) -> list[Copy]:
         return [replace(copy, nbytes=sizes.of(copy.nbytes)) for copy in self.copies]
@@ -81,10 +81,10 @@ class Plan:
         self.appends = {
             output: name for output, name in appends.items() if self._grows_in_place(name, output)
         }
-        """The outputs that lie on an input's memory, which is a state's, each with that input."""
+        """Maps each output that grows in place in a state's memory to the input that it extends."""
         sizes = [buffer.nbytes for buffer in self.buffers.lifetimes]
         self.borrows = bool(self.appends) or is_symbolic(*sizes)
-        """Whether a run may use inputs where they lie. A static plan leaves that to `bind`."""
+        """Whether a run may use its inputs in place. A static plan does so only through `bind`."""
         for output, name in self.appends.items():
             self.buffers.leave_out(self.inputs[name], self.outputs[output])
         sizes += [tensor.info.nbytes for tensor in self.outputs.values()]
@@ -98,7 +98,7 @@ class Plan:
     def assign(
         self, sizes: SizeValues, *, spare: bool = False, earlier: BufferAssignment | None = None
     ) -> BufferAssignment:
-        """Lay the buffers out for a run, within the model's limits."""
+        """Lay the buffers out for a run's `sizes`. Raises LimitError above the memory limit."""
         assignment = BufferAssignment(
             self.buffers, self._strategy, sizes, spare=spare, earlier=earlier
         )
@@ -110,7 +110,10 @@ class Plan:
         return assignment
 
     def copies(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> list[Copy]:
-        """Those between backends, and of the inputs and outputs that are named, with a reason."""
+        """List a run's copies: those between backends, and those of the given inputs and outputs.
+
+        `inputs` and `outputs` map the name of each that is copied to the reason.
+        """
         copies = [
             Copy(
                 name.partition("\0")[0],
@@ -139,7 +142,10 @@ class Plan:
         return backend.id if backend else CALLER
 
     def _grows_in_place(self, name: str, output: str) -> bool:
-        """Only backends that declare `dynamic_shapes` expect an output to overlap an input."""
+        """Whether `output` can share the memory of the input `name`, and so extend it with no copy.
+
+        Only backends that declare `dynamic_shapes` expect an output to overlap an input.
+        """
         buffers, pair = self.buffers, (self.inputs[name], self.outputs[output])
         if any(x not in buffers.homes or buffers.why_not_movable(x) for x in pair):
             return False
@@ -155,7 +161,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class PlanLease:
-    """A plan that one caller goes on using."""
+    """A plan that stays loaded for one user, such as a binding, until `give_back` is called."""
 
     plan: Plan | None
     """None where a run goes through several plans, or needs the host to compute inputs."""
@@ -165,7 +171,10 @@ class PlanLease:
 
 
 def constant_bytes(partitioned: PartitionedGraph) -> int:
-    """Before any is computed: a recipe may be far larger than the file that it came from."""
+    """Return the total size of the graph's constants, without computing any of them.
+
+    A derived constant may be far larger than the file that it came from.
+    """
     tensors = [tensor for layer in partitioned.graph for tensor in layer.inputs]
     tensors += partitioned.graph.outputs
     return sum({t.constant: t.info.nbytes for t in tensors if t.constant}.values())

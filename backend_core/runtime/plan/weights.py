@@ -9,14 +9,20 @@ from ...optimizer.partition.partitioner import PartitionedGraph
 
 
 class FileWeights:
-    """Most are views of one buffer that holds the whole file, and any one of them keeps it."""
+    """The large constants read from a model file, tracked so that the file's buffer can be freed.
+
+    Most are views of one buffer that holds the whole file, and any one of them keeps it alive.
+    """
 
     def __init__(self, imported: ImportedGraph, initial: Mapping[str, Constant]):
         self._weights = _sources(tensor.constant for tensor in imported.constants.values())
         self._initial = list(initial.values())
 
     def detach_kept(self, partitioned: PartitionedGraph) -> None:
-        """Before workloads take views of them, copy those that must stay, if they are few."""
+        """Give the weights that must stay their own memory, if they are under half of the bytes.
+
+        Call this before workloads take views of them.
+        """
         kept = self._weights & self._kept(partitioned)
         if 2 * _nbytes(kept) < _nbytes(self._weights):
             for constant in kept:
@@ -36,7 +42,7 @@ class FileWeights:
 
 
 def _sources(constants: Iterable[Constant | None]) -> set[Constant]:
-    """The large arrays behind these constants. Small ones are shared with other models."""
+    """Return the large sources of `constants`. Small ones are shared with other models."""
     sources = {source for constant in set(constants) if constant for source in sources_of(constant)}
     return {source for source in sources if source.value.nbytes > SMALL_BYTES}
 

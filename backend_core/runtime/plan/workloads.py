@@ -22,7 +22,7 @@ from .constants import ConstantStore, DeviceConstant
 
 @dataclass(frozen=True)
 class CompiledTask:
-    """A workload, with its constants in place."""
+    """A task's workload, with the constants that it reads uploaded to the backend's memory."""
 
     workload: Workload
     inputs: Sequence[Tensor | Constant]
@@ -33,7 +33,10 @@ class CompiledTask:
 def create_workloads(
     partitioned: PartitionedGraph, store: ConstantStore, earlier: Mapping[Task, CompiledTask]
 ) -> tuple[dict[Task, CompiledTask], list[LateFailure]]:
-    """One for each task that has work to do. Those in `earlier` are not created again."""
+    """Create a workload for each task that has work to do. Return them, and backends' failures.
+
+    Matching workloads in `earlier` are reused.
+    """
     reusable = {compiled.identity: compiled for compiled in earlier.values()}
     created: dict[Task, CompiledTask] = {}
     failures = []
@@ -54,15 +57,15 @@ def create_workloads(
 
 
 def is_empty(tensor: Tensor) -> bool:
-    """Guards keep it the same in every run of a plan."""
+    """Whether the tensor has no elements. Guards keep that the same in every run of a plan."""
     return not all(map(planned_value, tensor.shape))
 
 
 def _identities(partition: Partition) -> Sequence[Hashable]:
-    """For each task, a key that another has only if the same workload can serve both.
+    """Return a key for each task. Tasks have equal keys only if one workload can serve both.
 
-    A partition that was made with plain sizes is made again for others. Its tasks are then new,
-    though those that stand for unchanged layers, on tensors stored as before, do the same work.
+    A partition made for concrete sizes is rebuilt when the sizes change. Its tasks are then new
+    objects, but those for unchanged layers, on tensors stored as before, do the same work.
     """
     if partition.plain is None:
         return partition.tasks

@@ -18,24 +18,27 @@ class Closable(Protocol):
 
 
 class Ticket:
-    """One call that is in flight. Whoever first claims or fails it decides how it ends."""
+    """Tracks one call in flight. The first `claim` or `fail` decides whether it may succeed."""
 
     __slots__ = ("_verdicts", "admission", "on_failure", "owner", "since", "thread")
 
     def __init__(self, admission: Admission, owner: Closable | None = None):
         self.admission = admission
-        """That of the session which it runs in. It may also borrow memory from others."""
+        """The Admission of the session that the call runs in. It may also borrow others' memory."""
         self.owner = owner
         """The model or network that was called, if any."""
         self.thread: int | None = threading.get_ident()
         self.since: float | None = None
-        """When the plan that it is computing started."""
+        """The `time.monotonic()` at which its current plan started, for the hang watchdog."""
         self.on_failure: Callable[[Error], None] | None = None
-        """Tells a caller who waits on another thread."""
+        """Called with the error when the call is failed, to wake a caller on another thread."""
         self._verdicts: list[Error | None] = []
 
     def fail(self, error: Error) -> None:
-        """End it for its caller now, unless it has ended. Its thread stops when it next can."""
+        """Fail the call with `error`, unless it is already claimed or failed.
+
+        Its caller is told at once, and its thread stops at its next `check`.
+        """
         self._verdicts.append(error)
         if self._verdicts[0] is error:
             if tell := self.on_failure:
@@ -69,7 +72,7 @@ class Admission:
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        """Notified when a wait for a working memory, for room or for the runs may be over."""
+        """Notified when a working memory or a queue slot may be free, or a run has ended."""
         self.runs: set[Ticket] = set()
         self.closed = False
         self.lost: str | None = None
@@ -81,7 +84,10 @@ class Admission:
         return os.getpid() != self._process
 
     def enter(self, run: Ticket) -> None:
-        """Call `leave` afterwards, even if this raises."""
+        """Register a run as in flight. Call `leave` afterwards, even if this raises.
+
+        Raises if the model is closed, its device is lost, or the process has forked.
+        """
         self.runs.add(run)
         if os.getpid() != self._process:
             raise forked("model")
@@ -114,7 +120,7 @@ class Admission:
                 self.changed.notify_all()
 
     def wait(self, chosen: Callable[[Ticket], bool], timeout: float | None) -> bool:
-        """Wait until none of the chosen runs is in flight, and return whether that came about."""
+        """Wait until no run in flight satisfies `chosen`. Return False if `timeout` passes."""
         with self.changed, self.listening():
             return self.changed.wait_for(lambda: not any(map(chosen, list(self.runs))), timeout)
 

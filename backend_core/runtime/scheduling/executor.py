@@ -1,4 +1,4 @@
-"""Runs on threads of their own: those that are submitted, and those that may time out."""
+"""Executes runs on background threads: those that are submitted, and those that may time out."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .admission import Admission, Ticket
 Outputs = dict[str, Array]
 
 _EXIT_PATIENCE = 10.0
-"""The seconds that a model's runs get at exit. Those that have timed out get a tenth of that."""
+"""Seconds to wait for a model's runs at interpreter exit. Timed-out runs get a tenth of that."""
 _threaded: weakref.WeakSet[Executor] = weakref.WeakSet()
 
 
@@ -43,7 +43,7 @@ class _QueuedRun:
     timeout: float | None
     deadline: float | None
     series: object
-    """Jobs of one series run one at a time, in order. None is no series."""
+    """Jobs with the same key here run one at a time, in order. None means no ordering."""
     submitted: bool = False
     future: RunFuture = field(default_factory=RunFuture)
 
@@ -83,7 +83,10 @@ class Executor:
         return job.future
 
     def call(self, run: Ticket, work: Callable[[], Outputs], timeout: float | None) -> Outputs:
-        """Wait for `work` on another thread, since a driver's call cannot be interrupted."""
+        """Run `work` on another thread and return its result. Raises RunTimeoutError at `timeout`.
+
+        The thread is needed because a call into a driver cannot be interrupted.
+        """
         job = self._job(run, work, timeout, None)
         try:
             self._admission.enter(run)
@@ -151,7 +154,7 @@ class Executor:
         job.run.check()
 
     def _advance(self) -> None:
-        """Start what can start. The caller holds the lock."""
+        """Start the queued runs that may start, and the watchdog. The caller holds the lock."""
         busy = {job.series for job in self._started}
         for job in list(self._queued):
             if (
@@ -209,7 +212,7 @@ class Executor:
                 self._admission.leave(job.run)
 
     def _next_check(self) -> float | None:
-        """When the watchdog must look next, if at all."""
+        """Return the monotonic time of the next deadline or hang check, if there is one."""
         times = [
             job.deadline for job in (*self._started, *self._queued) if job.deadline is not None
         ]
@@ -243,7 +246,10 @@ class Executor:
 
 
 def _wait_for_at_exit(executor: Executor) -> None:
-    """A thread that comes back from a driver while Python shuts down aborts the process."""
+    """Have the interpreter wait for this executor's runs at exit.
+
+    A thread that comes back from a driver while Python shuts down aborts the process.
+    """
     if executor not in _threaded:
         _threaded.add(executor)
         # Registered anew, so that it runs before the exit handlers of the backends in use.
