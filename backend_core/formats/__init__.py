@@ -23,9 +23,9 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | M
 def import_graph(
     source: Source, operators: Iterable[FileOperator], limits: Limits, signature: str | None = None
 ) -> ImportedGraph:
-    """Read a path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
+    """Import a model from a path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
 
-    Nothing refers to the source afterwards.
+    The imported graph keeps no reference to the source.
     """
     path, data = _opened(source)
     try:

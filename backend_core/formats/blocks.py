@@ -10,7 +10,10 @@ from ..graph.tensor import DType, Tensor, TensorInfo
 
 
 def can_pack(values: Tensor, block_size: int) -> bool:
-    """Whether `dequantized_blocks` takes these integers, of which each has a byte to itself."""
+    """Whether `dequantized_blocks` can pack `values` in blocks of this size.
+
+    `values` must be a constant matrix of integers, stored one to a byte.
+    """
     is_matrix = values.rank == 2 and values.info.size > 0 and values.dtype.itemsize == 1
     if not (values.constant and is_matrix and values.dtype.kind in "iu"):
         return False
@@ -52,7 +55,7 @@ def dequantized_blocks(
 
 
 def nibbles(raw: Array, shape: tuple[int, ...], dtype: DType) -> Array:
-    """4-bit integers, two to a byte with the first in its low half, as int8 or uint8."""
+    """Unpack 4-bit integers to int8 or uint8. Each byte holds two, the first in its low half."""
     pairs = np.stack([raw << 4, raw], axis=1).view(dtype)
     return (pairs >> 4).ravel()[: int(np.prod(shape))].reshape(shape)
 

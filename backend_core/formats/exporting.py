@@ -25,9 +25,9 @@ class OnnxSupport(Support):
     """Whether a layer can be written as standard ONNX. `is_layer_supported` may return it."""
 
     operators: frozenset[str] = frozenset()
-    """The ONNX operators that it is written with."""
+    """The ONNX operators that the layer is exported as."""
     rounding: str = ""
-    """Why a quantized result may be a step away from the layer's own; empty if it may not."""
+    """Why an exported quantized result may be one step off the layer's; empty if it cannot be."""
 
 
 def to_onnx(
@@ -65,7 +65,7 @@ def to_onnx(
 
 
 def onnx_support(layer: AnyLayer, *, opset: int = _OPSET, strict_nan: bool = False) -> OnnxSupport:
-    """Say what `to_onnx` would make of a layer. It reads no weights."""
+    """Report whether `to_onnx` can export a layer, and as which operators. No weights are read."""
     from .onnx.export import ExportSettings, translate
 
     try:

@@ -8,7 +8,7 @@ from .sniffing import sniff
 
 
 def fetch(url: str) -> Path:
-    """The file in the Hub's cache, downloaded if need be, with any external data beside it.
+    """Download a model and its external data unless they are cached, and return its path.
 
     `owner/repo@revision` names a branch, a tag or a commit.
     """

@@ -22,7 +22,10 @@ _FOREIGN = {
 
 
 def sniff(data: bytes) -> Literal["onnx", "tflite"]:
-    """ONNX has no signature of its own, so it is whatever is not recognised."""
+    """Tell a model file's format, or raise ModelError if it is a known kind of non-model file.
+
+    ONNX has no magic number, so any file that is not recognised is taken for ONNX.
+    """
     if not data:
         raise ModelError("the file is empty")
     if data[4:8] == b"TFL3":

@@ -19,7 +19,10 @@ from ..graph.tensor import Tensor, TensorInfo
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ComputedTensor(Tensor):
-    """`function(*arguments)`, with each symbolic size in the arguments at its value in the run."""
+    """A tensor whose value the host computes in each run, as `function(*arguments)`.
+
+    Symbolic sizes in the arguments take their values in that run.
+    """
 
     function: Callable[..., ArrayLike]
     arguments: tuple[Hashable, ...]
@@ -27,14 +30,17 @@ class ComputedTensor(Tensor):
     """Whether it differs between runs of the same sizes."""
 
     def compute(self) -> Array:
-        """Call it on an instantiation of the tensor."""
+        """Compute the value. The tensor's symbolic sizes must already be replaced by a run's."""
         return _generate(self.info, self.function, *self.arguments)
 
 
 def generated(
     name: str, info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable
 ) -> Tensor:
-    """`function(*arguments)`. With no symbolic size that is a constant, which plans share."""
+    """A tensor that holds `function(*arguments)`.
+
+    It is a ComputedTensor if any size is symbolic, and otherwise a constant, which plans share.
+    """
     if has_symbolic_size((info, arguments)):
         return ComputedTensor(name, info, function=function, arguments=arguments)
     if function is _listed:

@@ -21,11 +21,11 @@ Kind = Literal["sequence", "optional"]
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Container(Tensor):
-    """A value that holds other values. It travels between lowerings in a tensor's place."""
+    """A sequence or an optional value. It subclasses Tensor so that lowerings can pass it on."""
 
     kind: Kind
     elements: tuple[Tensor, ...]
-    """An optional has one at most, which may be a sequence."""
+    """The values that it holds. An optional has at most one, which may be a sequence."""
 
     @classmethod
     def of(cls, kind: Kind, elements: Iterable[Tensor]) -> Container:
@@ -33,7 +33,7 @@ class Container(Tensor):
 
 
 def take_apart(names: Iterable[str], values: MutableMapping[str, Tensor]) -> list[Operation]:
-    """Prepare the containers among `names` to pass to the next stage, as only tensors can.
+    """Flatten the containers among `names`, as only tensors can pass to the next stage.
 
     Each one in `values` is replaced by its elements, under new names. The operations that are
     returned put the containers together again.

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """One node of a file."""
+    """One node of an imported graph: named inputs and outputs, and how to lower it to layers."""
 
     name: str
     type: str
@@ -36,7 +36,7 @@ class Operation:
     lower: Lowering
     attributes: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""
-    """The node of the file to name in its place, if this is part of an expansion."""
+    """For an operation from an expansion, the file's node that it is attributed to."""
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,17 @@ class Node:
 
 
 def sizes_of(node: Node, index: int) -> tuple[Any, ...]:
-    """The elements of `node.value(index)`, of which those that vary stay symbolic sizes."""
+    """Like `node.value(index)`, as a flat tuple in which elements that vary stay symbolic sizes."""
     known = node._evaluate(node.input(index), True)
     assert known
     return tuple(known.value.ravel().tolist() if known.constant else sizes_in(known) or ())
 
 
 def lower_with_plain_sizes(lower: Callable[[Node], T], node: Node) -> T:
-    """Call a reader that knows no symbolic sizes. If there are any, planning fixes them."""
+    """Call a lowering that cannot handle symbolic sizes.
+
+    If the node's inputs have any, this raises, and planning tries again with those sizes fixed.
+    """
     if has_symbolic_size([(x, sizes_in(x)) for x in node.inputs if x]):
         raise TypeError("its reader takes plain sizes only")
     return lower(node)
@@ -135,18 +138,21 @@ Lowering = Callable[[Node], Tensor | Sequence[Tensor | None] | Expansion | Contr
 
 @dataclass(frozen=True, eq=False)
 class ImportedGraph:
-    """Operations in an order that they can run in. Each name is defined once."""
+    """A model as read from a file, before its inputs' shapes are known.
+
+    Its operations are in topological order, and each value's name is defined once.
+    """
 
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     operations: Sequence[Operation]
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     results: Mapping[str, str] = field(default_factory=dict)
-    """The value that an output returns, where that has another name than the output."""
+    """For each output, the name of the value that it returns, where the two names differ."""
     defaults: Mapping[str, TensorSpec] = field(default_factory=dict)
     """Constants that a run may override by giving an input of their name."""
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
-    """For each value that is state: its initial constant, and the value that it holds next."""
+    """For each state variable: its initial constant, and the name of its value after a run."""
     fixed_sizes: Mapping[str, int] = field(default_factory=dict)
     """By a dimension's name, the size that `shapes=` gave it in some input."""
     metadata: FileMetadata = field(default_factory=FileMetadata)

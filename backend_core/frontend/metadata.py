@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class FileMetadata:
-    """Its free-form entries, and the fixed fields of an ONNX file's header."""
+    """A model file's free-form metadata entries, and the fixed fields of an ONNX header."""
 
     entries: Mapping[str, str | bytes] = field(default_factory=dict)
     producer_name: str = ""

@@ -23,14 +23,17 @@ from .computed import of_sizes, sizes_in
 from .shape_arithmetic import evaluate_on_sizes, is_small
 
 _SHAPE_ARITHMETIC = (Movement, Concat, Binary, Unary, Cast, Comparison, Select)
-"""Layers that do not summarise many values in a few."""
+"""The layers that may be evaluated on an input's value: none reduces many values to a few."""
 
 AsSizes = Callable[[str, Array], Sequence[int] | None]
 """Gives the elements of a small integer input as symbolic sizes, or None if it does not vary."""
 
 
 class PartialEvaluator:
-    """Each layer is looked at once when it is added, and evaluated once at most."""
+    """Evaluates, on demand, the tensors whose values a lowering needs while a plan is made.
+
+    Each layer is classified once when it is added, and evaluated at most once.
+    """
 
     def __init__(
         self,
@@ -42,12 +45,12 @@ class PartialEvaluator:
         self._given = {x: (name, values[name]) for name, x in inputs.items() if name in values}
         self._evaluate, self._as_sizes = evaluate, as_sizes
         self._producers: dict[Tensor, AnyLayer] = {}
-        """For tensors that can be known."""
+        """The layer that produces each tensor that can be evaluated without a run."""
         self._varying = {x for x in self._given if _is_shape_like(x)}
-        """Of those, the ones that depend on an input, and the inputs that they may depend on."""
+        """The small, shape-like inputs, and the tensors that depend on them or on sizes."""
         self._known: dict[Tensor, Tensor] = {}
         self.static_inputs: dict[str, str] = {}
-        """The inputs whose very values have been used, and the first node that needed each."""
+        """The inputs whose values the plan depends on, each with the first node that needed it."""
 
     def add(self, layer: AnyLayer) -> None:
         sources = [x for x in layer.inputs if not x.constant]
@@ -64,9 +67,10 @@ class PartialEvaluator:
         self._producers.update(dict.fromkeys(layer.outputs, layer))
 
     def value(self, tensor: Tensor, from_inputs: bool) -> Tensor | None:
-        """The same value as a constant or as sizes.
+        """Evaluate `tensor` to a constant, or to a tensor of symbolic sizes.
 
-        None if a run must compute it, or if it depends on an input or a size and may not.
+        Returns None if only a run can compute it, or if it depends on an input or a symbolic size
+        and `from_inputs` is false.
         """
         if tensor.constant:
             return tensor

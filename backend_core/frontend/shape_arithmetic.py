@@ -24,7 +24,7 @@ from ..sizes.size import known_range
 from .computed import ComputedTensor, of_sizes, sizes_in
 
 SHAPE_ELEMENTS = 64
-"""The most that a tensor of shape arithmetic holds."""
+"""The most elements that a tensor may have to be treated as shape arithmetic."""
 
 
 class SpecializingNetwork(Network):
@@ -75,7 +75,7 @@ def is_small(tensor: Tensor) -> bool:
 
 
 def evaluate_on_sizes(layer: AnyLayer, *, may_guard: bool) -> list[Tensor] | None:
-    """The outputs of a layer whose inputs are constants or sizes, or None if it must run."""
+    """Evaluate a layer on constants and symbolic sizes; None if it must be left to a run."""
     tensors = layer.inputs + layer.outputs
     if not all(is_small(x) and not x.quantization for x in tensors):
         return None
@@ -104,7 +104,7 @@ def evaluate_on_sizes(layer: AnyLayer, *, may_guard: bool) -> list[Tensor] | Non
 
 
 def _elements(x: Tensor) -> Sequence[int] | None:
-    """None for a constant that does not hold whole numbers."""
+    """A tensor's elements as integers or symbolic sizes; None unless known whole numbers."""
     if not x.constant:
         return sizes_in(x)
     values = x.value.ravel().tolist()
@@ -113,7 +113,10 @@ def _elements(x: Tensor) -> Sequence[int] | None:
 
 
 def _moved(layer: AnyLayer, places: Sequence[Array]) -> Sequence[Array] | None:
-    """For a layer that only moves elements, the places that those of each output come from."""
+    """For a layer that only moves elements, each output element's index among the inputs'.
+
+    Returns None for any other layer.
+    """
     x = places[0]
     match descriptor := layer.descriptor:
         case movement.Reshape():
@@ -155,7 +158,7 @@ def _computed(
 
 
 def _function(layer: AnyLayer, may_guard: bool) -> Callable[..., Any] | None:
-    """What an elementwise layer does to whole numbers."""
+    """The Python function that an elementwise layer applies to integers, or None if unsupported."""
     match descriptor := layer.descriptor:
         case elementwise.Cast() if layer.output.dtype == bool:
             return functools.partial(_compared, operator.ne, may_guard, b=0)
@@ -175,14 +178,14 @@ def _function(layer: AnyLayer, may_guard: bool) -> Callable[..., Any] | None:
 
 
 def _compared(relation: Callable[[int, int], bool], may_guard: bool, a: int, b: int) -> int | None:
-    """None if the answer would take a guard, and may not."""
+    """`relation(a, b)` as 0 or 1, or None if that would take a guard and `may_guard` is false."""
     low, high = known_range(a - b)
     settled = low == high or low > 0 or high < 0
     return int(relation(a, b)) if settled or may_guard else None
 
 
 def _holds(dtype: DType, size: int) -> bool:
-    """Whether the type holds it exactly. Otherwise the layer's result would wrap or round."""
+    """Whether `dtype` holds `size` exactly. Otherwise the layer's result would wrap or round."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min <= size <= np.iinfo(dtype).max
     largest = {"bool": 1, "float64": 1 << 53, "float32": 1 << 24, "float16": 1 << 11}

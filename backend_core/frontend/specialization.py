@@ -32,13 +32,16 @@ class Stage:
 
     network: Network
     static_inputs: Mapping[str, str] = field(default_factory=dict)
-    """The inputs whose very values this stage was made for, and the node that needed each."""
+    """The inputs whose values this stage is specialized on, each with the node that needed it."""
     controls: Sequence[tuple[Operation, Control]] = ()
     """Loops to drive once the network has run."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     """The constant inputs of those loops."""
     rest: ImportedGraph | None = None
-    """Its inputs are among this stage's inputs, the network's outputs and the loops' outputs."""
+    """The graph that remains to be lowered, or None if this is the last stage.
+
+    Its inputs are among this stage's inputs, the network's outputs and the loops' outputs.
+    """
 
     @property
     def computed(self) -> dict[str, ComputedTensor]:
@@ -63,7 +66,7 @@ def specialize(
     limits: Limits,
     as_sizes: AsSizes = lambda name, value: None,
 ) -> Stage:
-    """Lower the first stage.
+    """Lower an imported graph for these inputs, up to where a value needs a run, as one Stage.
 
     `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
     `evaluate` folds whatever a lowering needs to know.
@@ -98,7 +101,7 @@ class _StageBuilder:
         self.controls: list[tuple[Operation, Control]] = []
         self.unsupported: list[str] = []
         self.evaluated: list[Tensor] = []
-        """What the node that is being lowered has asked the value of."""
+        """The values that the node being lowered has asked for so far."""
 
     def stage(self) -> Stage:
         pending, expanded = list(reversed(self.imported.operations)), 0
@@ -215,7 +218,7 @@ class _StageBuilder:
         return None
 
     def _record(self, first: int, where: str) -> set[Tensor]:
-        """Check and note the layers from position `first` on, and return what they make."""
+        """Check the layers from index `first` on, tell the evaluator, and return their outputs."""
         layers = self.network.layers
         self.limits.check("layers", len(layers), "the model")
         made: set[Tensor] = set()
@@ -246,5 +249,5 @@ def _symbols_in(tensors: Iterable[Tensor]) -> frozenset[Hashable]:
 
 
 def _extent(info: TensorInfo) -> int:
-    """What an empty tensor would take if it were not: its other axes must still be indexed."""
+    """A tensor's bytes with its empty axes counted as 1, as the others must still be indexed."""
     return info.with_shape(size or 1 for size in info.shape).nbytes

@@ -9,7 +9,9 @@ _INT32 = np.iinfo(np.int32)
 
 
 def fixed_point(scale: ArrayLike) -> tuple[Array, Array]:
-    """A multiplier in [2**30, 2**31) and an exponent: `scale = multiplier * 2**(exponent - 31)`.
+    """Split `scale` into a multiplier in [2**30, 2**31) and an exponent.
+
+    They satisfy `scale = multiplier * 2**(exponent - 31)`.
 
     A scale below 2**-32 has the multiplier 0, and the exponent is at most 30.
     """
@@ -28,7 +30,7 @@ def scale_once(x: Array, scale: ArrayLike) -> Array:
 
 
 def scale_twice(x: Array, scale: ArrayLike) -> Array:
-    """`x * scale` for 32-bit `x`: the product's high half is rounded, and then the shift is."""
+    """`x * scale` for 32-bit `x`, rounded twice: at the product's high half, then at the shift."""
     return multiply_twice(x, *fixed_point(scale))
 
 

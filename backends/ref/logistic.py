@@ -16,12 +16,12 @@ ONE = 2**15 - 1
 
 
 def sigmoid(x: Array) -> Array:
-    """Q3.12 to Q0.15."""
+    """The sigmoid of Q3.12 values, as Q0.15."""
     return np.asarray(_sigmoid_table()[x])
 
 
 def tanh(x: Array, fractional_bits: int = 12) -> Array:
-    """int16 to Q0.15."""
+    """The tanh of int16 values with `fractional_bits` fractional bits, as Q0.15."""
     return np.asarray(_tanh_table(fractional_bits)[x])
 
 
@@ -30,7 +30,7 @@ def saturated(x: Array, bits: int = 16) -> Array:
 
 
 def product(a: Array | int, b: Array | int, bits: int = 16) -> Array:
-    """The rounded high half of twice the product: Qa.* times Qb.* gives Q(a + b).*."""
+    """Multiply in fixed point: the rounded high half of `2 * a * b`. Qa.* by Qb.* is Q(a + b).*."""
     return saturated(np.asarray(a * b + 2 ** (bits - 2)) >> (bits - 1), bits)
 
 
@@ -58,7 +58,7 @@ def _sigmoid_table() -> Array:
 
 @functools.cache
 def _tanh_table(fractional_bits: int) -> Array:
-    """With e = exp(-2|x|), it is (1 - e) / (1 + e), or 2 / (1 + e) - 1."""
+    """The tanh of every int16 value, as Q0.15: `2 / (1 + exp(-2|x|)) - 1`, with the sign of x."""
     x = _every_int16()
     quotient = _two_over_one_plus(_exp(-np.abs(x), fractional_bits - 1))
     return np.asarray(np.sign(x) * saturated((quotient - 2**13) << 2))
@@ -70,7 +70,7 @@ def _every_int16() -> Array:
 
 
 def _exp(x: Array, fractional_bits: int) -> Array:
-    """Of x <= 0, as Q0.15: a series for the last quarter, and a factor for each higher bit."""
+    """`exp(x)` for x <= 0, as Q0.15: a series for x modulo 1/4, times a factor per higher bit."""
     quarter = 2 ** (fractional_bits - 2)
     rest = x % quarter - quarter
     u = (rest << (15 - fractional_bits)) + 2**12  # The series is about -1/8.
@@ -86,7 +86,7 @@ def _exp(x: Array, fractional_bits: int) -> Array:
 
 
 def _two_over_one_plus(x: Array) -> Array:
-    """Q0.15 to Q2.13, by three Newton steps."""
+    """`2 / (1 + x)`, from Q0.15 to Q2.13, by three Newton steps."""
     half = (x + ONE + 1) >> 1
     guess = _fixed(48 / 17, 13) + product(half, _fixed(-32 / 17, 13))
     for _ in range(3):

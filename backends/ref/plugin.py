@@ -1,4 +1,4 @@
-"""The entry point of `ref`."""
+"""The plugin hooks of `ref`, the numpy reference backend."""
 
 from collections.abc import Mapping
 from dataclasses import replace

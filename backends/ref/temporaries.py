@@ -1,4 +1,4 @@
-"""The memory that a layer's function allocates for itself, where that can dwarf its tensors.
+"""Estimates the scratch memory of a layer's numpy function, where that can dwarf its tensors.
 
 A small file can ask for a huge padding or window, so this counts toward `Limits.memory_bytes`.
 """
@@ -14,7 +14,7 @@ _ITEMSIZE = 4
 
 
 def temporary_bytes(layer: Layer[Any]) -> int:
-    """The least that it takes. Sizes may be symbolic, so this is all plain arithmetic."""
+    """A lower bound on a layer's scratch memory, by plain arithmetic, as sizes may be symbolic."""
     return _ITEMSIZE * _elements(layer)
 
 
@@ -54,7 +54,7 @@ def _channels_first(layer: Layer[Any], shape: Sequence[int]) -> Sequence[int]:
 
 
 def _padded(layer: Layer[Any], shape: Sequence[int]) -> int:
-    """The elements of a padded copy."""
+    """The number of elements in a tensor of `shape` once the layer's padding is added."""
     padding = layer.descriptor.padding
     batch, channels, *sizes = _channels_first(layer, shape)
     spans = (size + before + after for size, (before, after) in zip(sizes, padding, strict=True))

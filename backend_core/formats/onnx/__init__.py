@@ -1,4 +1,4 @@
-"""ONNX files."""
+"""Reads ONNX files into imported graphs, and exports networks as ONNX."""
 
 from .model import external_files, read
 

@@ -12,20 +12,20 @@ from ...graph.tensor import DType, Tensor, TensorSpec
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """Its values have names that are unique in the whole model."""
+    """An ONNX graph or subgraph as operations. Its values' names are unique in the whole model."""
 
     inputs: Mapping[str, TensorSpec | None]
-    """With what the file says of each."""
+    """Each input's name, and its declared shape and type if the file gives them."""
     outputs: tuple[str, ...]
     declared: tuple[TensorSpec | None, ...]
-    """What the file says of each output."""
+    """Each output's declared shape and type, if the file gives them."""
     operations: Sequence[Operation]
     constants: Mapping[str, Tensor]
-    """Those that it uses, whichever graph defines them."""
+    """The constants that this graph uses, whether it or an enclosing graph defines them."""
     captures: tuple[str, ...]
-    """The other values that it takes from the graphs around it."""
+    """The names of the non-constant values that this graph reads from enclosing graphs."""
     graphs: dict[tuple[DType, ...], ImportedGraph] = field(default_factory=dict)
-    """For a loop: the body as a model of its own, by the types of its inputs and captures."""
+    """A loop body's cache of itself as an imported graph, by the types of inputs and captures."""
 
     @classmethod
     def of(
@@ -36,7 +36,7 @@ class Body:
         operations: Sequence[Operation],
         constants: Mapping[str, Tensor],
     ) -> Self:
-        """`operations` may be in any order, and `constants` may hold more than it needs."""
+        """Build a body: sort the operations, keep the constants they use, and find the captures."""
         used = dict.fromkeys([*(name for op in operations for name in op.inputs), *outputs])
         own = {"", *inputs, *(name for op in operations for name in op.outputs)}
         return cls(
@@ -52,7 +52,7 @@ class Body:
 def aliases(
     name: str, sources: Sequence[str], targets: Sequence[str], origin: str = ""
 ) -> list[Operation]:
-    """Operations that give values a second name."""
+    """Identity operations that give each of `sources` the matching name in `targets`."""
     return [
         Operation(name, "Identity", (source,), (target,), _same, origin=origin)
         for source, target in zip(sources, targets, strict=False)
@@ -65,7 +65,10 @@ def _same(node: Node) -> Tensor:
 
 
 def _ordered(operations: Sequence[Operation]) -> Sequence[Operation]:
-    """The standard wants nodes sorted, but some tools leave them otherwise, and others run that."""
+    """Sort the operations topologically.
+
+    The standard requires sorted nodes, but some tools write them unsorted and runtimes accept that.
+    """
     makers = {name: at for at, op in enumerate(operations) for name in op.outputs if name}
     needs = {
         at: [makers[name] for name in op.inputs if name in makers]

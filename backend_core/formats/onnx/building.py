@@ -1,4 +1,4 @@
-"""The parts of an ONNX model that the standard form and the exact form both write."""
+"""Helpers that build an ONNX model's messages, shared by the standard and the exact export."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from .tensors import type_code
 
 
 def claim_name(names: UniqueNames, wanted: str) -> str:
-    """A name for a value or a node. ONNX needs each to be unique, and not empty."""
+    """Reserve a name like `wanted` for a value or a node. ONNX needs it unique and not empty."""
     return names.claim(printable(wanted) or "value")
 
 
 def printable(name: str) -> str:
-    """Protobuf takes no lone surrogate in a string."""
+    """The name with any lone surrogates escaped, as protobuf refuses them in a string."""
     return name.encode(errors="backslashreplace").decode()
 
 

@@ -18,17 +18,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _FORMAT = 1
 _MOST_ANSWERS = 1024
-"""Far more than a model needs. A file cannot fill the disk with the names of operators."""
+"""The most schema look-ups that one process caches.
+
+It is far more than a model needs, and keeps a file from filling the disk with operator names.
+"""
 _ALREADY_IMPORTED = "onnx" in sys.modules
-"""Then the disk saves nothing, and the program may have registered operators of its own."""
+"""Whether `onnx` was imported before this module, in which case the disk cache is not used.
+
+The cache would save no time, and the program may have registered operators of its own.
+"""
 
 
 class Definition(TypedDict):
-    """One version of an operator. Messages are serialized, and then written in hexadecimal."""
+    """The schema of one version of an operator. Protobuf messages are serialized as hex strings."""
 
     version: int
     inputs: list[int]
-    """The fewest and the most."""
+    """The minimum and the maximum number of inputs."""
     outputs: list[int]
     kinds: dict[str, int]
     """The `AttributeProto.AttributeType` of each attribute."""
@@ -59,7 +65,7 @@ def _remembered(ask: F) -> F:
 
 @functools.cache
 def _installation() -> str:
-    """What changes when another onnx is installed."""
+    """A fingerprint of the installed onnx package: its path, and its files' sizes and times."""
     spec = importlib.util.find_spec("onnx")
     assert spec
     assert spec.origin
@@ -88,7 +94,7 @@ def exists(domain: str, operator: str) -> bool:
 
 @_remembered
 def definition(domain: str, operator: str, opset: int) -> Definition | None:
-    """The operator as that opset has it, if it does."""
+    """The operator's definition in `opset`, or None if that opset lacks the operator."""
     from onnx import defs
 
     if not defs.has(operator, opset, domain):

@@ -1,4 +1,4 @@
-"""Tensor data that lies in files beside the model."""
+"""Reads ONNX external data: tensor contents stored in files beside the model."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def location(tensor: TensorProto) -> str:
-    """The tensor's file, as a relative path that does not climb."""
+    """The relative path of the tensor's data file. Absolute paths and `..` are refused."""
     name = _entries(tensor).get("location", "")
     # Windows' rules know both separators and drives, so a file is refused alike everywhere.
     path = PureWindowsPath(name)
@@ -64,7 +64,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 
 def _permitted(folder: Path) -> Iterator[Path]:
-    """The folders that a model's data may really lie in.
+    """The folders that external data may be in, once symbolic links are resolved.
 
     In the Hugging Face cache, a file under `REPOSITORY/snapshots/COMMIT/` is a link into
     `REPOSITORY/blobs/`, which may lead on into the `blobs/` that the whole cache shares.

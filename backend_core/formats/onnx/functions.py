@@ -1,4 +1,4 @@
-"""The functions that a model defines."""
+"""Finds the local functions that an ONNX model defines, and checks that they can be inlined."""
 
 import graphlib
 from collections.abc import Iterable, Iterator
@@ -10,11 +10,11 @@ from .protos import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSe
 from .wire import text
 
 Key = tuple[str, str, str]
-"""A domain, a name and an overload."""
+"""What identifies a function: its domain, its name and its overload."""
 
 
 def domain_of(name: str | bytes) -> str:
-    """The default domain has two spellings."""
+    """Normalize a domain's name: "ai.onnx" becomes "", the default domain's other spelling."""
     return "" if name == "ai.onnx" else text(name)
 
 
@@ -30,7 +30,7 @@ def called(node: NodeProto) -> Key:
 
 
 def defined(model: ModelProto, limits: Limits) -> dict[Key, FunctionProto]:
-    """The model's functions, once it is known that expanding them ends, and within the limit."""
+    """The model's functions by key. Raises an error if they recurse or expand past the limit."""
     functions = {(domain_of(f.domain), text(f.name), text(f.overload)): f for f in model.functions}
     if not functions:
         return functions
@@ -48,7 +48,7 @@ def defined(model: ModelProto, limits: Limits) -> dict[Key, FunctionProto]:
 
 
 def every_node(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
-    """Its nodes, and those of its subgraphs."""
+    """Yield the nodes of a graph or a function, and those of its subgraphs at any depth."""
     pending = list(graph.node)
     while pending:
         yield (node := pending.pop())

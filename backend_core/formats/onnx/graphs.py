@@ -35,7 +35,7 @@ _LISTED_NODES = 8
 
 @dataclass(frozen=True)
 class Scope:
-    """Where a node stands."""
+    """The context that a node is read in: opsets, visible names, any enclosing function call."""
 
     opsets: Mapping[str, int]
     names: ChainMap[str, str] = field(default_factory=ChainMap)
@@ -43,12 +43,12 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the function call that is being inlined."""
     origin: str = ""
-    """The node that made that call."""
+    """The name of the outermost node whose function call is being inlined."""
     depth: int = 0
 
 
 class GraphReader:
-    """Reads the graphs of one model. It goes on past what is unsupported, to list it all."""
+    """Reads the graphs of one model, collecting what is unsupported to report it all at once."""
 
     def __init__(
         self,
@@ -105,7 +105,10 @@ class GraphReader:
             raise UnsupportedLayerError("the model uses what cannot be read:" + "".join(lines))
 
     def _refuse_four_bits(self, names: Iterable[str]) -> None:
-        """They are held in bytes, so an operator would saturate or wrap at the wrong bounds."""
+        """Raise UnsupportedLayerError if any of the named values is a 4-bit constant.
+
+        Those are held in bytes, so an operator would saturate or wrap at the wrong bounds.
+        """
         for name in names:
             if isinstance(tensor := self.constants.get(name), FourBitTensor):
                 kind = "int4" if tensor.dtype.kind == "i" else "uint4"
@@ -192,7 +195,7 @@ class GraphReader:
         given: Mapping[str, AttributeProto],
         outer: Scope,
     ) -> list[Operation]:
-        """The function's body in the place of the node that calls it."""
+        """Inline a function call: return the body's operations, wired to the caller's values."""
         fits = len(inputs) <= len(function.input) and len(outputs) <= len(function.output)
         require(fits, "it has more inputs or outputs than its function")
         formal = list(map(text, function.input))
@@ -292,7 +295,7 @@ def _expand(
 
 
 def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
-    """The node's attributes, with those that refer to its function's looked up."""
+    """The node's attributes, with references to the enclosing function's attributes resolved."""
     found = {}
     for attribute in node.attribute:
         if not attribute.ref_attr_name:

@@ -1,4 +1,4 @@
-"""A whole file."""
+"""Reads a whole ONNX model into an imported graph, and lists its external data files."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -92,9 +92,9 @@ def _input(name: str, spec: TensorSpec | None) -> TensorSpec:
 
 
 def _inferred(model: ModelProto, initializers: Sequence[wire.Initializer]) -> list[TensorSpec]:
-    """The types of the outputs, for a file that names some of them and says no more.
+    """Infer the outputs' element types, for a file that does not declare them all.
 
-    Where the standard's inference cannot tell, it is float32 until a plan says otherwise.
+    Where ONNX's inference cannot tell, the type is float32 until a plan says otherwise.
     """
     from onnx import shape_inference
 

@@ -29,7 +29,11 @@ _GENERATED = "onnx.onnx_ml_pb2"
 
 
 def _generated_module() -> ModuleType:
-    """protobuf's usual implementation, upb, gives `onnx` these same classes if it comes later."""
+    """Load the module of ONNX's protobuf classes, if possible without importing `onnx`.
+
+    That needs upb, protobuf's usual implementation, which gives a later `import onnx` the same
+    classes.
+    """
     if "onnx" not in sys.modules and api_implementation.Type() == "upb":
         package = importlib.util.find_spec("onnx")
         folders = package.submodule_search_locations if package else None

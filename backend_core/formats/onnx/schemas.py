@@ -1,4 +1,4 @@
-"""What the standard says of its operators, from the `onnx` package."""
+"""Looks up the schemas of ONNX operators in the `onnx` package, and checks nodes against them."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class Schema:
     defaults: Mapping[str, Any]
 
     def check(self, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> None:
-        """Raise an error if the node cannot be this operator."""
+        """Raise an error if the node's attributes or its operand counts break the schema."""
         definition, kinds = self.definition, self.definition["kinds"]
         for what, count, (least, most) in (
             ("inputs", len(node.input), definition["inputs"]),
@@ -48,7 +48,7 @@ class Schema:
             raise ModelError(f"the attribute {min(missing)} is missing")
 
     def function(self) -> FunctionProto | None:
-        """The operator in terms of others, if that does not depend on its inputs."""
+        """The operator's function definition, or None if it has none independent of its inputs."""
         body = self.definition["function"]
         return None if body is None else self._with_defaults(bytes.fromhex(body))
 
@@ -57,7 +57,7 @@ class Schema:
         return self.definition["has_typed_function"]
 
     def typed_function(self, node: bytes, inputs: Sequence[TensorInfo | None]) -> FunctionProto:
-        """The operator in terms of others, for this serialized node and these inputs."""
+        """The operator's context-dependent function, for this serialized node and these inputs."""
         types = [_serialized_type(x) if x else b"" for x in inputs]
         try:
             body = definitions.typed_function(self.domain, self.name, self.opset, node, types)

@@ -1,4 +1,4 @@
-"""The table of operators that we lower ourselves.
+"""The registry of readers: the functions that lower each ONNX operator to layers.
 
 A reader takes the network, the node, and then attributes by name. The standard's schema supplies
 their defaults. An attribute that a reader does not name is refused unless it has its default, and
@@ -21,11 +21,14 @@ from ...graph.tensor import Tensor
 from .tensors import data_type
 
 NEWEST_OPSET = 29
-"""An operator that changed after this may mean something that we do not know."""
+"""The newest opset that the readers know. An operator that changed after it is refused."""
 OLDEST_OPSET = 7
 MICROSOFT = "com.microsoft"
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-"""Checked as the file is read, so that a type is refused along with everything else."""
+"""Attributes that name a data type.
+
+They are checked as the file is read, so that an unsupported type is listed with all other refusals.
+"""
 
 Lowered = Tensor | Sequence[Tensor | None] | Expansion | Control
 Ints = tuple[int, ...]
@@ -37,7 +40,7 @@ F = TypeVar("F", bound=Callable[..., Lowered])
 class Reader:
     function: Callable[..., Lowered]
     note: str
-    """What the operator table in the docs says of it."""
+    """The remark beside the operator in the docs' table of operators."""
     containers: bool = False
     """Whether its inputs may be sequences and optional values."""
 
@@ -61,11 +64,11 @@ class Reader:
 
 
 READERS: dict[str, Reader] = {}
-"""By "domain.Operator", with no prefix in the default domain."""
+"""The readers by "domain.Operator", with no prefix in the default domain."""
 
 
 def reads(*names: str, note: str = "", containers: bool = False) -> Callable[[F], F]:
-    """Decorate the reader of these operators."""
+    """A decorator that registers a function as the reader of the named operators."""
 
     def register(function: F) -> F:
         READERS.update(dict.fromkeys(names, Reader(function, note, containers)))

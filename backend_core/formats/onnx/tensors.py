@@ -1,4 +1,4 @@
-"""ONNX's data types, tensors and declared types, as ours."""
+"""Converts ONNX's data types, tensors and type declarations to this engine's."""
 
 from pathlib import Path
 
@@ -36,7 +36,10 @@ _FIELDS = {
     "uint32": ("uint64_data", np.uint64),
     "uint64": ("uint64_data", np.uint64),
 }
-"""Where a tensor lists its values, and in what type. All other types are in `int32_data`."""
+"""By data type, the TensorProto field that lists the values, and that field's own type.
+
+All other types are in `int32_data`.
+"""
 
 
 def type_code(dtype: DType) -> int:
@@ -54,7 +57,7 @@ def data_type(code: int) -> DType:
 
 
 def declared(proto: TypeProto) -> TensorSpec | None:
-    """What a value is declared to be, or None if it has no element type."""
+    """The shape and type that a TypeProto declares, or None if it has no element type."""
     kind = proto.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         name = kind.removesuffix("_type").replace("_", " ")
@@ -79,7 +82,7 @@ class FourBitTensor(Tensor):
 
 
 def constant(name: str, array: Array) -> Tensor:
-    """A tensor that takes `array` over."""
+    """A constant tensor that takes ownership of `array`, without copying it."""
     return Tensor(name, TensorInfo(array.shape, array.dtype), Constant.of(array, copy=False))
 
 
@@ -101,7 +104,10 @@ class TensorReader:
         return FourBitTensor(name, info, values)
 
     def dense(self, proto: TensorProto, raw: memoryview | None = None) -> Array:
-        """`raw` stands in for the message's own raw data. The array refers to neither."""
+        """Read a TensorProto into an array that shares no memory with the message or with `raw`.
+
+        `raw`, if given, is used in place of the message's own raw data.
+        """
         info = self._admitted(TensorInfo(proto.dims, data_type(proto.data_type)))
         data = self._bytes(proto, raw, info)
         values = data != 0 if info.dtype == bool else data.view(info.dtype)
@@ -121,7 +127,7 @@ class TensorReader:
         return data
 
     def sparse(self, proto: SparseTensorProto) -> Array:
-        """The tensor with its zeros filled in."""
+        """Read a sparse tensor into a dense array."""
         values, indices = self.dense(proto.values), self.dense(proto.indices)
         info = self._admitted(TensorInfo(proto.dims, values.dtype))
         shapes = {(values.size,): (info.size,), (values.size, info.rank): info.shape}

@@ -17,7 +17,7 @@ _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 
 
 def parse(data: bytes) -> tuple[ModelProto, list[Initializer]]:
-    """The model without the initializers of its main graph, and those initializers."""
+    """Parse a model, and return it and its main graph's initializers, which are split off it."""
     initializers = []
     try:
         rest, graphs = _without(memoryview(data), ModelProto.GRAPH_FIELD_NUMBER)
@@ -36,12 +36,12 @@ def parse(data: bytes) -> tuple[ModelProto, list[Initializer]]:
 
 
 def text(value: str | bytes) -> str:
-    """A string field, which protobuf gives as bytes where it is not UTF-8."""
+    """Decode a string field, which protobuf gives as bytes where it is not valid UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
 def _without(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
-    """A message less one of its fields, and the contents of each time that field occurs."""
+    """Split field `number` off a serialized message; return the rest and each occurrence."""
     kept, taken, resume = [], [], 0
     for tag, start, content, end in _fields(message):
         if tag == number << 3 | _DELIMITED:

@@ -13,7 +13,9 @@ __all__ = ["read"]
 def read(
     data: bytes, *, signature: str | None, operators: Mapping[str, Lowering], limits: Limits
 ) -> ImportedGraph:
-    """Read the first subgraph under its tensors' names, or a signature under the signature's.
+    """Import a TFLite model: its first subgraph, or the subgraph of `signature`.
+
+    Inputs and outputs take the signature's names if one is given, and otherwise their tensors'.
 
     `operators` are readers by custom code or builtin name, and take precedence over ours.
     """

@@ -1,4 +1,4 @@
-"""Weights that are quantized in blocks."""
+"""Dequantizes TFLite weights that are quantized in blocks."""
 
 import math
 
@@ -13,7 +13,7 @@ from .tensors import FileTensor
 
 
 def dequantize_blocks(tensor: FileTensor, node: Node) -> Tensor:
-    """The tensor as float32. The inputs are its integers, its scales, and any zero points."""
+    """Dequantize `tensor` to float32. The node's inputs are integers, scales, any zero points."""
     assert tensor.blocks
     net, shape, size = node.network, tensor.shape, tensor.blocks.size
     fits = shape and size > 0 and shape[-1] % size == 0

@@ -65,7 +65,7 @@ def assign_variable(scope: SubgraphScope, node: FileNode, name: str, call: Call)
 
 
 def call_once(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
-    """What the subgraph assigns is what its variables hold in a new or reset state."""
+    """Translate CALL_ONCE: what its subgraph assigns becomes the variables' initial values."""
     outer, once = scope.body, SubgraphBody()
     call(0, once, [])
     computed = {}
@@ -174,7 +174,7 @@ class _WhileLoop:
     test: ImportedGraph
     body: ImportedGraph
     successors: Mapping[str, str]
-    """For each output of the body, the input that it becomes."""
+    """For each output of the body, the input that it feeds in the next iteration."""
     limits: Limits
 
     def drive(self, inputs: Sequence[Array | None], run: RunBody) -> list[Array]:
@@ -208,7 +208,7 @@ def _outputs(
     results: Sequence[TensorValue],
     variables: Sequence[ResourceVariable],
 ) -> tuple[tuple[str, ...], list[TensorSpec]]:
-    """Name a call's outputs, and then the values that it leaves in `variables`."""
+    """Define a call's outputs, then the new values of `variables`; return their names and specs."""
     require(len(results) == len(node.outputs), "its subgraph has another number of outputs")
     outputs: dict[str, TensorSpec] = {}
     for index, result in zip(node.outputs, results, strict=True):

@@ -1,4 +1,4 @@
-"""The flatbuffer as plain records, with every index in it checked."""
+"""Parses a TFLite flatbuffer into plain records, checking every index in it."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class SignatureDef:
-    """A subgraph as an entry point, with names of its own for tensors."""
+    """A TFLite signature: a subgraph to enter, with names for its input and output tensors."""
 
     subgraph: int
     inputs: Mapping[str, int]
@@ -84,7 +84,7 @@ def parse(data: bytes, limits: Limits) -> File:
 
 
 def pick(items: Sequence[T], index: int, what: str) -> T:
-    """`items[index]`, for an index that came from the file."""
+    """`items[index]`, raising ModelError if that index, read from the file, is out of range."""
     if not 0 <= index < len(items):
         raise ModelError(f"there is no {what} {index} among the {len(items)} of the file")
     return items[index]

@@ -1,4 +1,4 @@
-"""Careful access to the generated flatbuffer bindings, which trust what they read."""
+"""Defensive wrappers around the generated flatbuffer bindings, which trust what they read."""
 
 from __future__ import annotations
 
@@ -127,7 +127,10 @@ def _members(enumeration: type) -> dict[int, str]:
 
 @functools.cache
 def _accessors(binding: type) -> dict[str, str]:
-    """Each field has a function in the binding's module that adds it to a table."""
+    """Map each field's schema name to the name of its accessor in the binding.
+
+    The fields are found from the `<Table>Add<Field>` functions in the binding's module.
+    """
     prefix = f"{binding.__name__}Add"
     names = (n for n in vars(sys.modules[binding.__module__]) if n.startswith(prefix))
     accessors = (name.removeprefix(prefix) for name in names)
@@ -136,7 +139,10 @@ def _accessors(binding: type) -> dict[str, str]:
 
 @functools.cache
 def _field_count(binding: type) -> int:
-    """Retired fields count too, and only the function that starts a table knows of those."""
+    """The number of fields in a table's schema, deprecated ones included.
+
+    Only the binding's `<Table>Start` function knows that number.
+    """
     counts: list[int] = []
     start = getattr(sys.modules[binding.__module__], f"{binding.__name__}Start")
     start(SimpleNamespace(StartObject=counts.append))

@@ -1,4 +1,4 @@
-"""Gives a subgraph's tensors, which may be overwritten, names that are each defined once."""
+"""Puts a subgraph's tensors, which may be overwritten, in static single assignment form."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from .tensors import FileTensor
 
 @dataclass(eq=False)
 class ResourceVariable:
-    """A variable tensor or a resource variable. Its name is that of its value as a body starts."""
+    """A TFLite variable tensor or resource variable. `name` names its value on entry to a body."""
 
     name: str
     initial: Tensor | None = None
-    """None for a resource variable until something reads or assigns it."""
+    """The initial value; None for a resource variable until something reads or assigns it."""
 
     @property
     def spec(self) -> TensorSpec:
@@ -52,7 +52,7 @@ class Names:
         return self.variables[key]
 
     def settle(self, variable: ResourceVariable, like: FileTensor) -> None:
-        """Give a variable the type of the first tensor that it is used with, and zeros."""
+        """Initialize a variable on its first use: the type of `like`, and its data or zeros."""
         if variable.initial is None:
             info = TensorInfo(like.shape, like.spec.dtype, like.spec.quantization)
             self.limits.check("tensor_bytes", info.nbytes, f"variable {variable.name!r}")
@@ -70,7 +70,7 @@ class SubgraphBody:
     operations: list[Operation] = field(default_factory=list)
     constants: dict[str, Tensor] = field(default_factory=dict)
     state: dict[ResourceVariable, str] = field(default_factory=dict)
-    """The latest value of each variable that has been used."""
+    """The name of the latest value of each variable that has been used."""
 
     def latest(self, variable: ResourceVariable) -> str:
         return self.state.setdefault(variable, variable.name)
@@ -103,7 +103,7 @@ class SubgraphScope:
         self.bound.update(zip(self.subgraph.inputs, arguments, strict=True))
 
     def binding(self, index: int) -> TensorValue:
-        """What a tensor holds at this point."""
+        """The value names, or the variable, that tensor `index` stands for at this point."""
         if index == ABSENT:
             return ("",)
         if index not in self.bound:
@@ -114,13 +114,13 @@ class SubgraphScope:
         return self.bound[index]
 
     def read(self, index: int) -> tuple[str, ...]:
-        """The value of a tensor, or the two of a complex one."""
+        """The name of a tensor's current value, or the two names of a complex one's parts."""
         if isinstance(binding := self.binding(index), ResourceVariable):
             raise ModelError(f"the handle {self.subgraph.tensors[index].name!r} is not a value")
         return binding
 
     def value(self, index: int) -> str:
-        """The value of a tensor that cannot be complex."""
+        """The name of a tensor's current value. Raises ModelError if it is missing or complex."""
         names = self.read(index)
         if len(names) != 1 or not names[0]:
             raise ModelError("an operand is missing or complex")
@@ -132,7 +132,7 @@ class SubgraphScope:
         return binding
 
     def write(self, index: int) -> tuple[str, ...]:
-        """Name the next value of a tensor."""
+        """Bind a tensor that a node writes to a fresh name, or two if complex, and return them."""
         tensor = self.subgraph.tensors[index]
         parts = (":real", ":imaginary") if tensor.is_complex else ("",)
         names = tuple(self.names.fresh(self.prefix + tensor.name + part) for part in parts)
@@ -148,7 +148,10 @@ class SubgraphScope:
         return variable
 
     def _dequantized(self, tensor: FileTensor) -> tuple[str, ...]:
-        """Weights in blocks, as floats. The optimizer gives their readers the packed form."""
+        """Add an operation that dequantizes block-quantized weights, and return its output's name.
+
+        The optimizer later gives the layers that read them the packed form.
+        """
         assert tensor.blocks
         indices = [tensor.blocks.scales, *{tensor.blocks.zero_points} - {ABSENT}]
         parts = [tensor, *(pick(self.subgraph.tensors, index, "tensor") for index in indices)]

@@ -1,4 +1,4 @@
-"""Sparse weights, made dense.
+"""Decodes TFLite's sparse weights into dense arrays.
 
 The file stores a tree with a level for each axis, and then for each axis of a block. A dense level
 gives every branch all its children. A sparse one lists them, as in the CSR format.

@@ -1,4 +1,4 @@
-"""Finds, before anything is translated, all that a model needs and that we lack."""
+"""Checks a TFLite model before translation, and reports everything unsupported in one error."""
 
 from collections.abc import Collection, Iterator
 

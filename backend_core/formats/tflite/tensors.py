@@ -26,7 +26,7 @@ DTYPES: dict[str, str] = {
     "INT4": "int8",
     "COMPLEX64": "float32",
 }
-"""How we hold each type. INT4 is widened when read, and a complex tensor is two real ones."""
+"""The numpy type for each TFLite type. INT4 is widened, and a complex tensor is two real ones."""
 _MAX_RANK = 32
 _BLOCKWISE = 2
 
@@ -36,9 +36,9 @@ class BlockParameters:
     """How a constant is quantized in blocks along its last axis."""
 
     scales: int
-    """The index of their tensor."""
+    """The index of the tensor of scales."""
     zero_points: int
-    """The index of their tensor, or -1 if they are all 0."""
+    """The index of the tensor of zero points, or -1 if they are all 0."""
     size: int
 
 
@@ -58,7 +58,7 @@ class FileTensor:
     unsupported: str
     """Why no operator can use it, if none can."""
     wide_quantization: Quantization | None = None
-    """The scale of an int32 tensor, which only QUANTIZE heeds. It is not in `spec`."""
+    """The quantization of an int32 tensor, which only QUANTIZE uses. It is not in `spec`."""
     blocks: BlockParameters | None = None
 
     @property
@@ -71,7 +71,10 @@ class FileTensor:
 
 
 def beyond(data: bytes, offset: int, size: int) -> Array | None:
-    """Bytes that are stored after the flatbuffer, as in files over 2 GB. 0 and 1 mean none."""
+    """A view of bytes stored after the flatbuffer, as in files over 2 GB.
+
+    An `offset` of 0 or 1 means that there are none, and gives None.
+    """
     if offset <= 1:
         return None
     if offset + size > len(data):
@@ -195,7 +198,10 @@ def _elements(raw: Array, kind: str) -> Array:
 
 
 def _blocks(quantization: Any) -> BlockParameters | None:
-    """The schema's BlockwiseQuantization, which is newer than the bindings."""
+    """Read a BlockwiseQuantization table by hand, as it is newer than the bindings.
+
+    Returns None if the tensor has none, or if it uses `block_shape`.
+    """
     if not quantization or quantization.DetailsType() != _BLOCKWISE:
         return None
     if not (details := quantization.Details()) or details.Offset(10):  # It has a `block_shape`.

@@ -1,4 +1,4 @@
-"""From a file's records to an imported graph."""
+"""Translates the records of a parsed TFLite file into an imported graph."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ class _Translator:
 
 
 def _updated(scope: SubgraphScope, node: FileNode, place: int) -> str:
-    """The name of what a node leaves in one of its inputs; "" unless that is a variable."""
+    """A fresh name for the new value of an input that the node overwrites; "" if not a variable."""
     require(place < len(node.inputs) and node.inputs[place] != ABSENT, f"input {place} is missing")
     index = node.inputs[place]
     return scope.write(index)[0] if scope.subgraph.tensors[index].is_variable else ""

@@ -11,7 +11,7 @@ from .indexing import checked_indices
 from .registration import on_real
 
 _EXPANDED_ELEMENTS = 1 << 18
-"""How much of its weights a product holds as floats at a time."""
+"""The most weights that a matrix product holds dequantized at a time."""
 
 
 @on_real(layers.BlockDequantize)

@@ -1,4 +1,4 @@
-"""Moving blocks between space, depth and batch."""
+"""Reference workloads that move blocks between space, depth and batch, or shuffle channels."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Rotary embedding, the key-value cache, and attention with shared heads."""
+"""Reference workloads for rotary embedding, key-value cache updates and grouped-query attention."""
 
 from typing import Any
 

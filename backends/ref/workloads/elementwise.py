@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and conversions."""
+"""Reference workloads for activations, arithmetic, comparisons and type conversions."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Gathering and scattering."""
+"""Reference workloads for the gather and scatter layers."""
 
 import math
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ def _elements(layer: Layer[Any], indices: Array, shape: Sequence[int]) -> tuple[
 
 
 def checked_indices(layer: Layer[Any], indices: Array, size: int) -> Array:
-    """The indices counted from the front."""
+    """Wrap negative indices into [0, size), and raise InputError if any is out of range."""
     places = indices.astype(np.int64)
     if (outside := (places < -size) | (places >= size)).any():
         raise InputError(

@@ -1,4 +1,4 @@
-"""Convolutions and matrix multiplication, through BLAS."""
+"""Reference workloads for convolutions and matrix multiplication, through BLAS."""
 
 import math
 from collections.abc import Callable
@@ -93,7 +93,7 @@ def matmul(layer: Layer[layers.MatMul], a: Array, b: Array, *bias: Array) -> Arr
 
 
 def exact_sums(products: Callable[[Array, Array], Array], depth: int, x: Array, w: Array) -> Array:
-    """`products` of integers, as int64. Each result is a sum of at most `depth` terms.
+    """Compute `products(x, w)` exactly on integers, as int64. Each sum has at most `depth` terms.
 
     BLAS has no integers, but floats are exact as long as no partial sum outgrows the mantissa.
     """

@@ -1,4 +1,4 @@
-"""Reshaping, cutting, joining and padding."""
+"""Reference workloads for reshaping, slicing, joining and padding."""
 
 import numpy as np
 

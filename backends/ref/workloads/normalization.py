@@ -1,4 +1,4 @@
-"""Normalizations, softmax and attention."""
+"""Reference workloads for normalizations, softmax and attention."""
 
 import math
 
@@ -90,7 +90,7 @@ def softmax_along(x: Array, axis: int, log: bool = False) -> Array:
 
 
 def standardized(x: Array, axes: tuple[int, ...], epsilon: float, rms: bool = False) -> Array:
-    """`x` with zero mean, unless `rms`, and then a mean square of one."""
+    """Normalize `x` over `axes`: subtract the mean unless `rms`, then scale to mean square 1."""
     count = math.prod(x.shape[axis] for axis in axes)
     if not rms:
         x = x - _total(x, axes) / count

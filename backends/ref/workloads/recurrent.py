@@ -1,4 +1,4 @@
-"""LSTM and GRU, in floats and in integers."""
+"""Reference workloads for LSTM and GRU in floats, and for the integer LSTMs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -137,7 +137,7 @@ def quantized_lstm(layer: Layer[layers.QuantizedLstm], *arrays: Array) -> tuple[
 
 
 def _normalized(x: Array, least_variance: int) -> Array:
-    """Rows of zero mean and unit variance, with 10 fractional bits."""
+    """Normalize each row to zero mean and unit variance, in fixed point with 10 fractional bits."""
     count = np.array(x.shape[1])
     mean = divide_towards_zero(x.sum(axis=1, keepdims=True) * 1024, count)
     # The reciprocal is rounded down first, so this is exact only for a power of two.
@@ -153,7 +153,10 @@ def _scan(
     state: Sequence[Array],
     lengths: Array | None = None,
 ) -> tuple[Array, ...]:
-    """Each step's hidden state, which is the first part of the state, and then the last state."""
+    """Call `advance` for each time step; return the sequence of hidden states and the last state.
+
+    The hidden state is the first array of `state`.
+    """
     outputs = np.empty((*projected.shape[:2], state[0].shape[1]), state[0].dtype)
     inputs, by_step = (a if options.time_major else a.swapaxes(0, 1) for a in (projected, outputs))
     for step in range(len(inputs))[:: -1 if options.reverse else 1]:
@@ -191,7 +194,7 @@ def _parts(x: Array, names: Sequence[str]) -> dict[str, Array]:
 def _optional_parts(
     options: layers.Lstm | layers.QLstm, scales: Array | None, peepholes: Array | None
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """What goes with the norm scales and with the peepholes, for each gate that has them."""
+    """Split the layer norm scales and the peepholes by gate. Each is empty if the LSTM lacks it."""
     peeping = [gate for gate in options.gates if gate != "cell"]
     return (
         _parts(np.asarray(scales), options.gates) if options.layer_normalization else {},
@@ -200,7 +203,7 @@ def _optional_parts(
 
 
 def _coupled(values: Mapping[str, Array], one: int) -> tuple[Array, Array]:
-    """The input gate and the forget gate."""
+    """The input gate and the forget gate. If they are coupled, one is `one` minus the other."""
     admit = values["input"] if "input" in values else one - values["forget"]
     return admit, values["forget"] if "forget" in values else one - admit
 

@@ -1,4 +1,4 @@
-"""Reductions and running totals.
+"""Reference workloads for reductions and cumulative sums.
 
 Floats are summed in float64: along any axis but the last, numpy adds in plain order, and a long
 float32 sum would be too far off to judge others by.

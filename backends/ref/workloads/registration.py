@@ -23,7 +23,7 @@ table = WorkloadTable()
 
 
 def on_stored(*types: type[Descriptor], check: LayerCheck | None = None) -> Callable[[F], F]:
-    """Register a function of the values as they are stored."""
+    """Register a workload that takes and returns arrays as they are stored, quantized or not."""
 
     def register(function: F) -> F:
         @table.function(*types, check=check, quantized=True)
@@ -37,7 +37,10 @@ def on_stored(*types: type[Descriptor], check: LayerCheck | None = None) -> Call
 
 
 def on_real(*types: type[Descriptor]) -> Callable[[F], F]:
-    """Register a function of the numbers that the values stand for; see `to_real`."""
+    """Register a workload that computes on real numbers.
+
+    Its inputs are converted by `to_real`, and its results by `from_real`.
+    """
 
     def register(function: F) -> F:
         @on_stored(*types, check=_refuse_fixed_point)
@@ -52,7 +55,7 @@ def on_real(*types: type[Descriptor]) -> Callable[[F], F]:
 def through_real(
     function: Callable[..., Any], layer: Layer[Any], *arrays: Array
 ) -> tuple[Array, ...]:
-    """Call `function` on real numbers, and store its results as the layer's outputs are."""
+    """Call `function` on the inputs as real numbers, and convert results to the output types."""
     reals = [to_real(x, tensor.info) for x, tensor in zip(arrays, layer.inputs, strict=True)]
     returned = function(layer, *reals)
     results = returned if isinstance(returned, tuple) else (returned,)

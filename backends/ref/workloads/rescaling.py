@@ -1,4 +1,4 @@
-"""The layers that `FixedPoint` describes, in integers."""
+"""The reference workload for quantized layers that compute in fixed point; see `FixedPoint`."""
 
 from typing import Any
 

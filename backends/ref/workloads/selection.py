@@ -1,4 +1,4 @@
-"""Top k, non-zero elements, and the suppression of overlapping boxes."""
+"""Reference workloads for TopK, NonZero, non-maximum suppression and detection post-processing."""
 
 import numpy as np
 
@@ -111,7 +111,10 @@ def _detect(
 def _suppress(
     corners: Array, scores: Array, limit: int, overlap: float, floor: float, sigma: float = 0
 ) -> dict[int, float]:
-    """The boxes that are taken, in order, with their scores."""
+    """Greedy non-maximum suppression: map each kept box's index to its score, in the order kept.
+
+    A nonzero `sigma` makes it soft: overlapping boxes' scores decay.
+    """
     taken: dict[int, float] = {}
     left = np.flatnonzero(scores > floor)
     scores = scores[left]
@@ -136,7 +139,7 @@ def _intersection_over_union(box: Array, others: Array) -> Array:
 
 
 def _descending(keys: Array) -> Array:
-    """The order along the last axis, with ties as they stand. Negating would fail on integers."""
+    """The indices that stably sort the last axis, largest first. Negation fails on integers."""
     return np.asarray(keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], stable=True)[..., ::-1])
 
 

@@ -1,4 +1,4 @@
-"""Fourier transforms."""
+"""The reference workload for Fourier transforms."""
 
 import numpy as np
 

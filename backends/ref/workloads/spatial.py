@@ -1,4 +1,4 @@
-"""Pooling and resizing."""
+"""Reference workloads for pooling and resizing."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Views of what a sliding window sees."""
+"""Helpers for sliding windows over numpy arrays: layout, padding, and strided views."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

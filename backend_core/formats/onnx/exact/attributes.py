@@ -1,4 +1,7 @@
-"""Layer types by name, and their attributes as JSON. Reading imports and evaluates nothing."""
+"""Looks up layer types by name, and converts their attributes to and from JSON.
+
+Reading a file never imports a module or evaluates code.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from ..wire import EXACT_DOMAIN
 
 DOMAIN = EXACT_DOMAIN
 PLUGIN_DOMAIN = "backend_core.plugin"
-"""For layer types that are not in `backend_core.layers`."""
+"""The ONNX domain of the layer types that are not in `backend_core.layers`."""
 VERSION = 1
 
 
@@ -38,10 +41,10 @@ def layer_types() -> list[type[Descriptor]]:
 
 
 def find_layer_type(name: str, module: str | None) -> type[Descriptor]:
-    """A built-in type, or with `module` a plugin's, which must have been imported already.
+    """Find a layer type by name: a built-in one or, given `module`, an already imported plugin's.
 
-    A plugin that is loaded from a file has another module name on each machine. So the module
-    only decides between types of one name.
+    A plugin that is loaded from a file has another module name on each machine. So the module only
+    decides between types of one name.
     """
     if module is None:
         kind = getattr(layers, name, None)
@@ -60,13 +63,16 @@ def find_layer_type(name: str, module: str | None) -> type[Descriptor]:
 
 
 def fields_to_json(instance: Any) -> dict[str, Any]:
-    """The arguments that make an equal dataclass. Defaults are included, as they may change."""
+    """A dataclass's constructor arguments as JSON. Defaults are included, as they may change."""
     names = (field.name for field in dataclasses.fields(instance) if field.init)
     return {name: to_json(getattr(instance, name)) for name in names}
 
 
 def to_json(value: Any) -> Any:
-    """A tuple is a list. An object with one key, its tag, stands for anything that JSON lacks."""
+    """Convert an attribute's value to JSON data.
+
+    A tuple becomes a list. Any other type that JSON lacks becomes an object with one key, its tag.
+    """
     match value:
         case enum.Enum():
             return {"member": [type(value).__name__, value.name]}
@@ -93,7 +99,10 @@ def to_json(value: Any) -> Any:
 
 
 def fields_from_json(kind: type, fields: Mapping[str, Any]) -> Any:
-    """The inverse of `fields_to_json`. Our own types check their attributes; a plugin's may not."""
+    """Construct `kind` from the result of `fields_to_json`.
+
+    A plugin's fields are checked against its annotations here; built-in types check their own.
+    """
     values = {name: from_json(value, kind) for name, value in fields.items()}
     for name, hint in ({} if is_built_in(kind) else _field_types(kind)).items():
         if name in values and not _is_of_type(values[name], hint):
@@ -166,7 +175,7 @@ def _field_types(owner: type) -> dict[str, Any]:
 
 
 def _is_record(hint: Any) -> bool:
-    """Whether it is a dataclass, a named tuple or an enum."""
+    """Whether the annotation is a dataclass, a named tuple or an enum."""
     return isinstance(hint, type) and (
         dataclasses.is_dataclass(hint) or issubclass(hint, enum.Enum) or hasattr(hint, "_fields")
     )

@@ -1,4 +1,4 @@
-"""Reads the exact form. Each layer is checked as `Network.layer` checks it."""
+"""Reads a network saved in the exact form. Each layer is validated as by `Network.layer`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def read_network(
     tensors: TensorReader,
     limits: Limits,
 ) -> Network:
-    """`initializers` are those that `wire.parse` took out of the model, if it did."""
+    """Rebuild the Network that `write_exact` saved as `model`.
+
+    `initializers` are the ones that `wire.parse` split off the model, if any.
+    """
     version = max((x.version for x in model.opset_import if x.domain == DOMAIN), default=0)
     require(
         version == VERSION,
@@ -110,7 +113,7 @@ class _ExactReader:
 
 
 def _checked(layer: AnyLayer) -> AnyLayer:
-    """The layer with its descriptor resolved, if its outputs are those that its type gives."""
+    """Check a layer's outputs against shape inference; return it with its descriptor resolved."""
     scratch, options = Network(), LayerOptions(name=layer.name)
     if quantization := layer.output.quantization:
         options |= LayerOptions(quantization=quantization, stored_as=layer.output.dtype)
@@ -122,7 +125,7 @@ def _checked(layer: AnyLayer) -> AnyLayer:
 
 
 def as_imported(network: Network) -> ImportedGraph:
-    """A graph whose operations add the network's layers as they are, with nothing folded."""
+    """Wrap a network as an imported graph that lowers to the same layers, with nothing folded."""
     ports = {**network.inputs, **{name: v.tensor for name, v in network.variables.items()}}
     names = {tensor: name for name, tensor in ports.items()}
     unique, constants = UniqueNames(ports), {}
@@ -166,7 +169,10 @@ def _lower(layer: AnyLayer, node: Node) -> Sequence[Tensor]:
 
 
 def _notes(message: Any) -> dict[str, Any]:
-    """Other tools may add entries of their own, which need not be JSON."""
+    """Our own entries in a message's `metadata_props`, decoded from JSON.
+
+    Other tools' entries are skipped, as they need not be JSON.
+    """
     ours = ("inputs", "module", "name", "origins", "outputs", "quantization", "variables")
     return {x.key: json.loads(x.value) for x in message.metadata_props if x.key in ours}
 

@@ -26,11 +26,11 @@ from .attributes import (
 )
 
 _IR_VERSION = 10
-"""The first with `metadata_props` on nodes and values."""
+"""The first ONNX IR version with `metadata_props` on nodes and values."""
 
 
 def write_exact(network: Network) -> onnx.ModelProto:
-    """Every layer is kept, also one that no output needs."""
+    """Save a network as an ONNX model with one node per layer, even layers that no output needs."""
     model = new_model(_IR_VERSION, {DOMAIN: VERSION, PLUGIN_DOMAIN: VERSION, "": 21})
     writer = _ExactWriter(model.graph)
     ports = {**network.inputs, **{name: v.tensor for name, v in network.variables.items()}}
@@ -62,7 +62,7 @@ class _ExactWriter:
         self._names: dict[Tensor, str] = {}
 
     def define(self, tensor: Tensor, among: Any, wanted: str) -> str:
-        """Name a tensor, and describe it in one of the graph's lists of values."""
+        """Name a tensor uniquely, append its ValueInfoProto to `among`, and return the name."""
         name = self._names[tensor] = claim_name(self._unique, wanted)
         among.append(value_info(name, tensor.info))
         if name != tensor.name:
@@ -72,7 +72,7 @@ class _ExactWriter:
         return name
 
     def read(self, tensor: Tensor, reader: str) -> str:
-        """The name of a tensor. A constant is written when it is first read."""
+        """The tensor's name in the model. A constant gets its initializer on first use."""
         if tensor not in self._names:
             if not tensor.constant:
                 raise ModelError(f"{reader} reads {tensor} of another network")

@@ -1,4 +1,4 @@
-"""The standard form: layers as the operators of ONNX's default domain.
+"""Exports layers as the operators of ONNX's default domain, which is the "standard form".
 
 `translation` turns one layer into nodes, through the writers in `operators` or else through its
 decomposition. `model` names those nodes and joins them.

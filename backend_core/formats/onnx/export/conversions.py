@@ -1,4 +1,4 @@
-"""Between the values that tensors store and those that operators compute on."""
+"""Emits the ONNX nodes that quantize, dequantize, widen and saturate values."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from .nodes import NodeList, OnnxValue, literal
 
 
 def widened(add: NodeList, x: OnnxValue) -> OnnxValue:
-    """Half-precision floats as float32, and narrower integers and bool as int32."""
+    """Cast half-precision floats to float32, and bool and integers under 32 bits to int32."""
     if x.dtype.itemsize >= 4:
         return x
     return add.cast(x, np.float32 if x.dtype in FLOATS else np.int32)
 
 
 def dequantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
-    """As float32, by DequantizeLinear where that takes the type."""
+    """Dequantize `x` to float32, by DequantizeLinear where possible and otherwise by arithmetic."""
     quantization = info.quantization
     assert quantization
     bias = x.dtype == np.int32 and not any(quantization.zero_points)
@@ -29,7 +29,7 @@ def dequantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
 
 
 def quantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
-    """By QuantizeLinear where that gives the type."""
+    """Quantize `x` as `info` says, by QuantizeLinear if it has the type, or else by arithmetic."""
     quantization = info.quantization
     assert quantization
     if _has_operator(add, info.dtype):
@@ -48,7 +48,10 @@ def quantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
 
 
 def saturated(add: NodeList, x: OnnxValue, dtype: DType) -> OnnxValue:
-    """Floats as integers. ONNX leaves a Cast of NaN, or of a value out of range, undefined."""
+    """Cast floats to integers, clamping to the type's range and mapping NaN to 0.
+
+    ONNX leaves a plain Cast of NaN, or of a value out of range, undefined.
+    """
     x, bounds = _without_nan(add, widened(add, x)), np.iinfo(dtype)
     highest = x.dtype.type(bounds.max)
     if int(highest) <= bounds.max:

@@ -24,7 +24,9 @@ _SHOWN_REFUSALS = 20
 def write_standard(
     network: Network, settings: ExportSettings
 ) -> tuple[onnx.ModelProto, dict[str, list[str]]]:
-    """The model, and for each kind of rounding that was lost, the names of the layers.
+    """Export a network as standard ONNX operators.
+
+    Returns the model and, for each reason that rounding may differ, the affected layers' names.
 
     A variable becomes an input of its name, and an output with ".next" after that name.
     """
@@ -54,7 +56,10 @@ def write_standard(
 
 
 class _GraphWriter:
-    """Inputs and outputs claim their names first. The last node of a layer has the layer's name."""
+    """Appends translated layers to an ONNX graph, and gives nodes and values unique names.
+
+    Inputs and outputs claim their names first. The last node of a layer has the layer's name.
+    """
 
     def __init__(
         self, graph: onnx.GraphProto, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]

@@ -40,7 +40,7 @@ class OnnxValue:
 
     dtype: DType
     source: Tensor | Array | None = None
-    """The network's tensor or the constant that it is, unless a node makes it."""
+    """The network tensor or literal array behind this value; None if a node produces it."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class OnnxNode:
 
 
 class NodeList:
-    """The nodes of one layer. What the opset lacks raises UnsupportedLayerError.
+    """Builds the ONNX nodes of one layer. Anything the opset lacks raises UnsupportedLayerError.
 
     Compilers look for DequantizeLinear right before the operator that computes. So `reshape` and
     `transpose` move the stored integers, and dequantize afterwards.
@@ -133,7 +133,7 @@ class NodeList:
         return next((node for node in reversed(self.nodes) if x in node.outputs), None)
 
     def nan_marks(self, x: OnnxValue) -> OnnxValue | None:
-        """1 for each NaN and 0 elsewhere, if `x` is floats and `strict_nan` is set."""
+        """A mask with 1 for each NaN and 0 elsewhere; None unless `strict_nan` and `x` is float."""
         if not self.strict_nan or x.dtype not in FLOATS:
             return None
         return self.cast(self.test("IsNaN", x), np.float32)
@@ -147,7 +147,10 @@ class NodeList:
     def reduce(
         self, operator: str, x: OnnxValue, axes: Sequence[int], keep_dims: bool = False
     ) -> OnnxValue:
-        """The axes became an input in opset 18, and for ReduceSum in opset 13."""
+        """Add a Reduce* node, with `axes` as an input or an attribute, as the opset requires.
+
+        The axes became an input in opset 18, and for ReduceSum in opset 13.
+        """
         if self.opset >= 18 or operator == "ReduceSum":
             return self(operator, x, int64s(axes), keepdims=keep_dims)
         return self(operator, x, axes=list(axes), keepdims=keep_dims)
@@ -163,7 +166,7 @@ def int64s(values: ArrayLike) -> OnnxValue:
 
 
 def pads(padding: Sequence[Sequence[int]]) -> list[int]:
-    """ONNX lists every axis's amount before, and then every axis's amount after."""
+    """Flatten (before, after) pairs to ONNX's `pads`: every "before", and then every "after"."""
     return [int(amounts[side]) for side in (0, 1) for amounts in padding]
 
 

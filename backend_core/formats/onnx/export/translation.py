@@ -1,4 +1,4 @@
-"""One layer as ONNX nodes: by its own writer, with wider types, or by its decomposition."""
+"""Translates one layer to ONNX nodes: directly, with wider types, or through its decomposition."""
 
 from __future__ import annotations
 
@@ -22,16 +22,19 @@ _ONLY_MOVE = frozenset({"Concat", "Expand", "Pad", "Reshape", "Slice", "Split", 
 
 @dataclass(frozen=True)
 class Translation:
-    """Nodes that read the layer's input tensors. Each output is made by one of them, once."""
+    """The ONNX nodes that compute one layer from its input tensors.
+
+    Each output is a distinct value that one of the nodes produces.
+    """
 
     nodes: Sequence[OnnxNode]
     outputs: Sequence[OnnxValue]
     rounding: str
-    """Why a quantized result may be a step away from the layer's own."""
+    """Why an exported quantized result may be one step off the layer's; empty if it cannot be."""
 
 
 def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Translation:
-    """Raise UnsupportedLayerError, with the reason, if the layer cannot be written."""
+    """Translate a layer to ONNX nodes, or raise UnsupportedLayerError with the reason."""
     if not any(tensor.info.size for tensor in layer.outputs):
         empty = [literal(np.zeros(tensor.shape), tensor.dtype) for tensor in layer.outputs]
         return _finished(NodeList(settings), empty, "")
@@ -67,9 +70,10 @@ def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Tran
 
 
 def _written(layer: AnyLayer, writer: LayerWriter, settings: ExportSettings) -> Translation:
-    """A layer computes half precision in float32, so float16 stays only where one node does all.
+    """Translate a layer with its writer, widening narrow operand types where that is needed.
 
-    Few runtimes compute on bfloat16 or on narrow integers, and few older opsets allow it.
+    A layer computes half precision in float32, so float16 stays only where one node does all. Few
+    runtimes compute on bfloat16 or on narrow integers, and few older opsets allow it.
     """
     plain = [x.dtype for x in layer.inputs if not x.quantization]
     narrow = any(x.name == "bfloat16" or (x.kind in "iu" and x.itemsize < 4) for x in plain)

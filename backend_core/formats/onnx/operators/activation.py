@@ -1,4 +1,4 @@
-"""Activation functions. Those that are not here expand from the standard's functions."""
+"""Reads ONNX's activations. Those with no reader here expand from their function definitions."""
 
 import math
 from typing import Literal
@@ -32,7 +32,7 @@ def relu(net: Network, node: Node) -> Tensor:
 
 @reads("Clip")
 def clip(net: Network, node: Node, *, min: float | None = None, max: float | None = None) -> Tensor:
-    """A bound that is left out is the type's largest finite number, which clips infinity too."""
+    """Read Clip. A missing bound is the type's largest finite number, so infinity is clipped."""
     x = node.input(0)
     largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else math.inf
     min, max = (-largest if min is None else min), (largest if max is None else max)
@@ -50,7 +50,10 @@ def clip(net: Network, node: Node, *, min: float | None = None, max: float | Non
 
 @reads("Shrink")
 def shrink(net: Network, node: Node, *, lambd: float, bias: float) -> Tensor:
-    """The standard's function casts the attributes to the data's type, where they may not fit."""
+    """Read Shrink, computing in float32 or float64.
+
+    ONNX's function definition casts the attributes to the data's type, where they may not fit.
+    """
     dtype = node.input(0).dtype
     x = node.input(0) if dtype == np.float64 else net.cast(node.input(0), np.float32)
     above = net.select(net.compare(x, lambd, "greater"), net.subtract(x, bias), 0)
@@ -59,7 +62,10 @@ def shrink(net: Network, node: Node, *, lambd: float, bias: float) -> Tensor:
 
 @reads("ThresholdedRelu")
 def thresholded_relu(net: Network, node: Node, *, alpha: float) -> Tensor:
-    """The standard's function rounds the threshold to the data's type, which moves it."""
+    """Read ThresholdedRelu, comparing in at least float32.
+
+    ONNX's function definition rounds the threshold to the data's type, which moves it.
+    """
     x = node.input(0)
     return net.select(net.compare(widened(net, x), alpha, "greater"), x, 0)
 

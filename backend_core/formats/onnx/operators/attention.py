@@ -1,4 +1,4 @@
-"""The standard's Attention."""
+"""Reads ONNX's Attention operator, and holds the helpers that other attention readers share."""
 
 import functools
 import math
@@ -31,7 +31,10 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> list[Tensor | None]:
-    """Half precision is computed in float32, which serves any `softmax_precision` but float64."""
+    """Read Attention, with its optional mask, key-value cache and intermediate scores.
+
+    Half precision is computed in float32, which serves any `softmax_precision` but float64.
+    """
     given = node.input(0)
     query = by_head(net, given, q_num_heads)
     key, value = (by_head(net, node.input(index), kv_num_heads) for index in (1, 2))
@@ -79,7 +82,7 @@ def attention(
 
 
 def by_head(net: Network, x: Tensor, heads: int) -> Tensor:
-    """[batch, steps, heads * depth] as [batch, heads, steps, depth], if it is not that already."""
+    """Split [batch, steps, heads * depth] into [batch, heads, steps, depth], unless already 4-D."""
     if x.rank == 4:
         require(heads in (0, x.shape[1]), f"{x.info} does not have {heads} heads")
         return x
@@ -89,7 +92,7 @@ def by_head(net: Network, x: Tensor, heads: int) -> Tensor:
 
 
 def merged(net: Network, x: Tensor) -> Tensor:
-    """The inverse of `by_head`."""
+    """Merge the heads: [batch, heads, steps, depth] to [batch, steps, heads * depth]."""
     batch, heads, steps, depth = x.shape
     return net.reshape(net.move_axis(x, 1, 2), (batch, steps, heads * depth))
 
@@ -97,9 +100,9 @@ def merged(net: Network, x: Tensor) -> Tensor:
 def banded(
     net: Network, node: Node, queries: int, keys: int, offset: Tensor | int, back: int, ahead: int
 ) -> list[Tensor]:
-    """Which keys lie within reach of each query, the first of which stands at `offset`.
+    """Boolean masks that limit each query to keys at most `back` before it and `ahead` after it.
 
-    A negative reach has no bound.
+    The first query is at key position `offset`. A negative `back` or `ahead` sets no limit.
     """
     if max(back, ahead) < 0:
         return []
@@ -115,7 +118,7 @@ def banded(
 def as_bias(
     net: Network, bias: Tensor | None, rules: list[Tensor], dtype: DType, fill: float = -math.inf
 ) -> Tensor | None:
-    """What to add to the scores: `bias`, and `fill` where a rule is false."""
+    """An additive attention mask: `bias`, plus `fill` where a boolean mask in `rules` is false."""
     bias = bias and net.cast(bias, dtype)
     if not rules:
         return bias
@@ -132,7 +135,10 @@ def attend_to_ranges(
     scale: float | None,
     window: int,
 ) -> Tensor:
-    """One GroupedQueryAttention. `lengths` has a last axis for queries, or a first for samples."""
+    """Add a GroupedQueryAttention layer, in which each query sees the keys before its length.
+
+    `lengths` varies by query along its last axis, or by sample along its first.
+    """
     if lengths and lengths.rank > 2:
         lengths = net.reshape(lengths, (lengths.shape[0], lengths.shape[-1]))
     scale = max(operands[0].shape[-1], 1) ** -0.5 if scale is None else scale
@@ -148,9 +154,10 @@ def attend(
     softcap: float = 0.0,
     with_steps: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    """Attention of [batch, heads, steps, depth], where a group of query heads may share a key's.
+    """Compute attention on [batch, heads, steps, depth]. Query heads may share a key head.
 
-    The steps are the scores when scaled, capped and biased, and their softmax.
+    Returns the output and, with `with_steps` or a softcap, four intermediates: the scores when
+    scaled, capped and biased, and their softmax.
     """
     query, key, value = operands
     batch, heads, queries, depth = query.shape

@@ -22,7 +22,10 @@ from .common import refuse_inputs, reshaped
 from .quantization import Scaling
 
 _INT8_ACTIVATIONS = 4
-"""The `accuracy_level` that allows them. Levels 2 and 3 allow half precision, which we pass up."""
+"""The `accuracy_level` that allows int8 activations.
+
+Levels 2 and 3 allow half precision, which we do not use.
+"""
 
 
 @reads(f"{MICROSOFT}.MatMulNBits", note="not `g_idx`")
@@ -78,7 +81,10 @@ def block_gather(
 def _matrix(
     net: Network, codes: Tensor, scales: Tensor, zero_points: Tensor | None, rows: int, bits: int
 ) -> list[Tensor]:
-    """The inputs of `BlockDequantize`. A file may flatten them, and packs integer zero points."""
+    """Arrange codes, scales and zero points by row, as `BlockDequantize` takes them.
+
+    A file may flatten them, and packs integer zero points, which are unpacked here.
+    """
 
     def by_row(x: Tensor) -> Tensor:
         require(rows > 0 and x.info.size % rows == 0, f"{x.info} does not make {rows} rows")

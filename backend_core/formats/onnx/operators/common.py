@@ -1,4 +1,4 @@
-"""Small things that many readers need."""
+"""Helpers that the readers of ONNX operators share, for getting at inputs and shaping tensors."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -17,7 +17,7 @@ from ..table import Ints
 
 
 def integers(node: Node, index: int) -> Ints:
-    """An input that decides a shape, as a flat tuple. It is empty if the input is left out."""
+    """The values of an integer input, such as a shape or axes, as a tuple; empty if left out."""
     if (tensor := node.optional(index)) is None:
         return ()
     require(tensor.dtype.kind in "iu", f"input {index} must hold integers, not {tensor.dtype}")
@@ -26,7 +26,7 @@ def integers(node: Node, index: int) -> Ints:
 
 
 def number(node: Node, index: int) -> float:
-    """An input that decides a shape or a branch, and has one element."""
+    """The value of a one-element input that is needed at planning, for a shape or a branch."""
     _require_single(node.input(index))
     value: float = node.value(index).item()
     return value
@@ -40,7 +40,7 @@ def integer(node: Node, index: int) -> int:
 
 
 def known_number(node: Node, index: int, default: float) -> float | None:
-    """An input with one element: `default` if it is left out, and None if only a run knows it."""
+    """A one-element input's constant value: `default` if left out, None if not constant."""
     if (tensor := node.optional(index)) is None:
         return default
     _require_single(tensor)
@@ -48,7 +48,7 @@ def known_number(node: Node, index: int, default: float) -> float | None:
 
 
 def scalar(net: Network, x: Tensor) -> Tensor:
-    """A tensor of one element, without its axes."""
+    """Reshape a one-element tensor to rank 0."""
     _require_single(x)
     return reshaped(net, x, ())
 
@@ -64,12 +64,12 @@ def along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def widened(net: Network, x: Tensor) -> Tensor:
-    """Half precision as float32, so that a chain of layers rounds once, at its end."""
+    """Cast half precision to float32, so that a chain of layers rounds once, at its end."""
     return net.cast(x, np.float32) if x.info.is_float and x.dtype.itemsize < 4 else x
 
 
 def wide_sum(net: Network, *terms: Tensor | None) -> Tensor:
-    """The sum of those that are given, `widened` so that it cannot overflow on the way."""
+    """Sum the terms that are not None, with half precision as float32 to avoid overflow."""
     return functools.reduce(net.add, (widened(net, term) for term in terms if term))
 
 
@@ -98,7 +98,10 @@ def private_name(node: Node, label: str) -> str:
 
 
 def continued(node: Node, inputs: Sequence[Tensor], lower: Lowering) -> Expansion:
-    """Finish the node in a second operation on these inputs, which may ask for their values."""
+    """Expand the node to a second operation, which `lower` lowers with `inputs` as its inputs.
+
+    That operation can ask for the values of tensors that the first one has just computed.
+    """
     names = tuple(private_name(node, str(index)) for index in range(len(inputs)))
     rest = Operation(node.name, node.type, names, node.output_names, lower)
     return Expansion([rest], dict(zip(names, inputs, strict=True)))
@@ -111,7 +114,10 @@ def generated(
     function: Callable[..., ArrayLike],
     *arguments: Hashable,
 ) -> Tensor:
-    """`function(*arguments)`: a constant made only when read, unless it has a symbolic size."""
+    """A tensor that holds `function(*arguments)`, checked against the size limit.
+
+    It is a lazily computed constant or, if a size is symbolic, computed on the host in each run.
+    """
     info = TensorInfo(shape, dtype)
     node.limits.check("tensor_bytes", info.nbytes, f"a table of node {node.name!r}")
     return computed.generated(node.name, info, function, *arguments)

@@ -1,4 +1,4 @@
-"""Branches and loops. A node's inputs end with the values that its subgraphs capture."""
+"""Reads If, Loop and Scan. A node's inputs end with the values that its subgraphs capture."""
 
 import functools
 import itertools
@@ -52,7 +52,7 @@ class _Repeated:
 
     @classmethod
     def of(cls, node: Node, body: Body, dtypes: Sequence[DType]) -> Self:
-        """`dtypes` are those of the body's inputs, and then of its captures."""
+        """Wrap a body as an imported graph. `dtypes` are its inputs' types, then its captures'."""
         names = [*body.inputs, *body.captures]
         expected = len(dtypes) - len(body.captures)
         require(len(names) == len(dtypes), f"its body must have {expected} inputs")
@@ -67,7 +67,7 @@ class _Repeated:
         return cls(node.name, body.graphs.setdefault(tuple(dtypes), graph), node.limits)
 
     def control(self, node: Node, drive: Callable[[Arguments, RunBody], list[Array]]) -> Control:
-        """The node's outputs go with the body's last ones."""
+        """The Control that runs `drive`. The node's outputs are typed as the body's last ones."""
         specs = list(self.graph.outputs.values())[-len(node.output_names) :]
         return Control(drive, [TensorSpec(None, spec.dtype) for spec in specs])
 
@@ -81,7 +81,7 @@ class _Repeated:
         return [outputs[name] for name in self.graph.outputs]
 
     def collect(self, rows: list[Sequence[Array]], row: Sequence[Array]) -> None:
-        """Keep one trip's scan outputs."""
+        """Append one iteration's scan outputs to `rows`, checking their shapes and total size."""
         rows.append(row)
         for first, value in zip(rows[0], row, strict=True):
             if value.shape != first.shape:
@@ -89,7 +89,10 @@ class _Repeated:
             self.limits.check("tensor_bytes", value.nbytes * len(rows), f"node {self.name!r}")
 
     def stacked(self, rows: list[Sequence[Array]], first: int) -> list[Array]:
-        """The scan outputs, which are the body's from `first` on, with the trips as axis 0."""
+        """Stack each scan output with the iterations as axis 0.
+
+        The scan outputs are the body's outputs from index `first` on.
+        """
         if rows:
             return [np.stack(column) for column in zip(*rows, strict=True)]
         infos = [spec.sample(0) for spec in self.graph.outputs.values()][first:]
@@ -97,7 +100,7 @@ class _Repeated:
 
 
 _OPEN = TensorSpec(None, np.dtype(np.float32))
-"""For an output with no declared type. That matters only to a loop of no trips."""
+"""The spec assumed for a body output with no declared type. Only a loop of no trips uses it."""
 
 
 @reads("Loop", containers=True)
@@ -178,7 +181,7 @@ class _ScanLoop:
         ]
 
     def drive_batches(self, arguments: Arguments, run: RunBody) -> list[Array]:
-        """Opset 8: every value has a batch axis first, and each sample may have a length."""
+        """Run an opset 8 Scan, where every value has a batch axis and samples may have lengths."""
         lengths = arguments[0]
         values = [np.asarray(value) for value in arguments[1:] if value is not None]
         end = self.states + len(self.input_axes)

@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Reads ONNX's Conv and ConvTranspose."""
 
 from typing import Unpack
 
@@ -31,7 +31,7 @@ def convolution(
 
 
 def kernel(weights: Tensor, kernel_shape: Ints) -> Ints:
-    """The window's sizes, which the attribute may repeat but not contradict."""
+    """The weights' spatial sizes, checked against the `kernel_shape` attribute if it is given."""
     sizes = weights.shape[2:]
     require(
         kernel_shape in ((), sizes), f"kernel_shape {kernel_shape} is not that of {weights.info}"

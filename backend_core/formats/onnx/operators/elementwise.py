@@ -1,4 +1,4 @@
-"""Arithmetic, logic and casts."""
+"""Reads ONNX's elementwise arithmetic, logic and cast operators."""
 
 import functools
 import math
@@ -83,7 +83,10 @@ def bit_shift(net: Network, node: Node, *, direction: Literal["LEFT", "RIGHT"]) 
 
 @reads("Log1p")
 def log1p(net: Network, node: Node) -> Tensor:
-    """The rounding error of `1 + x` cancels in the ratio of x to what was really added."""
+    """Compute `log(1 + x)`, accurately for small x.
+
+    The rounding error of `1 + x` cancels in the ratio of x to what was really added.
+    """
     x = widened(net, node.input(0))
     total = net.add(x, 1)
     plain = net.unary(total, "log")
@@ -93,7 +96,10 @@ def log1p(net: Network, node: Node) -> Tensor:
 
 @reads("Expm1")
 def expm1(net: Network, node: Node) -> Tensor:
-    """The rounding error of `exp(x)` cancels in the ratio of x to that result's logarithm."""
+    """Compute `exp(x) - 1`, accurately for small x.
+
+    The rounding error of `exp(x)` cancels in the ratio of x to that result's logarithm.
+    """
     x = widened(net, node.input(0))
     grown = net.unary(x, "exp")
     plain = net.subtract(grown, 1)

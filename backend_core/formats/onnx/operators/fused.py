@@ -100,7 +100,10 @@ def skip_layer_normalization(
 def embed_layer_normalization(
     net: Network, node: Node, *, epsilon: float = 1e-12, mask_index_type: int = 1
 ) -> list[Tensor]:
-    """`mask_index_type` only says whether the mask's lengths will be used."""
+    """Sum the word, position and segment embeddings, and apply layer normalization.
+
+    `mask_index_type` is ignored: it only says whether the mask's lengths will be used.
+    """
     ids = node.input(0)
     positions = node.optional(8) or iota(node, ids.shape[1])
     segments = (given := node.optional(1)) and net.gather(node.input(4), given)
@@ -120,6 +123,6 @@ def _normalized(
     epsilon: float,
     rms: bool = False,
 ) -> Tensor:
-    """The layer normalization of a `wide_sum`, in the type of its scale."""
+    """Apply layer normalization to a result of `wide_sum`, and cast to the type of `scale`."""
     affine = widened(net, scale), offset and widened(net, offset)
     return net.cast(net.layer_normalization(total, *affine, -1, epsilon, rms), scale.dtype)

@@ -20,7 +20,7 @@ from .rotary import rotated
 
 _LOWEST_HALF = float(np.finfo(np.float16).min)
 _ABSORBING = -(2.0**24)
-"""float32 has no room for a score beside a number below this."""
+"""A mask value below this absorbs any score that is added to it in float32."""
 
 
 @reads(f"{MICROSOFT}.Attention", f"{MICROSOFT}.QAttention", note="no rotation or shared buffer")
@@ -97,9 +97,11 @@ def _masked(
     scale: float,
     fill: float,
 ) -> Tensor:
-    """Attention under a padding mask, which holds flags, or each sample's end and maybe start.
+    """Compute attention with a padding mask, and merge the heads.
 
-    With `offset`, the place of the first query, it is causal. The last query sees every key.
+    The mask holds a flag for each key, or each sample's end and optionally its start. With
+    `offset`, the position of the first query, attention is causal, but the last query sees every
+    key.
     """
     net, (batch, _, queries, _), keys = node.network, operands[0].shape, operands[1].shape[2]
     rules = []
@@ -157,7 +159,10 @@ def group_query_attention(
     q_norm_epsilon: float = 0.0,
     k_norm_epsilon: float = 0.0,
 ) -> list[Tensor]:
-    """The cache may be longer than what it holds: each sample's new steps follow its old ones."""
+    """Read GroupQueryAttention, and return its output and the updated key and value caches.
+
+    The cache may be longer than what it holds: each sample's new steps follow its old ones.
+    """
     refuse_inputs(node, *range(11, len(node.inputs)))
     refuse_outputs(node, 3)
     heads = num_heads, kv_num_heads, kv_num_heads

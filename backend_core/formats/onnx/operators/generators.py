@@ -23,7 +23,7 @@ def constant_of_shape(net: Network, node: Node, *, value: Tensor | None = None) 
 
 @reads("Range")
 def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
-    """Each element is rounded once, from float64, so no `stash_type` is too wide."""
+    """Read Range. Floats are computed in float64 and rounded once, for any `stash_type`."""
     start, limit, delta = (_bound(node, index) for index in range(3))
     require(delta != 0, "the step cannot be 0")
     x = node.input(0)
@@ -33,7 +33,10 @@ def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
 
 
 def _bound(node: Node, index: int) -> Any:
-    """A whole float counts as an integer, and so may go with a symbolic size."""
+    """The value of Range's start, limit or step.
+
+    A whole float is returned as an integer, so that it can be combined with a symbolic size.
+    """
     require(node.input(index).info.size == 1, f"expected one value, not {node.input(index).info}")
     (value,) = sizes_of(node, index)
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53

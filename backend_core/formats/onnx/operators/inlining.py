@@ -21,7 +21,9 @@ from .common import number, present, private_name
 
 
 def inlined(body: Body, arguments: Sequence[Tensor], tag: str) -> tuple[Expansion, tuple[str, ...]]:
-    """A copy of the body, and the names of its outputs. `tag` sets its values' names apart.
+    """Copy a subgraph for inlining, and return the copy and the names of its outputs.
+
+    `tag` is appended to its values' names to keep them unique.
 
     `arguments` are its inputs, followed by its captures.
     """
@@ -57,7 +59,7 @@ def _lower_tagged(original: Operation, tag: str, node: Node) -> Lowered:
 
 
 def unrolled_loop(node: Node, body: Body) -> Lowered:
-    """A Loop node as one copy of its body for each trip."""
+    """Unroll a Loop node into one copy of its body for each trip."""
     count = int(number(node, 0)) if node.optional(0) else None
     if count is not None and not node.optional(1):
         node.limits.check("loop_trips", count, "it")
@@ -69,7 +71,7 @@ def unrolled_loop(node: Node, body: Body) -> Lowered:
 
 @dataclass(frozen=True)
 class _Unrolling:
-    """Each trip ends in an operation that decides on the next.
+    """Unrolls a Loop one trip at a time. Each trip ends in an operation that decides on the next.
 
     So a condition that depends on data ends a stage there, like that of an If.
     """
@@ -110,7 +112,10 @@ class _Unrolling:
         return Expansion([*expansion.operations, after], {**expansion.constants, **kept})
 
     def _after(self, index: int, node: Node) -> Lowered:
-        """The node's inputs are the body's outputs, the scan outputs so far, and the captures."""
+        """Collect the scan outputs of trip `index`, and go on to the next trip.
+
+        The node's inputs are the body's outputs, the scan outputs so far, and the captures.
+        """
         values, first, end = present(node), 1 + self.carried, len(self.body.outputs)
         stacks = []
         for at, earlier in zip(range(first, end), values[end:], strict=False):
@@ -121,7 +126,7 @@ class _Unrolling:
 
 
 def _stacked(node: Node, rows: Container, declared: TensorSpec | None) -> Tensor:
-    """A scan output, with the trips as axis 0."""
+    """Stack the per-trip values of one scan output, with the trips as axis 0."""
     if rows.elements:
         require(len({x.shape for x in rows.elements}) == 1, "a scan output changes its shape")
         return node.network.stack(rows.elements)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Reads ONNX's matrix products, Einsum and Det."""
 
 import math
 import re
@@ -69,7 +69,7 @@ def _scaled(net: Network, x: Tensor, factor: float) -> Tensor:
 
 @reads("Det")
 def determinant(net: Network, node: Node) -> Tensor:
-    """Gaussian elimination with partial pivoting. Each step leaves a smaller matrix."""
+    """Compute determinants by Gaussian elimination with partial pivoting, unrolled into layers."""
     x = widened(net, node.input(0))
     require(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"expected square matrices, not {x.info}")
     node.limits.check("layers", 20 * x.shape[-1], f"node {node.name!r}")
@@ -91,7 +91,7 @@ def determinant(net: Network, node: Node) -> Tensor:
 
 @reads("Einsum")
 def einsum(net: Network, node: Node, *, equation: str) -> Tensor:
-    """The operands are multiplied from left to right."""
+    """Lower Einsum to matrix products, contracting the operands from left to right."""
     operands = [widened(net, x) if len(node.inputs) > 2 else x for x in present(node)]
     terms, output = _parsed(equation.replace(" ", ""), operands)
     result, *rest = (_diagonal(net, term) for term in terms)
@@ -105,7 +105,10 @@ def einsum(net: Network, node: Node, *, equation: str) -> Tensor:
 
 
 def _parsed(equation: str, operands: list[Tensor]) -> tuple[list[_Term], list[str]]:
-    """The operands with their labels, and the output's. An ellipsis's axes are numbered."""
+    """Parse an Einsum equation into each operand with its axis labels, and the output's labels.
+
+    The axes that an ellipsis stands for get numbers as labels.
+    """
     left, arrow, right = equation.partition("->")
     texts = left.split(",")
     valid = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?", text) for text in (*texts, right))
@@ -127,7 +130,7 @@ def _parsed(equation: str, operands: list[Tensor]) -> tuple[list[_Term], list[st
 
 
 def _diagonal(net: Network, term: _Term) -> _Term:
-    """Merge the axes that share a label."""
+    """Take the diagonal over axes that share a label, so that each label occurs once."""
     x, labels = term
     while repeated := [label for label, count in Counter(labels).items() if count > 1]:
         pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
@@ -147,7 +150,7 @@ def _summed(net: Network, term: _Term, kept: set[str]) -> _Term:
 
 
 def _contracted(net: Network, left: _Term, right: _Term, needed: set[str]) -> _Term:
-    """One matrix product, which sums over the labels that nothing else needs."""
+    """Contract two terms by one matrix product, summing over the labels not in `needed`."""
     # A label that broadcasts from size 1 is summed on each side alone.
     a_sizes, b_sizes = (dict(zip(labels, x.shape, strict=True)) for x, labels in (left, right))
     for label in a_sizes.keys() & b_sizes.keys():

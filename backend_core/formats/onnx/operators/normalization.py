@@ -1,4 +1,4 @@
-"""Normalizations and the softmax family."""
+"""Reads ONNX's normalization operators, and Softmax, LogSoftmax and Hardmax."""
 
 import math
 from typing import Literal
@@ -29,7 +29,10 @@ def softmax(net: Network, node: Node, *, axis: int, version: int) -> Tensor:
 
 
 def softmax_rows(net: Network, x: Tensor, axis: int, opset: int) -> tuple[Tensor, int]:
-    """The tensor and its one axis to normalize. Before opset 13, all axes from `axis` on were."""
+    """Return `x`, reshaped if need be, and the single axis that softmax normalizes.
+
+    Before opset 13, softmax covers all axes from `axis` on, so those are flattened into one.
+    """
     axis = checked_axis(axis, x.rank)
     if opset < 13 and math.prod(x.shape[axis + 1 :]) != 1:
         x = net.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
@@ -110,7 +113,10 @@ def layer_normalization(
 def statistics(
     net: Network, x: Tensor, axis: int, epsilon: float, rms: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """What a layer normalization from `axis` on subtracts from `x`, and then multiplies it by."""
+    """The mean and the inverse standard deviation of `x` over the axes from `axis` on.
+
+    With `rms`, they are 0 and the inverse root mean square.
+    """
     x, axes = widened(net, x), tuple(range(checked_axis(axis, x.rank), x.rank))
     if rms:
         mean, centred = net.fill((*x.shape[: axes[0]], *(1 for _ in axes)), 0, x.dtype), x
@@ -133,7 +139,7 @@ def rms_normalization(
 
 
 def _stashed(net: Network, x: Tensor, stash_type: int) -> Tensor:
-    """The layers keep their statistics in float32 or wider, so only float64 needs asking for."""
+    """Cast `x` to float64 if `stash_type` asks for it. Layers already use at least float32."""
     return net.cast(x, np.float64) if data_type(stash_type) == np.float64 else x
 
 
@@ -163,7 +169,10 @@ def local_response_normalization(
 def mean_variance_normalization(
     net: Network, node: Node, *, axes: Ints, epsilon: float = 1e-9
 ) -> Tensor:
-    """The standard's function mixes float32 constants with the data, whatever its type."""
+    """Normalize `x` to zero mean and unit variance over `axes`.
+
+    ONNX's function definition is not used: it mixes float32 constants with data of any type.
+    """
     x = widened(net, node.input(0))
     centred = net.subtract(x, net.reduce(x, "mean", axes, keep_dims=True))
     variance = net.reduce(net.multiply(centred, centred), "mean", axes, keep_dims=True)

@@ -1,4 +1,4 @@
-"""Poolings, and the operators that put windows back."""
+"""Reads ONNX's pooling operators, and MaxUnpool and Col2Im, which scatter windows to an image."""
 
 import functools
 import math
@@ -34,7 +34,7 @@ def pooling(
 
 
 def skipped(window: WindowAttributes, spatial: Shape, auto_pad: AutoPad) -> Ints:
-    """The elements before each axis's first window.
+    """For each spatial axis, the number of input elements that come before the first window.
 
     With a stride above the window's span, SAME padding can be negative, and is split as any other.
     """
@@ -116,7 +116,10 @@ def max_pool(
 def _places(
     window: WindowAttributes, spatial: Shape, counts: Shape, column_major: int = 0
 ) -> Array:
-    """[window position, element of the window] to the flat place that it covers, or -1."""
+    """A table of the flat input index that each element of each window covers; -1 in padding.
+
+    Its shape is [windows, elements of a window].
+    """
     rank = len(spatial)
     coordinates = []
     for axis in range(rank):
@@ -133,14 +136,17 @@ def _places(
 def _candidates(
     window: WindowAttributes, spatial: Shape, counts: Shape, column_major: int
 ) -> Array:
-    """`_places`, with each window's first real place standing in for its padding."""
+    """Like `_places`, with padding replaced by the window's first index inside the input."""
     places = _places(window, spatial, counts, column_major)
     first = np.take_along_axis(places, (places >= 0).argmax(1, keepdims=True), 1)
     return np.where(places >= 0, places, first)
 
 
 def whole_window_mean(x: Tensor, window: WindowAttributes, ceil_mode: int) -> Pooling:
-    """An average that counts padding, and what a window overhangs in `ceil_mode` too."""
+    """An average pooling that always divides by the full window's size.
+
+    Padding counts, and so does what a window overhangs in `ceil_mode`.
+    """
     counts = pooling("average", window).positions(x.shape[2:], window.sizes, bool(ceil_mode))
     padding = tuple(
         (before, max((count - 1) * stride + span - size - before, 0))
@@ -217,7 +223,10 @@ def max_unpool(
 def col2im(
     net: Network, node: Node, *, strides: Ints = (), dilations: Ints = (), pads: Ints = ()
 ) -> Tensor:
-    """Each pixel gathers the one column element, if any, that each place in a block gives it."""
+    """Read Col2Im as a gather and a sum.
+
+    For each position in a block, a pixel gathers the one column element, if any, that lands on it.
+    """
     x, image = widened(net, node.input(0)), integers(node, 1)
     x = net.cast(x, np.int32) if x.dtype == bool else x
     window = WindowAttributes.of(node, image, integers(node, 2), strides, dilations, pads)
@@ -233,7 +242,7 @@ def col2im(
 
 
 def _sources(window: WindowAttributes, image: Shape, counts: Shape) -> Array:
-    """The inverse of `_places`: [element of the window, place] to a flat column index, or -1."""
+    """The inverse of `_places`: for [element of a window, pixel], a flat column index or -1."""
     places = _places(window, image, counts).T
     sources = np.full((len(places), math.prod(image) + 1), -1)
     np.put_along_axis(sources, places, np.arange(places.size).reshape(places.shape), 1)

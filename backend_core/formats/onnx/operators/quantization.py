@@ -1,4 +1,4 @@
-"""Between floats and the integers that stand for them.
+"""Reads QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 
 In a file the integers are plain, and each operator is given their scales. Where those are
 constant, a Cast attaches them to the tensor, and the optimizer makes integer layers of the rest.
@@ -34,11 +34,11 @@ class Scaling:
     axis: int
     block: int
     fixed: Quantization | None
-    """The same as a layer's attribute, if it can be one."""
+    """The scale and zero point as a Quantization, if they are constant and it can express them."""
 
     @classmethod
     def of(cls, node: Node, scale: int, zero: int, axis: int = 1, block: int = 0) -> Self:
-        """`scale` and `zero` are the places of the inputs."""
+        """Take the scale and zero point from the node's inputs at indices `scale` and `zero`."""
         scales, zeros = node.input(scale), node.optional(zero)
         fits = scales.info.is_float and (not zeros or zeros.info.size in (1, scales.info.size))
         require(fits, f"{scales.info} cannot be a scale with the zero point {zeros and zeros.info}")
@@ -73,7 +73,10 @@ class Scaling:
         return net.cast(net.multiply(real, scale), dtype)
 
     def quantized(self, net: Network, x: Tensor, dtype: DType) -> Tensor:
-        """Plain integers, of the zero point's type if there is one."""
+        """Quantize `x` to integers of the zero point's type, or of `dtype` if there is none.
+
+        The result carries no quantization parameters.
+        """
         dtype = self.zero.dtype if self.zero else dtype
         require(dtype.kind in "iu", f"cannot quantize to {dtype}")
         if self.fixed:
@@ -92,7 +95,7 @@ class Scaling:
     def _spread(
         self, net: Network, values: Tensor, shape: Shape, dtype: DType | None = None
     ) -> Tensor:
-        """The scales or zero points, so that they broadcast to a tensor of that shape."""
+        """Reshape or repeat the scales or zero points so that they broadcast to `shape`."""
         values = values if dtype is None else net.cast(values, dtype)
         if values.info.size == 1:
             return reshaped(net, values, ())
@@ -152,7 +155,7 @@ def dynamic_quantize_linear(net: Network, node: Node) -> tuple[Tensor, Tensor, T
 
 
 def quantized_dynamically(net: Network, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """x as uint8 over its own range, with the scale and the zero point."""
+    """Quantize `x` to uint8 over its own range; return the values, the scale and the zero point."""
     low, high = net.minimum(net.reduce(x, "min"), 0), net.maximum(net.reduce(x, "max"), 0)
     width = net.subtract(high, low)
     scale = net.select(net.compare(width, 0, "equal"), 1, net.divide(width, 255))

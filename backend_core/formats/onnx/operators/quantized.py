@@ -128,13 +128,13 @@ def dynamic_matmul(net: Network, node: Node) -> Tensor:
 
 
 def zero_point(node: Node, index: int) -> Tensor | None:
-    """A zero point, unless it is known to be zero."""
+    """The zero point at input `index`, or None if it is left out or is a constant zero."""
     known = node.constant(index)
     return None if known is not None and not known.any() else node.optional(index)
 
 
 def _centred(net: Network, x: Tensor, zero: Tensor | None) -> Tensor:
-    """8-bit integers less their zero point, of which there is one, or one along axis 0."""
+    """Subtract from 8-bit integers their zero point, which is per tensor or along axis 0."""
     require(x.dtype.itemsize == 1, f"expected 8-bit integers, not {x.dtype}")
     if zero is None:
         return x

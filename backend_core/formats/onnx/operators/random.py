@@ -48,7 +48,10 @@ def random_uniform(
 
 @reads("Bernoulli", note=_NOTE)
 def bernoulli(net: Network, node: Node, *, dtype: int = 0, seed: float | None = None) -> Tensor:
-    """1 with the input's probability. The standard's own expansion has it the wrong way round."""
+    """Draw 1 with the input's probability, and otherwise 0.
+
+    ONNX's function definition is not used, as it has the two the wrong way round.
+    """
     chances = widened(net, node.input(0))
     kind = data_type(dtype) if dtype else node.input(0).dtype
     drawn = _random(node, chances.info, seed, lambda rng, size: rng.random(size, chances.dtype))

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN: a layer for each direction."""
+"""Reads ONNX's LSTM, GRU and RNN, as one layer for each direction."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ _ACTIVATIONS: dict[str, tuple[ActivationFunction, Floats]] = {
     "softplus": ("softplus", ()),
     "tanh": ("tanh", ()),
 }
-"""Each with the defaults of the parameters that it takes."""
+"""For each ONNX activation name, our function and the defaults of its alpha and beta."""
 
 
 @dataclass(frozen=True)
 class _DirectionInputs:
-    """One direction's share of a node's inputs."""
+    """Slices the weights, biases and states of one direction out of a recurrent node's inputs."""
 
     net: Network
     node: Node
@@ -49,7 +49,7 @@ class _DirectionInputs:
         return self.net.slice(x, self.index)
 
     def biases(self, gates: int) -> Sequence[Tensor]:
-        """Those for the input, and for the state."""
+        """The input bias and the recurrent bias, or zeros if the node has none."""
         if given := self.node.optional(3):
             return self.net.split(self.part(given), 2, 0)
         return [self.zeros(gates * self.units)] * 2
@@ -66,7 +66,10 @@ class _DirectionInputs:
 _Cell = Callable[
     [_DirectionInputs, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru, list[Tensor]]
 ]
-"""From a pass, its activations and the shared attributes, to a layer and its inputs after x."""
+"""Builds one direction's layer and its inputs after x.
+
+It is given that direction's inputs, its activations, and the attributes that all cells share.
+"""
 
 
 def _recurrent(
@@ -112,7 +115,10 @@ def _count(direction: Direction) -> int:
 def _activations(
     names: Sequence[str], usual: Sequence[str], alphas: Floats, betas: Floats
 ) -> list[Activation]:
-    """Each function takes the next of the alphas and betas, if it has a use for them."""
+    """Convert activation names to descriptors, using the names in `usual` if none are given.
+
+    Each function takes the next of the alphas and betas, if it has a use for them.
+    """
     require(len(names) in (0, len(usual)), f"expected {len(usual)} activations, not {names}")
     parameters, result = (iter(alphas), iter(betas)), []
     for name in names or usual:
@@ -151,7 +157,10 @@ def lstm(
         matrices = [_dequantized(net, node, 1, 8), _dequantized(net, node, 2, 10)]
 
     def gates(stacked: Tensor, order: str) -> Tensor:
-        """From the file's order, in which peepholes have no cell gate, to the layer's."""
+        """Reorder stacked gates from the file's `order` to the layer's.
+
+        Peepholes have no cell gate.
+        """
         parts = dict(zip(order, net.split(stacked, len(order), 0), strict=True))
         kept = [gate for gate in ("ico" if input_forget else "ifco") if gate in parts]
         return net.concat([parts[gate] for gate in kept], 0)
@@ -178,7 +187,7 @@ def lstm(
 
 
 def _dequantized(net: Network, node: Node, index: int, scale: int) -> Tensor:
-    """Quantized [directions, inputs, gates] as floats, [directions, gates, inputs]."""
+    """Dequantize weights of [directions, inputs, gates], as [directions, gates, inputs]."""
     weights = net.cast(net.transpose(node.input(index), (0, 2, 1)), np.float32)
     scales, zeros = (
         reshaped(net, net.cast(node.input(at), np.float32), (weights.shape[0], -1, 1))
@@ -232,7 +241,7 @@ def rnn(
     activation_alpha: Floats = (),
     activation_beta: Floats = (),
 ) -> list[Tensor]:
-    """A GRU whose update gate is always 0 and whose reset gate is always 1."""
+    """Read RNN as a GRU whose update gate is always 0 and whose reset gate is always 1."""
     units = _units(node.input(2), hidden_size)
 
     def cell(

@@ -77,7 +77,7 @@ def cumulative_sum(net: Network, node: Node, *, exclusive: int, reverse: int) ->
 
 @reads("CumProd")
 def cumulative_product(net: Network, node: Node, *, exclusive: int, reverse: int) -> Tensor:
-    """By doubling: after each step, an element is the product of twice as many before it."""
+    """Compute a cumulative product in log2(n) steps, each doubling the span an element covers."""
     x = widened(net, node.input(0))
     axis = checked_axis(int(number(node, 1)), x.rank)
     size = x.shape[axis]

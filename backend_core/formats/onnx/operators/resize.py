@@ -1,4 +1,4 @@
-"""Resize and Upsample.
+"""Reads ONNX's Resize and Upsample.
 
 The common forms are the Resize layer. The others go an axis at a time: each output element
 gathers a few taps, and sums them by weights that are known when the plan is made.
@@ -46,7 +46,7 @@ class _Axis:
     size: int
     count: int
     given_scale: float | None
-    """None for `count / size`, where that may vary from run to run."""
+    """The scale, or None if it is `count / size` and that may vary from run to run."""
     region: tuple[float, float]
     mode: Mode
     transformation: Transformation
@@ -65,18 +65,18 @@ class _Axis:
 
     @property
     def stretch(self) -> float:
-        """How much wider than usual the filter is."""
+        """The factor by which antialiasing widens the filter when downsampling; otherwise 1."""
         return 1 / min(self.scale, 1) if self.antialias else 1
 
     @property
     def reach(self) -> int:
-        """The taps on each side of a position."""
+        """The number of filter taps on each side of a sampled position."""
         return math.ceil((2 if self.mode == "cubic" else 1) * self.stretch)
 
     def positions(self) -> Array:
-        """Where each output element lies in the input.
+        """The coordinate in the input of each output element.
 
-        Rounding turns on the last bit, so for "nearest" these are float32, as in other runtimes.
+        Rounding depends on the last bit, so for "nearest" these are float32, as in other runtimes.
         """
         index: Array = np.arange(self.count, dtype="f4" if self.mode == "nearest" else "f8")
         scale, last = self.scale, self.size - 1
@@ -253,7 +253,7 @@ def _resized(net: Network, node: Node, axes: list[_Axis], fill: float) -> Tensor
 
 
 def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
-    """The Resize layer that samples the same places, if there is one."""
+    """The Resize layer that samples the same positions as `axes`, or None if there is none."""
     first = next(iter(changed.values()))
     if first.mode == "cubic" or first.transformation not in _COORDINATES:
         return None
@@ -279,10 +279,10 @@ def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
 
 
 def _as_layer_for_any_size(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
-    """Small sizes stand in for the symbolic ones, where what holds for them holds for all.
+    """`_as_layer` for symbolic sizes: it tries small stand-in sizes, where the result generalizes.
 
-    With a whole scale the places repeat. With any other, only interpolation is safe from the last
-    bit of a position, and only where the scale is the ratio of the sizes.
+    With a whole scale the positions repeat. With any other, only interpolation is safe from the
+    last bit of a position, and only where the scale is the ratio of the sizes.
     """
     samples = []
     for axis in axes:

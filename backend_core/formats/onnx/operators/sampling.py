@@ -1,6 +1,7 @@
-"""Operators that read an image at places that a run computes.
+"""Reads GridSample, DeformConv and RoiAlign, which sample an image at computed coordinates.
 
-A place becomes a few taps along each axis, and each combination of taps is one Gather.
+A coordinate becomes a few interpolation taps along each axis, and each combination of taps is one
+Gather.
 """
 
 import functools
@@ -24,7 +25,7 @@ from .pooling import pooling
 from .window import WindowAttributes
 
 _Tap = tuple[Tensor, Tensor | None]
-"""Whole-numbered places along one axis, as floats, and their weights."""
+"""An interpolation tap on one axis: whole-numbered coordinates, as floats, and their weights."""
 _CUBIC = -0.75
 
 
@@ -92,7 +93,7 @@ def grid_sample(
         grid = net.cast(grid, x.dtype)
 
     def folded(place: Tensor, size: int) -> Tensor:
-        """Bring a place outside the image back in."""
+        """Map a coordinate outside the image back into it, as `padding_mode` says."""
         low, width = (0, size - 1) if align_corners else (-0.5, size)
         if padding_mode == "reflection" and width:
             phase = net.binary(net.subtract(place, low), 2 * width, "modulo")
@@ -156,7 +157,7 @@ def deformable_convolution(
 
 
 def _regular(window: WindowAttributes, counts: Shape, axis: int) -> Array:
-    """[element of the window, window position] to its coordinate along one axis."""
+    """The input coordinates along `axis` before offsets, as [element of a window, window]."""
     within = np.indices(window.sizes)[axis].reshape(-1, 1) * window.dilations[axis]
     starts = np.indices(counts)[axis].ravel() * window.strides[axis]
     return np.asarray(starts - window.padding[axis][0] + within)
@@ -169,9 +170,10 @@ class _RoiAlign:
     sampling_ratio: int
 
     def __call__(self, node: Node) -> Tensor:
-        """Every region takes as many samples as the one with the most; the spare are masked.
+        """Sample each region bilinearly, and pool the samples of each bin.
 
-        The inputs are x, each region's image, its start, bin size and samples in a bin, each as
+        Every region takes as many samples as the one with the most; the spare ones are masked. The
+        inputs are x, each region's image, its start, bin size and samples in a bin, each as
         [regions, 2], and the most samples along each axis.
         """
         net, x, images = node.network, widened(node.network, node.input(0)), node.input(1)

@@ -23,7 +23,7 @@ from .common import continued, integer, iota, number, reshaped
 def top_k(
     net: Network, node: Node, *, axis: int, k: int | None = None, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
-    """The result is always sorted, which the standard allows even without `sorted`."""
+    """Read TopK. The result is always sorted, which the standard allows even without `sorted`."""
     count = integer(node, 1) if k is None else k
     return net.layer(TopK(count, axis, bool(largest)), node.input(0))
 
@@ -38,7 +38,7 @@ def _coordinates(node: Node) -> Tensor:
 
 
 def _counted(node: Node) -> Tensor:
-    """As many rows of the first input as the second says."""
+    """Slice the node's first input to the number of rows that its second input holds."""
     return node.network.slice_axis(node.input(0), 0, 0, integer(node, 1))
 
 
@@ -71,7 +71,10 @@ def non_max_suppression(net: Network, node: Node, *, center_point_box: Literal[0
 
 @reads("Unique")
 def unique(net: Network, node: Node, *, sorted: int, axis: int | None = None) -> Expansion:
-    """Sort the items, by a stable sort for each of their elements, and find where runs start."""
+    """Read Unique: sort the slices along `axis`, and find where each run of equal ones starts.
+
+    The sort is lexicographic, by one stable sort for each element of a slice.
+    """
     x = node.input(0)
     x = reshaped(net, x, (x.info.size,)) if axis is None else x
     axis = checked_axis(axis or 0, x.rank)
@@ -107,5 +110,5 @@ def _unique(axis: int, by_value: bool, node: Node) -> list[Tensor]:
 
 
 def _ascending(net: Network, vector: Tensor) -> Tensor:
-    """The indices that sort it, stably."""
+    """The indices that sort `vector` in ascending order, stably."""
     return net.layer(TopK(vector.shape[0], largest=False), vector)[1]

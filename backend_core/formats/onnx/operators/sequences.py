@@ -75,7 +75,7 @@ def concat_from_sequence(net: Network, node: Node, *, axis: int, new_axis: int) 
 
 @reads("SequenceMap", containers=True)
 def sequence_map(net: Network, node: Node, *, body: Body) -> Expansion:
-    """The body is repeated for each element. A tensor among the inputs goes whole to each."""
+    """Inline the body once for each element. An input that is a tensor goes whole to each copy."""
     count, given = len(_elements(node)), len(node.inputs) - len(body.captures)
     fits = given == len(body.inputs) and len(body.outputs) == len(node.output_names)
     require(fits, "its body does not fit its inputs and outputs")
@@ -115,7 +115,7 @@ def optional_get_element(net: Network, node: Node) -> Tensor:
 
 
 def _content(node: Node) -> Tensor | None:
-    """What the node's optional input holds. A tensor or a sequence stands for itself."""
+    """The content of the node's optional input, or None. A tensor or sequence is returned as is."""
     x = node.optional(0)
     if isinstance(x, Container) and x.kind == "optional":
         return x.elements[0] if x.elements else None

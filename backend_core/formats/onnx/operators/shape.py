@@ -156,7 +156,7 @@ def pad(
 
 
 def _cropped(net: Network, x: Tensor, amounts: list[tuple[int, int]]) -> Tensor:
-    """Cut off what the negative amounts of padding say."""
+    """Crop `x` by the negative entries in the padding `amounts`."""
     if all(amount >= 0 for pair in amounts for amount in pair):
         return x
     index = []
@@ -177,7 +177,10 @@ def regroup(
 
 @reads("CenterCropPad")
 def center_crop_pad(net: Network, node: Node, *, axes: Ints = ()) -> Tensor:
-    """The standard's function does not hold for sizes of int32."""
+    """Crop or pad `x` about its centre to the given sizes.
+
+    ONNX's function definition is not used, as it fails for int32 sizes.
+    """
     x, sizes = node.input(0), integers(node, 1)
     axes = axes or tuple(range(x.rank))
     checked_axes(axes, x.rank)

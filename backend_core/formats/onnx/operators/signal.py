@@ -1,4 +1,4 @@
-"""Fourier transforms and mel filters. The windows expand from the standard's functions."""
+"""Reads DFT, STFT and MelWeightMatrix. Window operators expand from their function definitions."""
 
 import numpy as np
 
@@ -49,7 +49,10 @@ def mel_weight_matrix(net: Network, node: Node, *, output_datatype: int) -> Tens
 
 
 def _mel(bands: int, length: int, rate: int, low: float, high: float) -> Array:
-    """Triangles between whole bins, whose corners are evenly spaced in `log(1 + hertz / 700)`."""
+    """The mel filter bank, as [bins, bands].
+
+    Each filter is a triangle whose corners are whole bins, evenly spaced in `log(1 + hertz / 700)`.
+    """
     mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels) // rate
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]

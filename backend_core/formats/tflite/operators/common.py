@@ -1,4 +1,4 @@
-"""What the readers of operators share."""
+"""Helpers that the readers of TFLite operators share, for getting at options and inputs."""
 
 from __future__ import annotations
 
@@ -25,30 +25,30 @@ CLAMPS: dict[int, tuple[float, float]] = {
     Fused.RELU6: (0, 6),
 }
 FUSES = {"fused_activation_function": tuple(CLAMPS)}
-"""The `options` of an operator whose result goes through `fused`."""
+"""`Operator.options` for an operator with a fused activation: the activations supported."""
 
 
 def option(node: Node, name: str) -> Any:
-    """A builtin option. As in LiteRT, all are zero where the file has no table of them."""
+    """The value of a builtin option. As in LiteRT, it is 0 if the file has no options table."""
     return node.attributes.get(name, 0)
 
 
 def number(node: Node, name: str, default: float | None = None) -> Any:
-    """A custom operator's option."""
+    """The value of a custom operator's option, which must be a number."""
     value = node.attributes.get(name, default)
     require(isinstance(value, int | float), f"the option {name} must be a number, not {value!r}")
     return value
 
 
 def declared(node: Node, index: int = 0) -> TensorSpec:
-    """What the file says of an output."""
+    """The shape, type and quantization that the file declares for one of the node's outputs."""
     specs: tuple[TensorSpec, ...] = node.attributes["outputs"]
     require(index < len(specs), f"output {index} is missing")
     return specs[index]
 
 
 def scaled(node: Node, rounding: Rounding = "double") -> LayerOptions:
-    """The keywords that have a layer's result quantized as the node's output is, if it is."""
+    """Layer options that quantize a result like the node's output; empty if it is unquantized."""
     spec = declared(node)
     if spec.quantization is None:
         return {}
@@ -56,7 +56,7 @@ def scaled(node: Node, rounding: Rounding = "double") -> LayerOptions:
 
 
 def integers(node: Node, index: int) -> list[int]:
-    """The elements of an input that decides a shape."""
+    """The values of an integer input needed at planning, such as a shape, as a flat list."""
     tensor = node.input(index)
     require(tensor.dtype.kind in "iu", f"input {index} must hold integers, not {tensor.info}")
     values: list[int] = node.value(index).ravel().tolist()
@@ -78,7 +78,7 @@ def scalar(node: Node, index: int) -> Any:
 
 
 def pairs(node: Node, index: int) -> list[tuple[int, int]]:
-    """An input with an amount before and after for each axis."""
+    """An input such as paddings or crops, as a (before, after) pair for each axis."""
     values = integers(node, index)
     require(len(values) % 2 == 0, f"input {index} must hold pairs, not {values}")
     return list(zip(values[::2], values[1::2], strict=True))
@@ -111,7 +111,7 @@ def real(net: Network, x: Tensor) -> Tensor:
 
 
 def derived(info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable) -> Tensor:
-    """A constant that is worked out when needed, and that all plans share."""
+    """A constant `function(*arguments)`, computed on first use and shared by all plans."""
     return Tensor("constant", info, Constant.derive(function, *arguments))
 
 
@@ -123,12 +123,15 @@ def positions(node: Node, size: int, dtype: DTypeLike = np.int32) -> Tensor:
 
 
 def zero(net: Network, like: Tensor) -> Tensor:
-    """A scalar that is stored as 0."""
+    """A scalar constant with the type and quantization of `like`, whose stored value is 0."""
     return net.constant(0, like.dtype, like.quantization)
 
 
 def float_weights(net: Network, weights: Tensor) -> Tensor:
-    """Weights for float data. Old converters declare symmetric int8 ones as uint8."""
+    """Reinterpret quantized uint8 weights as symmetric int8, for an operator on float data.
+
+    Old converters declare such weights as uint8. Any other weights are returned unchanged.
+    """
     if (quantization := weights.quantization) and weights.dtype == np.uint8:
         symmetric = Quantization(quantization.scales, 0, quantization.axis)
         return net.apply(Cast(np.dtype(np.int8), symmetric), weights)

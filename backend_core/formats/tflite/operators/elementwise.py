@@ -1,4 +1,4 @@
-"""Arithmetic, activations, comparisons and conversions."""
+"""Reads TFLite's elementwise arithmetic, activations, comparisons and type conversions."""
 
 import functools
 import math
@@ -157,7 +157,7 @@ def select(node: Node) -> Tensor:
 
 @operator("CAST", complex="as_pair")
 def cast(node: Node) -> list[Tensor]:
-    """Complex numbers lose their imaginary part, and real ones gain a zero."""
+    """Read CAST. Complex to real drops the imaginary part, and real to complex sets it to zero."""
     net, spec, count = node.network, declared(node), len(node.output_names)
     parts = [net.cast(part, spec.dtype) for part in every_input(node)[:count]]
     return parts if len(parts) == count else [*parts, net.fill(parts[0].shape, 0, spec.dtype)]
@@ -192,7 +192,7 @@ def dequantize(node: Node) -> Tensor:
 
 @operator("FAKE_QUANT", options={"narrow_range": (False,)}, note="not with `narrow_range`")
 def fake_quant(node: Node) -> Tensor:
-    """Round to the nearest of `2 ** num_bits` levels, which are shifted so that zero is one."""
+    """Round to the nearest of `2 ** num_bits` levels, nudged so that 0.0 is exactly a level."""
     net, low, high, bits = node.network, *(option(node, n) for n in ("min", "max", "num_bits"))
     require(low < high and 1 < bits <= 16, f"cannot span [{low}, {high}] with {bits} bits")
     last = 2**bits - 1

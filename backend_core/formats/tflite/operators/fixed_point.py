@@ -1,4 +1,4 @@
-"""LiteRT's fixed-point rescaling in layers on plain int64, for operators that have no layer."""
+"""Builds LiteRT's fixed-point rescaling from int64 layers, where no quantized layer fits."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def applies(node: Node, *inputs: Tensor) -> bool:
 
 
 def rescaled(net: Network, x: Tensor, by: Multiplier) -> Tensor:
-    """`x * by`, in "double" rounding, as one sum and one shift."""
+    """Multiply `x` by a fixed-point multiplier with double rounding, as one sum and one shift."""
     fraction, exponent = by
     left, right = max(exponent, 0), max(-exponent, 0)
     dropped = 31 - left  # The low bits of the product that the first rounding takes.
@@ -44,7 +44,7 @@ def centred(net: Network, x: Tensor) -> Tensor:
 
 
 def in_units(node: Node, steps: Tensor, unit: float) -> Tensor:
-    """Requantize integers of a given scale to the node's output."""
+    """Requantize the integers `steps`, whose scale is `unit`, to the node's output."""
     return stored(node, rescaled(node.network, steps, multiplier(unit / _output(node).scale)))
 
 
@@ -54,7 +54,7 @@ def stored(node: Node, steps: Tensor) -> Tensor:
 
 
 def requantized(net: Network, x: Tensor, dtype: DType, quantization: Quantization) -> Tensor:
-    """`x` under another quantization. It is exact for int32 too, which float32 cannot hold."""
+    """Requantize `x` in integer arithmetic, which is exact for int32 too, unlike float32."""
     steps = rescaled(net, centred(net, x), multiplier(scale_of(x) / quantization.scale))
     return _saturated(net, steps, dtype, quantization)
 

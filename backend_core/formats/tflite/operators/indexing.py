@@ -125,7 +125,10 @@ def reverse_sequence(node: Node) -> Tensor:
 
 @operator("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(node: Node) -> Tensor:
-    """The start is data, as in a cache of keys and values: one plan serves every position."""
+    """Overwrite a slice of `x` with the update, at a start that is read when the model runs.
+
+    One plan therefore serves every position, as a key-value cache needs.
+    """
     net, x, starts = node.network, node.input(0), _indices(node, 2)
     update = with_quantization(net, node.input(1), x.quantization)
     require(

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products."""
+"""Reads TFLite's convolutions and matrix products."""
 
 from collections.abc import Sequence
 
@@ -29,14 +29,17 @@ WINDOWED = {**FUSES, "padding": (Padding.SAME, Padding.VALID)}
 
 
 def per_axis(node: Node, pattern: str, rank: int) -> list[int]:
-    """An option that the file has for depth, height and width."""
+    """An option's value for each spatial axis. `pattern` is its name, with {} for d, h or w."""
     return [option(node, pattern.format(letter)) for letter in "dhw"[5 - rank :]]
 
 
 def padding_of(
     node: Node, x: Tensor, window: Sequence[int], dilations: Sequence[int]
 ) -> tuple[tuple[int, int], ...]:
-    """The node's padding, within the size limit: a backend may materialize the padded input."""
+    """The (before, after) padding of each spatial axis, from the node's SAME or VALID option.
+
+    The padded input is checked against the size limit, as a backend may materialize it.
+    """
     spatial = x.shape[1:-1]
     if option(node, "padding") != Padding.SAME:
         return ((0, 0),) * len(spatial)
@@ -108,7 +111,7 @@ def cropped_transpose(
     before: Sequence[int],
     sizes: Sequence[int],
 ) -> TransposeConvolution:
-    """The transposed convolution whose output is `sizes` places of the full one from `before`."""
+    """A transposed convolution whose full output is cropped to `sizes`, starting at `before`."""
     infos = [x.info, weights.info]
     whole = TransposeConvolution(
         strides=tuple(strides), dilations=tuple(dilations), layout="channels_last"

@@ -1,6 +1,7 @@
-"""Quantized functions for which LiteRT's approximation is too coarse for the formula to follow.
+"""Lookup tables that reproduce LiteRT's approximations of quantized functions.
 
-Each is worked out once, for every value of its input's type, and then looked up.
+Those approximations are too coarse for the exact formula to match. Each table is computed once, for
+every value of its input's type.
 """
 
 import math
@@ -27,12 +28,12 @@ _PROBABILITY = Quantization(2 / 65535)
 
 
 def is_int16(node: Node, x: Tensor) -> bool:
-    """Whether `curve` applies."""
+    """Whether `x` and the output are int16 with one scale each, as `curve` requires."""
     return applies(node, x) and x.dtype == declared(node).dtype == np.int16
 
 
 def is_int16_fraction(node: Node, x: Tensor) -> bool:
-    """Whether `sigmoid` and `softmax` apply."""
+    """Whether `is_int16` holds and the output's scale is 2**-15, for `sigmoid` and `softmax`."""
     result = declared(node).quantization
     return is_int16(node, x) and bool(result and math.isclose(result.scale, 2**-15, rel_tol=1e-3))
 
@@ -97,7 +98,7 @@ def _table(
 
 
 def _hard_swish(x: Array, given: Quantization, result: Quantization) -> Array:
-    """`x` times a ramp from -3 to 3, both in 16 bits."""
+    """LiteRT's quantized hard swish: `x` times a ramp from -3 to 3, both in 16-bit fixed point."""
 
     def short(factor: float) -> tuple[int, int]:
         fraction, exponent = multiplier(float(np.float32(factor)))
@@ -114,7 +115,11 @@ def _hard_swish(x: Array, given: Quantization, result: Quantization) -> Array:
 
 
 def _sigmoid(x: Array, given: Quantization, result: Quantization, tanh: bool) -> Array:
-    """Interpolate between 256 samples of the sigmoid, a 24th apart, by a multiplier of 15 bits."""
+    """LiteRT's int16 sigmoid or tanh.
+
+    It scales the input by a 15-bit multiplier, and interpolates between 256 samples of the sigmoid,
+    1/24 apart.
+    """
     fraction, exponent = math.frexp(given.scale * 4096 * 3)
     shift = min(max(15 - exponent, 0), 31)
     position = _half_up(x * int(min(fraction * 2.0 ** (exponent + shift), 2**31)), shift)
@@ -155,7 +160,7 @@ def _samples(function: Callable[[Array], Array], places: Array, step: float) -> 
 
 
 def _powers(scale: float) -> Array:
-    """The exponential of each number of steps below the maximum."""
+    """The int16 softmax's table of exponentials, indexed by quantized steps below the maximum."""
     fraction, exponent = multiplier(scale / (10 / 65535))
     x = -np.arange(2**16) << min(max(exponent, 0), 15)
     x = _half_away(_half_up(x * fraction, 31), max(-exponent, 0))

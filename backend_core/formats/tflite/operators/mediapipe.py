@@ -15,7 +15,7 @@ from .table import operator
 
 _SAME, _VALID = 1, 2
 _MAX_WINDOW = 1024
-"""Each place in a pooling window takes layers of its own."""
+"""The most elements in a pooling window. It is limited because each one adds layers."""
 
 
 @operator("Convolution2DTransposeBias", custom=True)
@@ -37,7 +37,7 @@ def convolution_2d_transpose_bias(node: Node) -> Tensor:
 
 @operator("MaxPoolingWithArgmax2D", custom=True)
 def max_pooling_with_argmax_2d(node: Node) -> list[Tensor]:
-    """The second output is each maximum's place in its window, as a float, plus a tenth."""
+    """Max pooling that also returns each maximum's index in its window, as a float plus 0.1."""
     net, x = node.network, ranked(node, 0, 4)
     same, strides, window, activation = _pooling(node)
     pads: Padding = same_padding(x.shape[1:3], window, strides, (1, 1)) if same else ((0, 0),) * 2
@@ -75,7 +75,7 @@ def _pooling(node: Node) -> tuple[bool, tuple[int, int], tuple[int, int], int]:
 
 
 def _struct(node: Node, count: int) -> tuple[int, ...]:
-    """The first fields of the options: a kind of padding, two strides, and any others."""
+    """The first `count` int32 fields of the options struct: padding kind, two strides and more."""
     raw = node.attributes["custom_options"]
     require(len(raw) >= 4 * count, f"expected {4 * count} bytes of options, not {len(raw)}")
     values = struct.unpack_from(f"<{count}i", raw)

@@ -35,7 +35,7 @@ _MIRRORS: dict[int, PadMode] = {
 
 @operator("DENSIFY")
 def densify(node: Node) -> Tensor:
-    """Sparse constants are made dense as the file is read."""
+    """Return the input unchanged: sparse constants are already made dense as the file is read."""
     return node.input(0)
 
 
@@ -109,7 +109,10 @@ def strided_slice(node: Node) -> Tensor:
         return bool(option(node, f"{mask}_mask") >> place & 1)
 
     def size_at(place: int) -> int:
-        """The size of the input's axis that a place is about. After an ellipsis, from the end."""
+        """The size of the input axis that entry `place` of begin, end and strides refers to.
+
+        After an ellipsis, entries are matched to axes from the end.
+        """
         shape, count = node.input(0).shape, len(starts)
         if any(masked("ellipsis", before) for before in range(place)):
             axis = -sum(not masked("new_axis", after) for after in range(place, count))

@@ -1,4 +1,7 @@
-"""LSTMs and their simpler relatives. Each overwrites its state, and so returns it last."""
+"""Reads TFLite's LSTM, RNN and SVDF operators.
+
+Each overwrites its state inputs, so its reader returns the new state after the outputs.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,10 +37,10 @@ _LSTM_NOTE = "float or 8-bit data, with 16-bit gates; no diagonal recurrent weig
 
 @dataclass(frozen=True)
 class _Places:
-    """Where the tensors of one direction of an LSTM are among its node's inputs."""
+    """The indices, among an LSTM node's inputs, of one direction's tensors."""
 
     weights: int = 1
-    """The first of 17 in a row: matrices, peepholes, biases and the projection."""
+    """The first of 17 consecutive inputs: matrices, peepholes, biases and the projection."""
     state: int = 18
     norm_scales: int | None = 20
     auxiliary_weights: int | None = None
@@ -147,7 +150,9 @@ def _intermediates(node: Node) -> list[Quantization | None]:
 
 
 def _basic_lstm(node: Node) -> Sequence[Tensor]:
-    """One matrix takes the input and the hidden state together. The cell gate's rows come second.
+    """Read an LSTM with the BASIC kernel, which has one matrix for the input and the hidden state.
+
+    In that matrix the cell gate's rows come second.
 
     The last two outputs are the kernel's scratch memory, and we give zeros for the second.
     """
@@ -199,7 +204,10 @@ def _rnn(
     auxiliary_weights: Tensor | None = None,
     reverse: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The inputs from `first` on are weights, recurrent weights, a bias and the hidden state."""
+    """Unroll one direction of a plain RNN, and return its output sequence and last hidden state.
+
+    The inputs from `first` on are weights, recurrent weights, a bias and the hidden state.
+    """
     net, axis = node.network, int(not time_major)
     weights, recurrent_weights = (float_weights(net, ranked(node, first + i, 2)) for i in range(2))
     if auxiliary_weights:
@@ -239,7 +247,11 @@ def svdf(node: Node) -> Sequence[Tensor]:
 
 
 def _both(node: Node, auxiliary: int, its_weights: int) -> tuple[Tensor, Tensor]:
-    """What each direction reads. A second input goes to both if it has weights, else backward."""
+    """The input sequences of the forward and the backward direction.
+
+    An auxiliary input is joined to both if it has weights; otherwise the backward one reads it
+    alone.
+    """
     x, second = ranked(node, 0, 3), node.optional(auxiliary)
     if not second or not second.info.size:
         return x, x
@@ -262,7 +274,7 @@ def _state(node: Node, index: int, batch: int) -> Tensor:
 
 
 def _stored(node: Node, first: int, *values: Tensor) -> list[Tensor]:
-    """The new values of the inputs from `first` on, in the form that those have."""
+    """Give new state values the shape and quantization of the node's inputs from `first` on."""
     net, olds = node.network, map(node.input, range(first, first + len(values)))
     return [
         with_quantization(net, reshaped(net, new, *old.shape), old.quantization)
@@ -271,7 +283,7 @@ def _stored(node: Node, first: int, *values: Tensor) -> list[Tensor]:
 
 
 def _stack(net: Network, parts: Sequence[Tensor]) -> Tensor:
-    """Join the gates' rows. Each keeps its own scale."""
+    """Concatenate the gates' weights along axis 0, each keeping its own quantization scale."""
     joined = net.concat([with_quantization(net, part, None) for part in parts], 0)
     scaled = [(part.quantization, part.shape[0]) for part in parts if part.quantization]
     if not scaled:

@@ -1,4 +1,4 @@
-"""Spectra and audio features. A complex tensor comes and goes as its two parts."""
+"""Reads TFLite's FFT and audio operators. A complex tensor is its real and imaginary parts."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def complex_abs(node: Node) -> Tensor:
 
 @operator("AudioSpectrogram", custom=True)
 def audio_spectrogram(node: Node) -> Tensor:
-    """From [samples, channels] to [channels, frames, bins], through a Hann window."""
+    """A Hann-windowed spectrogram, from [samples, channels] to [channels, frames, bins]."""
     net, x = node.network, ranked(node, 0, 2)
     size, stride = number(node, "window_size"), number(node, "stride")
     require(size > 1 and stride > 0, f"cannot take frames of {size} every {stride} samples")
@@ -72,7 +72,10 @@ def _hann(size: int) -> Array:
 
 
 def _mel_filters(bins: int, bands: int, rate: int, low: int, high: int) -> Array:
-    """Triangles, evenly spaced in mels, each from one neighbour's peak to the other's."""
+    """The mel filter bank, as [bins, bands].
+
+    The filters are triangles, evenly spaced in mels, each from one neighbour's peak to the other's.
+    """
     index, width = np.arange(bins)[:, None], rate / 2 / max(bins - 1, 1)
     first, last, mels = (np.log1p(hertz / 700) for hertz in (low, high, index * width))
     distance = np.abs((mels - first) / (last - first) * (bands + 1) - np.arange(1, bands + 1))

@@ -1,4 +1,4 @@
-"""Pooling, resizing, and moves between space, depth and batch."""
+"""Reads TFLite's pooling, resizing, and moves between space, depth and batch."""
 
 import numpy as np
 
@@ -52,7 +52,10 @@ def resize_bilinear(node: Node) -> Tensor:
 
 
 def _places(size: int, count: int, coordinates: Coordinates) -> Array:
-    """Where LiteRT samples signed integers, in 1024ths. Its step is rounded, so they drift."""
+    """The positions, in 1024ths of a pixel, at which LiteRT's integer bilinear resize samples.
+
+    Its step is rounded, so they drift from the exact positions.
+    """
     ends = int(coordinates == "align_corners" and count > 1)
     step = (1024 * (size - ends) + (count - ends) // 2) // (count - ends)
     start = step // 2 - 512 if coordinates == "half_pixel" else 0
@@ -67,7 +70,7 @@ def _is_exact(rule: Resize, axis: int, size: int) -> bool:
 
 
 def _taps(size: int, count: int, coordinates: Coordinates) -> Array:
-    """The index below each place, the one above, and the share of that one."""
+    """For each output position: the input index below, the one above, and its weight in 1024ths."""
     places = _places(size, count, coordinates)
     return np.array([places // 1024, -(-places // 1024), places % 1024], np.int64)
 
@@ -87,7 +90,10 @@ def _integer_bilinear(
 
 
 def _as_stored(net: Network, x: Tensor) -> Tensor:
-    """LiteRT averages the stored values: a half goes away from a stored 0, not from a real one."""
+    """Give a quantized `x` scale 1 and zero point 0, so that layers compute on its stored values.
+
+    LiteRT averages those, so a half rounds away from the stored 0 and not from the real one.
+    """
     return with_quantization(net, x, Quantization(1)) if x.quantization else x
 
 
@@ -113,7 +119,10 @@ def resize_nearest_neighbor(node: Node) -> Tensor:
 
 
 def _nearest(size: int, count: int, corners: bool, centres: bool) -> Array:
-    """LiteRT's source indices. Its float32 ratio can fall just short of a whole place."""
+    """The input index of each output element in LiteRT's nearest-neighbour resize.
+
+    Its float32 ratio can leave a position just short of a whole number.
+    """
     ends = int(corners and count > 1)
     ratio = np.float32(size - ends) / np.float32(count - ends)
     places = (np.arange(count, dtype=np.float32) + np.float32(centres / 2)) * ratio

@@ -1,4 +1,4 @@
-"""The table of operators that we read, and what is done around each one's lowering."""
+"""The registry of TFLite operators' readers, and the checks applied to their results."""
 
 from __future__ import annotations
 
@@ -22,18 +22,22 @@ class Operator:
     read: BuiltinReader
     custom: bool = False
     note: str = ""
-    """What of it is not read, for the manual."""
+    """The remark in the docs' table of operators, on which forms are not supported."""
     options: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """For options of which only some values are implemented, those values."""
     updates: Callable[[Mapping[str, Any]], Sequence[int]] = lambda options: ()
-    """The inputs that it overwrites. It returns their new values after its outputs."""
+    """Gives the indices of the inputs it overwrites. `read` returns their new values last."""
     counted: bool = False
-    """It returns a count after its outputs, and the first output is cut to that many rows."""
+    """Whether `read` returns a count last. The first output is then cut to that many rows."""
     complex: Literal["never", "by_parts", "as_pair"] = "never"
-    """It runs once on real and once on imaginary parts, or takes each as two tensors in a row."""
+    """How the reader handles complex tensors.
+
+    "by_parts" runs it once on the real and once on the imaginary parts. "as_pair" passes each
+    complex tensor as two consecutive tensors.
+    """
 
     def lower(self, node: Node) -> Sequence[Tensor]:
-        """Read the node, and hold its outputs to what the file declares of them."""
+        """Run the reader, check its outputs' types, and give them the file's quantization."""
         results = self.read(node)
         outputs = [results] if isinstance(results, Tensor) else list(results)
         count = len(node.output_names)
@@ -53,7 +57,7 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(*names: str, **traits: Any) -> Callable[[R], R]:
-    """Decorate the reader of the named operators. `traits` are fields of `Operator`."""
+    """Register a function as the named operators' reader. `traits` are `Operator` fields."""
 
     def register(read: R) -> R:
         OPERATORS.update(dict.fromkeys(names, Operator(read, **traits)))

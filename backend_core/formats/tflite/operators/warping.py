@@ -18,7 +18,10 @@ _SECOND = "version 2"
 
 @operator("Landmarks2TransformMatrix", custom=True, note=_SECOND)
 def landmarks_to_transform_matrix(node: Node) -> Tensor:
-    """From a crop's pixels to the image's. The crop is the turned box around some landmarks."""
+    """The matrix that maps a crop's pixels to the image's.
+
+    The crop is the rotated bounding box of a subset of the landmarks.
+    """
     net, points = node.network, node.network.reshape(node.input(0), (-1, 3))
     points = net.slice_axis(points, 1, 0, 2)
     left, right = (net.slice(points, number(node, f"{s}_rotation_idx")) for s in ("left", "right"))

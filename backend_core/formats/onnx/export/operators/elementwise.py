@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and conversions."""
+"""Exports activations, arithmetic, comparisons and type conversions to ONNX."""
 
 import math
 
@@ -91,7 +91,7 @@ def _binary(add: NodeList, layer: Layer[layers.Binary], a: OnnxValue, b: OnnxVal
 
 
 def _crosses_zero(add: NodeList, remainder: OnnxValue, divisor: OnnxValue) -> OnnxValue:
-    """Where a remainder is not zero, and has another sign than the divisor."""
+    """A mask of where the remainder is not zero and differs in sign from the divisor."""
     opposite = add("Xor", add.test("Less", remainder, 0), add.test("Less", divisor, 0))
     return add("And", opposite, add("Not", add.test("Equal", remainder, 0)))
 
@@ -99,7 +99,10 @@ def _crosses_zero(add: NodeList, remainder: OnnxValue, divisor: OnnxValue) -> On
 def _integer_division(
     add: NodeList, layer: Layer[layers.Binary], a: OnnxValue, b: OnnxValue
 ) -> OnnxValue:
-    """A processor traps on a divisor of 0, and of -1 under the lowest integer. Both are avoided."""
+    """Write an integer divide, floor divide, modulo or remainder that cannot trap.
+
+    A processor traps on division by 0, and on dividing the lowest integer by -1.
+    """
     divisor, function = layer.inputs[1], layer.descriptor.function
     small = divisor.constant and divisor.info.nbytes <= SMALL_BYTES
     if not (small and (divisor.value > 0).all()):
@@ -121,7 +124,10 @@ def _integer_division(
 def _integer_power(
     add: NodeList, layer: Layer[layers.Binary], a: OnnxValue, b: OnnxValue
 ) -> OnnxValue:
-    """By squaring, as runtimes compute Pow in floats, which neither wrap nor hold 64 bits."""
+    """Write an integer power by repeated squaring.
+
+    Runtimes compute Pow in floats, which neither wrap nor hold 64 bits.
+    """
     exponent = layer.inputs[1]
     bits = 8 * exponent.dtype.itemsize
     if exponent.constant and exponent.info.nbytes <= SMALL_BYTES:
@@ -139,7 +145,10 @@ def _integer_power(
 
 
 def _shift(add: NodeList, a: OnnxValue, b: OnnxValue, left: bool) -> OnnxValue:
-    """BitShift is for unsigned types. A negative number shifts right as its complement does."""
+    """Write a bit shift of any integer type with BitShift, which takes only unsigned types.
+
+    A negative number is shifted right by complementing it before and after.
+    """
     inside = add("And", add.test("GreaterOrEqual", b, 0), add.test("Less", b, 8 * a.dtype.itemsize))
 
     def complemented(x: OnnxValue) -> OnnxValue:
@@ -154,7 +163,7 @@ def _shift(add: NodeList, a: OnnxValue, b: OnnxValue, left: bool) -> OnnxValue:
 
 def _atan2(add: NodeList, y: OnnxValue, x: OnnxValue) -> OnnxValue:
     def negative(value: OnnxValue) -> OnnxValue:
-        """The reciprocal tells the sign of a zero."""
+        """Whether the sign bit is set. Adding the reciprocal tells -0.0 from 0.0."""
         return add.test("Less", add("Add", value, add("Reciprocal", value)), 0)
 
     rise, run = add("Abs", y), add("Abs", x)
@@ -187,7 +196,7 @@ def _comparison(
 def _select(
     add: NodeList, layer: Layer[layers.Select], condition: OnnxValue, a: OnnxValue, b: OnnxValue
 ) -> OnnxValue:
-    """Runtimes have Where for few narrow types."""
+    """Write Where on widened operands, as runtimes implement it for few narrow types."""
     return add.where(condition, widened(add, a), widened(add, b))
 
 
@@ -200,5 +209,5 @@ def _cast(add: NodeList, layer: Layer[layers.Cast], x: OnnxValue) -> OnnxValue:
 @writes(layers.Quantize)
 @writes(layers.Dequantize)
 def _conversion(add: NodeList, layer: Layer[layers.Descriptor], x: OnnxValue) -> OnnxValue:
-    """Any layer's operands are dequantized, and its results quantized."""
+    """Add no node: translation already dequantizes a layer's inputs and quantizes its outputs."""
     return x

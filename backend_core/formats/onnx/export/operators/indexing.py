@@ -1,4 +1,4 @@
-"""Gathering and scattering."""
+"""Exports the gather and scatter layers to ONNX."""
 
 import math
 
@@ -12,7 +12,7 @@ from .table import refuse_unless, writes
 
 _REDUCTIONS = {"add": ("add", 16), "multiply": ("mul", 16)}
 _REDUCTIONS |= {"maximum": ("max", 18), "minimum": ("min", 18)}
-"""ONNX's name for each, and the opset that brought it."""
+"""ONNX's name for each scatter reduction, and the opset that introduced it."""
 
 
 @writes(layers.Gather, on_real=False)

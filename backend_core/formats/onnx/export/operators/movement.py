@@ -1,4 +1,4 @@
-"""Reshaping, cutting, joining and padding. Quantized values move as they are stored."""
+"""Exports reshaping, slicing, joining and padding to ONNX. Quantized values stay quantized."""
 
 from collections.abc import Sequence
 
@@ -58,7 +58,7 @@ def _pad(add: NodeList, layer: Layer[layers.Pad], x: OnnxValue) -> OnnxValue:
 
 
 def _stored(value: float, info: TensorInfo) -> float:
-    """What a tensor stores for a real number."""
+    """Convert a real number to the value that a tensor of this type and quantization stores."""
     if info.dtype.kind not in "iu":
         return float(value)
     bounds, value = np.iinfo(info.dtype), 0 if value != value else value

@@ -1,4 +1,4 @@
-"""Normalizations, reductions and transforms along axes. Other forms of them are decomposed."""
+"""Exports normalizations, reductions and FFTs to ONNX. Variants that ONNX lacks are decomposed."""
 
 import functools
 import math
@@ -93,7 +93,7 @@ def _reduce(add: NodeList, layer: Layer[layers.Reduce], x: OnnxValue) -> OnnxVal
 
 
 def _identity(function: str, dtype: np.dtype[np.generic]) -> float:
-    """The result over no elements, which older opsets leave open."""
+    """The result of a reduction over no elements, which older opsets leave undefined."""
     low, high, mean = -math.inf, math.inf, math.nan
     if dtype not in FLOATS:
         bounds = None if dtype.kind == "b" else np.iinfo(dtype.name)
@@ -109,7 +109,10 @@ def _cumulative_sum(add: NodeList, layer: Layer[layers.CumulativeSum], x: OnnxVa
 
 @writes(layers.Fft)
 def _fft(add: NodeList, layer: Layer[layers.Fft], x: OnnxValue) -> OnnxValue:
-    """DFT is given its whole input: runtimes differ on cutting, padding and one-sided inverses."""
+    """Write an FFT as a DFT node whose input is already cut, padded or mirrored to full length.
+
+    Runtimes differ on cutting, padding and one-sided inverses.
+    """
     fft, shape = layer.descriptor, layer.inputs[0].shape
     axis, length, last = fft.axis, fft.length, len(shape) - 1
     halved = fft.onesided and fft.inverse

@@ -1,4 +1,4 @@
-"""Convolutions and matrix multiplication."""
+"""Exports convolutions and matrix multiplication to ONNX."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ from .spatial import from_channels_first, to_channels_first
 from .table import refuse_unless, writes
 
 _SAFE_STEPS = 2**21
-"""The most output steps that a sum may reach for float32 to have bits to spare."""
+"""The largest sum, in units of the output's scale, that float32 holds with bits to spare."""
 
 
 @writes(layers.Convolution)
@@ -96,9 +96,9 @@ def _matrices(
 
 
 def _outgrows_float32(layer: Layer[Any], depth: int) -> bool:
-    """Whether a sum of `depth` quantized products can be too large to hold to one output step.
+    """Whether float32 may be too coarse to sum `depth` quantized products to one output step.
 
-    QDQ is then no use, as a runtime may sum in floats. Trained models seldom come near.
+    The QDQ form is then no use, as a runtime may sum in floats. Trained models seldom come near.
     """
     largest = float(depth)
     for tensor in layer.inputs[:2]:
@@ -111,7 +111,10 @@ def _outgrows_float32(layer: Layer[Any], depth: int) -> bool:
 
 
 def _real_sums(add: NodeList, layer: Layer[Any], sums: OnnxValue, trailing: int) -> OnnxValue:
-    """Exact sums with the bias, as real numbers. `trailing` axes come after the channels."""
+    """Add the bias to exact integer sums, and scale them to real numbers in float64.
+
+    `trailing` is the number of axes after the channel axis.
+    """
     sums, shape = add.cast(sums, np.float64), [-1] + [1] * trailing
     for bias in layer.inputs[2:]:
         sums = add("Add", sums, add.reshape(add.cast(_stored(bias), np.float64), shape))
@@ -131,7 +134,7 @@ def _quantization(tensor: Tensor) -> Quantization:
 def _operands(
     add: NodeList, layer: Layer[Any], given: tuple[OnnxValue, ...], channels: int
 ) -> list[OnnxValue]:
-    """The weights in the data's type, and a quantized layer's bias as real numbers."""
+    """The data, the weights cast to its type, and any bias, dequantized in a quantized layer."""
     x, weights, *bias = given
     data, filters = (tensor.quantization for tensor in layer.inputs[:2])
     if bias and data and filters:

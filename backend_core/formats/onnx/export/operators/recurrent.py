@@ -1,4 +1,4 @@
-"""The plain LSTM and GRU. With any further option they are decomposed, step by step."""
+"""Exports plain LSTM and GRU layers to ONNX. Those with further options are decomposed by step."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +43,10 @@ def _recurrence(
     state: Sequence[OnnxValue],
     **attributes: Any,
 ) -> Sequence[OnnxValue]:
-    """ONNX has an axis for the directions, and most runtimes want the steps first."""
+    """Add an LSTM or GRU node, and return the output sequence and the final states.
+
+    It adds and removes ONNX's direction axis, and puts time first, as most runtimes require.
+    """
     refuse_unless(layer.inputs[0].info.size, f"{operator} needs a step")
     refuse_unless(x.dtype != np.float64, f"few runtimes have {operator} for float64")
     order = [0, 1, 2] if layer.descriptor.time_major else [1, 0, 2]

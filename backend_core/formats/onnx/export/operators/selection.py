@@ -1,4 +1,7 @@
-"""Layers that pick elements by their values. ONNX's open sizes are padded to the layers' own."""
+"""Exports the layers that pick elements by value, such as TopK and NonMaxSuppression, to ONNX.
+
+Where ONNX gives a result of data-dependent size, it is padded to the layer's fixed size.
+"""
 
 import math
 from collections.abc import Sequence
@@ -86,7 +89,7 @@ def _detection_post_process(
 def _detections(
     add: NodeList, options: layers.DetectionPostProcess, corners: OnnxValue, scores: OnnxValue
 ) -> list[OnnxValue]:
-    """The boxes, classes and scores that are kept of a batch of one, and their count."""
+    """Run non-maximum suppression on one sample; return the kept boxes, classes, scores, count."""
     # ONNX keeps the scores above its threshold, and the layer also those that equal it.
     floor = np.nextafter(np.float32(options.score_threshold), np.float32(-math.inf))
 
@@ -118,7 +121,7 @@ def _detections(
 
 
 def _filled(add: NodeList, rows: OnnxValue, shape: Sequence[int]) -> OnnxValue:
-    """The rows, and after them zeros up to `shape`."""
+    """Pad `rows` with rows of zeros to the fixed `shape`."""
     joined = add("Concat", rows, np.zeros(shape), axis=0)
     return add.reshape(add.slice(joined, 0, 0, shape[0]), shape)
 

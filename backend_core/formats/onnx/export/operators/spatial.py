@@ -1,4 +1,4 @@
-"""Pooling and resizing."""
+"""Exports pooling and resizing to ONNX."""
 
 import functools
 import math
@@ -15,12 +15,15 @@ from ..nodes import NodeList, OnnxValue, int64s, pads
 from .table import refuse_unless, writes
 
 _PRECISE_POSITIONS = 128
-"""Runtimes work out positions in float32, which is too coarse along a longer axis."""
+"""The longest axis for which float32, in which runtimes compute positions, is precise enough."""
 _NEAREST = {"half_down": "round_prefer_floor", "half_up": "round_prefer_ceil"}
 
 
 def to_channels_first(add: NodeList, layer: Layer[Any], x: OnnxValue) -> OnnxValue:
-    """ONNX has no other layout. Its compilers cancel the transposes that meet."""
+    """Transpose `x` to channels first, ONNX's only layout, if the layer is channels last.
+
+    ONNX compilers cancel adjacent transposes.
+    """
     last, rank = layer.descriptor.layout == "channels_last", layer.output.rank
     return add.transpose(x, [0, rank - 1, *range(1, rank - 1)]) if last else x
 
@@ -32,7 +35,10 @@ def from_channels_first(add: NodeList, layer: Layer[Any], y: OnnxValue) -> OnnxV
 
 @writes(layers.Pooling)
 def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxValue:
-    """`ceil_mode` is written as more padding, since runtimes and opsets disagree on it."""
+    """Write a MaxPool or an AveragePool.
+
+    `ceil_mode` is written as more padding, since runtimes and opsets disagree on it.
+    """
     descriptor, source = layer.descriptor, layer.inputs[0]
     padding, inside, counted = _geometry(layer)
     window: dict[str, Any] = {"kernel_shape": descriptor.window, "strides": descriptor.strides}
@@ -65,9 +71,9 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
 
 
 def _geometry(layer: Layer[layers.Pooling]) -> tuple[list[tuple[int, int]], Array, Array]:
-    """The padding with what the last window overhangs, and two counts for each window.
+    """Return the padding, extended to cover the last window, and two counts for each window.
 
-    They are of its places that lie in the input, and of those that a mean divides by.
+    The first counts the window's elements inside the input. The second is an average's divisor.
     """
     pool = layer.descriptor
     sizes, counts = (split_shape(t.shape, pool.layout)[2] for t in (layer.inputs[0], layer.output))
@@ -114,7 +120,7 @@ def _resize(add: NodeList, layer: Layer[layers.Resize], x: OnnxValue) -> OnnxVal
 
 
 def _is_usual_resize(descriptor: layers.Resize, shape: tuple[int, ...]) -> bool:
-    """Whether it resizes an image in a way that runtimes have, and cannot round otherwise."""
+    """Whether ONNX's Resize is safe to use: a 4-D image resize that all runtimes round alike."""
     ratios = [new / old for new, old in zip(descriptor.shape, shape, strict=True)]
     if len(shape) != 4 or ratios[0] != 1 or 1 not in (ratios[1], ratios[3]):
         return False

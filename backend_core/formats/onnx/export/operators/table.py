@@ -1,4 +1,4 @@
-"""The table of writers.
+"""The registry of writers: the functions that export each layer type as ONNX nodes.
 
 A writer takes the list of nodes to add to, the layer, and a value for each of its inputs. It
 returns the outputs, which are then cast to the layer's types. It raises UnsupportedLayerError for
@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., OnnxValue | Sequence[OnnxValue]])
 class LayerWriter:
     write: Callable[..., OnnxValue | Sequence[OnnxValue]]
     on_real: bool
-    """Whether quantized inputs are dequantized for it, and its outputs quantized."""
+    """Whether the writer takes dequantized inputs, and has its outputs quantized afterwards."""
 
 
 WRITERS: dict[type[Descriptor], LayerWriter] = {}
