@@ -120,7 +120,7 @@ class Inspector:
 
     def _last_plans(self) -> list[tuple[Plan, SizeValues]]:
         loaded = {plan.summary: plan for plan in list(self.model._session.plans)}
-        used = self.model._last_plans().items()
+        used = [(x.original or x, sizes) for x, sizes in self.model._last_plans().items()]
         return [(loaded[summary], sizes) for summary, sizes in used if summary in loaded]
 
     def _network(self, plan: Plan, sizes: SizeValues) -> OptimizedNetwork:

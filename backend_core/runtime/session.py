@@ -157,6 +157,8 @@ class Session:
                 workspace.bind(plan, sizes, loan)  # That may compile, which is slow but no hang.
                 run.since = time.monotonic()
             outputs = workspace.run(plan, inputs, sizes, run.observer, resident, loan)
+            if loan and loan.steady:
+                run.plans[loan.summary] = run.plans.pop(plan.summary)
         finally:
             run.since = None
             pool.give(workspace)

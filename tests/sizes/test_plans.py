@@ -256,11 +256,10 @@ def test_an_input_that_keeps_coming_is_read_where_it_lies(backend, runtime):
                 w[...] = ramp(512, 512) + rows
                 y = model.run({"x": ramp(rows, 512), "w": w})["y"]
                 np.testing.assert_array_equal(y, ramp(rows, 512) @ w)
-            (workspace,) = model._session.pool.all
-            (linked,) = (x for known in workspace.loans._linked.values() for x in known.values())
-            assert [port.name for port in linked.executable.inputs] == ["x"]
+            if not runtime.backends(backend)[0].instances[backend].is_gpu:
+                assert [copy.tensor for copy in model.copies] == ["x", "y"]
             gone = weakref.ref(w)
-            del w, linked
+            del w
             assert gone() is None
 
 

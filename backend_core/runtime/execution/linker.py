@@ -233,7 +233,11 @@ def _bind_copy(
 
 
 def _sized(handle: TensorHandle, sizes: GroupSizes) -> TensorHandle:
-    info, storage = sizes.evaluate(handle.info), sizes.evaluate(handle.storage)
-    if info is handle.info and storage is handle.storage:
+    shape, storage = (
+        sizes.evaluate(handle.info.shape),
+        handle.storage and sizes.evaluate(handle.storage),
+    )
+    if shape is handle.info.shape and storage is handle.storage:
         return handle
+    info = handle.info.with_shape(shape)
     return TensorHandle(handle.factory, handle.block, handle.offset, info, storage)

@@ -17,9 +17,9 @@ import numpy as np
 
 from ...graph.constant import Array
 from ...graph.tensor import TensorInfo
-from ...memory.handles import HOST_MEMORY, TensorHandle
+from ...memory.handles import HOST, HOST_MEMORY, TensorHandle
 from ...sizes.values import SizeValues
-from ..plan.plan import Plan
+from ..plan.plan import Plan, PlanSummary
 from .executable import Executable
 from .external import ExternalBuffers, overwritten_inputs
 from .ports import LARGE_ARRAY
@@ -37,6 +37,8 @@ class Loan:
     """The outputs that lie on their inputs."""
     steady: dict[str, Any]
     """The inputs that have come often enough to be worth binding to."""
+    summary: PlanSummary
+    """The plan's. Finding the executable takes out the copies that it does not make."""
 
 
 @dataclass
@@ -44,6 +46,7 @@ class _Linked:
     executable: Executable
     external: ExternalBuffers
     """Steps need not keep the blocks alive that were imported for them."""
+    summary: PlanSummary
     watchers: list[Any]
 
 
@@ -68,11 +71,14 @@ class Loans:
         steady, copied = {}, 0
         for name, tensor in plan.inputs.items():
             large = (value := inputs[name]).nbytes >= LARGE_ARRAY and tensor in plan.buffers.homes
-            if large and (visits := self._visit(value)) > 1:
+            usable = large and (
+                type(value) is not np.ndarray or HOST in plan.buffers.home(tensor).import_flags
+            )
+            if usable and (visits := self._visit(value)) > 1:
                 steady[name], copied = value, copied + visits * value.nbytes
         if copied < _BYTES_PER_BINDING * len(plan.workloads):
             steady = {}
-        return Loan(grown, steady) if grown or steady else None
+        return Loan(grown, steady, plan.summary) if grown or steady else None
 
     def executable(
         self, plan: Plan, loan: Loan, link: Callable[[ExternalBuffers], Executable]
@@ -90,7 +96,9 @@ class Loans:
                 executable = link(external := _external(plan, loan, spoilt))
             drop = _remover(weakref.ref(self), plan, key)
             watchers = [weakref.ref(owner, drop) for owner in owners]
-            linked = known[key] = _Linked(executable, external, watchers)
+            summary = plan.summary.without_copies_of(external.shared)
+            linked = known[key] = _Linked(executable, external, summary, watchers)
+        loan.summary = linked.summary
         return linked.executable
 
     def forget(self, plan: Plan | None = None) -> None:

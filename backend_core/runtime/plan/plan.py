@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...graph.tensor import Tensor
@@ -44,7 +44,15 @@ class PlanSummary:
 
     placement: tuple[PlacementRow, ...]
     copies: Sequence[Copy]
-    """The copies that each run makes. Their sizes may be symbolic."""
+    """Their sizes may be symbolic."""
+    original: PlanSummary | None = None
+    """The plan's own summary, if this is derived from it."""
+
+    def without_copies_of(self, inputs: Collection[str]) -> PlanSummary:
+        """The summary of runs that read these inputs where they lie."""
+        names = {name.partition("\0")[0] for name in inputs}
+        kept = [x for x in self.copies if not (x.source == CALLER and x.tensor in names)]
+        return PlanSummary(self.placement, kept, self)
 
     def copies_at(self, sizes: SizeValues) -> list[Copy]:
         return [replace(copy, nbytes=sizes.of(copy.nbytes)) for copy in self.copies]

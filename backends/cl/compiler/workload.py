@@ -10,8 +10,8 @@ from ..codegen.launch import KernelOperand, Scratch, SizedTable
 from ..runtime.merged import PlannedLaunch
 from ..runtime.stream import queue_of
 
-ALIAS = Workload(lambda buffers: [], inputs=[])
-"""The empty workload, for a layer whose outputs are views of its input's memory."""
+ALIAS = Workload(lambda buffers: [], inputs=[], resizes=True)
+"""For a layer whose outputs are views of its input's memory."""
 
 
 def workload_of(op: FusedOp, launches: Sequence[PlannedLaunch]) -> Workload:

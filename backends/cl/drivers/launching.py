@@ -23,6 +23,14 @@ def lean_launcher(
     return lambda: direct() and usual()
 
 
+def bytes_setter(kernel: cl.Kernel, index: int) -> Callable[[bytes], object]:
+    """Sets an argument that is passed by value.
+
+    `set_arg` first tries every other kind of argument, which takes 80 times as long.
+    """
+    return functools.partial(getattr(kernel, "_set_arg_buf", kernel.set_arg), index)
+
+
 @functools.cache
 def _enqueue_function() -> Any:
     """`clEnqueueNDRangeKernel` from the loader that pyopencl is linked to; None on Windows."""

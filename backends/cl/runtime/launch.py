@@ -15,6 +15,7 @@ from backend_core.plugin import RunSizes, Step, TensorHandle
 from backend_core.sizes import Size
 
 from ..codegen.launch import DoesNotFit, KernelOperand, Launch, SizedTable, SizeFunction
+from ..drivers.launching import bytes_setter
 from .compiler import CLProgram
 from .stream import CLQueue
 
@@ -83,7 +84,7 @@ class _BoundArguments:
         listener: ArgumentsListener | None,
     ):
         self._listener = listener
-        self._kernel, self._index, self._items = kernel, len(offsets), items
+        self._set, self._items = bytes_setter(kernel, len(offsets)), items
         self._group_size = launch.group_size
         layout = "<" + "".join(_FORMATS[kind] for kind, _ in launch.scalars) + "i" * len(offsets)
         self._nbytes = struct.calcsize(layout)
@@ -110,7 +111,7 @@ class _BoundArguments:
             values[place] = size
         for place, function in self._functions:
             values[place] = function(values[place])
-        self._kernel.set_arg(self._index, packed := self._pack(*values[: self._count]))
+        self._set(packed := self._pack(*values[: self._count]))
         for axis, count in enumerate(values[self._count :]):
             self._items[axis] = max(count, 1) * self._group_size[axis]
         if self._listener:

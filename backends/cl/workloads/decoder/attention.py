@@ -126,7 +126,10 @@ def _for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:
 
 
 def _undefined(layer: Layer[Any]) -> str:
-    """Which queries without a softmax give zeros: "none", those that see no key, or "all"."""
+    """Which queries give zeros instead of NaN where their softmax is undefined.
+
+    It is "none", "blind" for those whose keys are all masked, or "all" for those with a NaN too.
+    """
     if type(layer.descriptor) is layers.Attention:
         return "none"
     return "all" if layer.descriptor.nan_as_zero else "blind"
