@@ -55,10 +55,10 @@ class Verifier:
         if not self.precisions:
             return check_agreement(actual, expected, rule, tensor.quantization)
         allowance = self._allowance(inputs)
-        if inputs is None:
-            return check_agreement(actual, expected, allowance.fixed_rule(tensor, rule))
-        verdict = check_agreement(actual, expected, allowance.fixed_rule(tensor, rule))
-        if verdict:
+        fixed = allowance.fixed_rule(tensor, rule)
+        if (
+            verdict := check_agreement(actual, expected, fixed, tensor.quantization)
+        ) or inputs is None:
             return verdict
         if (beyond := allowance.overflows(tensor)) is not None:
             actual, expected = (np.where(beyond, x.dtype.type(0), x) for x in (actual, expected))
