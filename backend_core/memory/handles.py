@@ -168,7 +168,7 @@ class TensorHandleFactory(ABC):
 
 
 class HostMemory(TensorHandleFactory):
-    """Numpy's memory: the default for a backend that names no other."""
+    """Host memory in numpy arrays: the default for a backend that names no other."""
 
     name = HOST
     import_flags = export_flags = frozenset({HOST})
@@ -207,14 +207,14 @@ HOST_MEMORY = HostMemory()
 
 
 def aligned_bytes(nbytes: int, alignment: int = 4096) -> Array:
-    """Uninitialised host memory. A page boundary lets any driver share it."""
+    """Allocate uninitialized, aligned host bytes. Page alignment lets any driver share them."""
     padded = np.empty(nbytes + alignment, np.uint8)
     start = -padded.ctypes.data % alignment
     return padded[start : start + nbytes]
 
 
 SHARED_BYTES = 16 << 10
-"""A larger constant is not copied to a device that can read it where it lies."""
+"""Constants above this many bytes are not copied to a device that can read them in place."""
 
 
 def constant_bytes(nbytes: int) -> Array:

@@ -1,4 +1,4 @@
-"""Takes a model's blocks from their factories or the user's allocators, and keeps count."""
+"""Allocates a model's blocks from their factories or the user's allocators, and counts bytes."""
 
 from __future__ import annotations
 
@@ -59,12 +59,12 @@ class MemoryManager:
         return allocation
 
     def adopt(self, block: Any, nbytes: int) -> Allocation:
-        """Count memory that is used where it already lies."""
+        """Count an existing block as held. Releasing the result does not free the block."""
         self._count(nbytes)
         return Allocation(block, nbytes, None)
 
     def share(self, memory: TensorHandleFactory, data: Any) -> Allocation | None:
-        """A block on these very bytes, unless that needs a copy or skips an allocator."""
+        """Import host bytes in place. Return None if that needs a copy or bypasses an allocator."""
         if HOST not in memory.import_flags or memory in self._allocators:
             return None
         block = memory.import_block(data, HOST)

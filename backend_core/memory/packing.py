@@ -15,9 +15,12 @@ from .sweeping import sweep
 _CLOSE_ENOUGH = 1.02
 _MOST_TRIES = 24
 _MOST_PLACINGS = 6000
-"""Bounds the time for all tries together. A larger network gets one."""
+"""The most buffer placements over all first-fit tries. A larger network still gets one try."""
 _MOST_LOOKS = 100
-"""At occupied ranges, for each buffer on average. A try that needs more would be quadratic."""
+"""The most probes of occupied ranges per buffer, on average, before a try is abandoned.
+
+This keeps a try from taking quadratic time.
+"""
 
 _Extents = list[int]
 """The sorted starts and ends of disjoint ranges of addresses. Ranges that touch are one."""
@@ -67,8 +70,9 @@ def _first_fit(
     order: Iterable[int],
     max_block: int | None,
 ) -> list[int] | None:
-    """Addresses as `sweep` gives them, or None if that takes too long.
+    """Place each buffer, in `order`, at the lowest address that is free for its lifetime.
 
+    Returns addresses in the form that `sweep` does, or None if the search takes too long.
     Time is a segment tree, so that a buffer meets a few merged lists and not every other buffer.
     Node `n` of level `k` spans the ticks from `n << k` up to `n + 1 << k`.
     """

@@ -32,12 +32,15 @@ MemoryStrategy = Callable[[Sequence[MemoryRequest], int | None], MemoryPlan]
 
 
 def separate(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
-    """A block for each buffer. Nothing is reused, which helps to find a workload's stray writes."""
+    """Give each buffer its own block. With no reuse, a workload's stray writes are easy to find."""
     return MemoryPlan([r.nbytes for r in requests], [(i, 0) for i in range(len(requests))])
 
 
 def single_axis(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:
-    """Blocks that hold one buffer at a time. Each takes the free block nearest to its size."""
+    """Plan blocks that hold one buffer at a time.
+
+    Each buffer takes the smallest free block that fits, or else enlarges the largest free one.
+    """
     blocks: list[int] = []
     places = [(0, 0)] * len(requests)
     free: list[tuple[int, int]] = []

@@ -1,4 +1,4 @@
-"""The point at which asynchronous work is complete."""
+"""Streams: a backend's ordered queue of work, and the wait for its completion."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

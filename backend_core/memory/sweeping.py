@@ -13,7 +13,10 @@ from .planning import MemoryRequest
 
 
 def sweep(requests: Sequence[MemoryRequest], height: int, max_block: int | None) -> list[int]:
-    """Addresses on one line, which is cut into blocks at each multiple of `max_block`."""
+    """Return each request's address in one linear space, which starts `height` bytes large.
+
+    The space is cut into blocks at each multiple of `max_block`, and no buffer crosses a cut.
+    """
     gaps, addresses = _Gaps(height, max_block), [0] * len(requests)
     alive: list[tuple[int, int, int]] = []
     death_below: dict[int, int] = {}
@@ -37,7 +40,7 @@ def sweep(requests: Sequence[MemoryRequest], height: int, max_block: int | None)
 
 
 class _Gaps:
-    """The free ranges below a top, which rises when none is large enough."""
+    """The free ranges of an address space that grows when no range is large enough."""
 
     def __init__(self, height: int, max_block: int | None):
         self._max_block, self._top = max_block, 0

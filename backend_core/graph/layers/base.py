@@ -140,7 +140,7 @@ def require(condition: object, message: str) -> None:
 
 
 def checked_axis(axis: int, rank: int) -> int:
-    """The axis counted from the front."""
+    """Return the axis as a non-negative index, or raise ModelError if it is out of range."""
     axis = int(axis) if isinstance(axis, Size) else axis
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise ModelError(f"axis {axis} is out of range for rank {rank}")
@@ -148,14 +148,14 @@ def checked_axis(axis: int, rank: int) -> int:
 
 
 def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
-    """The axes counted from the front, sorted."""
+    """Return the axes non-negative and sorted. Raise ModelError for a bad or repeated one."""
     result = sorted(checked_axis(axis, rank) for axis in axes)
     require(len(set(result)) == len(result), f"axes {list(axes)} name an axis twice")
     return tuple(result)
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    """The shape that these broadcast to, by numpy's rule."""
+    """Return the shape that `shapes` broadcast to by numpy's rule, or raise ModelError."""
     rank = max(map(len, shapes))
     result = [1] * rank
     for shape in shapes:
@@ -171,20 +171,20 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def require_real(*infos: TensorInfo) -> None:
-    """Each must be floating point, or quantized with one scale."""
+    """Raise ModelError unless each tensor is floating point, or quantized with one scale."""
     for info in infos:
         if not info.is_float and (not info.quantization or info.quantization.axis is not None):
             raise ModelError(f"expected floats, or integers with one scale, not {info}")
 
 
 def require_float(*infos: TensorInfo) -> None:
-    """All must have one floating-point type."""
+    """Raise ModelError unless all tensors have the same floating-point type."""
     require(infos[0].is_float, f"expected floats, not {infos[0].dtype}")
     require_alike(*infos)
 
 
 def require_alike(*infos: TensorInfo) -> None:
-    """All must have one type, or all be quantized with one scale each."""
+    """Raise ModelError unless all have one unquantized type, or all are quantized per tensor."""
     if all(info.quantization for info in infos):
         require_real(*infos)
     elif any(info.quantization or info.dtype != infos[0].dtype for info in infos):

@@ -106,7 +106,10 @@ class _Batch(Movement):
         return self.changed(margins=margins)
 
     def _order(self) -> list[int]:
-        """Takes [batch, size, block, size, block, channels] to [*blocks, batch, *sizes, ...]."""
+        """Return the permutation that moves the block axes in front of the batch.
+
+        It takes [batch, size, block, size, block, channels] to [*blocks, batch, *sizes, channels].
+        """
         end = 2 * len(self.blocks) + 1
         return [*range(2, end, 2), 0, *range(1, end, 2), end]
 

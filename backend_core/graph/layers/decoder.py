@@ -131,7 +131,7 @@ class GroupedQueryAttention(Descriptor):
 
     @staticmethod
     def lengths_and_mask(inputs: Sequence[Tensor]) -> tuple[Tensor | None, Tensor | None]:
-        """The optional inputs among a layer's; None for one that is left out."""
+        """Return the lengths and the mask among a layer's inputs, with None for an absent one."""
         return _lengths_and_mask(inputs[3:], [x.info for x in inputs[3:]])
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
@@ -187,7 +187,7 @@ class GroupedQueryAttention(Descriptor):
 
 
 def grouped_heads(net: Network, x: Tensor, key_heads: int) -> Tensor:
-    """An operand of attention as [batch, key heads, heads of a group, ...].
+    """Reshape an operand of attention to [batch, key heads, heads of a group, ...].
 
     Keys and values then broadcast along the new axis, and need not be repeated.
     """
@@ -197,7 +197,7 @@ def grouped_heads(net: Network, x: Tensor, key_heads: int) -> Tensor:
 
 
 def with_nan_weights_as_zero(net: Network, attended: Tensor, value: Tensor) -> Tensor:
-    """The result of an attention if its rows of NaN weights had been zeros.
+    """Return the attention result `attended` as if its rows of NaN weights had been zeros.
 
     Such a row gives 0, or NaN where a value is not finite. The only other way to a NaN is through
     such a value, so one test of the result serves both.
@@ -215,7 +215,7 @@ def _lengths_and_mask(
 
 
 def _positions(net: Network, count: int) -> Tensor:
-    """0, 1, ..., count - 1."""
+    """Return the int64 tensor 0, 1, ..., count - 1. `count` may be symbolic."""
     if not is_symbolic(count):
         return net.constant(np.arange(count, dtype=np.int64))
     return net.apply(CumulativeSum(0, exclusive=True), net.fill((count,), 1, np.int64))

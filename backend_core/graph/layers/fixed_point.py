@@ -91,14 +91,14 @@ class FixedPoint:
         return cls(kind, tuple(map(Multiplier.of, factors)), headroom) if fits else None
 
     def _divided(self, count: int) -> FixedPoint:
-        """The division goes into the multiplier, which keeps what bits it can."""
+        """Return a copy whose multiplier also divides by `count`, keeping what bits it can."""
         ((fraction, exponent),) = self.multipliers
         shift = min(count.bit_length() - 1, 31 + exponent)
         return FixedPoint(self.kind, (Multiplier((fraction << shift) // count, exponent - shift),))
 
 
 def _is_narrow(info: TensorInfo) -> bool:
-    """Bytes or symmetric int16 with one scale, so that every step fits 32 bits."""
+    """Whether a tensor is 8-bit or symmetric int16 with one scale, so that steps fit 32 bits."""
     quantization = info.quantization
     if quantization is None or quantization.axis is not None:
         return False

@@ -31,7 +31,7 @@ class _IntegerLstm(LstmGates):
     def decompose_quantized(
         self, net: Network, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]
     ) -> None:
-        """No other layers round as these do."""
+        """Return None: there is no decomposition, as no other layers round the same way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,10 @@ class QLstm(_IntegerLstm):
         return outputs
 
     def factors(self, inputs: Sequence[TensorInfo]) -> QLstmFactors:
-        """They are worked out in float32, in LiteRT's order, since the last bit can matter."""
+        """Return the layer's rescaling factors.
+
+        They are computed in float32, in LiteRT's order, since the last bit can matter.
+        """
         given = self.named(inputs)
         x, hidden, cell = (_quantization(given[name]) for name in ("x", "hidden", "cell"))
         gated, units = self.gated or hidden, given["cell"].shape[1]
@@ -154,7 +157,7 @@ class QuantizedLstm(_IntegerLstm):
         return outputs
 
     def factor(self, inputs: Sequence[TensorInfo]) -> float:
-        """From the sum of products to a gate's sum."""
+        """Return the factor that rescales a sum of products to the scale of a gate's sum."""
         return _quantization(inputs[0]).scale * _quantization(inputs[1]).scale / _GATE_SCALE
 
 

@@ -48,7 +48,7 @@ class Recurrent(Descriptor):
         raise NotImplementedError
 
     def named(self, inputs: Sequence[T]) -> dict[str, T]:
-        """The layer's inputs, or anything that goes with them one for one, by name."""
+        """Key the layer's inputs, or a sequence parallel to them, by input name."""
         names = self.input_names
         expected = f"{len(names)} inputs ({', '.join(names)})"
         require(len(inputs) == len(names), f"expected {expected}, not {len(inputs)}")
@@ -105,7 +105,7 @@ class LstmGates(Recurrent):
         )
 
     def output_infos(self, given: Mapping[str, TensorInfo]) -> Sequence[TensorInfo]:
-        """Check the shapes of the inputs."""
+        """Check the shapes of the inputs, and return the outputs' infos."""
         x, hidden, cell = given["x"], given["hidden"], given["cell"]
         _, batch, features = self.sizes(x)
         require(hidden.rank == cell.rank == 2, f"expected matrices as state, not {hidden}, {cell}")
@@ -283,7 +283,7 @@ class Gru(Recurrent):
 
 
 def require_shapes(given: Mapping[str, TensorInfo], **shapes: Shape) -> None:
-    """Those of the named inputs that are there must have these shapes."""
+    """Raise ModelError if an input in `given` does not have the shape listed under its name."""
     for name, shape in shapes.items():
         if info := given.get(name):
             require(info.shape == shape, f"{name} must have the shape {list(shape)}, not {info}")
@@ -327,7 +327,7 @@ def _unroll(
     advance: _Advance,
     given: Mapping[str, Tensor],
 ) -> list[Tensor]:
-    """The sequence of outputs, and then the last state."""
+    """Unroll the layer over its steps. Return the sequence of outputs, then the last state."""
     steps, batch, width = layer.sizes(projected.info)
     if not steps:
         empty = net.fill((*projected.shape[:2], state[0].shape[1]), 0, projected.dtype)

@@ -1,4 +1,4 @@
-"""What one call carries through the runtime."""
+"""The per-run context that is passed through the runtime."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .steps import Observer
 
 
 class RunContext(Ticket):
-    """One run, through all its stages: where it computes, who watches it, and what it used."""
+    """One run across all its stages: its workspace pool, its observer, and the plans it used."""
 
     __slots__ = ("observer", "on_stage", "plans", "pool")
 
@@ -27,6 +27,6 @@ class RunContext(Ticket):
         super().__init__(admission, owner)
         self.pool, self.observer = pool, observer
         self.on_stage: Callable[[Plan, SizeValues, Mapping[str, Array]], object] | None = None
-        """Is shown each plan that is about to run, with its inputs and variables."""
+        """Called before each plan runs, with the plan, its sizes, and its inputs and variables."""
         self.plans: dict[PlanSummary, SizeValues] = {}
-        """Those that it has used, with the sizes that each last ran at."""
+        """The plans that the run has used, with the sizes that each last ran at."""

@@ -12,16 +12,16 @@ from .steps import Observer, StepGroup
 
 @dataclass(frozen=True)
 class Intermediate:
-    """A tensor that a backend has just made. One inside a fused layer never exists."""
+    """A tensor that a backend has just computed. Tensors inside a fused layer are not shown."""
 
     tensor: Tensor
     value: Array
-    """A copy, in its logical form."""
+    """A copy of the tensor's values, in dense row-major layout."""
     backend: str
     layer: AnyLayer
     """The layer as the backend runs it. Its `origins` name the nodes of the file."""
     originals: tuple[AnyLayer, ...]
-    """The placed layers that it stands for."""
+    """The layers that `layer` replaces, as they were when placed on the backend."""
 
     @property
     def name(self) -> str:

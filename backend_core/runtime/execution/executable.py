@@ -30,23 +30,23 @@ class Executable:
     groups: list[StepGroup] = field(default_factory=list)
     """The tasks and copies, for an observer."""
     schedule: list[tuple[StepGroup, Step | None]] = field(default_factory=list)
-    """Each group in its turn, or with a step, a wait for what that group's stream holds."""
+    """The order of execution: (group, None) runs a group, (group, wait) waits for its stream."""
     inputs: list[Port] = field(default_factory=list)
     names: dict[str, None] = field(default_factory=dict)
-    """Those of the outputs that a run returns, in order."""
+    """The names of the outputs that a run returns, in order."""
     downloads: list[tuple[Port, Shape]] = field(default_factory=list)
     unfinished: list[StepGroup] = field(default_factory=list)
     """The last group on each stream that a run must wait for."""
     visible: list[tuple[Port, Shape]] = field(default_factory=list)
-    """Outputs that the host can read where they lie."""
+    """Outputs in host-addressable memory, which need no download."""
     fixed: list[tuple[str, Tensor]] = field(default_factory=list)
     """Outputs that are constant or empty."""
     passed: list[tuple[str, str]] = field(default_factory=list)
-    """Outputs that are inputs."""
+    """(output, input) names for the outputs that pass an input through unchanged."""
     _steps: list[Step] = field(default_factory=list)
 
     def flatten(self) -> None:
-        """Call it whenever a group has been given other steps."""
+        """Rebuild the flat list of steps. Call this whenever a group's steps are replaced."""
         self._steps = [step for _, step in self._owned_steps()]
 
     def resize(self, sizes: SizeValues) -> None:

@@ -1,4 +1,4 @@
-"""Memory outside a working memory, which a plan reads or writes where it lies."""
+"""Binds a plan's inputs and outputs to memory that its workspace does not own."""
 
 from __future__ import annotations
 
@@ -16,25 +16,28 @@ from .executable import Executable
 
 @dataclass
 class ExternalBuffers:
-    """The caller's memory, for the inputs that a run is not given and outputs that it keeps."""
+    """The inputs and outputs that are bound to the caller's memory when a plan is linked.
+
+    A run neither takes these inputs as arguments nor returns these outputs.
+    """
 
     shared: set[str] = field(default_factory=set)
-    """The inputs that are read where they lie."""
+    """The names of the inputs that are read in place."""
     written: set[str] = field(default_factory=set)
-    """The outputs that are written where they lie."""
+    """The names of the outputs that are written in place."""
     places: dict[BufferKey, dict[TensorHandleFactory, tuple[Any, int]]] = field(
         default_factory=dict
     )
-    """For the buffers of those: the block and the offset in each memory that uses them."""
+    """For each buffer used in place: its block and offset in each memory that accesses it."""
     capacities: dict[BufferKey, int] = field(default_factory=dict)
-    """The bytes that each of those buffers has."""
+    """The size in bytes of each buffer in `places`."""
     sources: dict[str, TensorHandle] = field(default_factory=dict)
     """The inputs that are copied, from the host or inside their backend's memory."""
     targets: dict[str, TensorHandle] = field(default_factory=dict)
-    """Likewise, outputs."""
+    """The outputs that are copied, to the host or inside their backend's memory."""
 
     def place(self, buffers: BufferTable, tensor: Tensor, handle: TensorHandle) -> str | None:
-        """Put the buffer that `tensor` lies in on this memory, or say why it cannot be."""
+        """Bind the buffer of `tensor` to the memory of `handle`. Return None, or why it failed."""
         if reason := buffers.why_not_movable(tensor):
             return reason
         root, places = buffers.root((tensor, buffers.home(tensor)))[0], {}
@@ -47,7 +50,10 @@ class ExternalBuffers:
 
 
 def overwritten_inputs(plan: Plan, executable: Executable) -> set[str]:
-    """Those that a workload computes in. The caller's memory must not change."""
+    """Return the names of the inputs whose buffers a workload writes to.
+
+    These cannot be used in place, because the caller's memory must not change.
+    """
     roots = {
         plan.buffers.root((tensor, plan.buffers.home(tensor)))[0][0]
         for group in executable.groups
@@ -58,7 +64,7 @@ def overwritten_inputs(plan: Plan, executable: Executable) -> set[str]:
 
 
 def import_block(owner: TensorHandleFactory, block: Any, user: TensorHandleFactory) -> Any | None:
-    """One factory's block as another's, or None if that needs a copy."""
+    """Import a block of `owner` into `user`, or return None if that needs a copy."""
     if owner is user:
         return block
     try:

@@ -45,7 +45,10 @@ def link(
     memory: Blocks,
     external: ExternalBuffers | None,
 ) -> Executable:
-    """The executable is set for `sizes`, and serves all others that `assignment` has room for."""
+    """Bind a plan to a workspace's buffers, and return the executable, set for `sizes`.
+
+    It can be resized to any other sizes that `assignment` has room for.
+    """
     executable = Executable(Resizer(sizes), memory.residents)
     _Linker(plan, assignment, memory, external or ExternalBuffers(), executable).link()
     executable.flatten()
@@ -80,7 +83,7 @@ class _Linker:
         self._link_outputs()
 
     def _handle(self, what: Hashable, backend: Backend, info: TensorInfo) -> TensorHandle:
-        """Its sizes may be symbolic."""
+        """Return the handle of a tensor or scratch buffer. Its sizes may be symbolic."""
         buffers, memory = self._buffers, self._buffers.memory(what, backend)
         own = isinstance(what, Tensor) and buffers.home(what) is memory
         storage = buffers.storage.get(what) if own and isinstance(what, Tensor) else None
@@ -95,7 +98,7 @@ class _Linker:
         return self._handle(tensor, backend, tensor.info)
 
     def _whole(self, what: Hashable, backend: Backend, handle: TensorHandle) -> TensorHandle:
-        """A buffer whose shape varies as a flat one, which covers all the room that it has."""
+        """Return a flat handle on a buffer's whole capacity, or `handle` if its size is static."""
         if not is_symbolic(*handle.info.shape, handle.nbytes):
             return handle
         root, inside = self._buffers.root((what, self._buffers.memory(what, backend)))
@@ -208,7 +211,7 @@ class _Linker:
 def _bind_workload(
     group: StepGroup, compiled: CompiledTask, handles: Sequence[TensorHandle], sizes: GroupSizes
 ) -> None:
-    """`handles` are those of the inputs, then the outputs, then the scratch buffers."""
+    """Set the group's steps by binding its workload to `handles`: inputs, outputs, scratch."""
     assert isinstance(group.subject, Task)
     first = len(compiled.inputs)
     last = first + len(group.outputs)
@@ -226,7 +229,7 @@ def _bind_workload(
 def _bind_copy(
     group: StepGroup, move: Callable[..., None], operands: Sequence[Any], sizes: GroupSizes
 ) -> None:
-    """The second operand is a handle too, or else bytes on the host."""
+    """Set the group's step to a copy between a handle and either a handle or host bytes."""
     handle, other = _sized(operands[0], sizes), operands[1]
     other = _sized(other, sizes) if isinstance(other, TensorHandle) else other[: handle.nbytes]
     group.steps = [functools.partial(move, handle, other, group.stream)]

@@ -1,8 +1,8 @@
-"""Decides which of a run's arrays a plan for many sizes uses where they lie.
+"""Chooses the arrays that a dynamic-shape plan uses in place, without copying them.
 
-They are the caches that grow in place, and large inputs that come again and again, such as the
+They are the caches that grow in place, and large inputs that many runs are given, such as the
 keys and values that a speech decoder has from its encoder. Steps are bound to addresses, so each
-set of such arrays has an executable of its own, which lasts as long as they do.
+set of such arrays has its own executable, which is dropped when one of the arrays' owners is.
 """
 
 from __future__ import annotations
@@ -34,24 +34,24 @@ class Loan:
     """The arrays of one run that are not copied."""
 
     grown: dict[str, ResidentArray]
-    """The outputs that lie on their inputs."""
+    """The outputs that extend an input in place, by output name."""
     steady: dict[str, Any]
-    """The inputs that have come often enough to be worth binding to."""
+    """The inputs that have been passed often enough to be worth binding to, by name."""
     summary: PlanSummary
-    """The plan's. Finding the executable takes out the copies that it does not make."""
+    """The plan's summary. `Loans.executable` removes from it the copies that are avoided."""
 
 
 @dataclass
 class _Linked:
     executable: Executable
     external: ExternalBuffers
-    """Steps need not keep the blocks alive that were imported for them."""
+    """Keeps the imported blocks alive, which the steps are not required to do."""
     summary: PlanSummary
     watchers: list[Any]
 
 
 class Loans:
-    """Those of one working memory."""
+    """Tracks one workspace's recurring arrays, and caches the executables bound to them."""
 
     def __init__(self, residents: ResidentPool):
         self._residents = residents
@@ -83,7 +83,7 @@ class Loans:
     def executable(
         self, plan: Plan, loan: Loan, link: Callable[[ExternalBuffers], Executable]
     ) -> Executable:
-        """The one that is bound to these arrays. `link` makes it if there is none."""
+        """Return the executable bound to the loan's arrays, made by `link` if none is cached."""
         owners = [*(x.allocation for x in loan.grown.values()), *loan.steady.values()]
         key, known = (*loan.steady, *map(id, owners)), self._linked.setdefault(plan, {})
         if (linked := known.get(key)) is None:
@@ -144,7 +144,7 @@ def _external(plan: Plan, loan: Loan, copied: Collection[str]) -> ExternalBuffer
 
 
 def _unowned(value: Any) -> TensorHandle | None:
-    """A handle that does not keep the array alive."""
+    """Return a handle that does not keep the array alive, or None if it needs a copy."""
     if isinstance(value, ResidentArray):
         return value.handle
     if not value.flags.c_contiguous:

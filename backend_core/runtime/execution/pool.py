@@ -12,8 +12,11 @@ from .workspace import Workspace
 
 
 class WorkspacePool:
-    """As many working memories as have been in use at once, up to a cap. Waiters are served in
-    order. While nobody waits no lock is taken, since a list's `pop` and `append` are atomic."""
+    """Lends workspaces to runs, and creates more on demand up to a cap.
+
+    Waiting runs are served in order. While none waits no lock is taken, since a list's `pop` and
+    `append` are atomic.
+    """
 
     def __init__(self, admission: Admission, cap: int | None, make: Callable[[], Workspace]):
         self._admission, self._cap, self._make = admission, cap, make
@@ -44,14 +47,14 @@ class WorkspacePool:
             self._admission.notify()
 
     def trim(self) -> None:
-        """Free the memory of those that no run is using."""
+        """Free the memory of the idle workspaces."""
         with ExitStack() as steps:
             while workspace := self._pop():
                 steps.callback(self.give, workspace)
                 steps.callback(workspace.release)
 
     def close(self) -> None:
-        """No run may be using it."""
+        """Release all workspaces. No run may be using one."""
         self.closed = True
         self._idle.clear()
         with ExitStack() as steps:

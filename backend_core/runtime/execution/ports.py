@@ -14,18 +14,18 @@ from .resident import ResidentArray, ResidentPool
 from .steps import StepGroup
 
 LARGE_ARRAY = 256 << 10
-"""From this many bytes on, an output is aligned, so that a later run can read it where it lies."""
+"""Outputs of at least this many bytes are aligned, so that a later run can read them in place."""
 
 
 class Port:
     """One input's or output's buffer in a working memory. Its shape may vary from run to run."""
 
     def __init__(self, name: str, group: StepGroup, handle: TensorHandle):
-        """`handle` covers all the room that the buffer has."""
+        """`handle` must cover the buffer's whole capacity."""
         self.name, self.group, self._handle = name, group, handle
         self._bytes = handle.host_bytes()
         self.on_host = self._bytes is not None
-        """Whether the host can address it. Otherwise its transfers are queued on the stream."""
+        """Whether the host can address the buffer. If not, transfers are queued on the stream."""
         self._view: Any = None
         self._shape: Shape | None = None
 
@@ -42,9 +42,9 @@ class Port:
             memory.upload(self._view, as_bytes(np.asarray(value)), stream)
 
     def read(self, shape: Shape, pool: ResidentPool | None = None) -> Array:
-        """A copy, which stays on the device if there is a `pool` for that.
+        """Return a copy of the output. With a `pool`, device memory is copied on the device.
 
-        On the host, call this once the stream is finished. Otherwise finish it afterwards.
+        If `on_host`, finish the stream before this call. Otherwise finish it afterwards.
         """
         if shape != self._shape:
             self._reshape(shape)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class ProfileEvent:
-    """A run holds partitions, those hold layers and copies, and those the device's kernels."""
+    """A timed span. Runs contain partitions, which contain layers and copies, and then kernels."""
 
     name: str
     kind: Literal["run", "partition", "layer", "copy", "kernel"]
@@ -22,7 +22,7 @@ class ProfileEvent:
     details: Mapping[str, Any] = field(default_factory=dict)
     """Of a layer or copy: its type, origins, parameters, shapes, operations and bytes."""
     measurements: Mapping[str, float] = field(default_factory=dict)
-    """From instruments."""
+    """The values that profiling instruments reported, by name."""
     children: Sequence[ProfileEvent] = ()
 
     def walk(self) -> Iterator[ProfileEvent]:
@@ -42,18 +42,18 @@ class ProfileRow:
     origins: Sequence[str]
     parameters: Mapping[str, Any]
     calls: int
-    """In one run. The figures below are for all of them together."""
+    """The number of calls in one run. The figures below are totals over those calls."""
     wall_seconds: float
     device_seconds: float | None
     operations: int
-    """A multiplication and an addition count as two."""
+    """The number of arithmetic operations. A multiply-add counts as two."""
     nbytes: int
-    """Its inputs, weights and outputs, each once."""
+    """The total size of the inputs, weights and outputs, each counted once per call."""
     measurements: Mapping[str, float]
 
     @property
     def seconds(self) -> float:
-        """The device's time, where it gives one."""
+        """The device time if the backend measures it, otherwise the wall time."""
         return self.wall_seconds if self.device_seconds is None else self.device_seconds
 
     @property
@@ -69,13 +69,13 @@ class ProfileRow:
 
 @dataclass(frozen=True)
 class Profile:
-    """From `model.profile`. The profiler waits after each layer, so its runs are slower."""
+    """The result of `model.profile`. Profiled runs are slower, as they wait after each layer."""
 
     runs: Sequence[ProfileEvent]
 
     @property
     def rows(self) -> list[ProfileRow]:
-        """In running order."""
+        """One row for each layer or copy, in order of execution."""
         found: dict[tuple[str, ...], dict[int, list[ProfileEvent]]] = {}
         for index, run in enumerate(self.runs):
             for event in run.walk():
@@ -85,7 +85,7 @@ class Profile:
         return [_row(list(runs.values())) for runs in found.values()]
 
     def chrome_trace(self) -> dict[str, Any]:
-        """The Trace Event Format, for Perfetto. Write it with `json.dump`."""
+        """Return the events in Trace Event Format, for Perfetto. Write them with `json.dump`."""
         events = [event for run in self.runs for event in run.walk()]
         devices = sorted({event.backend for event in events if event.kind == "kernel"})
         tracks = ["host", *(f"device of {backend}" for backend in devices)]

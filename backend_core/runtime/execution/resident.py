@@ -70,11 +70,11 @@ class ResidentArray:
 
     @property
     def allocation(self) -> Allocation:
-        """The block of an array that the pool made."""
+        """The allocation that holds the array. Rows from iteration do not have one."""
         return self._owner.allocation  # type: ignore[no-any-return]
 
     def head(self, length: int) -> Array:
-        """Its first rows, on the same memory."""
+        """Return the first `length` rows as a view of the same memory."""
         if self.handle is None:
             return np.asarray(self)[:length]
         info = self.handle.info.with_shape((length, *self.shape[1:]))
@@ -103,12 +103,12 @@ def _on_host(value: Any) -> Any:
 
 
 class _Borrowed:
-    """A block that goes back among the free ones when the last array on it is dropped."""
+    """Owns a block, and returns it to the free list when the last array on it is dropped."""
 
     def __init__(self, allocation: Allocation, free: list[Allocation], variable: str):
         self.allocation, self._free = allocation, free
         self.variable = variable
-        """The one that may add rows in this block, if any."""
+        """The name of the variable that may append rows in this block, or "" for none."""
 
     def __del__(self) -> None:
         self._free.append(self.allocation)
@@ -128,10 +128,10 @@ class ResidentPool:
     def allocate(
         self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo, variable: str = ""
     ) -> ResidentArray:
-        """An array that the caller must fill, and wait for, before anyone else sees it.
+        """Return an uninitialized array. The caller must finish filling it before sharing it.
 
-        For a `variable` that grows it has room to spare. Each variable gets its own blocks back,
-        so that the steps that were bound to them serve the next stream too.
+        With the name of a growing `variable`, the block has spare room. Each variable gets its own
+        blocks back, so that steps bound to them can be reused for the next stream of inputs.
         """
         least = info.nbytes // info.shape[0] * _FIRST_ROWS if variable else 0
         wanted = max(info.nbytes, min(least, _LARGEST_FIRST_BLOCK), _SMALLEST_BLOCK)
@@ -157,7 +157,10 @@ class ResidentPool:
         memory: TensorHandleFactory,
         info: TensorInfo,
     ) -> ResidentArray:
-        """An array that starts with the rows of `last`, on their memory if there is room."""
+        """Return an array of `info` that starts with the rows of `last`. The rest are unset.
+
+        It shares the block of `last` if that is this variable's and has room. Otherwise it copies.
+        """
         here = type(last) is ResidentArray and last.pool is self and last.handle
         if here and here.factory is memory:
             owner = last._owner
@@ -189,7 +192,7 @@ class ResidentPool:
                 return array.handle.read(stream)
 
     def copy(self, source: ResidentArray, target: TensorHandle) -> None:
-        """Copy an array to other memory of its device, and wait for that."""
+        """Copy an array to `target` on the same device, and wait until the copy is complete."""
         assert source.handle
         with self._transfer(source.backend) as stream:
             target.factory.copy(source.handle, target, stream)
@@ -218,7 +221,10 @@ class ResidentPool:
                 self._manager.release(allocation)
 
     def close(self, lost: bool) -> None:
-        """Free everything. State outlives its model, so what is still held moves to the host."""
+        """Free all blocks. Live arrays first move to the host, unless the device is `lost`.
+
+        A state can outlive its model, so its values must survive.
+        """
         with self._lock, ExitStack() as steps:
             steps.callback(self._close_streams)
             steps.callback(self._free.clear)

@@ -22,7 +22,7 @@ Update = Callable[[Sequence[int]], object]
 
 @dataclass(eq=False, slots=True)
 class _ResizingWorkload:
-    """A workload that sets its own steps for new sizes."""
+    """A workload's callback that updates its steps in place when the sizes it watches change."""
 
     group: StepGroup
     pick: Callable[[Sequence[int]], tuple[int, ...]]
@@ -32,7 +32,7 @@ class _ResizingWorkload:
 
 @dataclass(eq=False)
 class _Rebinding:
-    """A group that gets new steps for new sizes."""
+    """A group that is bound again when a size that it evaluated changes."""
 
     bind: Callable[[GroupSizes], None]
     sizes: Sequence[int]
@@ -45,16 +45,17 @@ class _Current:
 
 
 class GroupSizes(RunSizes):
-    """What one group is given when it is bound. It notes which sizes the steps depend on.
+    """The RunSizes given to one group as it is bound. Records which sizes its steps depend on.
 
-    Steps may keep it, so it refers to none of them: memory must not wait for the collector.
+    Steps may keep this object, so it must not refer to them: a reference cycle would delay freeing
+    their memory until garbage collection.
     """
 
     def __init__(self, current: _Current):
         self._current = current
         self.evaluated: dict[int, Any] = {}
         self.watches: list[tuple[Sequence[int], Update]] | None = None
-        """None for a workload that does not resize itself. It is bound again instead."""
+        """The (sizes, callback) pairs, or None for a workload that is rebound for new sizes."""
 
     def evaluate(self, value: T) -> T:
         symbolic = self._current.sizes.scope.variables
@@ -72,11 +73,14 @@ class GroupSizes(RunSizes):
 
 
 class Resizer:
-    """Evaluates each distinct size once for a run, and touches only what uses one that changed."""
+    """Updates an executable's steps when the sizes change.
+
+    It evaluates each watched size once per run, and updates only the groups that use a changed one.
+    """
 
     def __init__(self, sizes: SizeValues):
         self.sizes: SizeValues | None = sizes
-        """Those that the steps are set for. None while they are being changed."""
+        """The sizes that the steps are set for. None during a resize, or after one that failed."""
         self._current = _Current(sizes)
         self._watched: list[int] = []
         self._places: dict[int, int] = {}
@@ -97,7 +101,7 @@ class Resizer:
             self._rebindings.append(_Rebinding(bind, sizes, self._now(sizes)))
 
     def resize(self, sizes: SizeValues) -> bool:
-        """Return whether any group now has other steps."""
+        """Update the steps for `sizes`, and return whether any group's steps were replaced."""
         self.sizes, self._current.sizes = None, sizes
         values, watch, rebound = list(map(sizes.of, self._watched)), None, False
         try:
@@ -123,7 +127,7 @@ class Resizer:
         return self._current.sizes.shape(sizes)
 
     def _picker(self, sizes: Sequence[int]) -> Callable[[Sequence[int]], tuple[int, ...]]:
-        """What takes the values of these sizes from those of all that are watched."""
+        """Watch `sizes`, and return a function that picks their values from all watched values."""
         for size in sizes:
             if self._places.setdefault(id(size), len(self._watched)) == len(self._watched):
                 self._watched.append(size)

@@ -36,7 +36,10 @@ class StepGroup:
 
 
 Observer = Callable[[StepGroup], None]
-"""Takes the place of a run's loop: it calls the steps of each group, and finishes their stream."""
+"""A callback that runs each group in place of the normal loop.
+
+It must call the group's steps and finish its stream.
+"""
 
 
 def blame(group: StepGroup | None, error: Exception) -> Error:

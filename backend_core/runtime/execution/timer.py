@@ -30,19 +30,22 @@ Trial = Callable[[Observer | None], object]
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
 _SECONDS = 0.2
-"""For each candidate. More rounds are run for as long as this lasts."""
+"""The time budget per candidate. Rounds beyond the minimum run until it is spent."""
 _PROBE_BYTES = 1 << 21
 
 
 class RunTimer:
-    """The optimizer's `Timer`. `load` makes a candidate ready to run, for as long as it is open."""
+    """Implements the optimizer's `Timer` by running each candidate placement.
+
+    `load` returns a context manager that keeps a candidate ready to run while it is open.
+    """
 
     def __init__(self, load: Callable[[PartitionedGraph], AbstractContextManager[Trial]]):
         self._load = load
         self.has_run = False
 
     def time(self, candidates: Sequence[PartitionedGraph]) -> Sequence[Timing]:
-        """The candidates take turns, so that a busy spell on the machine slows them alike."""
+        """Time each candidate. They take turns, so that background load slows all alike."""
         log.info("Timing %d placements", len(candidates))
         self.has_run = True
         with ExitStack() as cleanup:
@@ -81,7 +84,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def sample_input(x: Tensor) -> Array:
-    """Plain integers may be indices, of which only 0 is sure to be valid."""
+    """Return an input for timing: random floats, or zeros, as integers may be indices."""
     if x.info.is_float:
         return np.asarray(np.random.default_rng(0).uniform(0, 1, x.shape), x.dtype)
     return np.zeros(x.shape, x.dtype)
@@ -103,7 +106,10 @@ def _round_trip(backend: Backend, nbytes: int) -> float:
 
 
 def _layer_times(trial: Trial, total: float) -> dict[AnyLayer, float]:
-    """Waiting for each step slows a queue, so the steps are scaled to fit the whole run."""
+    """Return the seconds that each layer takes, scaled to sum to at most `total`.
+
+    Waiting after each group slows a queue, so the raw times overstate a whole run.
+    """
     times: dict[Task | Tensor, float] = {}
 
     def observe(work: StepGroup) -> None:

@@ -29,7 +29,10 @@ log = logging.getLogger("backend_core")
 
 
 class Workspace:
-    """One working memory. It serves every plan of a model, and grows to the largest."""
+    """A working memory: the blocks, streams and executables that one run at a time uses.
+
+    It serves every plan of a model, and grows to fit the largest.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Workspace:
             raise
 
     def bind(self, plan: Plan, sizes: SizeValues, loan: Loan | None = None) -> Executable:
-        """The plan's executable here, with room for these sizes and set for them."""
+        """Return the plan's executable, set for `sizes`. Allocates and links as needed."""
         assignment = self.assignments.get(plan)
         if assignment is None or not assignment.has_room(sizes):
             self.forget(plan)
@@ -117,7 +120,7 @@ class Workspace:
         self.assignments.pop(plan, None)
 
     def release(self) -> None:
-        """Give everything back, even if part of that fails. A later run acquires it anew."""
+        """Free all blocks and streams, even if some fail. A later run acquires them again."""
         self._bound.clear()
         self.loans.forget()
         self.assignments.clear()
@@ -131,7 +134,10 @@ class Workspace:
     def _lay_out(
         self, plan: Plan, sizes: SizeValues, earlier: BufferAssignment | None
     ) -> BufferAssignment:
-        """With room to spare for a plan of many sizes, where the limits and the device allow."""
+        """Assign the plan's buffers to blocks.
+
+        A dynamic-shape plan gets spare room for larger runs, if the limits and the device allow.
+        """
         if plan.assignment:
             return plan.assignment
         if earlier or not any(partition.plain for partition in plan.partitioned.partitions):
@@ -161,7 +167,10 @@ class Workspace:
         self._blocks[memory, index] = self._manager.acquire(memory, size)
 
     def _drain(self) -> None:
-        """Wait out what a failed run left queued. Its first error is the one to report."""
+        """Wait for the work that a failed run left queued.
+
+        Errors other than device loss are ignored, so that the run's first error is reported.
+        """
         self._undrained = True  # The wait can be interrupted too.
         for backend, stream in self._streams.items():
             try:

@@ -17,9 +17,10 @@ from ..plan.plan import next_name
 
 
 def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
-    """The network with each such key-value cache as a CacheUpdate, and their inputs by output.
+    """Find the appending variables, and rewrite key-value cache Concats as CacheUpdates.
 
-    Such an output may lie on its input's memory: no byte that the input holds is changed.
+    Returns the new network, and a map from each appending output's name to its input's. Such an
+    output may share its input's memory: no byte that the input holds is changed.
     """
     pairs = {next_name(name): name for name in network.inputs if next_name(name) in network.outputs}
     if not pairs:
@@ -30,7 +31,7 @@ def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
     starts: dict[object, Tensor] = {}
 
     def origin(x: Tensor) -> tuple[Tensor, int]:
-        """The tensor before any transposes, and its axis that has become the first of `x`."""
+        """Return the tensor before any transposes, and its axis that became axis 0 of `x`."""
         axis = 0
         while (layer := producers.get(x)) and isinstance(layer.descriptor, Transpose):
             x, axis = layer.inputs[0], layer.descriptor.permutation[axis]

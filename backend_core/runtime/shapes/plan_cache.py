@@ -46,7 +46,7 @@ class Specialization:
         self.graph, self.symbols, self.stage = given.graph, symbols, stage
         self.computed = stage.computed
         self.data = frozenset(name for name, x in plan.outputs.items() if _is_data(x))
-        """The outputs that the host is unlikely to need, unlike counts, conditions and shapes."""
+        """Names of the outputs that can stay on the device: not counts, conditions or shapes."""
         self.plans: dict[Hashable, CachedPlan] = {}
         self.is_static = not symbols.scope.variables
         self._static_values = {name: _bytes(given.values[name]) for name in stage.static_inputs}
@@ -54,7 +54,10 @@ class Specialization:
         self._plain_sizes = list({id(size): size for size in symbolic_sizes(layers)}.values())
 
     def check(self, given: StageInputs, shapes: Sequence[Shape]) -> SizeValues | str:
-        """The run's sizes if the guards hold, or else the node that caused one that does not."""
+        """Return the run's sizes if the guards hold, or else the node behind a failed guard.
+
+        The node's name is "" if the input shapes do not fit.
+        """
         if (sizes := self.symbols.sizes_of(given.values, shapes, given.inherited)) is None:
             return ""
         for name, expected in self._static_values.items():
@@ -73,21 +76,21 @@ class Specialization:
 
 @dataclass(eq=False)
 class CachedPlan:
-    """A loaded plan, and who needs it to stay so."""
+    """A loaded plan, with the use count and the pin that protect it from eviction."""
 
     specialization: Specialization
     key: Hashable
     plan: Plan
     plain: Instantiation
-    """What its backends without `dynamic_shapes` were shown."""
+    """Maps symbolic sizes to the integers that backends without `dynamic_shapes` were given."""
     users: int = 1
     pinned: bool = False
     last_inputs: tuple[Hashable, SizeValues, dict[str, Array]] | None = None
-    """The symbols' values in its last run, with the sizes and the computed inputs that follow."""
+    """From the last run: the symbols' values, and the sizes and inputs computed from them."""
 
 
 class PlanCache:
-    """Drops the plan that was used longest ago, but never one that is pinned or running."""
+    """A least-recently-used cache of plans. It never evicts one that is pinned or running."""
 
     def __init__(self, capacity: int, unload: Callable[[Plan], None]):
         self._capacity, self._unload = capacity, unload
@@ -96,7 +99,7 @@ class PlanCache:
         self._specializations: dict[ImportedGraph, tuple[Specialization, ...]] = {}
 
     def specializations(self, graph: ImportedGraph) -> Sequence[Specialization]:
-        """The static ones first, as they are the fastest, and otherwise the newest first."""
+        """Return a graph's specializations: static (fastest) ones first, then newest first."""
         return self._specializations.get(graph, ())
 
     def holding(self, plan: Plan) -> CachedPlan | None:
@@ -104,7 +107,7 @@ class PlanCache:
             return next((entry for entry in self._plans if entry.plan is plan), None)
 
     def acquire(self, specialization: Specialization, key: Hashable) -> CachedPlan | None:
-        """Its plan for that key, if it is loaded. Call `release` after using it."""
+        """Return the loaded plan for `key`, or None. Call `release` after using the plan."""
         with self._lock:
             if entry := specialization.plans.get(key):
                 self._plans.move_to_end(entry)

@@ -31,7 +31,7 @@ _REPLANS_BEFORE_WARNING = 5
 
 
 class Specializer:
-    """The plans of one model. While one thread makes a new plan, runs on the others go on."""
+    """Finds or makes one model's plans. Making a plan does not block runs of existing ones."""
 
     def __init__(self, session: Session, settings: OptimizerSettings, max_plans: int):
         self.session, self.settings = session, settings
@@ -42,14 +42,14 @@ class Specializer:
         self._replans: Counter[str] | None = Counter()
 
     def specialize(self, graph: ImportedGraph, inputs: Mapping[str, TensorInfo]) -> Stage:
-        """The first stage for inputs of which only the shapes are known."""
+        """Specialize the graph's first stage for inputs whose values are not known."""
         folds = (self._folding.fold_keeping_quantized, self._folding.fold)
         return specialize(graph, inputs, {}, *folds, self.settings.limits)
 
     def acquire(self, given: StageInputs, *, static: bool = False) -> tuple[CachedPlan, SizeValues]:
-        """A plan, which must be released to the cache afterwards, and the run's sizes in it.
+        """Return a plan for the inputs, made if necessary, and the run's sizes in that plan.
 
-        With `static`, it is one for just these sizes.
+        Release the plan to the cache afterwards. With `static`, it is a plan for just these sizes.
         """
         if found := self._find(given, static, planning=False):
             return found
@@ -75,7 +75,10 @@ class Specializer:
     def _plan(
         self, specialization: Specialization, sizes: SizeValues, planning: bool
     ) -> CachedPlan | str:
-        """Its plan for these sizes, or else the node for which a backend's answer has changed."""
+        """Return the specialization's plan for `sizes`, compiling it if need be when `planning`.
+
+        Failing that, return the name of the node whose backend support has changed, or "".
+        """
         key = specialization.plan_key(sizes)
         entry = self.cache.acquire(specialization, key)
         earlier = entry or self.cache.latest(specialization)
@@ -104,9 +107,10 @@ class Specializer:
         return entry
 
     def _make(self, given: StageInputs, static: bool) -> tuple[CachedPlan, SizeValues]:
-        """Plan with symbols. Those that some code cannot do with are fixed, and it starts again.
+        """Make and cache a new plan, with symbols for the sizes that vary.
 
-        An error that is the model's own comes up again with plain integers, and is raised then.
+        If some code needs a plain integer, the symbols involved are fixed and planning restarts. An
+        error in the model itself recurs with plain integers, and is raised then.
         """
         history, plain = None if static else self.history, dict(self.history.plain)
         while True:

@@ -19,17 +19,20 @@ from .specializer import Specializer
 
 
 class StagedRun:
-    """One run of a model that has no single static plan. Tensors stay on their devices in it."""
+    """One run of a model that has no single static plan. Data stays on devices between stages."""
 
     def __init__(self, specializer: Specializer, run: RunContext):
         self._specializer, self._session, self._run = specializer, specializer.session, run
         self._invariants: dict[int, tuple[Array, Array | None]] = {}
-        """The host's arrays that a loop was given, by identity, with their copies on a device."""
+        """Loop-invariant host arrays by `id`, each with its device copy once there is one."""
 
     def run(
         self, graph: ImportedGraph, values: Mapping[str, Array], resident: Collection[str] | None
     ) -> dict[str, Array]:
-        """The outputs in `resident` stay on their device; with None, all that are data."""
+        """Run the graph's stages in order, and return its outputs.
+
+        Those named in `resident` stay on their device; with None, all in `Specialization.data` do.
+        """
         sizes = NO_SIZES
         while True:
             entry, sizes = self._specializer.acquire(StageInputs(graph, values, sizes))
@@ -71,7 +74,7 @@ class StagedRun:
         return self.run(body, {name: _dense(x) for name, x in inputs.items()}, None)
 
     def _upload_invariants(self, plan: Plan, inputs: dict[str, Array]) -> None:
-        """What every trip reads goes to the device once."""
+        """Replace loop-invariant `inputs` with device copies, which are uploaded only once."""
         for name, tensor in plan.inputs.items():
             backend, value = plan.buffers.homes.get(tensor), inputs[name]
             if backend and id(value) in self._invariants and value.size:
@@ -84,7 +87,10 @@ class StagedRun:
 
 
 def _computed_inputs(entry: CachedPlan, sizes: SizeValues) -> tuple[SizeValues, dict[str, Array]]:
-    """With the symbols as in the plan's last run, so are the sizes and all but random inputs."""
+    """Return the run's sizes, and the plan's inputs that are computed from them.
+
+    If the symbols are as in the plan's last run, all but random inputs are reused from that run.
+    """
     symbols, last = sizes.symbols, entry.last_inputs
     sizes, known = last[1:] if last and last[0] == symbols else (sizes, {})
     plain = Instantiation(sizes.of)

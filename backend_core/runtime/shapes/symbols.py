@@ -27,7 +27,7 @@ _LONGEST_AXIS = 1 << 59
 
 
 class SymbolSource(NamedTuple):
-    """Where a run has a symbol's value."""
+    """Where to find a symbol's value in a run."""
 
     kind: Literal["dimension", "element", "inherited"]
     """In an input's shape, in a small input's values, or among the symbols of the stage before."""
@@ -40,7 +40,10 @@ class SizeHistory:
     """What one model's runs have shown about its sizes."""
 
     def __init__(self, saved: bytes | None = None) -> None:
-        """With what an earlier process `saved`, the same plans are made, on the same programs."""
+        """Start empty, or from the result of `saved` in an earlier process.
+
+        A restored history leads to the same plans, so that their cached programs are reused.
+        """
         self.assume_all_vary = False
         self.plain: dict[Hashable, str] = {}
         """The sources that cannot be symbolic, each with the node that needs a plain integer."""
@@ -58,7 +61,7 @@ class SizeHistory:
             self.varying.setdefault(source, max(first, value))
 
     def saved(self) -> bytes | None:
-        """As JSON, or None if no size has varied."""
+        """Return the history as JSON, or None if no size has varied."""
         parts = [list(self._first.items()), list((self._earlier | self.varying).items())]
         return json.dumps(parts).encode() if parts[1] else None
 
@@ -67,7 +70,7 @@ class SizeHistory:
 
 
 class InputSymbols:
-    """The inputs of one stage as they are planned for: integers, and symbols of one scope."""
+    """The input shapes that one stage is planned for, as integers and symbols of one scope."""
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class InputSymbols:
         self._dimensions: list[SymbolSource] = []
         self._patterns: list[Shape] = []
         self._fixed: dict[str, None] = {}
-        """In words, the open dimensions that are plain integers here."""
+        """Guard texts, such as "batch == 1", for the dynamic dimensions that are fixed here."""
         adopt = Instantiation(SizeValues(inherited.scope, self._inherit).of)
         for name, spec in graph.inputs.items():
             for axis, size in enumerate(values[name].shape):
@@ -99,7 +102,7 @@ class InputSymbols:
             for name, spec in graph.inputs.items()
         }
         self.graph = graph
-        """The graph with this scope's sizes in the place of those of the stage before."""
+        """The graph, with the previous stage's symbolic sizes replaced by this scope's."""
         if inherited.scope.variables:
             computed = {name: x for name, x in graph.constants.items() if not x.constant}
             self.graph = replace(graph, constants={**graph.constants, **adopt(computed)})
@@ -162,7 +165,11 @@ class InputSymbols:
         return tuple(sizes)
 
     def _dimension(self, source: SymbolSource, declared: str, size: int) -> int:
-        """Dimensions of one name and size share a symbol. Models do not always keep them equal."""
+        """Return a symbol for a dimension that has varied and exceeds 1, or else its plain size.
+
+        Dimensions share a symbol only if name and size both match, since models do not always keep
+        dimensions of one name equal.
+        """
         name = f"{source.key}.shape[{source.position}]" if declared == "?" else declared
         if not (self._history and source in self._history.varying and size > 1):
             self._fixed[f"{name} == {size}"] = None

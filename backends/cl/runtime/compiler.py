@@ -20,7 +20,7 @@ from ..drivers import child, compilers, host, linker, nvidia, pocl, pocl_cache
 
 log = logging.getLogger("backend_core.cl")
 _PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
-"""A process that compiles costs about two programs to start, and 200 MB."""
+"""Starting a helper process takes about as long as compiling two programs, and uses 200 MB."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class CLProgram:
     key: str
     binary: bytes
     folder: Path | None
-    """Where PoCL has unpacked it. A launch may load it from there."""
+    """The folder into which PoCL unpacked the binary, if any. A launch may load it from there."""
 
 
 class CLCompiler:
@@ -62,7 +62,7 @@ class CLCompiler:
         self._identity = (platform.name, platform.version, device.name, device.version)
 
     def start_batch(self, specs: Iterable[ProgramSpec], cache: ProgramCache) -> None:
-        """Have other cores start on the programs that no cache holds. `get` collects each."""
+        """Start compiling uncached programs in helper processes. `get` collects each result."""
         if not (self._only_helpers_link or pocl.compiles_in_other_processes(self._device)):
             return
         with self._lock:
@@ -91,7 +91,7 @@ class CLCompiler:
         return self._built[spec]
 
     def restore_files(self) -> None:
-        """Have PoCL unpack the programs again, whose folder was deleted while they were in use."""
+        """Have PoCL unpack again each built program whose folder has been deleted."""
         with self._lock:
             for spec, program in self._built.items():
                 if program.folder and not program.folder.exists():

@@ -33,7 +33,10 @@ def open_context(device: cl.Device, options: Mapping[str, Any]) -> tuple[cl.Cont
 
 
 def _part(device: cl.Device, threads: int) -> cl.Device:
-    """A GPU uses none of the host's threads, so the cap holds for it as it is."""
+    """Return a sub-device of a CPU with `threads` cores, or `device` if no limit is needed.
+
+    A GPU uses none of the host's threads, so it always meets the limit.
+    """
     if threads < 0:
         raise OptionError(f"cl's option 'threads' cannot be {threads}")
     if not is_cpu(device) or not 0 < threads < device.max_compute_units:

@@ -1,4 +1,4 @@
-"""An open device, and the target that a model's options make of it."""
+"""An open OpenCL device, and the code generation target for it under a model's options."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class CLDevice:
         self._workarounds.close()
 
     def target(self, options: Mapping[str, Any], cache: ProgramCache) -> CLTarget:
-        """The device under one model's options. Tensor cores are probed where they are wanted."""
+        """Return the target for one model's options, probing tensor cores if they may be used."""
         schedule, limit = options["schedule"], self.properties.max_work_group
         tensor_cores = _tensor_cores(self, schedule, cache)
         for_cpu = schedule == "cpu" or (schedule == "auto" and self.properties.is_cpu)
@@ -74,7 +74,10 @@ class CLDevice:
         return CLQueue(self._new_queue(profiling), self.memory.pinned, self.compiler.restore_files)
 
     def _new_queue(self, profiling: bool = False) -> cl.CommandQueue:
-        """The caller's, if there is one. The profiler needs a queue that records times."""
+        """Return the caller's queue if there is one, or else a new queue.
+
+        Profiling always gets a new one, since it needs a queue that records times.
+        """
         if self._queue is not None and not profiling:
             return self._queue
         properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0

@@ -23,7 +23,7 @@ _FORMATS = {"int": "i", "uint": "I", "float": "f", "long": "q", "ulong": "Q"}
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 """The least number that rounds to infinity as a float32."""
 ArgumentsListener = Callable[[bytes, int], None]
-"""Is given a launch's packed arguments and its number of work-items, whenever they are set."""
+"""A callback that gets a launch's packed arguments and work-item count whenever they are set."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class BuiltLaunch:
 
     @classmethod
     def of(cls, launch: Launch, program: CLProgram) -> BuiltLaunch:
-        """Raises DoesNotFit if the work-groups are too large for the kernel, and cannot shrink."""
+        """Pair a launch with its program, shrinking its work-groups to the kernel's limit.
+
+        Raises DoesNotFit if they are too large and the launch needs their exact size.
+        """
         size, limit = math.prod(launch.group_size), program.max_work_group
         if size <= limit:
             return cls(launch, program)
@@ -51,7 +54,7 @@ class BuiltLaunch:
         sizes: RunSizes,
         listener: ArgumentsListener | None = None,
     ) -> Step:
-        """The step that runs the launch on this memory. It follows the sizes of each run."""
+        """Return the step that runs the launch on `handles`. It adapts to each run's sizes."""
         launch, kernel = self.launch, cl.Kernel(self.program.handle, self.program.name)
         offsets = []
         for index, (operand, itemsize, first, _) in enumerate(launch.pointers):
@@ -135,7 +138,7 @@ class _BoundTable:
 
 
 def _in_range(kind: str, value: Any) -> Any:
-    """A double beyond float32's range becomes an infinity."""
+    """Return a scalar argument, with a float beyond float32's range replaced by an infinity."""
     if kind == "float" and not isinstance(value, Size) and abs(value) >= _FLOAT_OVERFLOW:
         return math.copysign(math.inf, value)
     return value

@@ -28,19 +28,22 @@ _INDEX_LIMIT = 2**31 - _PAGE
 class CLBuffer:
     buffer: cl.Buffer
     host: Bytes | None = field(default=None, compare=False)
-    """The same memory, where the device shares the host's."""
+    """A host view of the buffer, if the device shares the host's memory."""
     lent: bool = field(default=False, compare=False)
-    """The caller has a pyopencl array on it, so it lasts until that is dropped too."""
+    """Whether the caller was given a pyopencl array on the buffer, which `free` must then keep."""
 
 
 class CLAllocator(TensorHandleFactory):
-    """Kernels take a whole buffer and an offset, as drivers disagree about sub-buffers."""
+    """The tensor handle factory for OpenCL buffers.
+
+    Kernels take a whole buffer and an offset, as drivers disagree about sub-buffers.
+    """
 
     name = OPENCL
     alignment = 128
 
     def __init__(self, queue: cl.CommandQueue, device: cl.Device, share: bool):
-        """`queue` is that of the arrays that the caller is given."""
+        """`queue` is attached to the pyopencl arrays that `unwrap` returns."""
         self._queue, self._context = queue, queue.context
         self.max_allocation = min(device.max_mem_alloc_size, _INDEX_LIMIT)
         self._shared = share and is_cpu(device) and _shares_host_memory(self._context)
@@ -142,7 +145,7 @@ class CLAllocator(TensorHandleFactory):
 
 
 def _is_array(value: object) -> bool:
-    """Importing pyopencl's arrays takes long, and whoever has one has done so."""
+    """Whether `value` is a pyopencl array. Avoids the slow import of `pyopencl.array`."""
     module = sys.modules.get("pyopencl.array")
     return module is not None and isinstance(value, module.Array)
 
@@ -153,7 +156,10 @@ def _on_host(context: cl.Context, host: Bytes) -> CLBuffer:
 
 
 def _shares_host_memory(context: cl.Context) -> bool:
-    """USE_HOST_PTR may copy anyway, so see whether each side finds what the other wrote."""
+    """Test whether host and device see each other's writes to a USE_HOST_PTR buffer.
+
+    The flag alone does not promise that: a driver may keep a copy.
+    """
     host = aligned_empty((_PAGE,), np.uint8)
     host[:] = 0
     buffer, queue = _on_host(context, host).buffer, cl.CommandQueue(context)

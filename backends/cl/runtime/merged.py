@@ -30,9 +30,9 @@ from .stream import CLQueue
 _STAGE_BYTES, _GROUPS_OFFSET = 48, 20
 """The size of the kernel's struct `Stage`, and the place of its field `groups`."""
 _LARGEST_PREFETCH = 8 << 20
-"""A larger constant is likely a table, of which little is read."""
+"""The largest constant to prefetch. A larger one is likely a table, of which little is read."""
 _FIRST_BUFFERS = 20
-"""The device is idle until a sequence's first kernel is launched, so that one is kept short."""
+"""The buffer limit of a sequence's first kernel: low, as the device idles until its launch."""
 _AHEAD = 2
 _COUNTER_BYTES = 256
 
@@ -41,13 +41,13 @@ class MergedStage(NamedTuple):
     """How the workers of a merged kernel run one launch."""
 
     body: int
-    """Which of the program's functions."""
+    """The index of the merged program's function that runs this launch."""
     group_size: int
     tickets: int
     slots: int
     """How many of the launch's work-groups a worker runs side by side."""
     slot_bytes: int
-    """The local memory of each."""
+    """The bytes of local memory for each slot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,13 +90,13 @@ class _HostTable:
 
 @dataclass(eq=False)
 class _TableEntry:
-    """The part of a table that follows the sizes of a run: a launch's arguments and its groups."""
+    """The part of a table that changes with a run's sizes: a launch's arguments and group count."""
 
     group_size: int
     packed: bytes = b""
     groups: int = 0
     place: tuple[_HostTable, int, int] | None = None
-    """Its table, once there is one, and where its groups and its arguments are in it."""
+    """The table, once there is one, and the byte offsets of the group count and the arguments."""
 
     def update(self, packed: bytes, items: int) -> None:
         self.packed, self.groups = packed, -(-items // self.group_size)
@@ -125,7 +125,10 @@ class _DeferredLaunch:
 
 
 class _SequenceEnd:
-    """The step of a sequence's last launch. The first run shows it the others' memory."""
+    """The step of a sequence's last launch, which launches the merged kernels.
+
+    It binds them on the first run, when the deferred launches reveal their memory.
+    """
 
     def __init__(self, last: _DeferredLaunch, sequence: MergedSequence, queue: CLQueue):
         self._last, self._sequence, self._queue = last, sequence, queue
@@ -143,7 +146,7 @@ class _SequenceEnd:
             self._queue.run_deferred()
 
     def _bind(self, steps: list[Step]) -> bool:
-        """False unless the steps are just the sequence's launches, in order."""
+        """Bind the merged kernels. Return False unless `steps` are the whole sequence, in order."""
         sequence, members = self._sequence, [x for x in steps if isinstance(x, _DeferredLaunch)]
         found = [(member.planned.sequence, member.planned.position) for member in members]
         if found != [(sequence, position) for position in range(len(sequence.stages))]:
@@ -154,7 +157,7 @@ class _SequenceEnd:
 
 
 def _parts(members: Sequence[_DeferredLaunch]) -> Iterator[list[_DeferredLaunch]]:
-    """The launches, cut where one kernel's buffers or its table would run out."""
+    """Split the launches into parts that each fit one kernel's buffer and table limits."""
     part: list[_DeferredLaunch] = []
     buffers: set[object] = set()
     table_bytes, most_buffers = 0, _FIRST_BUFFERS
@@ -182,7 +185,10 @@ class MemoryRange(NamedTuple):
 
 
 def phase_starts(launches: Sequence[Sequence[MemoryRange]]) -> list[int]:
-    """For each launch, the first of the consecutive ones that it may run at the same time as."""
+    """For each launch, return the index of the first launch of its phase.
+
+    A phase is consecutive launches with no memory hazards, which may run at the same time.
+    """
     starts: list[int] = []
     used: list[MemoryRange] = []
     for position, ranges in enumerate(launches):
@@ -243,7 +249,7 @@ class _MergedKernel:
     def _write_table(
         self, stages: Sequence[MergedStage], members: Sequence[_DeferredLaunch]
     ) -> int:
-        """Returns how many tickets it has."""
+        """Fill the host's table with stage headers and arguments. Return the total of tickets."""
         firsts = list(accumulate((x.tickets for x in stages), initial=0))
         starts = phase_starts([self._ranges(member) for member in members])
         headers, arguments = b"", b""
@@ -278,7 +284,7 @@ class _MergedKernel:
         return ranges
 
     def _weights(self, member: _DeferredLaunch) -> tuple[int, int]:
-        """The buffer and the size of the launch's largest constant."""
+        """Return the buffer index and size of the largest constant to prefetch, or (0, 0)."""
         handles = [member.handles[x] for x in member.launch.operands if _is_constant(x)]
         sizes = [
             (x.nbytes // 16 * 16, self._index(x.block.buffer)) for x in handles if not x.offset

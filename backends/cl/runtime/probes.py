@@ -30,7 +30,10 @@ _VALUES = {
 def probe_tensor_cores(
     context: cl.Context, compiler: CLCompiler, cache: ProgramCache
 ) -> str | None:
-    """In the orders of `kernels/gpu/warp.cl`."""
+    """Test a warp-level product, in the layouts of `kernels/gpu/warp.cl`.
+
+    Returns what went wrong, or None if it works.
+    """
     if capability(context.devices[0]) < (8, 0):
         return "they need NVIDIA's driver, and compute capability 8.0"
     left, right = _matrices(16, 16)
@@ -42,7 +45,10 @@ def probe_tensor_cores(
 
 
 def probe_warpgroups(context: cl.Context, compiler: CLCompiler, cache: ProgramCache) -> str | None:
-    """In the orders of `kernels/gpu/warpgroup.cl`."""
+    """Test a warpgroup product, in the layouts of `kernels/gpu/warpgroup.cl`.
+
+    Returns what went wrong, or None if it works.
+    """
     if capability(context.devices[0]) != (9, 0):
         return "they need compute capability 9.0"
     left, right = _matrices(64, 64)
@@ -53,7 +59,7 @@ def probe_warpgroups(context: cl.Context, compiler: CLCompiler, cache: ProgramCa
 
 
 def _matrices(rows: int, depth: int) -> list[NDArray[np.float16]]:
-    """Of whole numbers so small that their product is exact."""
+    """Return [rows, depth] and [8, depth] matrices of integers so small that products are exact."""
     random = np.random.default_rng(0)
     return [random.integers(-4, 5, (count, depth)).astype(np.float16) for count in (rows, 8)]
 

@@ -17,7 +17,7 @@ _CHUNK = 1 << 21
 _SMALLEST, _LARGEST = 1 << 16, 1 << 25
 _ALIGNMENT = 256
 _FEW_CHUNKS, _MOST_THREADS = 1, 6
-"""One core copies at a fraction of the rate of the bus, so more chunks than that are shared out."""
+"""More chunks than `_FEW_CHUNKS` are copied by threads, as one core is slower than the bus."""
 
 
 class StagingBuffer:
@@ -48,7 +48,7 @@ class StagingBuffer:
         return events
 
     def read(self, buffer: cl.Buffer, offset: int, data: Bytes) -> list[cl.Event]:
-        """`data` is filled by `settle`."""
+        """Queue a download into pinned memory, and return its events. `settle` fills `data`."""
         events = []
         for start in range(0, data.size, _CHUNK):
             piece = data[start : start + _CHUNK]
@@ -59,7 +59,7 @@ class StagingBuffer:
         return events
 
     def settle(self) -> None:
-        """Complete the transfers, and so free the whole area."""
+        """Wait for all transfers and deliver the downloads. The whole area is then free."""
         reads, writes = self._reads, self._writes
         self._reads, self._writes = [], []
         copies = []
@@ -98,7 +98,7 @@ class StagingBuffer:
 
 
 def _copied_chunks(destination: Bytes, source: Bytes) -> Iterator[int]:
-    """Copy, and give the start of each chunk as soon as it is there."""
+    """Copy `source` to `destination` in chunks, and yield each one's offset once it is copied."""
     starts = range(0, source.size, _CHUNK)
 
     def copy(start: int) -> int:
@@ -110,7 +110,7 @@ def _copied_chunks(destination: Bytes, source: Bytes) -> Iterator[int]:
 
 @functools.cache
 def _copiers() -> ThreadPoolExecutor:
-    """numpy lets go of the interpreter's lock while it copies."""
+    """Return the shared thread pool for copies. numpy releases the GIL while it copies."""
     return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "backend-core-staging")
 
 

@@ -69,7 +69,10 @@ class CLQueue(Stream):
     def _launch_from(
         self, folder: str, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
     ) -> cl.Event:
-        """A run's first launch looks for the folder, since PoCL aborts the process without it."""
+        """Enqueue a kernel. A run's first launch restores PoCL's `folder` if it was deleted.
+
+        PoCL would abort the process without it.
+        """
         if self._idle:
             if not os.access(folder, os.F_OK):
                 self._restore_files()
@@ -101,7 +104,10 @@ class CLQueue(Stream):
         )
 
     def register_assertion(self, message: str) -> tuple[cl.Buffer, int]:
-        """A buffer, and the code that a kernel writes to it to have `finish` raise InputError."""
+        """Register a device-side assertion, and return the status buffer and the assertion's code.
+
+        If a kernel writes the code to the buffer, `finish` raises InputError with `message`.
+        """
         if self._status is None:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
             self._status = cl.Buffer(self.queue.context, flags, hostbuf=np.zeros(1, np.int32))

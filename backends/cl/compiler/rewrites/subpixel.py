@@ -18,7 +18,7 @@ from .editor import GraphEditor, layer_like
 
 
 def split_phases(editor: GraphEditor) -> None:
-    """Rewrite the transposed convolutions of floats whose windows are whole strides."""
+    """Rewrite float transposed convolutions whose kernel sizes are multiples of their strides."""
     for layer in editor.graph:
         if type(layer.descriptor) is layers.TransposeConvolution and _has_phases(layer):
             _split(editor, layer)
@@ -87,7 +87,10 @@ def _split(editor: GraphEditor, layer: Layer[Any]) -> None:
 
 
 def _phase_filters(weights: NDArray[Any], strides: tuple[int, ...]) -> NDArray[Any]:
-    """From [input, output, *window] to [(*phase, output), input, *taps], with the taps reversed."""
+    """Rearrange transposed-convolution weights into one ordinary filter per phase and output.
+
+    [input, output, *window] becomes [(*phase, output), input, *taps], with the taps reversed.
+    """
     inputs, outputs, *window = weights.shape
     taps = [k // s for k, s in zip(window, strides, strict=True)]
     split = weights.reshape(inputs, outputs, *np.column_stack([taps, strides]).ravel())

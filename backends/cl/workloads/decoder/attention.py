@@ -27,7 +27,7 @@ _TYPES = (layers.Attention, layers.GroupedQueryAttention)
 _FEW_QUERIES = 4
 _LARGEST_HEAD = 256
 _MANY_KEYS = 1024
-"""From here on, splitting the keys is worth a second launch. A growing cache may get there."""
+"""With more keys than this, or a growing cache, splitting them is worth a second launch."""
 _SPLITS = 16
 
 
@@ -113,7 +113,7 @@ def rotated_query_attention(op: FusedOp, threads: int) -> list[Launch]:
 
 
 def _for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:
-    """Keys or values, seen with leading axes that count through all of the query heads."""
+    """Return a layout of keys or values whose leading axes are broadcast over the query heads."""
     layout, heads = op.layout(tensor), op.output.shape[:-2]
     if type(op.layer.descriptor) is layers.Attention:
         return layout.broadcast((*heads, *tensor.shape[-2:]))

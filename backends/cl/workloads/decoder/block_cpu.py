@@ -24,13 +24,13 @@ from .block_operands import (
 )
 
 _FEW_ROWS = 4
-"""Beyond this, unpacking the weights into panels once is less work than once for each row."""
+"""The most rows for the row kernel. With more, unpacking weights into panels once is cheaper."""
 _DEEPEST = 1 << 15
-"""A row is prepared on the stack."""
+"""The longest row that the row kernel takes, since it prepares the row on the stack."""
 _SHARE_BYTES = 256 << 10
-"""The most weights for one work-item, so that its second row finds them in the cache."""
+"""The most bytes of weights per work-item, so that its second row finds them in the cache."""
 _BAND = 132
-"""The rows that share one unpacking of a panel. Both heights of tile divide it."""
+"""The number of rows that share one unpacking of a panel. Both tile heights divide it."""
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -48,7 +48,7 @@ def _refuse_rows(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _in_bytes(op: FusedOp) -> bool:
-    """Whether to round the data to bytes. With 8-bit codes, x86's sums of pairs would saturate."""
+    """Whether to quantize activations to int8. With 8-bit codes, x86's pair sums would saturate."""
     descriptor = op.layer.descriptor
     return (
         descriptor.int8_activations
@@ -76,7 +76,11 @@ def cpu_block_rows(op: FusedOp, absorbs: bool = False) -> list[Launch]:
 
 
 def _has_prologue(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
-    """An RMS normalization, or a few elementwise layers on floats such as a gated activation."""
+    """Whether the kernel can absorb the op that computes its input.
+
+    That op must be an RMS normalization, or up to three elementwise layers on floats, such as a
+    gated activation.
+    """
     anchor, elementwise = stages[0]
     if anchor or len(stages) != 2:
         return follows_rms_normalization(stages, target)

@@ -20,7 +20,7 @@ from .block_operands import (
 )
 
 _FEW_ROWS = 8
-"""Each row reads the weights again. Beyond this many, expanding them once costs less."""
+"""The most rows for this kernel. Each rereads the weights, so with more, expanding is cheaper."""
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -32,7 +32,10 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """Columns share the loads of the data, where there are enough to keep every unit busy."""
+    """Return the work-group shapes to try, the preferred one first.
+
+    Several columns share each load of the data if there are enough to keep every compute unit busy.
+    """
     busy = op.output.shape[-1] >= 32 * op.target.device.compute_units
     shapes = [(32, 4, 4), (32, 4, 1)] if busy else [(32, 4, 1), (32, 4, 4)]
     shapes += [(64, 2, 2), (16, 4, 2), (1, 1, 1)]

@@ -1,4 +1,4 @@
-"""What the CPU's and the GPU's products with block-quantized weights share."""
+"""Checks and operand passing shared by the CPU and GPU products with block-quantized weights."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ def row_count(layer: Layer[Any]) -> int:
 
 
 def has_constant_weights(layer: Layer[Any]) -> bool:
-    """Those are dense and aligned, so that a kernel can read their codes as words."""
+    """Whether all weight inputs are constants.
+
+    Constants are dense and aligned, so a kernel can read their codes as words.
+    """
     return all(tensor.constant for tensor in layer.inputs[1:])
 
 

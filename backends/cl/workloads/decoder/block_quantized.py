@@ -57,7 +57,7 @@ def _launch_expansion(
 
 
 def _as_matmul(layer: Layer[Any]) -> Layer[Any]:
-    """The same product, on float weights that a run computes."""
+    """Return the layer as a MatMul whose float weights are computed at run time."""
     x = layer.inputs[0]
     weights = Tensor(layer.name, x.info.with_shape((layer.output.shape[-1], x.shape[-1])))
     return replace(layer, descriptor=layers.MatMul(transpose_b=True), inputs=(x, weights))
@@ -75,7 +75,7 @@ def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 
 def _product(op: FusedOp) -> tuple[FusedOp, list[tuple[Implementation, Variant]]]:
-    """The op as a float matmul, and every way to run that."""
+    """Return the op as a float matmul, and every (implementation, variant) that can run it."""
     matmul = _as_matmul(op.layer)
     x, weights = matmul.inputs
     layout = StridedLayout.dense(weights.shape, op.layout(x).dtype)
