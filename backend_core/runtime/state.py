@@ -39,6 +39,13 @@ class State:
         self._lock = threading.RLock()
         self.reset()
 
+    def __copy__(self) -> State:
+        """Fork the stream. The copy has values of its own, as a cache grows in place."""
+        fork = State(self._initial)
+        with self._lock:
+            fork._values = {name: np.array(value) for name, value in self._values.items()}
+        return fork
+
     def reset(self) -> None:
         """Go back to the values before the first run."""
         with self._lock:

@@ -1,5 +1,7 @@
 """`carry=`, held to ONNX Runtime with the outputs fed back by hand."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -96,7 +98,7 @@ def test_a_cache_grows_in_place_and_past_its_first_room(decoder):
         stream.step(steps)
     stream.check_state()
     assert len(decoder._specializer.cache.specializations(decoder._imported)) <= 5
-    assert not [copy for copy in decoder.copies if copy.tensor.startswith(("past", "present"))]
+    assert not [x for x in decoder.copies if x.tensor.startswith(("past", "present"))]
 
 
 def test_streams_interleave_and_are_cut_back_and_reset(decoder):
@@ -127,6 +129,17 @@ def test_a_failed_run_leaves_the_state(decoder):
             decoder.state.truncate(length)
     stream.check_state()
     stream.step()
+
+
+def test_a_copy_of_a_state_goes_its_own_way(decoder):
+    stream = Stream(decoder, state=decoder.new_state())
+    for steps in (4, 1, 1):
+        stream.step(steps)
+    fork = Stream(decoder, seed=1, state=copy.copy(stream.state))
+    fork.cache = stream.cache
+    for each in (stream, fork, stream, fork):
+        each.step()
+        each.check_state()
 
 
 def test_a_state_outlives_its_model(runtime):

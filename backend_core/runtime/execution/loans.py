@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...graph.constant import Array
-from ...graph.tensor import TensorInfo
+from ...graph.tensor import Tensor, TensorInfo
 from ...memory.handles import HOST, HOST_MEMORY, TensorHandle
 from ...sizes.values import SizeValues
 from ..plan.plan import Plan, PlanSummary
@@ -71,10 +71,11 @@ class Loans:
         steady, copied = {}, 0
         for name, tensor in plan.inputs.items():
             large = (value := inputs[name]).nbytes >= LARGE_ARRAY and tensor in plan.buffers.homes
-            usable = large and (
-                type(value) is not np.ndarray or HOST in plan.buffers.home(tensor).import_flags
-            )
-            if usable and (visits := self._visit(value)) > 1:
+            if (
+                large
+                and self._can_share(plan, tensor, value)
+                and (visits := self._visit(value)) > 1
+            ):
                 steady[name], copied = value, copied + visits * value.nbytes
         if copied < _BYTES_PER_BINDING * len(plan.workloads):
             steady = {}
@@ -107,6 +108,12 @@ class Loans:
             self._linked.clear()
         else:
             self._linked.pop(plan, None)
+
+    def _can_share(self, plan: Plan, tensor: Tensor, value: Any) -> bool:
+        """Whether steps may be bound to the array. Another model could free a resident one."""
+        if isinstance(value, ResidentArray):
+            return value.pool is self._residents
+        return HOST in plan.buffers.home(tensor).import_flags
 
     def _visit(self, value: Array) -> int:
         visits, key = self._visits, id(value)

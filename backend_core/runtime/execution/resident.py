@@ -248,7 +248,9 @@ class ResidentPool:
             if backend not in self._streams:
                 self._streams[backend] = backend.create_stream()
             try:
-                yield self._streams[backend]
-                self._streams[backend].finish()
+                try:
+                    yield self._streams[backend]
+                finally:  # The blocks may be reused once this returns.
+                    self._streams[backend].finish()
             except Exception as error:
                 raise failure(backend.id, "a transfer", None, error) from error

@@ -147,6 +147,8 @@ class Workspace:
                 raise
             except (LimitError, BackendError) as error:
                 log.debug("No room for larger runs is kept: %s", error)
+                if isinstance(error, BackendError):  # Some of the larger blocks may be held.
+                    self.release()
             else:
                 return roomy
         return plan.assign(sizes)

@@ -44,7 +44,7 @@ class PlanSummary:
 
     placement: tuple[PlacementRow, ...]
     copies: Sequence[Copy]
-    """Their sizes may be symbolic."""
+    """The copies that each run makes. Their sizes may be symbolic."""
     original: PlanSummary | None = None
     """The plan's own summary, if this is derived from it."""
 

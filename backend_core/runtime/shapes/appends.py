@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -20,12 +21,16 @@ def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
     """Find the appending variables, and rewrite key-value cache Concats as CacheUpdates.
 
     Returns the new network, and a map from each appending output's name to its input's. Such an
-    output may share its input's memory: no byte that the input holds is changed.
+    output may share its input's memory, since it starts with the same bytes. The exception is a
+    file's own CacheUpdate, which replaces the rows from each sample's start on, and so must be the
+    only reader of its cache.
     """
     pairs = {next_name(name): name for name in network.inputs if next_name(name) in network.outputs}
     if not pairs:
         return network, {}
     producers = {x: layer for layer in network for x in layer.outputs}
+    readers = Counter(x for layer in network for x in layer.inputs)
+    readers.update(network.outputs.values())
     inputs, appends = dict(network.inputs), {}
     replacements: dict[AnyLayer, AnyLayer] = {}
     starts: dict[object, Tensor] = {}
@@ -42,7 +47,7 @@ def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
         grown, axis = origin(network.outputs[output])
         if not (stored.rank and stored.info.size and (layer := producers.get(grown))):
             continue
-        if isinstance(layer.descriptor, CacheUpdate) and axis == 2:
+        if isinstance(layer.descriptor, CacheUpdate) and (axis, readers[layer.inputs[1]]) == (2, 1):
             past = layer.inputs[1]
         elif isinstance(layer.descriptor, Concat) and layer.descriptor.axis == axis:
             past = layer.inputs[0]

@@ -11,7 +11,7 @@ from ..runtime.merged import PlannedLaunch
 from ..runtime.stream import queue_of
 
 ALIAS = Workload(lambda buffers: [], inputs=[], resizes=True)
-"""For a layer whose outputs are views of its input's memory."""
+"""The empty workload, for a layer whose outputs are views of its input's memory."""
 
 
 def workload_of(op: FusedOp, launches: Sequence[PlannedLaunch]) -> Workload:
