@@ -64,7 +64,7 @@ def main() -> int:
         model = bc.load(net, ["cl"], options, runtime=runtime)
         with mock.patch("pyopencl.enqueue_nd_range_kernel") as recorder:
             recorded = model.bind()
-        recorded.run()
+            recorded.run()
         shared = not model.bind({"x": bc.aligned_empty((SIZE,))}).copies
         bare, binding = bare_calls(recorded, recorder.call_args.args, x, shared), model.bind()
         inputs = {"x": x}
