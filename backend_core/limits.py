@@ -7,7 +7,10 @@ from .errors import LimitError
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What a model may ask for. Each default is well above what real models need."""
+    """Upper bounds on a model's memory, graph size, nesting depth and loop trips.
+
+    Each default is well above what real models need.
+    """
 
     tensor_bytes: int = 16 << 30
     """The size of one tensor."""

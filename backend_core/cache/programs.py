@@ -124,7 +124,7 @@ class ProgramCache:
 
 
 class Programs:
-    """The caches of one model's backends."""
+    """The compiled-program caches of one model's backends, which can be saved to one file."""
 
     def __init__(self, path: FilePath | None = None, progress: Progress | None = None):
         self._disk = DiskCache()

@@ -71,7 +71,7 @@ class Precision:
 
 
 def _number(text: str) -> Any:
-    """Text that is no number is left for `Precision` to refuse."""
+    """Parse a number, as an int if whole. Other text is returned for `Precision` to reject."""
     try:
         number = float(text)
     except ValueError:

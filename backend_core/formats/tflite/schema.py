@@ -51,7 +51,7 @@ class Meter:
 
 
 def vector(table: Any, field: str) -> Array:
-    """A view of a vector of numbers; empty if it is left out."""
+    """Return a FlatBuffers table's numeric vector field with no copy; empty if absent."""
     values = getattr(table, f"{field}AsNumpy")()
     return values if isinstance(values, np.ndarray) else np.empty(0, np.uint8)
 

@@ -51,7 +51,7 @@ def fuse_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewri
 
 @rewrites(Binary)
 def fold_into_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Make a constant factor, and then a constant term, a normalization's scale and offset.
+    """Fold a constant multiply or add after a LayerNormalization into its scale or offset.
 
     Needs `fuse_normalization` before it.
     """

@@ -22,7 +22,10 @@ from .storage import LayoutAssignment
 
 
 def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, list[FusedOp]]:
-    """Rewrite, fuse and lay out a subgraph. Returns the engine's substitutions and their ops."""
+    """Rewrite a subgraph, fuse its layers and choose its tensor layouts.
+
+    Returns the substitutions for the engine to apply, and the fused ops that implement them.
+    """
     lowering = _SubgraphLowering(subgraph, target)
     return lowering.run(), lowering.ops
 
