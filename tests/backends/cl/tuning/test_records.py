@@ -26,7 +26,7 @@ BAD = {
 }
 WRITER = f"""
 import sys
-from backends.cl.tuning.records import Record, TuningFile
+from backends.cl.tuning.records import TuningFile, TuningRecord
 file = TuningFile({DEVICE!r}, sys.argv[1], writes=True)
 for number in range(int(sys.argv[3])):
     file.put(f"{{sys.argv[2]}} {{number}}", {RECORD!r})
