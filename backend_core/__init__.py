@@ -96,6 +96,7 @@ __all__ = [
     "UnsupportedLayerError",
     "Visitor",
     "WorkingMemory",
+    "__version__",
     "aligned_empty",
     "bfloat16",
     "layers",

@@ -39,9 +39,8 @@ def test_examples_use_public_names_only(examples, pattern):
     assert ours
     for node in ours:
         assert node.module in PUBLIC
-        assert {name.name for name in node.names} <= set(
-            importlib.import_module(node.module).__all__
-        )
+        names = {x.name for x in node.names if f"{node.module}.{x.name}" not in PUBLIC}
+        assert names <= set(importlib.import_module(node.module).__all__)
 
 
 @pytest.mark.long
