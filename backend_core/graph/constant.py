@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import BackendError
+from ..sizes.size import Size
 
 Array = NDArray[Any]
 
@@ -51,6 +52,8 @@ class Constant:
 
         Pass a module-level function: a lambda is a new object each time, and shares nothing.
         """
+        # A constant is the same in every run, so a symbolic size is fixed at its present value.
+        arguments = tuple(int(x) if isinstance(x, Size) else x for x in arguments)
         constant = cls()
         constant._array, constant._function, constant._arguments = None, function, arguments
         return constant._shared((function, arguments))
