@@ -192,11 +192,32 @@ def normalization(net: Growth, x: Tensor) -> Tensor:
 
 def attention(net: Growth, x: Tensor) -> Tensor:
     x = among(net, x, FLOATS)
+    if x.dtype == np.float32 and x.info.size and net.one_in(4):
+        return _decoder_block(net, x)
     x = x if x.rank > 1 else reshaped(net, x, 3)
     shape = (*x.shape[:-2], size(net), x.shape[-1])
     key = x if net.one_in(2) else like(net, x, shape)
     value = key if net.one_in(2) else like(net, x, (*key.shape[:-1], size(net)))
     return net.attention(x, key, value, like(net, x, key.shape[-2:-1]) if net.one_in(2) else None)
+
+
+def _decoder_block(net: Growth, x: Tensor) -> Tensor:
+    """Attend from a few elements of `x` to a cache, by way of 4-bit weights and a rotation."""
+    steps, codes = min(x.info.size, 1 + net.below(6)), np.arange(128) * 37 + net.below(256)
+    weights = (
+        net.constant(codes.astype(np.uint8).reshape(16, 8)),
+        net.constant(np.full((16, 1), 1 / 32, np.float32)),
+    )
+    ids = net.constant(np.array([[[net.below(16) for _ in range(steps)]]], np.int32))
+    first = net.slice_axis(net.reshape(x, (1, 1, x.info.size, 1)), 2, 0, steps)
+    y = net.add(net.apply(layers.BlockQuantizedGather(4, 16, 16), ids, *weights), first)
+    y = net.apply(layers.BlockQuantizedMatMul(4, 16), y, *weights)
+    angles = np.arange(16 * steps, dtype=np.float32).reshape(steps, 16)
+    tables = (net.constant(function(angles)) for function in (np.cos, np.sin))
+    y = net.apply(layers.RotaryEmbedding(interleaved=net.one_in(2)), y, *tables)
+    past = net.reshape(net.apply(layers.BlockDequantize(4, 16, 16), *weights), (1, 1, 16, 16))
+    cache = net.apply(layers.CacheUpdate(16 + steps), y, past, net.constant([16], np.int32))
+    return net.apply(layers.GroupedQueryAttention(0.25), y, cache, cache)
 
 
 def _divisor(net: Growth, number: int) -> int:
