@@ -69,7 +69,13 @@ def check(model, path, feeds):
         spread = float(np.abs(expected - optimized[name]).max())
         rule = model_tolerance(info, "quantized" if quantized else "float32", spread)
         assert outputs[name].dtype == expected.dtype
-        assert (verdict := check_agreement(outputs[name], expected, rule)), (name, verdict)
+        # DynamicQuantizeLinear rounds a zero point, and a last digit can decide which way. That
+        # shifts a whole tensor, so ONNX Runtime's own two results may not agree under the rule.
+        oracles = [expected]
+        if quantized and not check_agreement(optimized[name], expected, rule):
+            oracles.append(optimized[name])
+        verdicts = [check_agreement(outputs[name], oracle, rule) for oracle in oracles]
+        assert any(verdicts), (name, verdicts)
     first = model.backends[0]
     assert any(row.backend == first for row in model.placement)
     assert not [row for row in model.placement if row.type in HEAVY_LAYERS and row.backend != first]
