@@ -20,7 +20,11 @@ from .state import Compute, State, Variables
 
 
 class Caller:
-    """Admits each call, gives it its state, and moves it to another thread if it may time out."""
+    """The entry point of every run of one model or network.
+
+    It registers the call with the session, picks its state, and moves it to another thread if it
+    may time out.
+    """
 
     def __init__(self, session: Session, initial: Variables):
         self.session, self._initial = session, initial
@@ -41,7 +45,7 @@ class Caller:
         self._thread.plans = plans
 
     def variables(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        """The default state's values, to plan a run on these inputs with."""
+        """Return the default state's variables, for planning a run on `inputs`."""
         return self.state._given(inputs)
 
     def new_state(self) -> State:

@@ -37,7 +37,7 @@ class CarriedTensor:
 
     @property
     def stored_name(self) -> str:
-        """Its name among the inputs of the rewritten graph."""
+        """The tensor's name among the inputs of the graph that `with_carry` returns."""
         return f"{self.input}\0stored" if self.growing_axis else self.input
 
     @property

@@ -76,7 +76,8 @@ class Inspector:
     def networks(self) -> list[OptimizedNetwork]:
         """Return the optimized network of each stage of this thread's last run, at its sizes.
 
-        Stages that have been unloaded are left out. Before any run, a static model gives its one.
+        Stages that have been unloaded are left out. Before any run, a static model returns its only
+        network.
         """
         return [self._network(plan, sizes) for plan, sizes in self._last_plans()]
 

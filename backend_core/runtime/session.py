@@ -51,7 +51,7 @@ class MemoryReport:
     """The largest sum of that plan's buffers that are alive at once. No layout can be smaller."""
     constants: int
     allocated: int
-    """All that it holds now: the constants, and every working memory."""
+    """The bytes that the model holds now: its constants, and every working memory."""
     peak: int
     """The highest that `allocated` has been."""
     working_memories: int

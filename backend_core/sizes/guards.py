@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from .polynomial import Interval
 
 CAUSE: ContextVar[object] = ContextVar("cause", default="")
-"""What is being planned: a node's name, or a layer, whose origins name nodes."""
+"""The node name or layer that is being planned, to which new guards are attributed."""
 
 
 @contextmanager

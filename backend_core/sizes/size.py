@@ -163,7 +163,7 @@ class SizeScope:
         """Each symbol's name, by its source: the key under which a run finds its value."""
         self.frozen = False
         self.version = 0
-        """Counts the equalities by which a variable was replaced."""
+        """Goes up whenever a guard eliminates a variable, so that sizes are simplified again."""
         self._values: list[int] = []
         self._typical: dict[int, int] = {}
         self._declared: dict[int, Interval] = {}
@@ -193,7 +193,7 @@ class SizeScope:
         return self.simplified(number)
 
     def typical(self, number: int) -> int:
-        """A variable's value when each symbol has its typical one."""
+        """The value of variable `number` when each symbol has its representative value."""
         if number not in self._typical:
             variable = self.variables[number]
             a, b = (poly.evaluate(part, self.typical) for part in (variable.a, variable.b))
@@ -449,7 +449,7 @@ def planned_value(x: Any) -> int:
 
 
 def simplest(size: Any) -> Any:
-    """A size as the integer or the size that the guards so far have shown it to equal."""
+    """Simplify `size` by the equalities that guards have established. It may become an integer."""
     return size._current() if type(size) is Size else size
 
 

@@ -28,7 +28,7 @@ class Executable:
     resizer: Resizer
     residents: ResidentPool
     groups: list[StepGroup] = field(default_factory=list)
-    """The tasks and copies, for an observer."""
+    """The steps, grouped by task or copy, which a profiler or debugger runs one by one."""
     schedule: list[tuple[StepGroup, Step | None]] = field(default_factory=list)
     """The order of execution: (group, None) runs a group, (group, wait) waits for its stream."""
     inputs: list[Port] = field(default_factory=list)

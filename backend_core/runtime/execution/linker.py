@@ -30,7 +30,7 @@ from .steps import StepGroup
 
 
 class Blocks(Protocol):
-    """What linking needs of a working memory."""
+    """The linker's view of a working memory: its memory blocks, streams and resident arrays."""
 
     residents: ResidentPool
 

@@ -31,7 +31,7 @@ _BYTES_PER_BINDING = 1 << 20
 
 @dataclass
 class Loan:
-    """The arrays of one run that are not copied."""
+    """The arrays that one run uses in place, instead of copying them into its working memory."""
 
     grown: dict[str, ResidentArray]
     """The outputs that extend an input in place, by output name."""
@@ -56,7 +56,7 @@ class Loans:
     def __init__(self, residents: ResidentPool):
         self._residents = residents
         self._visits: dict[int, list[Any]] = {}
-        """By a large array's identity: a weak reference to it, and how many runs have had it."""
+        """Maps a large array's `id` to a weak reference and the number of runs it was passed to."""
         self._linked: dict[Plan, dict[Hashable, _Linked]] = {}
 
     def choose(self, plan: Plan, inputs: Mapping[str, Array], sizes: SizeValues) -> Loan | None:
@@ -110,7 +110,10 @@ class Loans:
             self._linked.pop(plan, None)
 
     def _can_share(self, plan: Plan, tensor: Tensor, value: Any) -> bool:
-        """Whether steps may be bound to the array. Another model could free a resident one."""
+        """Whether the plan may read the input array `value` in place.
+
+        A device array of another model is refused, as that model could free it.
+        """
         if isinstance(value, ResidentArray):
             return value.pool is self._residents
         return HOST in plan.buffers.home(tensor).import_flags

@@ -1,4 +1,4 @@
-"""Times the groups of a run one by one. A run that is not profiled never comes here."""
+"""The profiler, which times each task and copy of a run. Unprofiled runs do not use it."""
 
 from __future__ import annotations
 

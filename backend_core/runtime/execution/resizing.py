@@ -32,7 +32,7 @@ class _ResizingWorkload:
 
 @dataclass(eq=False)
 class _Rebinding:
-    """A group that is bound again when a size that it evaluated changes."""
+    """A workload or copy that cannot resize itself, and is bound again when its sizes change."""
 
     bind: Callable[[GroupSizes], None]
     sizes: Sequence[int]
@@ -88,7 +88,11 @@ class Resizer:
         self._rebindings: list[_Rebinding] = []
 
     def bind(self, group: StepGroup, bind: Callable[[GroupSizes], None], resizes: bool) -> None:
-        """Call `bind`. Unless it `resizes`, call it again when a size that it evaluated changes."""
+        """Create a group's steps by calling `bind`, and record which sizes they depend on.
+
+        If `resizes`, the steps update themselves when those sizes change. Otherwise `bind` is then
+        called again.
+        """
         given = GroupSizes(self._current)
         given.watches = [] if resizes else None
         bind(given)

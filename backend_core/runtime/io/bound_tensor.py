@@ -49,7 +49,7 @@ class BoundTensor:
         return np.asarray(self.like, order="C")
 
     def in_place(self) -> Array:
-        """Like `read`, but memory that only a device can address stays there."""
+        """Return the tensor's values without a copy if possible, leaving device memory there."""
         if not (self.tensor and (handle := self.handle)):
             return self.read()
         if (data := handle.host_bytes()) is not None:

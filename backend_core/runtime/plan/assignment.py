@@ -19,7 +19,7 @@ _GROWTH = 2
 
 @dataclass(frozen=True)
 class Location:
-    """Where a buffer starts."""
+    """The place of a buffer in a working memory: a block, and a byte offset in it."""
 
     memory: TensorHandleFactory
     """The factory that owns the block. Another may have imported it."""

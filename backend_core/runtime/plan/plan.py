@@ -49,7 +49,7 @@ class PlanSummary:
     """The plan's own summary, if this is derived from it."""
 
     def without_copies_of(self, inputs: Collection[str]) -> PlanSummary:
-        """The summary of runs that read these inputs where they lie."""
+        """Return this summary without the copies of `inputs`, for runs that read them in place."""
         names = {name.partition("\0")[0] for name in inputs}
         kept = [x for x in self.copies if not (x.source == CALLER and x.tensor in names)]
         return PlanSummary(self.placement, kept, self)
@@ -174,7 +174,7 @@ class PlanLease:
     plan: Plan | None
     """None where a run goes through several plans, or needs the host to compute inputs."""
     static_inputs: tuple[str, ...] = ()
-    """The inputs whose values it was made for."""
+    """The names of the inputs whose values, and not just shapes, the plan was made for."""
     give_back: Callable[[], object] = lambda: None
 
 

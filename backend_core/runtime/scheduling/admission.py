@@ -97,7 +97,7 @@ class Admission:
             raise DeviceLostError(f"{self.lost}. Load the model again.")
 
     def lend(self, run: Ticket) -> None:
-        """Keep this model open for a run of another that uses its memory. Call `leave` after."""
+        """Keep this model open while another model's run uses its memory. Call `leave` after."""
         self.runs.add(run)
         if self.closed or self.forked:
             raise Error("a bound DeviceTensor belongs to a model that is closed")
@@ -126,7 +126,7 @@ class Admission:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Have `changed` notified of each run that leaves."""
+        """Inside this context, the condition `changed` is notified whenever a run ends."""
         self._waiters.append(None)
         try:
             yield

@@ -23,12 +23,12 @@ from .symbols import InputSymbols
 
 @dataclass(frozen=True)
 class StageInputs:
-    """What one stage of a run is given."""
+    """One stage of a model's graph, with the input values that a run gives it."""
 
     graph: ImportedGraph
     values: Mapping[str, Array]
     inherited: SizeValues
-    """The sizes of the stage before."""
+    """The values that the previous stage's symbolic sizes had in this run."""
 
     @property
     def shapes(self) -> list[Shape]:

@@ -75,9 +75,10 @@ class Specializer:
     def _plan(
         self, specialization: Specialization, sizes: SizeValues, planning: bool
     ) -> CachedPlan | str:
-        """Return the specialization's plan for `sizes`, compiling it if need be when `planning`.
+        """Return the specialization's plan for `sizes`. With `planning`, compile it if missing.
 
-        Failing that, return the name of the node whose backend support has changed, or "".
+        If there is no plan, return a string: the name of the node that its backend no longer
+        accepts at these sizes, or "" for any other cause.
         """
         key = specialization.plan_key(sizes)
         entry = self.cache.acquire(specialization, key)

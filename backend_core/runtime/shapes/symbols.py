@@ -30,7 +30,7 @@ class SymbolSource(NamedTuple):
     """Where to find a symbol's value in a run."""
 
     kind: Literal["dimension", "element", "inherited"]
-    """In an input's shape, in a small input's values, or among the symbols of the stage before."""
+    """Whether it is an input's dimension, an input's element, or a previous stage's symbol."""
     key: Any
     """The input's name, or the source in the stage before."""
     position: int = 0
