@@ -51,7 +51,7 @@ class FusedOp:
 
     @property
     def chain(self) -> list[FusedOp]:
-        """The ops before this one, and this one, in running order."""
+        """The producers linked through `before`, and then this op, in running order."""
         return [*(self.before.chain if self.before else ()), self]
 
     def layout(self, tensor: Tensor) -> StridedLayout:

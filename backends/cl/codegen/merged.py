@@ -16,7 +16,7 @@ from .program import ProgramSpec, render_template
 WORKER_SIZE = 256
 """The work-items of a worker: the most at which each may still have the maximum of registers."""
 MOST_WAVES = 4
-"""The most rounds of all workers that a merged launch may take. A larger one runs faster alone."""
+"""A launch is merged only if the workers can run all its work-groups in this many waves."""
 MOST_BUFFERS = 64
 """The most buffer arguments of a merged kernel. Each costs the driver 0.25 us at every launch."""
 TABLE_BYTES = 12 << 10

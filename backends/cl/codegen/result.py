@@ -70,6 +70,6 @@ class Epilogue:
 
 
 def _named(at: tuple[Coordinate, ...]) -> tuple[list[str], list[str]]:
-    """Names for the coordinates, and their declarations."""
+    """Return C variable names for the coordinates `at`, and the statements that declare them."""
     names = [f"at{position}_" for position in range(len(at))]
     return names, [f"const int {name} = {place};" for name, place in zip(names, at, strict=True)]

@@ -123,7 +123,7 @@ class Dispatcher:
 
 
 def choices(op: FusedOp) -> Iterator[Choice]:
-    """Every implementation and variant that can run an op that has an anchor, the default first."""
+    """Yield each (implementation, variant) that can run a non-elementwise op, the default first."""
     stages = [(stage.anchor, stage.epilogue) for stage in op.chain]
     together = absorbers(stages, op.target) if op.before else []
     for implementation in together + candidates(op.layer, op.target):

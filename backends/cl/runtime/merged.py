@@ -249,7 +249,10 @@ class _MergedKernel:
     def _write_table(
         self, stages: Sequence[MergedStage], members: Sequence[_DeferredLaunch]
     ) -> int:
-        """Fill the host's table with stage headers and arguments. Return the total of tickets."""
+        """Fill the host's table with each launch's header and arguments.
+
+        Returns the total number of tickets, which are the units of work that workers claim.
+        """
         firsts = list(accumulate((x.tickets for x in stages), initial=0))
         starts = phase_starts([self._ranges(member) for member in members])
         headers, arguments = b"", b""

@@ -50,7 +50,7 @@ def _tensor(op: FusedOp, tensor: Tensor) -> str:
 
 
 def _settings(target: CLTarget) -> str:
-    """The schedule, and each option of the target that is in effect."""
+    """The target's part of a tuning key: the CPU or GPU schedule, and the options in effect."""
     words: list[str] = [target.schedule]
     words += [name for name in ("fp16", "tf32", "fast_math") if getattr(target, name)]
     if target.tensor_cores:

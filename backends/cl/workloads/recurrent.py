@@ -168,7 +168,10 @@ class _Recurrence:
         self.kernel.floats(gate_bound=options.gate_clip or math.inf)
 
     def launches(self, items: int, memory: int) -> list[Launch]:
-        """The input projection and the loop over steps. Each sample keeps `memory` sums a step."""
+        """Return the launches of the input projection and of the loop over time steps.
+
+        The loop has a work-group of `items` for each sample, with room for `memory` accumulators.
+        """
         if not any(tensor.info.size for tensor in self.op.outputs):
             return []
         kernel, target = self.kernel, self.op.target

@@ -37,7 +37,10 @@ class RowReduction:
     op: FusedOp
     layout: StridedLayout
     index_map: IndexMap
-    """The axes for row and position in it; and for column, if the innermost axis is not reduced."""
+    """The tensor axes behind each kernel coordinate: the row, and the position in the row.
+
+    If the innermost axis is not reduced, there is a third coordinate, the column.
+    """
     lookup: Sequence[Tensor] = ()
     """The inputs of a TakeRows, if the rows are to be read through it."""
 

@@ -38,9 +38,10 @@ def merged_axes(layouts: Sequence[StridedLayout], axes: Sequence[int]) -> tuple[
 def index_map_around(
     layouts: Sequence[StridedLayout], axes: Sequence[int], columns: bool = True
 ) -> IndexMap:
-    """An index map of the outer axes, each of `axes` alone, and the vectorized columns.
+    """Return an index map in which each of `axes` is a coordinate of its own.
 
-    All are in the first layout's order.
+    The innermost of the other axes form the last coordinate, for vector loads, and the rest form
+    the first. All are in the first layout's order.
     """
     order = layouts[0].order
     free = [axis for axis in order if axis not in axes]

@@ -68,7 +68,10 @@ def _moves_rows(layer: Layer[Any], source: Tensor) -> bool:
 def _region(
     graph: SubgraphView, last: Layer[Any], sources: dict[Tensor, Tensor]
 ) -> list[Layer[Any]]:
-    """The layers from the source to `last`, or none if one in between is needed elsewhere."""
+    """Return the row-moving layers that lead up to `last`, for one gather to replace.
+
+    The list is empty if a layer outside them reads one of their intermediate results.
+    """
     members, pending = {last}, [last]
     while pending:
         for x in pending.pop().inputs:

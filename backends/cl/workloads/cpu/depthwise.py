@@ -128,7 +128,10 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
 
 
 def _bands(window: SlidingWindow, lines: int, panels: int, target: CLTarget) -> int:
-    """How many bands of lines to split the output into, if a core can hold `lines` of the input."""
+    """Return the number of horizontal strips to split the output image into.
+
+    `lines` is how many lines of the input one core can keep in its cache.
+    """
     reach, height = (window.window[1] - 1) * window.dilation[1] + 1, window.output[1]
     band = (lines - reach) // window.stride[1] + 1
     if is_symbolic(lines, height):

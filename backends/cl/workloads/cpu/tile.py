@@ -44,7 +44,7 @@ def shapes(target: CLTarget, rows: int, vectors: int, spare: int = 0) -> list[Va
 
 
 def variants(op: FusedOp) -> list[Variant]:
-    """The tiles for a convolution or matmul."""
+    """Return the register tile shapes to try for a convolution or matmul, the best guess first."""
     _, columns = _run_and_columns(op)
     rows = op.layer.output.info.size // (columns * getattr(op.layer.descriptor, "groups", 1))
     width = vector_width(op.target, columns, sum_type(op.layer))

@@ -28,7 +28,7 @@ _WORTH_A_LAUNCH = 1 << 20
 
 @dataclass(frozen=True)
 class Data:
-    """The first operand, as the GEMM is to read it."""
+    """A GEMM's first operand, with the launches that convert it to 32 bits, if any."""
 
     op: FusedOp
     """The op, with the layout of `operand` as that of its first input."""

@@ -25,7 +25,7 @@ _EMULATION_BYTES = 768
 
 
 def _head(layer: Layer[Any]) -> tuple[int, int]:
-    """The depth of the queries and the width of the values."""
+    """Return an attention layer's head sizes: that of its queries, and that of its values."""
     return layer.inputs[0].shape[-1], layer.inputs[2].shape[-1]
 
 

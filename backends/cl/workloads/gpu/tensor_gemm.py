@@ -135,7 +135,7 @@ def start_tensor_gemm(product: GemmProblem, tile: TensorTile) -> KernelBuilder:
 
 
 def _operands(matrices: NDArray[Any], chunk: int) -> NDArray[Any]:
-    """The weights in the type that tensor cores multiply."""
+    """Convert weights to the type that tensor cores multiply: int8, float16 or TF32."""
     if chunk == 16:
         return (matrices ^ 128).view(np.int8) if matrices.dtype == np.uint8 else matrices
     if chunk == 8:
