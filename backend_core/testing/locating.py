@@ -86,7 +86,7 @@ def load_plugin(text: str) -> object:
 
 
 def address(plugin: object) -> str | None:
-    """Text that `resolve` turns into an equal plugin in another process, if there is any."""
+    """Return text such as "file.py:name" that loads this plugin in another process, or None."""
     if isinstance(plugin, RenamedPlugin):
         inner = address(plugin.plugin)
         return inner and f"{plugin.backend_info().id}={inner}"

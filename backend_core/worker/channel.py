@@ -120,9 +120,9 @@ def _bytes_of(block: Array | bytes) -> Array:
 
 
 def _checksum(parts: Sequence[Array]) -> bytes:
-    """A CRC-32, in which each whole page stands as the sum of its 64-bit words.
+    """Return a CRC-32 of `parts`, with each whole page first reduced to the sum of its words.
 
-    That is ten times as fast as a CRC of every byte, and each run has one made on both sides.
+    That is ten times as fast as a CRC of every byte, and both ends compute one in every run.
     """
     checksum = 0
     for part in parts:

@@ -170,7 +170,7 @@ def failure_reply(error: BaseException) -> Message:
 
 
 def _handed_back(served: _ServedPartition, placement: Sequence[PlacementRow]) -> list[Any]:
-    """The position of each layer that the backend did not keep, with its reason."""
+    """Return (index, reason) for each layer of a partition that the backend ended up refusing."""
     reasons = {}
     for row in placement:
         if row.backend != served.selection.ids[0]:

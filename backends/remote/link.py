@@ -76,7 +76,7 @@ class WorkerLink:
 
     @property
     def ending(self) -> str:
-        """How the process ended, as the rest of a sentence about the worker."""
+        """Wait for the process, and return text such as "ended: exit status 1" for an error."""
         status = self._process.wait()
         return f"ended: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}"
 

@@ -107,7 +107,7 @@ class CaseBuilder(Network):
         return self.data(join_shape(shape[0], shape[1], shape[2:], layout), span, type)
 
     def given(self, values: ArrayLike, type: str | None = None, span: Span = SPAN) -> Tensor:
-        """An input that holds the same stored values whatever the seed."""
+        """Add an input that holds `values` as its stored values, whatever the seed."""
         return self.drawn(info_of(np.shape(values), type or self.type, span), lambda _: values)
 
     def indices(

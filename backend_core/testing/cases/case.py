@@ -25,7 +25,7 @@ Q = "quint8 qint8 qint16"
 INT = "int32 int64"
 ANY = f"{F} {Q} {INT} bool"
 WIDTHS = "float32* float16 qint8 int64 bool"
-"""A type of each width and kind, for layers that only move elements."""
+"""The data types for cases of layers that only move elements: one of each size and kind."""
 
 
 @dataclass(frozen=True)

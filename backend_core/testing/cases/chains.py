@@ -335,7 +335,10 @@ def _quantized_island(net: CaseBuilder) -> Tensor:
 
 
 def _borders(net: CaseBuilder) -> list[Tensor]:
-    """Outputs that are an input, a view of one, a constant, and each other. One input is unused."""
+    """Build a network with awkward outputs, and an input that is unused.
+
+    Its outputs are an input, a reshaped input, a constant, and one result twice and reshaped.
+    """
     x, _ = net.data((2, 5)), net.data((3,))
     y = net.relu(x)
     return [x, net.reshape(x, (10,)), net.data((3,), constant=True), y, y, net.reshape(y, (5, 2))]

@@ -157,6 +157,6 @@ def _excess(verdict: Agreement, expected: Array, tensor: Tensor) -> float:
 
 
 def by_layer(findings: Sequence[Finding]) -> dict[str, Agreement]:
-    """For each layer, the verdict on the smallest part that holds it."""
+    """Map each layer's name to the verdict on the smallest examined group that contains it."""
     ordered = sorted(findings, key=lambda f: (-len(f.part), severity(f.verdict)))
     return {layer.name: f.tolerated or f.verdict for f in ordered for layer in f.part}

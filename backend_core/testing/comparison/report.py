@@ -83,7 +83,7 @@ class BackendComparison:
 
     @property
     def work(self) -> str:
-        """Each backend's share and its number of layers, in words."""
+        """Describe how the work was divided, as in "cl 98.0% in 50 layers, ref 2.0% in 1 layer"."""
         counts = sorted(self.layer_counts.items(), key=lambda item: -self.shares.get(item[0], 0))
         parts = (f"{b} {self.shares.get(b, 0):.1%} in {n} layer{'s' * (n != 1)}" for b, n in counts)
         return ", ".join(parts) or "none"

@@ -40,7 +40,7 @@ class Examiner:
             self._node_tests = NodeTests(self._subject)
 
     def identity(self) -> tuple[str, Mapping[str, Any]]:
-        """The backend's id, and its environment."""
+        """Return the backend's id, and the seed, versions and device that a report records."""
         return self._subject.id, self._subject.environment
 
     def node_tests(self) -> Sequence[Listed]:
@@ -105,7 +105,7 @@ class IsolatedExaminer:
 
 
 def _explain(error: BaseException) -> str:
-    """The message, and the last frames of the original exception, which are the backend's."""
+    """Format an error with the last three frames of its root cause, which are the backend's."""
     message = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     while error.__cause__:
         error = error.__cause__

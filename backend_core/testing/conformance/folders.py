@@ -148,7 +148,7 @@ def _export(
 
 
 def _element_bound(rule: Tolerance, expected: Array) -> float:
-    """The error that the rule allows in one element, for a runner that knows no other measure."""
+    """Convert a tolerance to one absolute error bound, which a board's own runner can apply."""
     values = expected.astype(np.float64)
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
     return max(rule.absolute, rule.relative * largest)

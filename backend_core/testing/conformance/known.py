@@ -10,7 +10,11 @@ from ...errors import OptionError, suggest
 from .report import CaseResult, Listed
 
 Listing = Mapping[str, str] | Iterable[str] | str | PathLike[str]
-"""Names or patterns, with reasons or without; or a file with one `pattern  # reason` a line."""
+"""The forms that `known_failures` takes.
+
+These are case names or glob patterns, a mapping from them to reasons, or the path of a file with
+one `pattern  # reason` a line.
+"""
 
 
 _SPLIT = (

@@ -184,5 +184,5 @@ def _element(parent: ElementTree.Element, tag: str, **attributes: object) -> Ele
 
 
 def _legal(text: str) -> str:
-    """XML has no way to hold most control characters, which a crash log may contain."""
+    """Replace the characters that XML cannot hold, such as control characters in a crash log."""
     return re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)

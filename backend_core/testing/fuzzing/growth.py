@@ -89,7 +89,11 @@ class Growth(CaseBuilder):
         type: str | None = None,
         constant: bool = True,
     ) -> Tensor:
-        """Add weights for `x`. If `x` was just dequantized they usually are too, as in a file."""
+        """Add random weights for `x`.
+
+        If `x` was just dequantized, the weights are usually dequantized integers too, as in a
+        quantized model file.
+        """
         last = self.layers[-1] if self.layers else None
         dequantized = last and last.output is x and isinstance(last.descriptor, layers.Dequantize)
         if (dequantized and not self.one_in(4)) or (type and self.one_in(2)):

@@ -147,7 +147,7 @@ def is_discontinuous(layer: AnyLayer) -> bool:
 
 
 def _keeps_steps(layer: AnyLayer) -> bool:
-    """Whether quantized inputs that are a step off give outputs that are no more than that."""
+    """Whether an error of one quantization step in the inputs stays within one in the outputs."""
     data = [t for t in layer.inputs + layer.outputs if t.quantization]
     if len({(t.dtype, t.quantization) for t in data}) > 1 or not layer.output.quantization:
         return False

@@ -86,7 +86,7 @@ def _matmul(add: NodeList, layer: Layer[layers.MatMul], *given: OnnxValue) -> On
 def _matrices(
     add: NodeList, layer: Layer[layers.MatMul], a: OnnxValue, b: OnnxValue
 ) -> list[OnnxValue]:
-    """The operands, transposed as the layer says."""
+    """Return a MatMul's operands, with a Transpose node for each that the layer transposes."""
     flips = layer.descriptor.transpose_a, layer.descriptor.transpose_b
     matrices = []
     for x, tensor, flipped in zip((a, b), layer.inputs, flips, strict=False):
@@ -134,7 +134,10 @@ def _quantization(tensor: Tensor) -> Quantization:
 def _operands(
     add: NodeList, layer: Layer[Any], given: tuple[OnnxValue, ...], channels: int
 ) -> list[OnnxValue]:
-    """The data, the weights cast to its type, and any bias, dequantized in a quantized layer."""
+    """Return the data, weights and any bias of a convolution or matmul, in the data's type.
+
+    A quantized layer's bias is dequantized.
+    """
     x, weights, *bias = given
     data, filters = (tensor.quantization for tensor in layer.inputs[:2])
     if bias and data and filters:
