@@ -68,7 +68,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
-    """Go over the backends, unless the project or another plugin gave `backend` its values."""
+    """Parametrize tests over the backends, unless something else has parametrized `backend`."""
     result = yield
     # Only our own fixtures ask for this name.
     if "_backend_core_id" in metafunc.fixturenames and not _has_values(metafunc):
@@ -146,7 +146,7 @@ def _has_values(metafunc: pytest.Metafunc) -> bool:
 
 @functools.cache
 def _chosen(config: pytest.Config) -> dict[str, Any]:
-    """By id: the id itself, or for a file its plugin. `load` takes either."""
+    """Return the backends to test by id, each as `load` takes it: the id, or a file's plugin."""
     from backend_core import Error, Runtime
     from backend_core.testing.locating import resolve
 
@@ -165,7 +165,11 @@ def _chosen(config: pytest.Config) -> dict[str, Any]:
 
 
 def _routed(config: pytest.Config, command: str, named: list[str]) -> list[str]:
-    """A test gets only an id, so its options go into the environment for the session."""
+    """Set up `--remote`, and return the ids that run the `named` backends on the worker.
+
+    A test gets only an id, so the options for those ids are put in the environment until pytest
+    ends.
+    """
     from backend_core.registry.registry import OPTIONS_VARIABLE, preset_options
     from backend_core.worker.routing import routed_ids, routed_options
 

@@ -1,4 +1,4 @@
-"""`python -m backend_core` is the command."""
+"""Runs the `backend-core` command as `python -m backend_core`."""
 
 from .cli import main
 

@@ -1,4 +1,4 @@
-"""Old names that warn, and go on working."""
+"""Keeps renamed functions and keywords working under their old names, with a warning."""
 
 import functools
 import warnings
@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def alias(old: str, function: Callable[P, R]) -> Callable[P, R]:
-    """`function`, or a method, under the name that it had: `old = alias("old", new)`."""
+    """Wrap a renamed function or method so that it warns: `old = alias("old", new)`."""
 
     @functools.wraps(function)
     def forward(*arguments: P.args, **keywords: P.kwargs) -> R:

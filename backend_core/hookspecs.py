@@ -1,5 +1,5 @@
 # mypy: disable-error-code="empty-body"
-"""The contract between the engine and a backend, and its reference.
+"""The hooks that a backend can implement, each with its documentation.
 
 A backend is a module or an object with functions of these names, each decorated with
 `backend_core.plugin.hookimpl`. Three are required: `backend_info`, `is_layer_supported` and
@@ -42,7 +42,7 @@ _Options = Mapping[str, Any]
 
 
 class IBackendInternal:
-    """Identity, lifetime, memory and graph rewriting."""
+    """The hooks for a backend's identity, lifetime, memory and graph rewriting."""
 
     # Discovery
 
@@ -78,7 +78,7 @@ class IBackendInternal:
 
     @_hookspec
     def close_backend_context(self, context: Any) -> None:
-        """Release the device. Called when the runtime closes, after its models have."""
+        """Release the device. Called when the runtime closes, after its models are closed."""
 
     @_hookspec
     def create_model_context(self, context: Any, options: _Options, cache: ProgramCache) -> Any:
@@ -134,7 +134,9 @@ class IBackendInternal:
 
     @_hookspec
     def preferred_layout(self, context: Any, model_context: Any, options: _Options) -> Layout:
-        """Return the layout in which to be offered spatial layers. By default, the file's.
+        """Return the layout in which the backend wants convolutions and other spatial layers.
+
+        By default they keep the file's layout.
 
         The engine adds transposes at the borders only: elementwise layers, concats and the like
         follow their input's layout. When a layer that was converted to this layout is offered to
@@ -145,11 +147,11 @@ class IBackendInternal:
     def optimize_subgraph_view(
         self, subgraph: SubgraphView, context: Any, model_context: Any, options: _Options
     ) -> OptimizationViews:
-        """Fuse, precompile, delete or hand back layers, and choose how tensors are stored.
+        """Fuse, precompile, delete or reject layers, and choose how tensors are stored.
 
         Called for each partition of layers that the backend accepted. By default all stay
         untouched. Replacement layers go to `create_workload` with no further support check. An
-        exception hands the whole subgraph back.
+        exception rejects the whole subgraph.
         """
 
     # Memory
@@ -166,25 +168,25 @@ class IBackendInternal:
     def edge_handle_factories(
         self, context: Any, model_context: Any
     ) -> Sequence[TensorHandleFactory]:
-        """Return other memories that its workloads can read and write, best first.
+        """Return other kinds of memory that the backend's workloads can use, best first.
 
-        Called once for each model. A tensor that enters or leaves the backend is put in one of
-        them where that saves a copy. Its view then comes from that factory.
+        Called once for each model. A tensor that enters or leaves the backend is put in one of them
+        where that saves a copy. The workload's buffer for it then comes from that factory's `view`.
         """
 
     @_hookspec
     def create_stream(self, context: Any, model_context: Any, profiling: bool) -> Stream:
-        """Return a new queue, if steps are asynchronous. By default a step is done on return.
+        """Return a new queue for asynchronous steps. By default a step is done when it returns.
 
         Called for each working memory, and to upload constants. `profiling` is true only for the
-        profiler's own, on which it calls `Stream.time`.
+        profiler's stream, on which the profiler calls `Stream.time`.
         """
 
     # Profiling
 
     @_hookspec
     def profiling_instruments(self, context: Any, model_context: Any) -> Sequence[Instrument]:
-        """Return what to measure around this backend's layers. Called for each profile."""
+        """Return the instruments that measure this backend's layers. Called for each profile."""
 
     @_hookspec
     def allocated_bytes(self, context: Any) -> int:
@@ -196,7 +198,7 @@ class IBackendInternal:
 
 
 class ILayerSupport:
-    """Which layers a backend takes."""
+    """The hooks that say which layers a backend accepts, and at what cost and precision."""
 
     @_hookspec
     def is_layer_supported(
@@ -224,7 +226,7 @@ class ILayerSupport:
     def layer_precision(
         self, layer: AnyLayer, context: Any, model_context: Any, options: _Options
     ) -> Precision | None:
-        """Return the arithmetic inside an accepted layer, or None if it is the layer's own.
+        """Return how precisely an accepted layer is computed, or None if just as it is defined.
 
         Called by `conform`, `fuzz` and `compare`, which derive their tolerances from the answer
         and print it. It is asked of each layer as it was accepted, before any fusion. Since API
@@ -233,7 +235,7 @@ class ILayerSupport:
 
 
 class IWorkloadFactory:
-    """How a backend runs the layers that it took."""
+    """The hooks that compile the layers that a backend has accepted."""
 
     @_hookspec
     def create_workload(

@@ -13,17 +13,17 @@ class Limits:
     """
 
     tensor_bytes: int = 16 << 30
-    """The size of one tensor."""
+    """The most bytes in one tensor."""
     memory_bytes: int = 64 << 30
-    """The constants and one working memory of a plan, together."""
+    """The most bytes in a plan's constants and one working memory together."""
     layers: int = 1_000_000
-    """The layers of one plan."""
+    """The most layers in one plan."""
     nesting: int = 32
-    """The depth of subgraphs and functions inside each other."""
+    """The greatest depth of subgraphs and functions inside each other."""
     expanded_nodes: int = 1_000_000
-    """The nodes that functions and branches may expand to in one plan."""
+    """The most nodes that functions and branches may expand to in one plan."""
     loop_trips: int = 1_000_000
-    """The trips of one loop."""
+    """The most iterations of one loop."""
     folded_bytes: int = 64 << 20
     """How much larger than its inputs a folded constant may be. A larger one is left to run."""
 

@@ -25,15 +25,18 @@ __all__ = ["Backend", "BackendRep"]
 
 
 class BackendRep(base.BackendRep):
-    """A prepared model."""
+    """A model that `Backend.prepare` has loaded, ready to run."""
 
     def __init__(self, model: Model):
         self.model = model
-        """What `load` returned: see its `placement`, or close it."""
+        """The underlying Model, for reading its `placement` or closing it."""
         self._outputs = base.namedtupledict("Outputs", list(model.outputs))
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Take arrays in order or by name, or just one. The outputs can be indexed by name too."""
+        """Run on a list of arrays, a dict of them, or one array.
+
+        Index outputs by number or name.
+        """
         if not isinstance(inputs, Mapping):
             names = list(self.model.inputs)
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
@@ -54,7 +57,7 @@ class Backend(base.Backend):
 
     @classmethod
     def using(cls, backends: Sequence[object] | None = None, **settings: Any) -> type[Self]:
-        """A subclass that passes these arguments on to `load`."""
+        """Return a subclass of Backend that passes these arguments on to `load`."""
         merged = {**cls._settings, "backends": backends, **settings}
         return type(cls.__name__, (cls,), {"_settings": merged})
 

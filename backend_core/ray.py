@@ -73,7 +73,10 @@ class Predictor:
     def _run(
         self, inputs: Mapping[str, Array], start: int, size: int, rows: int
     ) -> dict[str, Array]:
-        """A model with a fixed batch takes the rows in parts, and zeros fill the last one."""
+        """Run the model on a batch of `size` rows from row `start`, and return those rows' outputs.
+
+        A batch that reaches past the last row is filled with zeros, for models with a fixed batch.
+        """
         count, values = min(size, rows - start), {}
         for name, column in inputs.items():
             values[name] = np.zeros((size, *column.shape[1:]), column.dtype)
@@ -86,15 +89,16 @@ class Predictor:
 
 
 def _assigned_gpus() -> list[int | str] | None:
-    """None outside Ray."""
+    """Return the ids of the GPUs that Ray gave to this worker, or None outside Ray."""
     ray = sys.modules.get("ray")  # A worker has imported it.
     return list(ray.get_gpu_ids()) if ray and ray.is_initialized() else None
 
 
 def _instance(status: BackendStatus, gpus: Sequence[int | str]) -> str | None:
-    """Most drivers show a worker its own GPUs alone. Where one shows more, Ray's number counts.
+    """Choose which of a backend's devices this worker uses, given its `gpus`, and return its id.
 
-    A worker that was given none sees them all, and takes the first other device, if there is one.
+    Most drivers show a worker only its own GPUs. Where one shows more, Ray's GPU number picks among
+    them. A worker that was given no GPU takes the first device that is not one, or None.
     """
     if not status.instances:
         return status.id

@@ -31,13 +31,16 @@ class CacheReport:
 
     compiled: int = 0
     from_disk: int = 0
-    """From the automatic cache."""
+    """The number of programs found in the automatic disk cache."""
     from_file: int = 0
-    """From the file that was given as `programs`."""
+    """The number of programs found in the file that was given as `programs`."""
     reused: int = 0
-    """From another model of the same runtime."""
+    """The number of programs that another model of the same runtime had already built."""
     stale: int = 0
-    """Of those that were compiled or came from disk: how many the given file should have held."""
+    """The number of programs that the `programs` file should have held, but did not.
+
+    They also count in `compiled` or `from_disk`.
+    """
 
 
 Progress = Callable[[CacheReport], object]
@@ -143,7 +146,7 @@ class Programs:
 
     @property
     def size_history(self) -> bytes | None:
-        """The saved record of the sizes that the model had seen, which chose its kernels."""
+        """Return the saved record of which input sizes varied, which decides the kernels needed."""
         section = self._file.get(_SIZES)
         return section.entries.get("history") if section else None
 

@@ -23,10 +23,10 @@ _CHECKSUM_BYTES = 32
 
 @dataclass(frozen=True)
 class Section:
-    """The programs of one plugin."""
+    """One plugin's part of a file of saved programs."""
 
     device: str
-    """The device that they were compiled for. It only explains staleness, which the keys decide."""
+    """The device that the programs were compiled for. It is used only to word a warning."""
     entries: Mapping[str, bytes]
 
 

@@ -1,4 +1,4 @@
-"""`backend-core backends`."""
+"""The subcommand `backend-core backends`, which lists the backends and their devices."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`backend-core bench`."""
+"""The subcommand `backend-core bench`, which measures a model's speed and memory."""
 
 import importlib
 import time

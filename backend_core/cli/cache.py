@@ -1,4 +1,4 @@
-"""`backend-core cache`."""
+"""The subcommand `backend-core cache`, which shows or clears the cache of compiled programs."""
 
 from typing import Annotated
 

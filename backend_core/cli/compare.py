@@ -1,4 +1,4 @@
-"""`backend-core compare`."""
+"""The subcommand `backend-core compare`, which checks backends against a reference on a model."""
 
 from __future__ import annotations
 
@@ -159,7 +159,7 @@ class _ComparisonRequest:
 
 
 class _Relay(Output):
-    """In the worker: runs a request, and passes what it has to say on to the parent's terminal."""
+    """A worker process's Output: runs a comparison, and forwards its messages to the parent."""
 
     def __init__(self, verbose: bool):
         super().__init__(verbose=verbose)

@@ -1,4 +1,4 @@
-"""`backend-core conform`."""
+"""The subcommand `backend-core conform`, which runs the conformance cases on a backend."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`backend-core explain`."""
+"""The subcommand `backend-core explain`, which shows how a model is divided among backends."""
 
 from collections import Counter
 from collections.abc import Sequence

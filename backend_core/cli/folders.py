@@ -17,7 +17,7 @@ from .output import Output
 
 @dataclass(frozen=True, kw_only=True)
 class FolderFlags:
-    """The flags that take the place of a backend."""
+    """The flags with which `conform` exports or judges test folders, and runs no backend."""
 
     export: Annotated[
         Path | None, flag(metavar="FOLDER", help="Write the cases as ONNX test folders.")

@@ -1,4 +1,4 @@
-"""`backend-core fuzz`."""
+"""The subcommand `backend-core fuzz`, which tests a backend on random networks."""
 
 import statistics
 from typing import Annotated

@@ -164,7 +164,7 @@ def _lines(lines: list[str]) -> Labels:
 
 
 def _are_indices(lines: list[re.Match[str]]) -> bool:
-    """Whether the numbers count the classes, or are part of names like "20 km/h" or "2 stars"."""
+    """Whether the lines' leading numbers are class indices, not parts of names like "20 km/h"."""
     numbers, names = {int(line[1]) for line in lines}, {line[3].rstrip("s") for line in lines}
     if min(numbers) > 1:
         return False

@@ -1,4 +1,4 @@
-"""`backend-core new-backend`."""
+"""The subcommand `backend-core new-backend`, which writes a starter package for a backend."""
 
 from typing import Annotated
 

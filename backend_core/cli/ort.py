@@ -57,7 +57,7 @@ def ort(
 
 
 def _run(name: str, is_module: bool) -> BaseException | None:
-    """Run it as Python would, and return the exception that ended it, if any did."""
+    """Run a script or module as `__main__`, and return the exception that ended it, if any."""
     try:
         if is_module:
             runpy.run_module(name, run_name="__main__", alter_sys=True)

@@ -120,7 +120,7 @@ class _Handler(logging.Handler):
 
 
 def table(*headers: str, rows: Iterable[Iterable[object]] = (), title: str = "") -> Table:
-    """A plain table. A header that starts with ">" is of a column aligned to the right."""
+    """Build a borderless table. Start a header with ">" to align its column to the right."""
     columns = [
         Column(
             Text(header.removeprefix(">")),

@@ -1,4 +1,4 @@
-"""`backend-core profile`."""
+"""The subcommand `backend-core profile`, which times each layer of a model."""
 
 import json
 import statistics

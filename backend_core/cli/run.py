@@ -1,4 +1,4 @@
-"""`backend-core run`."""
+"""The subcommand `backend-core run`, which runs a model once and summarizes its outputs."""
 
 import time
 import zipfile
@@ -86,7 +86,7 @@ def _described(array: Array) -> dict[str, Any]:
 
 
 def _summary(array: Array, spec: TensorSpec, labels: Labels | None, top: int) -> dict[str, Any]:
-    """The range of an output in real numbers, and its best classes if it looks like scores."""
+    """Summarize an output: its dequantized range, and its top classes if it looks like scores."""
     summary = _described(array)
     real = array.astype(np.float64) if array.dtype.kind in "fV" else array
     if spec.quantization:

@@ -1,4 +1,4 @@
-"""`backend-core worker`."""
+"""The subcommand `backend-core worker`, which serves local backends to another machine."""
 
 from typing import Annotated
 

@@ -45,7 +45,7 @@ def import_graph(
 
 
 def _opened(source: Source) -> tuple[Path | None, bytes | ModelProto]:
-    """The source's path, if it has one, and its content."""
+    """Read a model source, downloading it if need be. Return its path, or None, and its content."""
     if isinstance(source, bytes | bytearray | memoryview):
         return None, bytes(source)
     if _is_model_proto(source):

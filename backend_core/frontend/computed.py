@@ -54,7 +54,7 @@ def of_sizes(name: str, info: TensorInfo, sizes: Sequence[int]) -> Tensor:
 
 
 def sizes_in(tensor: Tensor) -> Sequence[int] | None:
-    """The elements of a tensor from `of_sizes` that is not constant, or else None."""
+    """Return the integers and symbolic sizes in a non-constant result of `of_sizes`, or None."""
     listed = isinstance(tensor, ComputedTensor) and tensor.function is _listed
     return tensor.arguments if listed else None  # type: ignore[attr-defined]
 

@@ -41,7 +41,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Expansion:
-    """Operations that take another's place: a function's body, or the branch that was chosen.
+    """Operations that replace another: a function's body, or the chosen branch of an If.
 
     They must define the replaced operation's outputs, and give every other value a fresh name.
     """
@@ -55,11 +55,11 @@ RunBody = Callable[["ImportedGraph", Mapping[str, Array]], dict[str, Array]]
 
 @dataclass(frozen=True)
 class Control:
-    """A loop, driven from the host between two stages.
+    """What a loop's lowering returns: a function that runs the loop on the host, between stages.
 
-    `drive` gets the operation's inputs, None where left out, and a function that runs a body. It
-    returns the outputs, which `outputs` describes. Bodies are planned and partitioned like any
-    model; make each body's graph once, as plans are kept by its identity.
+    `drive` gets the operation's inputs, None where left out, and a function that runs a loop body.
+    It returns the outputs, which `outputs` describes. Bodies are planned and partitioned like any
+    model. Make each body's graph only once, as plans are cached by the graph's identity.
     """
 
     drive: Callable[[Sequence[Array | None], RunBody], Sequence[Array]]
@@ -67,7 +67,11 @@ class Control:
 
 
 class Node:
-    """What a lowering is given: a node of the file, with its inputs as tensors of `network`."""
+    """One node of a model file, as it is passed to the function that lowers it to layers.
+
+    That function reads `attributes` and the inputs, adds layers to `network`, and returns the
+    node's outputs.
+    """
 
     def __init__(
         self,
@@ -83,30 +87,32 @@ class Node:
         self.output_names = operation.outputs
         self.network = network
         self.inputs = inputs
-        """None for an input that is left out."""
+        """The node's inputs as tensors of `network`, with None for one that is left out."""
         self.limits = limits
         self._evaluate = evaluate
 
     def input(self, index: int) -> Tensor:
-        """An input that must be there."""
+        """Return input `index`. Raises ModelError if the file leaves it out."""
         if (tensor := self.optional(index)) is None:
             raise ModelError(f"input {index} is missing")
         return tensor
 
     def optional(self, index: int) -> Tensor | None:
+        """Return input `index`, or None if the file leaves it out."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def constant(self, index: int) -> Array | None:
-        """The value of an input, if it is there and is the same in every run."""
+        """Return the data of input `index`, or None if it is left out or can vary between runs."""
         tensor = self.optional(index)
         known = None if tensor is None else self._evaluate(tensor, False)
         return known.value if known else None
 
     def value(self, index: int) -> Array:
-        """The value of an input that decides a shape or a branch.
+        """Return the data of input `index`, for a lowering whose shapes or branches depend on it.
 
-        If it is not constant, there is a plan for each value that it takes. If it is computed,
-        the model is cut into stages here, and the lowering is called again once it is known.
+        If the input is not constant, the model gets a plan for each value that it takes. If only a
+        run can compute it, the model is cut into stages here, and the lowering is called again once
+        the value is known.
         """
         known = self._evaluate(self.input(index), True)
         assert known
@@ -154,5 +160,5 @@ class ImportedGraph:
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
     """For each state variable: its initial constant, and the name of its value after a run."""
     fixed_sizes: Mapping[str, int] = field(default_factory=dict)
-    """By a dimension's name, the size that `shapes=` gave it in some input."""
+    """The size that `shapes=` gave each symbolic dimension in some input, by its name."""
     metadata: FileMetadata = field(default_factory=FileMetadata)

@@ -1,4 +1,4 @@
-"""What a model file says about itself, beside its graph."""
+"""A model file's metadata, such as its producer and description."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -28,10 +28,10 @@ SHAPE_ELEMENTS = 64
 
 
 class SpecializingNetwork(Network):
-    """A network in which arithmetic on sizes is evaluated as it is added, as that on constants is.
+    """A network that folds shape arithmetic on symbolic sizes as its layers are added.
 
-    What would take a guard, such as comparing a length with 5, is left to run. It is evaluated
-    only if a shape or a branch turns out to depend on it.
+    A layer whose folding would record a guard, such as a comparison of a length with 5, is left to
+    run. It is evaluated only if a shape or a branch turns out to depend on it.
     """
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class SpecializingNetwork(Network):
         return outputs if results is None else tuple(map(self.shared, results))
 
     def shared(self, tensor: Tensor) -> Tensor:
-        """An earlier computed tensor of the same value, if there is one, or else this one."""
+        """Deduplicate host-computed tensors: return an earlier one equal to `tensor`, if any."""
         if not isinstance(tensor, ComputedTensor) or tensor.is_random:
             return tensor
         key = (tensor.function, structural_key((tensor.info, tensor.arguments)))

@@ -23,7 +23,7 @@ from .partial_evaluation import AsSizes, PartialEvaluator
 from .shape_arithmetic import SpecializingNetwork
 
 MAX_RANK = 32
-"""Far above what models use, and low enough for numpy to take twice as many axes."""
+"""The most axes of a tensor: far above what models use, and half of numpy's limit."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Stage:
     static_inputs: Mapping[str, str] = field(default_factory=dict)
     """The inputs whose values this stage is specialized on, each with the node that needed it."""
     controls: Sequence[tuple[Operation, Control]] = ()
-    """Loops to drive once the network has run."""
+    """The loops that the host must run after the network, each with its operation."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
-    """The constant inputs of those loops."""
+    """The constant inputs of the loops in `controls`, by name."""
     rest: ImportedGraph | None = None
     """The graph that remains to be lowered, or None if this is the last stage.
 
@@ -50,7 +50,7 @@ class Stage:
 
 
 class PlainSizesNeeded(Exception):
-    """A node cannot be lowered while the symbols from these `sources` are symbolic."""
+    """Raised when a node's lowering needs plain integers for the symbols from `sources`."""
 
     def __init__(self, node: str, sources: frozenset[Hashable]):
         super().__init__(node)
@@ -66,10 +66,11 @@ def specialize(
     limits: Limits,
     as_sizes: AsSizes = lambda name, value: None,
 ) -> Stage:
-    """Lower an imported graph for these inputs, up to where a value needs a run, as one Stage.
+    """Lower an imported graph to layers for these inputs, and return its first Stage.
 
-    `values` holds the inputs' data, where that is known. `fold` folds what is worth folding, and
-    `evaluate` folds whatever a lowering needs to know.
+    The stage ends where a shape or a branch depends on a value that only a run can compute.
+    `values` holds the inputs' data, where that is known. `fold` folds the constant layers that are
+    worth folding, and `evaluate` folds any whose value a lowering needs.
     """
     return _StageBuilder(imported, inputs, values, fold, evaluate, limits, as_sizes).stage()
 
@@ -244,10 +245,10 @@ class _StageBuilder:
 
 
 def _symbols_in(tensors: Iterable[Tensor]) -> frozenset[Hashable]:
-    """The sources of the symbols in these tensors' shapes, and in their values."""
+    """Identify the symbols that these tensors' shapes and values depend on, by their sources."""
     return sources_of(symbolic_sizes([(x, sizes_in(x)) for x in tensors]))
 
 
 def _extent(info: TensorInfo) -> int:
-    """A tensor's bytes with its empty axes counted as 1, as the others must still be indexed."""
+    """A tensor's size in bytes, with empty axes counted as 1 so that the others are limited too."""
     return info.with_shape(size or 1 for size in info.shape).nbytes

@@ -32,7 +32,7 @@ def numpy_dtype(dtype: DTypeLike) -> DType:
 
 
 class _WithBfloat16(Set[DType]):
-    """Some of numpy's types, and bfloat16. Only iterating imports ml_dtypes."""
+    """A set of numpy dtypes that includes bfloat16, but imports ml_dtypes only if iterated."""
 
     def __init__(self, native: Iterable[DType]):
         self._native = frozenset(native)

@@ -26,11 +26,11 @@ class Graph:
         return tuple(t for t in self._consumers if not t.constant and t not in self._producers)
 
     def producer(self, tensor: Tensor) -> AnyLayer | None:
-        """The layer here that makes `tensor`, if any."""
+        """Return the layer of this graph that produces `tensor`, or None."""
         return self._producers.get(tensor)
 
     def consumers(self, tensor: Tensor) -> Sequence[AnyLayer]:
-        """The layers here that read `tensor`, in order, each once."""
+        """Return the layers of this graph that read `tensor`, in order, each once."""
         return self._consumers.get(tensor, ())
 
     def is_output(self, tensor: Tensor) -> bool:
@@ -46,7 +46,7 @@ class Graph:
         return consumers[0] if len(consumers) == 1 and not self.is_output(tensor) else None
 
     def view(self, layers: Iterable[AnyLayer]) -> SubgraphView:
-        """Some of these layers, with the tensors that enter and leave them."""
+        """Return the subgraph of `layers`, with the tensors that enter and leave it."""
         members = set(layers)
         ordered = sorted(members, key=self._positions.__getitem__)
         outputs = [

@@ -40,7 +40,7 @@ class Instantiation:
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._earlier = earlier._copies if earlier else {}
         self.originals: dict[Any, Any] = {}
-        """For each tensor and layer that it made, the one that it is a copy of."""
+        """Maps each tensor and layer that was created here to the one that it is a copy of."""
 
     def __call__(self, value: T) -> T:
         given: Any = value

@@ -80,7 +80,7 @@ class Quantization:
         )
 
     def along(self, axis: int) -> Quantization:
-        """The same scales and zero points on another axis."""
+        """Return a copy with the same scales and zero points, but along `axis`."""
         return Quantization(self.scales, self.zero_points, axis)
 
     def __str__(self) -> str:
@@ -157,10 +157,10 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """What a model declares of an input or output.
+    """The shape and type that a model declares for an input or output.
 
-    A string in `shape` is a size that the input decides; "?" has no name. `shape` is None where
-    even the rank is open.
+    A string in `shape` names a symbolic dimension, and "?" is an unnamed one. `shape` is None where
+    even the rank is unknown.
     """
 
     shape: tuple[int | str, ...] | None

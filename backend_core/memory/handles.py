@@ -26,9 +26,9 @@ class TensorHandle:
 
     factory: TensorHandleFactory
     block: Any
-    """What the factory's `allocate` or `import_block` returned."""
+    """The memory block, as the factory's `allocate` or `import_block` returned it."""
     offset: int
-    """In bytes from the start of the block."""
+    """The tensor's distance in bytes from the start of the block."""
     info: TensorInfo
     storage: Storage | None = None
 
@@ -37,14 +37,14 @@ class TensorHandle:
         return self.storage.nbytes if self.storage else self.info.nbytes
 
     def host_bytes(self) -> Array | None:
-        """Its bytes with no copy, if the host can address them."""
+        """Return a view of the tensor's bytes, or None if the host cannot address its memory."""
         if HOST not in self.factory.export_flags:
             return None
         memory: Array | None = self.factory.export_block(self.block, HOST)
         return None if memory is None else memory[self.offset : self.offset + self.nbytes]
 
     def read(self, stream: Stream) -> Array:
-        """Wait for `stream`, and return a copy of the tensor in its logical form."""
+        """Wait for `stream`, and return a copy of the tensor as a dense row-major array."""
         data = np.empty(self.nbytes, np.uint8)
         if data.size:
             self.factory.download(self, data, stream)
@@ -54,7 +54,7 @@ class TensorHandle:
         return typed(data, self.info)
 
     def subtensor(self, start: int, stop: int) -> TensorHandle:
-        """Part of the first axis, on the same memory. The tensor must have its logical form."""
+        """Return a handle on rows `start:stop` of a dense row-major tensor, on the same memory."""
         info = self.info
         if not info.rank or not 0 <= start <= stop <= info.shape[0]:
             raise ValueError(f"{start}:{stop} is not a range of the first axis of {info}")
@@ -70,7 +70,10 @@ class TensorHandle:
 
     @contextmanager
     def mapped(self, stream: Stream, *, write: bool) -> Iterator[Array]:
-        """Its bytes on the host until the block ends, when what was written reaches the device."""
+        """Map the tensor's bytes to the host inside a `with` block.
+
+        With `write`, changes reach the device when the block ends.
+        """
         if not self.nbytes:
             yield np.empty(0, np.uint8)
             return
@@ -92,7 +95,7 @@ class TensorHandleFactory(ABC):
 
     name: str = "device"
     alignment: int = 64
-    """In bytes. Each tensor that is not an alias starts at a multiple of it."""
+    """The alignment in bytes. Each tensor that is not an alias starts at a multiple of it."""
     max_allocation: int | None = None
     """The largest block in bytes."""
     import_flags: frozenset[str] = frozenset()
@@ -107,14 +110,14 @@ class TensorHandleFactory(ABC):
 
     @abstractmethod
     def upload(self, handle: TensorHandle, data: Array, stream: Stream) -> None:
-        """Copy bytes to `handle`, in order on `stream`. `data` lasts until that is finished."""
+        """Queue a copy of the bytes `data` to `handle`. `data` lasts until `stream` is finished."""
 
     @abstractmethod
     def download(self, handle: TensorHandle, data: Array, stream: Stream) -> None:
-        """Copy `handle`'s bytes to `data`, in order on `stream`, by the time that is finished."""
+        """Queue a copy of `handle`'s bytes to `data`. It must be done when `stream` is finished."""
 
     def view(self, handle: TensorHandle) -> Any:
-        """What workloads are given for a handle. By default, the handle itself."""
+        """Return the object that workloads get as a handle's buffer. By default, the handle."""
         return handle
 
     def copy(self, source: TensorHandle, destination: TensorHandle, stream: Stream) -> None:
@@ -124,20 +127,20 @@ class TensorHandleFactory(ABC):
             stream.finish()
 
     def map(self, handle: TensorHandle, stream: Stream) -> Array:
-        """Wait for `stream`, and return the bytes on the host. By default a copy, if need be."""
+        """Wait for `stream`, and return the tensor's bytes on the host: a view, or else a copy."""
         if (data := handle.host_bytes()) is None:
             self.download(handle, data := np.empty(handle.nbytes, np.uint8), stream)
         stream.finish()
         return data
 
     def unmap(self, handle: TensorHandle, data: Array, written: bool, stream: Stream) -> None:
-        """End a mapping, with `data` from `map`. What was `written` is on the device on return."""
+        """End the mapping that returned `data`. If `written`, the device must have it on return."""
         if written and handle.host_bytes() is None:
             self.upload(handle, data, stream)
             stream.finish()
 
     def wrap(self, value: object, declared: TensorInfo | None) -> TensorHandle | None:
-        """A handle on a caller's object of this backend's own kind, or None for any other.
+        """Return a handle on a caller's native array for this backend, or None for other objects.
 
         `declared` is the model's tensor, where that is static, for an object that has no shape.
         Raise ValueError for an object of the right kind that cannot be used.
@@ -145,21 +148,21 @@ class TensorHandleFactory(ABC):
         return None
 
     def unwrap(self, handle: TensorHandle) -> Any:
-        """The caller's object for a handle: the reverse of `wrap`. By default, its view."""
+        """Return a native array on a handle's memory, undoing `wrap`. By default, its `view`."""
         return self.view(handle)
 
     def synchronize(self, value: object) -> None:  # noqa: B027
         """Wait for the caller's pending work on an object that was wrapped, before each run."""
 
     def export_block(self, block: Any, source: str) -> Any:
-        """The same memory as an object of `source`, which is one of `export_flags`.
+        """Return the block's memory as an object of `source`, which is one of `export_flags`.
 
         It may return None for a block that it did not allocate.
         """
         raise NotImplementedError
 
     def import_block(self, memory: Any, source: str) -> Any | None:
-        """A block on the same memory as an object of `source`, or None if that needs a copy.
+        """Return a block on `memory`, an object of `source`, or None if that needs a copy.
 
         It must succeed for a whole block that another factory allocated and exported. The
         caller's own memory comes here too, and may have any alignment.

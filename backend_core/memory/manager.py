@@ -17,7 +17,7 @@ class Allocator(Protocol):
     """The user's own source of memory for a backend: `load(..., allocators={id: allocator})`."""
 
     source: str
-    """The memory source of what it returns: "host" for a numpy array of bytes, or a backend's."""
+    """The kind of memory that is allocated: "host" for numpy arrays of bytes, or a backend's."""
 
     def allocate(self, nbytes: int, alignment: int) -> Any: ...
 

@@ -55,7 +55,7 @@ def _first_fits(requests: Sequence[MemoryRequest], max_block: int | None) -> Ite
 
 
 def _lives(requests: Sequence[MemoryRequest]) -> list[tuple[int, int]]:
-    """The lifetimes, renumbered with as few time steps as keep the same overlaps."""
+    """Return the buffers' lifetimes, renumbered to the fewest time steps with the same overlaps."""
     events = sorted({(r.first, False) for r in requests} | {(r.last, True) for r in requests})
     clock, tick, after_death = {}, 0, False
     for event in events:

@@ -12,7 +12,7 @@ class MemoryRequest:
     """A buffer that is alive from step `first` to step `last`, both included."""
 
     nbytes: int
-    """Never 0, and a multiple of the alignment: any sum of sizes is an aligned offset."""
+    """The buffer's size. It is a positive multiple of the alignment, so sums stay aligned."""
     first: int
     last: int
 
@@ -28,7 +28,7 @@ class MemoryPlan:
 
 
 MemoryStrategy = Callable[[Sequence[MemoryRequest], int | None], MemoryPlan]
-"""Takes the requests, and the size of the largest block that can be allocated, if there is one."""
+"""A function that lays out the requested buffers, given the largest block size or None."""
 
 
 def separate(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:

@@ -1,4 +1,4 @@
-"""How a tensor lies in memory, where that is not its logical form."""
+"""Describes tensors that a backend stores in a layout of its own, or inside another tensor."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ class Storage:
     """A backend's own memory layout for a tensor, in place of the dense row-major one."""
 
     nbytes: int
-    """The extent from its first byte to its last, with any padding."""
+    """The tensor's extent from its first byte to its last, with any padding."""
     alignment: int = 1
-    """In bytes, where it needs more than its tensor handle factory gives."""
+    """The alignment in bytes, if the tensor needs more than its tensor handle factory gives."""
     form: Any = None
-    """The backend's description of the layout, or None for the logical form."""
+    """Any object by which the backend describes its private layout. None means dense row-major."""
     to_logical: Callable[[Array], Array] | None = None
-    """Turns its `nbytes` bytes into the logical array. A private form must have one."""
+    """Converts the stored bytes to an array of the tensor's shape. Required if `form` is set."""
     alias: Tensor | None = None
-    """The tensor whose memory it lies in. That memory lives as long as either is needed."""
+    """Another tensor, inside whose memory this one lies. It is kept while either is needed."""
     offset: int = 0
-    """Its distance in bytes from the start of `alias`."""
+    """The tensor's distance in bytes from the start of `alias`."""

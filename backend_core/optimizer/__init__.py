@@ -1,1 +1,1 @@
-"""From a Network to the partitions that backends run."""
+"""The optimizer: rewrites a network, and divides it into partitions for the backends."""

@@ -1,4 +1,4 @@
-"""The optimizer's steps, in order."""
+"""The optimizer's entry point, which runs the passes and then the partitioner."""
 
 from __future__ import annotations
 

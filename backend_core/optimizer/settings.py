@@ -25,9 +25,9 @@ class OptimizerOptions(TypedDict, total=False):
     exclude: Mapping[str, Collection[Selector]]
     """For a backend, the layers to keep off it."""
     placement: Literal["preference", "fastest"]
-    """Give each layer to the first backend that accepts it, or place by time."""
+    """Whether each layer goes to the first backend that accepts it, or timings decide."""
     passes: bool
-    """False leaves out the backend-neutral rewrites."""
+    """Whether to run the backend-neutral optimization passes, as is the default."""
     late_failure: Literal["replace", "error"]
     """When a backend fails on a layer that it accepted: place the layer elsewhere, or raise."""
     limits: Limits

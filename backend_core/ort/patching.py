@@ -97,7 +97,7 @@ def _replaced() -> Iterator[None]:
 
 
 _Holder = tuple[ModuleType, str, str]
-"""A module, one of its global names, and ONNX Runtime's name for what that holds."""
+"""A module global that refers to an ONNX Runtime object: (module, name, the object's name)."""
 
 
 def _holders(objects: Mapping[str, object]) -> list[_Holder]:

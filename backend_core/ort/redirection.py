@@ -40,7 +40,10 @@ def in_engine() -> Iterator[None]:
 
 
 class StandIn:
-    """The base of the classes that replace ONNX Runtime's. Inside `in_engine`, it builds theirs."""
+    """The base of the classes that replace ONNX Runtime's.
+
+    Inside `in_engine`, calling such a class constructs ONNX Runtime's original instead.
+    """
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         if _in_engine.get() and (original := ORIGINALS.get(cls.__name__)):

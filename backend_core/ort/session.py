@@ -1,4 +1,4 @@
-"""`InferenceSession`, and what it tells of a model."""
+"""The stand-in for `onnxruntime.InferenceSession`, and its descriptions of a model."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class InferenceSession(StandIn):
         is_missing = isinstance(source, Path) and not source.exists()
         with translated("NoSuchFile" if is_missing else None), in_engine():
             self.model = load(source, backends, **loading)
-            """What `bc.load` returned: see its `placement`, or close it."""
+            """The underlying Model, for reading its `placement` or closing it."""
             self._check = None
             if redirection.check:
                 from .checking import SessionCheck

@@ -1,4 +1,4 @@
-"""What a backend says about itself."""
+"""The records in which a backend declares its identity, options, capabilities and devices."""
 
 from __future__ import annotations
 
@@ -29,11 +29,13 @@ class Option:
     scope: Literal["model", "backend"] = field(default="model", kw_only=True)
     """Models share a backend context only if they agree on the options of scope "backend"."""
     required: bool = field(default=False, kw_only=True)
-    """The backend cannot work without it, and is left out of the default list unless it is given.
-    Since API version 1.1."""
+    """Whether the backend needs this option. Without it, the backend is not used by default.
+
+    Since API version 1.1.
+    """
 
     def check(self, value: object) -> Any:
-        """Return `value` if it fits, or raise OptionError."""
+        """Return `value` if it has the right type and is a valid choice, or raise OptionError."""
         if value is self.default:
             return value
         if self.type is float and type(value) is int:
@@ -47,7 +49,10 @@ class Option:
 
 
 def parsed_option(option: Option, text: Any) -> Any:
-    """The value that `text` spells. Anything that spells none is left for the option to refuse."""
+    """Convert command-line text to the option's type.
+
+    Text that cannot be converted is returned unchanged, for `Option.check` to reject.
+    """
     if not isinstance(text, str) or isinstance(text, option.type):
         return text
     if option.type is bool:
@@ -60,30 +65,35 @@ def parsed_option(option: Option, text: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """How the engine should treat a backend."""
+    """A backend's limits and optional features, which change how the engine treats it."""
 
     max_partition_layers: int | None = None
-    """The most layers that one subgraph may hold."""
+    """The most layers in one subgraph that the backend is given, or None for no limit."""
     skipped_passes: frozenset[str] = frozenset()
     """Names of optimizer passes that must not run on a model that may use this backend."""
     reads_constants_once: bool = False
-    """It reads no constant's value after `create_workload`, other than through its buffers. A
-    static model can then let go of the file's weights. Constants of up to 256 bytes stay."""
+    """Whether the backend reads constants only through its buffers after `create_workload`.
+
+    A static model can then free the file's weights. Constants of up to 256 bytes are kept.
+    """
     dynamic_shapes: bool = False
-    """It takes layers in which sizes are `backend_core.sizes.Size`, so that one workload serves a
-    range of them. Any other backend sees plain integers, and is asked again when they change."""
+    """Whether the backend accepts symbolic sizes (`backend_core.sizes.Size`) in its layers.
+
+    One workload then serves a range of shapes. Any other backend sees plain integers, and is asked
+    again when they change.
+    """
 
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """A backend's identity."""
+    """A backend's id, options and capabilities, as the hook `backend_info` returns them."""
 
     id: str
     api_version: tuple[int, int]
-    """The API that it was written against. Write the numbers out: (1, 0)."""
+    """The plugin API version that the backend was written for. Write it as a literal: (1, 0)."""
     description: str = field(default="", kw_only=True)
     priority: int = field(default=0, kw_only=True)
-    """Higher comes earlier in the default order; ties go by id. `cl` has 100."""
+    """The backend's place in the default order: higher is earlier, ties go by id. `cl` has 100."""
     options: Sequence[Option] = field(default=(), kw_only=True)
     capabilities: Capabilities = field(default=Capabilities(), kw_only=True)
 
@@ -94,16 +104,16 @@ class Instance:
 
     description: str = ""
     device: Any = None
-    """Anything that the backend wants back in `create_backend_context`."""
+    """Any object that identifies the device to the backend's `create_backend_context`."""
     driver: str = ""
     """The driver and its version, for reports."""
     is_gpu: bool = field(default=False, kw_only=True)
-    """A Ray worker that was given no GPU does not open it."""
+    """Whether the device is a GPU. A Ray worker that was given no GPU does not open it."""
 
 
 @dataclass(frozen=True)
 class Support:
-    """The answer to `is_layer_supported`. It is true for a yes."""
+    """The answer to `is_layer_supported`. It is truthy if the backend accepts the layer."""
 
     supported: bool
     reason: str = ""
@@ -114,7 +124,7 @@ class Support:
 
     @classmethod
     def no(cls, reason: str) -> Support:
-        """Refuse. Name the attribute or type at fault."""
+        """Refuse the layer. `reason` is shown to users, and should name the attribute or type."""
         return cls(False, reason)
 
     def __bool__(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the profiler measures, beyond time."""
+"""The interface for measuring things other than time, such as energy, in a profiled run."""
 
 from collections.abc import Mapping
 from typing import Protocol

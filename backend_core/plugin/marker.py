@@ -1,4 +1,4 @@
-"""The decorator that makes a function a hook."""
+"""`hookimpl`, the decorator that marks a backend's function as the implementation of a hook."""
 
 import pluggy
 

@@ -1,4 +1,4 @@
-"""Readers for file operators that the engine does not know."""
+"""Lets a plugin read ONNX or TFLite operators that the engine does not know."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a backend says about the arithmetic inside a layer."""
+"""Lets a backend declare that it computes a layer less precisely than the layer defines."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any, Literal, get_args
 from ..errors import OptionError, suggest
 
 FloatFormat = Literal["float32", "tf32", "float16", "bfloat16"]
-"""From the finest to the coarsest."""
+"""The floating-point formats that a backend can declare, from the most precise to the least."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Precision:
-    """The answer to `layer_precision`. The default is the arithmetic that the layer defines.
+    """How precisely a backend computes a layer, as the hook `layer_precision` returns it.
 
     `conform`, `fuzz` and `compare` derive their tolerances from it, and print it.
     """
@@ -24,7 +24,7 @@ class Precision:
     """The format that real operands and results may be rounded to, whatever the tensors' types.
     Sums are still accumulated in float32."""
     steps: int = 0
-    """How many steps a quantized result may be off, as when requantization rounds otherwise."""
+    """How many quantization steps a result may be off, as when the backend rounds differently."""
     error: float = 0.0
     """The error of an approximate function or algorithm, such as a lookup table or Winograd's, as
     a share of the result's largest magnitude."""
@@ -41,7 +41,7 @@ class Precision:
 
     @classmethod
     def parse(cls, text: str) -> Precision:
-        """The reverse of `str`: words such as "float16, steps=1, error=1e-3, flushes_denormals"."""
+        """Parse text such as "float16, steps=1, error=1e-3, flushes_denormals", as `str` writes."""
         given: dict[str, Any] = {}
         for word in text.split(","):
             name, equals, value = (part.strip() for part in word.partition("="))
@@ -80,7 +80,7 @@ def _number(text: str) -> Any:
 
 
 def coarsest(precisions: Iterable[Precision]) -> Precision:
-    """The least precision that covers them all."""
+    """Combine `precisions` into one that allows every error that any of them allows."""
     listed = [Precision(), *precisions]
     return Precision(
         floats=max((p.floats for p in listed), key=get_args(FloatFormat).index),

@@ -14,20 +14,21 @@ from ..graph.layers.linear import Convolution, MatMul, TransposeConvolution
 
 @dataclass(frozen=True)
 class Requantization:
-    """`input scale * weight scale / output scale` for each output channel, in two forms.
+    """The factors that scale a quantized convolution's or matmul's integer sums to its output.
 
-    Multiply a channel's sum, with its bias, by the form that the layer's `rounding` names. Then
-    add the output's zero point, and saturate.
+    Each output channel's is `input scale * weight scale / output scale`, given both as a float and
+    in fixed point. Multiply the channel's sum, with its bias, by the one that the layer's
+    `rounding` calls for. Then add the output's zero point, and saturate.
     """
 
     factors: tuple[float, ...]
-    """For "half_even": float32 values, to multiply by in float32."""
+    """The factors for "half_even" rounding, which multiplies in float32."""
     multipliers: tuple[Multiplier, ...]
-    """For "single" and "double". The exponent is at most 30."""
+    """The fixed-point factors for "single" and "double" rounding. Exponents are at most 30."""
 
     @classmethod
     def of(cls, layer: AnyLayer) -> Requantization | None:
-        """None for any layer but a convolution or a matrix product of quantized data."""
+        """Return the factors of a quantized convolution or matmul, or None for any other layer."""
         descriptor, output = layer.descriptor, layer.output
         if not isinstance(descriptor, Convolution | TransposeConvolution | MatMul):
             return None

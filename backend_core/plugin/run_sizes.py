@@ -1,4 +1,4 @@
-"""How a workload learns what its symbolic sizes come to in a run."""
+"""Gives a workload the values that its symbolic sizes have in each run."""
 
 from __future__ import annotations
 
@@ -9,10 +9,16 @@ T = TypeVar("T")
 
 
 class RunSizes:
-    """`Buffers.sizes`. This base class serves a plan that has no symbolic size."""
+    """The values of the symbolic sizes in the next run. A workload gets it as `Buffers.sizes`.
+
+    This base class is for plans that have no symbolic sizes.
+    """
 
     def evaluate(self, value: T) -> T:
-        """A size, shape, tensor, descriptor or layer, with the plain sizes of the coming run."""
+        """Return `value` with each symbolic size replaced by its value in the next run.
+
+        `value` is a size, a shape, a tensor, a descriptor or a layer.
+        """
         return value
 
     def watch(self, sizes: Sequence[int], update: Callable[[Sequence[int]], object]) -> None:

@@ -1,4 +1,4 @@
-"""One table behind both the support check and the workload factory."""
+"""`WorkloadTable`, which implements a backend's hooks from a function for each layer type."""
 
 from __future__ import annotations
 
@@ -28,14 +28,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 @dataclass(frozen=True)
 class _Registration:
     create: Callable[..., Workload] | None
-    """None for an alias."""
+    """The workload factory, or None for a layer whose output just aliases its input."""
     check: SupportCheck | None
     dtypes: frozenset[DType] | None
     quantized: bool
 
 
 class WorkloadTable:
-    """Maps layer types to workloads. Its last three methods are the hooks of the same names.
+    """A registry of workloads by layer type.
+
+    Its methods `is_layer_supported`, `create_workload` and `optimize_subgraph_view` can serve as a
+    backend's hooks of those names.
 
     >>> table = WorkloadTable()
     >>> is_layer_supported, create_workload = table.is_layer_supported, table.create_workload

@@ -14,17 +14,18 @@ from ..memory.storage import Storage
 
 @dataclass(frozen=True)
 class Substitution:
-    """Layers of the subgraph, and the layers that run in their place."""
+    """Some layers of a subgraph, and the layers that a backend runs in their place."""
 
     originals: tuple[AnyLayer, ...]
     replacements: tuple[AnyLayer, ...]
 
 
 class OptimizationViews:
-    """What becomes of each layer of a subgraph. A layer that is not mentioned is untouched.
+    """A backend's changes to a subgraph: the layers that it replaces, deletes or rejects.
 
-    The engine checks the answer: no layer is mentioned twice, and what results is acyclic and
-    makes every tensor that is needed, once.
+    `optimize_subgraph_view` returns it. A layer that is not mentioned stays as it is. The engine
+    checks that no layer is mentioned twice, that the result has no cycle, and that each tensor that
+    is needed is produced exactly once.
     """
 
     def __init__(self, subgraph: SubgraphView):
@@ -33,9 +34,9 @@ class OptimizationViews:
         self.deleted: list[AnyLayer] = []
         self.failed: list[tuple[AnyLayer, str]] = []
         self.storage: dict[Tensor, Storage] = {}
-        """Private forms and aliases, for tensors that this subgraph makes.
+        """The backend's own memory layouts and aliases, for tensors that this subgraph makes.
 
-        One that leaves the subgraph may be an alias, but keeps its logical form.
+        A tensor that leaves the subgraph may be an alias, but must stay dense and row-major.
         """
 
     def fuse(
@@ -64,12 +65,15 @@ class OptimizationViews:
         self.deleted.append(layer)
 
     def fail(self, layers: Iterable[AnyLayer], reason: str) -> None:
-        """Hand layers back. They are placed again, and what is left is offered anew."""
+        """Reject layers that the backend had accepted, giving `reason`.
+
+        The engine places them on other backends, and offers the remaining layers again.
+        """
         self.failed += [(layer, reason) for layer in layers]
 
     @property
     def untouched(self) -> list[AnyLayer]:
-        """The layers that run as they are."""
+        """The layers of the subgraph that have not been substituted, deleted or failed."""
         mentioned = {layer for entry in self.substitutions for layer in entry.originals}
         mentioned.update(self.deleted, (layer for layer, _ in self.failed))
         return [layer for layer in self.subgraph if layer not in mentioned]

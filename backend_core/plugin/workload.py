@@ -1,4 +1,4 @@
-"""The two phases of a layer's work: created once for a plan, bound once for a working memory."""
+"""Workloads: compiled layers, created once for a plan and bound once for each working memory."""
 
 from __future__ import annotations
 
@@ -16,17 +16,19 @@ from ..memory.stream import Stream
 from .run_sizes import RunSizes
 
 Step = Callable[[], object]
-"""Does a layer's work, or queues it on the stream. It writes every element of every output, and
-changes no input."""
+"""A function that does a layer's work in one run, or queues it on the stream.
+
+It must write every element of every output, and change no input.
+"""
 
 
 @dataclass(frozen=True)
 class Buffers:
-    """The memory that a workload is bound to.
+    """The inputs, outputs, scratch memory and stream that a workload is bound to.
 
-    Each item is what the backend's tensor handle factory makes of a handle. In host memory, the
-    default, that is a numpy array of the tensor's shape and type; scratch is an array of bytes.
-    Nothing in them lasts from one run to the next, and they hold nothing yet when bound.
+    Each buffer is what `view` of the backend's tensor handle factory returns. In host memory, the
+    default, that is a numpy array of the tensor's shape and type; scratch is an array of bytes. The
+    buffers hold no data yet when they are bound, and keep none from one run to the next.
     """
 
     inputs: Sequence[Any]
@@ -39,27 +41,31 @@ class Buffers:
 
 @dataclass(frozen=True)
 class Workload:
-    """A compiled layer. It is shared by all threads, so what a run changes belongs to `bind`."""
+    """A compiled layer, as the hook `create_workload` returns it.
+
+    All threads share it, so anything that a run changes must be created inside `bind`.
+    """
 
     bind: Callable[[Buffers], Step | Sequence[Step]]
-    """Returns the step to call on each run, or several, or none."""
+    """Takes one working memory's Buffers, and returns the step, or list of steps, for each run."""
     inputs: Sequence[Tensor | Constant] | None = None
-    """What to bind in place of the layer's inputs: any of those, and constants of any kind.
+    """The tensors and constants to bind as `Buffers.inputs`. By default, the layer's inputs.
 
-    Name packed weights here, from `Constant.derive`. The engine puts each in the backend's memory
-    once for the whole model, and leaves out the constants that are not listed.
+    It may list any of the layer's inputs, and any constants. Name packed weights here, from
+    `Constant.derive`. The engine puts each in the backend's memory once for the whole model, and
+    leaves out the constants that are not listed.
     """
     scratch: Sequence[int] = ()
     """The sizes in bytes of the temporary buffers that the steps need."""
     resizes: bool = field(default=False, kw_only=True)
-    """Whether its steps follow symbolic sizes by themselves, through `Buffers.sizes.watch`.
+    """Whether the steps adapt to new symbolic sizes themselves, through `Buffers.sizes.watch`.
 
-    It is then bound only when the memory grows, and a buffer whose shape varies is flat, with room
-    for the largest. Any other workload is bound again, to buffers of the run's own shapes, whenever
-    one of those or a size that it evaluated has changed.
+    Such a workload is bound again only when the memory grows, and a buffer whose shape varies is
+    flat, with room for the largest shape. Any other workload is bound again, to buffers of the
+    run's own shapes, whenever one of those shapes, or a size that it evaluated, has changed.
     """
     temporary_bytes: int = field(default=0, kw_only=True)
-    """What a step allocates for itself, beside its buffers. It counts toward `memory_bytes`."""
+    """The bytes that a step allocates for itself. They count toward `Limits.memory_bytes`."""
 
     @classmethod
     def of_function(
@@ -67,10 +73,10 @@ class Workload:
         function: Callable[..., ArrayLike | tuple[ArrayLike, ...]],
         inputs: Sequence[Tensor | Constant] | None = None,
     ) -> Workload:
-        """A workload in host memory that calls `function(*arrays)` and stores what it returns.
+        """Make a workload in host memory that calls `function(*arrays)` and stores the results.
 
-        It returns one array, or a tuple with one for each output. Each must have its output's
-        shape, and a type of the same kind.
+        `function` returns one array, or a tuple with one for each output. Each must have its
+        output's shape, and a type of the same kind.
         """
 
         def bind(buffers: Buffers) -> Step:
@@ -97,7 +103,7 @@ class Workload:
 
 
 def steps_of(workload: Workload, buffers: Buffers) -> list[Step]:
-    """Bind a workload, and check what it returns."""
+    """Bind a workload to `buffers` and return its steps. Raises TypeError for a non-callable."""
     bound = workload.bind(buffers)
     steps = list(bound) if isinstance(bound, Sequence) else [bound]
     if not all(map(callable, steps)):

@@ -1,4 +1,4 @@
-"""Backends as one model sees them."""
+"""Backends that are opened for one model, with their contexts and options."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class BackendStatus:
 
     id: str
     info: BackendInfo | None
-    """None if the plugin could not be loaded."""
+    """The backend's `backend_info`, or None if the plugin could not be loaded."""
     instances: Mapping[str, Instance]
     problem: str = ""
 

@@ -14,7 +14,7 @@ from ..runtime.selection import OptimizedNetwork
 from .explanation import fused_groups
 
 COLOURS = ("#2f6fde", "#e08a1e", "#1f9d74", "#a455c9", "#c9527f", "#2a9fb8", "#8a8f2a")
-"""For the backends, in order of preference. Red is kept for faults."""
+"""The backends' colours, in order of preference. Red is kept for faults."""
 
 _brief = reprlib.Repr()
 _brief.maxtuple, _brief.maxother, _brief.maxstring = 8, 80, 80
@@ -27,7 +27,7 @@ class Box:
     name: str
     type: str
     backend: str = ""
-    """Empty for an input or output."""
+    """The id of the layer's backend. Empty for an input or output."""
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     parameters: dict[str, str] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class Diagram:
 
 
 def printable(text: str) -> str:
-    """A name from a model, with its control characters spelled out."""
+    """Return a name from a model with its unprintable characters escaped."""
     return text if text.isprintable() else "".join(map(_visible, text))
 
 

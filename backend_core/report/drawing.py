@@ -26,6 +26,6 @@ def dot(networks: Networks) -> str:
 
 
 def _quoted(*lines: str) -> str:
-    """A label of these lines. Graphviz reads escapes and HTML entities even inside quotes."""
+    """Join lines into a quoted Graphviz label, escaping backslashes, quotes and HTML entities."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "".join(f"{line[:200].translate(escapes)}\\l" for line in lines) + '"'

@@ -1,4 +1,4 @@
-"""Why a model is divided as it is, and what would divide it less."""
+"""Explains how a model is divided among backends, and which missing layers cost the most."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Fusion:
     layer: str
     type: str
     by: str
-    """The backend's id, or "passes"."""
+    """Who fused the layers: a backend's id, or "passes" for the optimizer."""
     members: tuple[str, ...]
 
 
@@ -52,7 +52,7 @@ class Crossing:
 
 @dataclass(frozen=True)
 class Refused:
-    """The layers that one backend did not get, for one reason."""
+    """The layers that one backend refused for the same reason."""
 
     backend: str
     reason: str
@@ -79,7 +79,7 @@ class Explanation:
     fusions: tuple[Fusion, ...]
     crossings: tuple[Crossing, ...]
     refusals: tuple[Refused, ...]
-    """The most common reason first."""
+    """The refused layers, grouped by backend and reason, with the largest group first."""
     gaps: tuple[Gap, ...]
     """The missing layer types that would save transfers, sorted by copies saved, most first."""
     guards: tuple[Guard, ...] = ()

@@ -81,7 +81,7 @@ def _shortest(count: int, pairs: Sequence[_BoxPair]) -> list[_BoxPair]:
 def _components(
     count: int, pairs: Sequence[_BoxPair]
 ) -> Iterator[tuple[dict[int, Point], dict[_BoxPair, list[Point]]]]:
-    """For each connected part, the centres of its boxes and the bends of its arrows."""
+    """Lay out each connected component, and yield its boxes' centres and its arrows' bends."""
     import fast_sugiyama  # Only a report needs it, not every start of the command.
 
     # The library numbers the bends that it adds upwards, so the boxes go in as negative numbers.

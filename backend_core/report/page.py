@@ -1,4 +1,4 @@
-"""The HTML report: one file that needs nothing else."""
+"""Writes the HTML report, a single self-contained file."""
 
 from __future__ import annotations
 

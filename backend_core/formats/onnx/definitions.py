@@ -47,7 +47,7 @@ class Definition(TypedDict):
 
 
 def _remembered(ask: F) -> F:
-    """Keep a function's answers on disk, for as long as the same onnx is installed."""
+    """Decorate a function to cache its results on disk while the same onnx is installed."""
 
     @functools.lru_cache(maxsize=_MOST_ANSWERS)
     @functools.wraps(ask)

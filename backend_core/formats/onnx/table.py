@@ -42,7 +42,7 @@ class Reader:
     note: str
     """The remark beside the operator in the docs' table of operators."""
     containers: bool = False
-    """Whether its inputs may be sequences and optional values."""
+    """Whether the operator's inputs may be sequences and optional values."""
 
     def bind(self, given: Mapping[str, Any], defaults: Mapping[str, Any], version: int) -> Lowering:
         """The lowering for a node with these attributes, or an error that says why it has none."""
@@ -82,7 +82,7 @@ def qualified(domain: str, operator: str) -> str:
 
 
 def plain_tensor(node: Node, index: int) -> Tensor:
-    """An input that must be there, and be neither a sequence nor an optional value."""
+    """Return input `index`. Raises ModelError if it is missing, a sequence or an optional value."""
     if isinstance(x := node.input(index), Container):
         raise ModelError(f"input {index} must be a tensor, not a value of the type {x.kind}")
     return x

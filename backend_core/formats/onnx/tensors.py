@@ -152,7 +152,7 @@ class TensorReader:
 
 
 def _listed(proto: TensorProto, dtype: DType) -> Array:
-    """The data of a tensor that keeps it in the repeated field of its type."""
+    """Read a TensorProto's values from its typed field, such as `float_data`, not `raw_data`."""
     field, storage = _FIELDS.get(dtype.name, ("int32_data", np.int32))
     values: Array = np.array(getattr(proto, field), storage)
     # Narrow types, half floats among them, are kept as their bits in a wider integer.

@@ -8,7 +8,7 @@ from ...errors import ModelError
 from .protos import GraphProto, ModelProto, TensorProto
 
 Initializer = tuple[TensorProto, memoryview | None]
-"""A tensor without its raw data, and that data where it lies in the file."""
+"""A TensorProto stripped of its raw data, and a view of that data in the file's bytes."""
 
 EXACT_DOMAIN = "backend_core"
 """A model that imports this domain is a saved network."""
@@ -52,7 +52,7 @@ def _without(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's tag, and the offsets of its start, its content and its end."""
+    """Yield each protobuf field's tag, and the offsets of its start, its content and its end."""
     end = 0
     while (start := end) < len(message):
         tag, content = _varint(message, start)

@@ -62,7 +62,7 @@ def member(enumeration: type, value: int) -> str:
 
 
 def union(enumeration: type, kind: int, raw: Any) -> Any:
-    """The table that a union holds; None if it is empty or of a kind that the bindings lack."""
+    """Decode the table in a FlatBuffers union, or return None if it is empty or of unknown kind."""
     binding = getattr(tflite, member(enumeration, kind), None)
     if raw is None or binding is None:
         return None
@@ -72,7 +72,7 @@ def union(enumeration: type, kind: int, raw: Any) -> Any:
 
 
 def fields(table: Any, meter: Meter) -> dict[str, Any]:
-    """A table of numbers, strings and vectors as plain values, by the schema's names."""
+    """Convert a FlatBuffers table of numbers, strings and vectors to a dict, by field name."""
     values: dict[str, Any] = {}
     for name, accessor in _accessors(table.__class__).items():
         if hasattr(table, f"{accessor}AsNumpy"):

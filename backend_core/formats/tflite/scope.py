@@ -35,7 +35,7 @@ class ResourceVariable:
 
 
 TensorValue = tuple[str, ...] | ResourceVariable
-"""What a tensor stands for: a value, a complex value's two parts, or the variable of a handle."""
+"""What a TFLite tensor is bound to: a value's name, two if complex, or a resource variable."""
 
 
 class Names:
@@ -76,7 +76,7 @@ class SubgraphBody:
         return self.state.setdefault(variable, variable.name)
 
     def copy(self, source: str, target: str, spec: TensorSpec, origin: str) -> None:
-        """Define `target` as the stored values of `source`."""
+        """Add an operation that copies the stored values of `source` to a new value, `target`."""
         attributes = {"outputs": (spec,)}
         operation = Operation(origin, "copy", (source,), (target,), _COPY.lower, attributes)
         self.operations.append(operation)

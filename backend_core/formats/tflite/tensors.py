@@ -47,16 +47,16 @@ class FileTensor:
     """A tensor as the file declares it, with its data if it is constant."""
 
     name: str
-    """Unique in its subgraph."""
+    """The tensor's name, made unique in its subgraph."""
     type: str
-    """The schema's name for its type."""
+    """The TFLite schema's name for the element type, such as "FLOAT32"."""
     shape: Shape
-    """Its shape when the file was written."""
+    """The shape that the tensor had when the file was written."""
     spec: TensorSpec
     constant: Constant | None
     is_variable: bool
     unsupported: str
-    """Why no operator can use it, if none can."""
+    """The reason that no operator can use this tensor, if there is one."""
     wide_quantization: Quantization | None = None
     """The quantization of an int32 tensor, which only QUANTIZE uses. It is not in `spec`."""
     blocks: BlockParameters | None = None

@@ -139,7 +139,10 @@ class _Translator:
 
 
 def _updated(scope: SubgraphScope, node: FileNode, place: int) -> str:
-    """A fresh name for the new value of an input that the node overwrites; "" if not a variable."""
+    """Return a fresh name for the new value of the node's input `place`, which it overwrites.
+
+    Returns "" if that input is not a variable.
+    """
     require(place < len(node.inputs) and node.inputs[place] != ABSENT, f"input {place} is missing")
     index = node.inputs[place]
     return scope.write(index)[0] if scope.subgraph.tensors[index].is_variable else ""

@@ -19,7 +19,7 @@ from ..names import UniqueNames
 from ..tensor import Quantization, Tensor, TensorInfo
 
 Folder = Callable[[AnyLayer], Sequence[Constant] | None]
-"""Gives the outputs of a layer whose inputs are all constant, or None to leave it to run."""
+"""A constant-folding function. It returns a layer's outputs as constants, or None to keep it."""
 
 
 class LayerOptions(TypedDict, total=False):
@@ -38,10 +38,10 @@ class Variable:
     """A tensor that keeps its value from one run to the next."""
 
     tensor: Tensor
-    """Its value when a run starts."""
+    """The tensor that holds the variable's value at the start of a run."""
     initial: Constant
     update: Tensor
-    """Its value when a run ends."""
+    """The tensor whose value the variable takes at the end of a run."""
 
 
 class Assembly:
@@ -182,7 +182,7 @@ class Assembly:
     def _adding(
         self, kind: type[Descriptor], options: LayerOptions
     ) -> AbstractContextManager[None]:
-        """Name the layer in errors that come up while its descriptor is worked out."""
+        """Return a context that prefixes errors with the name of the layer being added."""
         stem = self._scope[0] if self._scope else kind.__name__.lower()
         return _named(f"layer {options.get('name') or stem!r} ({kind.__name__})")
 

@@ -415,7 +415,7 @@ def _window(
     padding: PaddingLike,
     layout: Layout,
 ) -> tuple[tuple[int, ...], tuple[int, ...], Padding]:
-    """Strides, dilations and padding, with an entry for each spatial axis."""
+    """Expand strides, dilations and padding, even "same", to an entry for each spatial axis."""
     spatial = split_shape(x.shape, layout)[2]
     steps, gaps = _each(strides, len(spatial)), _each(dilations, len(spatial))
     if isinstance(padding, str):

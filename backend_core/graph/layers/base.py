@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from ..builder.network import Network
 
 Layout = Literal["channels_first", "channels_last"]
-"""Where the channels are: [batch, channels, *spatial] or [batch, *spatial, channels]."""
+"""Where an image's channel axis is: [batch, channels, *spatial] or [batch, *spatial, channels]."""
 
 Padding = tuple[tuple[int, int], ...]
-"""The amount before and after, for each axis."""
+"""The number of elements to add (before, after) each axis."""
 
 Rounding = Literal["half_even", "single", "double"]
 """How a quantized result is rounded.
@@ -51,7 +51,7 @@ class Descriptor:
     """
 
     operands: ClassVar[tuple[int, int | None]] = (1, 1)
-    """The least and the most inputs; None for any number."""
+    """The minimum and maximum number of inputs. A maximum of None means no limit."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -89,12 +89,12 @@ class Descriptor:
         return None
 
     def changed(self, **attributes: Any) -> Self:
-        """A copy with other values for some attributes."""
+        """Return a copy of this descriptor with the given attributes replaced."""
         kept = all(same(getattr(self, name), value) for name, value in attributes.items())
         return self if kept else replace(self, **attributes)
 
     def check_choices(self) -> None:
-        """Raise ModelError for a field that is not among its choices, or not the right numbers."""
+        """Raise ModelError if a field's value does not fit its Literal or numeric annotation."""
         for name, hint in _annotations(typing.cast(Any, type(self))).items():
             value = getattr(self, name)
             if typing.get_origin(hint) is Literal:
@@ -201,7 +201,7 @@ def channel_axis(layout: Layout, rank: int) -> int:
 
 
 def split_shape(shape: Shape, layout: Layout) -> tuple[int, int, Shape]:
-    """The batch size, the channel count and the spatial sizes."""
+    """Split an image's shape in `layout` into its batch size, channel count and spatial sizes."""
     require(len(shape) >= 3, f"expected a batch, channels and a spatial axis, not {list(shape)}")
     if layout == "channels_first":
         return shape[0], shape[1], shape[2:]
@@ -222,7 +222,7 @@ def _plain(value: Any) -> Any:
 
 
 def _fits(value: Any, hint: Any) -> bool:
-    """Whether numbers, and tuples of them, are as annotated. Any other annotation passes."""
+    """Whether `value` fits an int, float or tuple annotation. Any other annotation passes."""
     if typing.get_origin(hint) is not tuple:
         return isinstance(value, int | Size | hint) if hint in (int, float) else True
     if not isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""Layers that are a reshape, a transpose and a reshape, under the names that models give them.
+"""Layers that move blocks of elements between the spatial, channel and batch axes.
 
 Each decomposes, so a backend needs none of them.
 """
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
     from ..builder.network import Network
 
 DepthOrder = Literal["blocks_first", "channels_first"]
-"""The depth counts [block row, block column, channel] (DCR), or starts with the channel (CRD)."""
+"""The order of a block's values along the channel axis, as in ONNX's DepthToSpace modes.
+
+"blocks_first" (DCR) is [block row, block column, channel], and "channels_first" (CRD) is [channel,
+block row, block column].
+"""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,10 @@ class _Depth(Movement):
 
 @dataclass(frozen=True)
 class DepthToSpace(_Depth):
-    """Spread the channels over `block` x `block` squares."""
+    """Move values from the channel axis into `block` x `block` squares of pixels.
+
+    Height and width grow by the factor `block`, and the channels shrink by `block ** 2`.
+    """
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         batch, channels, height, width = self._sizes(inputs[0])
@@ -72,7 +79,7 @@ class DepthToSpace(_Depth):
 
 @dataclass(frozen=True)
 class SpaceToDepth(_Depth):
-    """The inverse of DepthToSpace."""
+    """Move each `block` x `block` square of pixels into the channels: DepthToSpace's inverse."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         batch, channels, height, width = self._sizes(inputs[0])
@@ -116,7 +123,11 @@ class _Batch(Movement):
 
 @dataclass(frozen=True)
 class SpaceToBatch(_Batch):
-    """Pad by `margins` with zeros, then make each place in a block a batch of its own."""
+    """Pad the spatial axes with zeros by `margins`, then move blocks of them into the batch.
+
+    Each spatial axis shrinks by its factor in `blocks`, and each position within a block becomes a
+    batch of its own.
+    """
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         batch, channels, spatial = split_shape(inputs[0].shape, self.layout)
@@ -161,7 +172,7 @@ class BatchToSpace(_Batch):
 
 @dataclass(frozen=True)
 class ChannelShuffle(Movement):
-    """View `axis` as [groups, rest] and swap the two."""
+    """Interleave groups of channels: reshape `axis` to [groups, rest], transpose, and flatten."""
 
     groups: int
     axis: int = 1

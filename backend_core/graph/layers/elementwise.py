@@ -116,7 +116,10 @@ class Binary(Arithmetic):
 
 @dataclass(frozen=True)
 class Prelu(Arithmetic):
-    """`x` where it is not negative, else `slope * x`. The inputs are `x` and `slope`."""
+    """Parametric ReLU: `x` where it is not negative, else `slope * x`.
+
+    The inputs are x and slope.
+    """
 
     operands = (2, 2)
 
@@ -133,7 +136,7 @@ class Prelu(Arithmetic):
 
 @dataclass(frozen=True)
 class Comparison(Descriptor):
-    """A relation between two operands, as bool. Quantized operands compare by real value."""
+    """Compare two operands elementwise, giving bool. Quantized operands compare by real value."""
 
     operands = (2, 2)
     relation: Relation
@@ -146,7 +149,7 @@ class Comparison(Descriptor):
 
 @dataclass(frozen=True)
 class Select(Descriptor):
-    """The second input where the first is true, else the third."""
+    """Pick elements by a condition, as `numpy.where`. The inputs are the condition, a and b."""
 
     operands = (3, 3)
 
@@ -163,7 +166,7 @@ class Cast(Descriptor):
     """Convert the stored values, whatever quantization they had, to another type.
 
     Floats become integers by rounding towards zero, saturating, with 0 for NaN. Integers wrap.
-    Anything but zero is true. `quantization` labels the result without changing its values.
+    Anything but zero is true. `quantization` is attached to the result without changing its values.
     """
 
     dtype: DType
@@ -178,7 +181,10 @@ class Cast(Descriptor):
 
 @dataclass(frozen=True)
 class Quantize(Arithmetic):
-    """Floats, or otherwise quantized integers, to `dtype`. It saturates; NaN is the zero point."""
+    """Quantize floats, or requantize quantized integers, to `dtype` with `quantization`.
+
+    Results saturate, and NaN becomes the zero point.
+    """
 
     dtype: DType
     quantization: Quantization
@@ -195,7 +201,7 @@ class Quantize(Arithmetic):
 
 @dataclass(frozen=True)
 class Dequantize(Descriptor):
-    """Quantized integers to the floats that they stand for."""
+    """Convert quantized integers to the floats that they stand for."""
 
     dtype: DType = as_dtype("float32")  # noqa: RUF009
 

@@ -1,4 +1,4 @@
-"""The layers that compute in integers under "double" rounding, besides the sums of products.
+"""The fixed-point arithmetic of quantized elementwise layers and sums, under "double" rounding.
 
 A deep model turns a rare difference of one step into a dozen steps at its output. So these layers
 are defined as TFLite's reference kernels compute them. A backend that works on real values instead
@@ -25,7 +25,7 @@ _FixedPointKind = Literal["add", "subtract", "multiply", "rescale", "leaky", "to
 
 
 class Multiplier(NamedTuple):
-    """`fraction * 2 ** (exponent - 31)`, applied with "double" rounding."""
+    """A real factor in fixed point, `fraction * 2 ** (exponent - 31)`, for "double" rounding."""
 
     fraction: int
     exponent: int
@@ -40,8 +40,9 @@ class Multiplier(NamedTuple):
 
 @dataclass(frozen=True)
 class FixedPoint:
-    """How a layer's output follows from `a` and `b`, its inputs less their zero points.
+    """The integer formula and multipliers of a quantized layer under "double" rounding.
 
+    Below, `a` and `b` are the layer's inputs less their zero points.
     With `m[i](x)` for `x` times `multipliers[i]`, the output less its zero point is:
 
     - add, subtract: `m[2](m[0](a << headroom) ± m[1](b << headroom))`
@@ -57,7 +58,7 @@ class FixedPoint:
 
     @classmethod
     def of(cls, layer: AnyLayer) -> FixedPoint | None:
-        """None for a layer that does not compute this way."""
+        """Return the layer's fixed-point formula, or None if it does not compute in fixed point."""
         descriptor, infos = layer.descriptor, [t.info for t in (*layer.inputs, layer.output)]
         if getattr(descriptor, "rounding", "") != "double" or not all(map(_is_narrow, infos)):
             return None

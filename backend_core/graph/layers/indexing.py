@@ -33,7 +33,10 @@ class Gather(Movement):
 
 @dataclass(frozen=True)
 class GatherNd(Movement):
-    """The last axis of the indices holds coordinates into the data's axes after `batch_dims`."""
+    """Gather elements or slices by coordinates, as ONNX's GatherND.
+
+    The last axis of the indices holds coordinates into the data's axes after `batch_dims`.
+    """
 
     operands = (2, 2)
     batch_dims: int = 0
@@ -52,7 +55,7 @@ class GatherNd(Movement):
 
 @dataclass(frozen=True)
 class GatherElements(Movement):
-    """Each output element is the data at the same place, but for its index along `axis`."""
+    """Gather one element for each index along `axis`, as `numpy.take_along_axis`."""
 
     operands = (2, 2)
     axis: int = 0

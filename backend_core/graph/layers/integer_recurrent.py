@@ -36,25 +36,31 @@ class _IntegerLstm(LstmGates):
 
 @dataclass(frozen=True, eq=False)
 class QLstmFactors:
-    """What a QLstm multiplies by, as real numbers, and its bounds, as stored values."""
+    """A QLstm's rescaling factors, as real numbers, and its clip bounds, as stored values."""
 
     weights: Array
-    """For each row, from its sum of products to the gate's sum. So are the next two."""
+    """For each row of the weights, the factor that rescales its sum of products to the gate's.
+
+    `recurrent_weights` and `peepholes` hold the same for those inputs.
+    """
     recurrent_weights: Array
     peepholes: Array
     norm_scales: Array
-    """For each row, from the normalized, weighted and biased value to the gate's sum."""
+    """For each row, the factor that rescales the layer-normalized value to the gate's sum."""
     least_variances: tuple[int, ...]
     """For each gate, the variance to normalize by where the true one rounds to 0."""
     gated: float
-    """From the product of the output gate and the cell's tanh, to the gated output."""
+    """The factor that rescales `output gate * tanh(cell)` to the int8 gated output."""
     gated_zero_point: int
     projection: Array
     cell_bits: int
     """The fractional bits of the cell state."""
     cell_bound: int
     projection_bound: int
-    """0 for none, as `cell_bound`. It bounds stored values, whatever the zero point."""
+    """The bound on the projection's stored values, whatever the zero point.
+
+    Here and in `cell_bound`, 0 means no clipping.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +137,7 @@ class QLstm(_IntegerLstm):
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizedLstm(_IntegerLstm):
-    """The plain LSTM, with no option but the order of its steps, on uint8.
+    """An LSTM on uint8 data, with no coupling, peepholes, normalization, projection or clip.
 
     The data and the hidden state have scale 2**-7 and zero point 128, and the cell state is int16
     of scale 2**-11. Both matrices are uint8 with one and the same quantization: their products and

@@ -26,7 +26,9 @@ from .window import Windowed
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Windowed):
-    """Weights are [output channels, input channels / groups, *window] in either layout.
+    """A convolution over any number of spatial axes.
+
+    The weights are [output channels, input channels / groups, *window] in either layout.
 
     With as many groups as input channels it is depthwise: output channel `c * M + m` reads input
     channel `c`.
@@ -53,7 +55,9 @@ class Convolution(Windowed):
 
 @dataclass(frozen=True, kw_only=True)
 class TransposeConvolution(Windowed):
-    """Weights are [input channels, output channels / groups, *window] in either layout.
+    """A transposed convolution over any number of spatial axes.
+
+    The weights are [input channels, output channels / groups, *window] in either layout.
 
     `padding` is cut from the full result, and `output_padding` then lengthens each axis at its
     end. Scales along axis 1 of the weights repeat for each group.
@@ -92,7 +96,10 @@ class TransposeConvolution(Windowed):
         return [_result(inputs, join_shape(batch, outputs, sizes, self.layout), outputs, 1)]
 
     def reaching(self, sizes: Sequence[int], inputs: Sequence[TensorInfo]) -> Self:
-        """A copy padded to give these spatial sizes. An odd amount is cut from the end."""
+        """Return a copy whose `padding` and `output_padding` give the output these spatial sizes.
+
+        Where an odd amount must be cut, the extra element comes off the end.
+        """
         bare = self.changed(padding=(), output_padding=()).resolve(inputs)
         full = split_shape(bare.infer(inputs)[0].shape, self.layout)[2]
         require(len(sizes) == len(full), f"expected {len(full)} output sizes, not {list(sizes)}")

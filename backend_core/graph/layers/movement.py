@@ -18,7 +18,10 @@ PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 
 @dataclass(frozen=True)
 class Reshape(Movement):
-    """The same elements in row-major order. One size may be -1; backends see it filled in."""
+    """Give the input another shape, with its elements in the same row-major order.
+
+    One size may be -1, to be inferred. Backends see it filled in.
+    """
 
     shape: tuple[int, ...]
 
@@ -43,7 +46,7 @@ class Reshape(Movement):
 
 @dataclass(frozen=True)
 class Transpose(Movement):
-    """Output axis `i` is input axis `permutation[i]`, as in numpy."""
+    """Permute the axes: output axis `i` is input axis `permutation[i]`, as in numpy."""
 
     permutation: tuple[int, ...]
 
@@ -63,7 +66,7 @@ class Transpose(Movement):
 
 @dataclass(frozen=True)
 class Slice(Movement):
-    """Along each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart.
+    """A strided slice: along axis `i`, `shape[i]` elements from `starts[i]`, `steps[i]` apart.
 
     Every index is in range and counts from the front. Steps may be negative.
     """
@@ -104,7 +107,7 @@ class BroadcastTo(Movement):
 
 @dataclass(frozen=True)
 class Pad(Movement):
-    """Lengthen each axis, by the modes of `numpy.pad`. `value` is real, not quantized."""
+    """Pad each axis, in one of `numpy.pad`'s modes. `value` is a real number, even if quantized."""
 
     padding: Padding
     mode: PadMode = "constant"
@@ -125,7 +128,7 @@ class Pad(Movement):
 
 @dataclass(frozen=True)
 class Concat(Arithmetic):
-    """Join the inputs along `axis`. Those quantized otherwise than the output are rescaled."""
+    """Join the inputs along `axis`. A quantized input is rescaled to the output's quantization."""
 
     operands = (1, None)
     axis: int

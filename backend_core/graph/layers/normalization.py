@@ -218,5 +218,5 @@ def _along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def _widened(net: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Cast half precision to float32, or a decomposition would round after each of its layers."""
+    """Cast half precision to float32, so that a decomposition rounds only once, at its end."""
     return [net.cast(x, "float32") if x.dtype.itemsize < 4 else x for x in inputs]

@@ -28,12 +28,12 @@ Coupling = Literal["none", "input_from_forget", "forget_from_input"]
 
 MATRICES = ("weights", "recurrent_weights", "projection")
 _Advance = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
-"""From one step's projected input and the state, to the next state. Its first part is output."""
+"""One time step: maps its projected input and the state to the next state, hidden state first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recurrent(Descriptor):
-    """What the recurrent layers share.
+    """The base class of the LSTM and GRU layers.
 
     With `reverse` the steps run from last to first; each output stays in its input's place.
     """
@@ -44,7 +44,7 @@ class Recurrent(Descriptor):
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        """The inputs that these attributes call for, in order."""
+        """The names of the layer's inputs, in order. They depend on its attributes."""
         raise NotImplementedError
 
     def named(self, inputs: Sequence[T]) -> dict[str, T]:
@@ -55,7 +55,7 @@ class Recurrent(Descriptor):
         return dict(zip(names, inputs, strict=True))
 
     def sizes(self, x: TensorInfo) -> tuple[int, int, int]:
-        """The steps, the batch size and the features of the data."""
+        """Return the number of steps, the batch size and the number of features of the data `x`."""
         require(x.rank == 3, f"expected data with steps, a batch and features, not {x}")
         first, second, features = x.shape
         return (first, second, features) if self.time_major else (second, first, features)
@@ -63,7 +63,7 @@ class Recurrent(Descriptor):
 
 @dataclass(frozen=True, kw_only=True)
 class LstmGates(Recurrent):
-    """The options of an LSTM, in floats or integers, and the inputs that they bring.
+    """The attributes and inputs that the float and the integer LSTM layers share.
 
     | input | shape | |
     |---|---|---|

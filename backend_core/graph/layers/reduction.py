@@ -32,7 +32,10 @@ class Reduce(Arithmetic):
 
 @dataclass(frozen=True)
 class ArgMinMax(Descriptor):
-    """The index of the least or greatest element along `axis`: the first on a tie. NaN wins."""
+    """The index of the least or greatest element along `axis`, and the first of several.
+
+    A NaN counts as both the least and the greatest.
+    """
 
     function: Literal["min", "max"]
     axis: int

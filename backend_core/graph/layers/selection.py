@@ -91,7 +91,7 @@ class NonMaxSuppression(Descriptor):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectionPostProcess(Descriptor):
-    """The tail of a single-shot detector: decode its boxes, and keep the best.
+    """The post-processing of a single-shot detector (SSD): decode its boxes, and keep the best.
 
     The inputs are encodings, [batch, boxes, 4 or more]; scores, [batch, boxes, classes], where one
     more class is a leading background; and anchors, [boxes, 4], as (y, x, height, width). Divided

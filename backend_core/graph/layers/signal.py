@@ -1,4 +1,4 @@
-"""Signal processing."""
+"""The Fourier transform layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

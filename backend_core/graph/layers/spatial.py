@@ -43,10 +43,11 @@ class Pooling(Windowed):
 
 @dataclass(frozen=True)
 class Resize(Arithmetic):
-    """Sample the input at `source_positions`, to fill `shape`. Any axis may change.
+    """Resample the input to `shape`, by nearest neighbour or interpolation. Any axis may change.
 
-    `scales` gives output size over input size for each axis, where a file's scale is not the
-    ratio of the whole sizes. Positions outside the input take its edge.
+    `source_positions` says where each output element is sampled. `scales` gives output size over
+    input size for each axis, where a file's scale is not the ratio of the whole sizes. Positions
+    outside the input take its edge.
     """
 
     shape: tuple[int, ...]

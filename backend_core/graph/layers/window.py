@@ -52,7 +52,7 @@ class Windowed(Arithmetic):
         return tuple((k - 1) * d + 1 for k, d in zip(window, self.dilations, strict=True))
 
     def positions(self, spatial: Shape, window: Shape, ceil: bool = False) -> Shape:
-        """How many places the window takes along each axis."""
+        """Return the number of window positions along each spatial axis: the output's sizes."""
         counts = []
         for size, span, stride, (before, after) in zip(
             spatial, self.spans(window), self.strides, self.padding, strict=True

@@ -30,10 +30,10 @@ _MIXTURE_MARGIN = 0.85
 
 @dataclass(frozen=True)
 class TransferCost:
-    """What it costs to use one backend's memory from the host."""
+    """The time that moving data between the host and one backend's memory takes."""
 
     wait: float
-    """The seconds to start work on it, and to learn that the work is done."""
+    """The fixed latency in seconds: starting work on the backend, and waiting for its end."""
     per_byte: float
 
 
@@ -43,7 +43,7 @@ class Timing:
 
     total: float
     layers: Mapping[AnyLayer, float]
-    """By placed layer. A fused group's time is shared among its members."""
+    """The seconds of each placed layer. A fused group's time is shared among its members."""
 
 
 class Timer(Protocol):

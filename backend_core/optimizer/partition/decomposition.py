@@ -1,4 +1,4 @@
-"""A layer expressed in simpler ones, for a backend that does not take it whole."""
+"""Expresses a layer in simpler ones, for a backend that does not support the layer itself."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from ..passes.rewriter import adopt
 
 
 def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
-    """Layers that make the same output tensors, or None if the layer has no simpler form."""
+    """Return a graph of simpler layers that compute the same output tensors, or None."""
     net = Network.folding(fold)
     if any(x.quantization for x in layer.inputs) and not isinstance(layer.descriptor, Movement):
         outputs = [tensor.info for tensor in layer.outputs]

@@ -21,12 +21,15 @@ class Edge:
     source: Backend
     destination: Backend
     kind: EdgeKind
-    """Used as it is, imported, or copied: Arm NN's direct compatibility, MemImport and MemCopy."""
+    """Whether the destination uses the tensor as it is, imports its memory, or gets a copy.
+
+    In Arm NN these are direct compatibility, MemImport and MemCopy.
+    """
     partition: int
-    """The index of the first partition that reads it there."""
+    """The index of the destination's first partition that reads the tensor."""
     source_memory: TensorHandleFactory
     destination_memory: TensorHandleFactory
-    """Each backend's usual memory, or one of its edge memories where that saves the copy."""
+    """The destination's usual memory, or one of its edge memories if that saves the copy."""
 
 
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
@@ -35,7 +38,7 @@ def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) 
 
 
 def edge_kind(source: TensorHandleFactory, destination: TensorHandleFactory) -> EdgeKind:
-    """The cheapest way from one memory to another."""
+    """Return the cheapest way to pass a tensor between two memories: direct, import or copy."""
     if source is destination:
         return "direct"
     return "import" if common_source(source, destination) else "copy"

@@ -63,9 +63,11 @@ class LayoutConverter:
     def choices(
         self, layer: AnyLayer, backend: Backend, arriving: Layout | None
     ) -> list[tuple[AnyLayer, Layout | None]]:
-        """The versions of a layer to offer, best first, with the layout each was converted to.
+        """Return the versions of `layer` to offer to `backend`, best first.
 
-        A layer with no layout of its own follows its input, if that was converted to `arriving`.
+        Each comes with the layout that it was converted to, or None. `arriving` is the layout that
+        the layer's input was converted to, if any. A layer with no layout of its own, such as an
+        elementwise one, follows that.
         """
         wanted, descriptor = self._preferred.get(backend), layer.descriptor
         if isinstance(descriptor, _SPATIAL):

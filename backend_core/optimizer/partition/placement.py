@@ -28,7 +28,7 @@ Choices = Mapping[AnyLayer, Sequence[Backend]]
 
 
 class Refusal(NamedTuple):
-    """Why a backend did not get a layer."""
+    """A backend's reason for not running a layer."""
 
     backend: str
     reason: str
@@ -36,12 +36,12 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class PlacementRow:
-    """Where one layer runs."""
+    """One row of a model's `placement`: a layer, its backend, and why others refused it."""
 
     layer: str
     backend: str
     refusals: tuple[Refusal, ...]
-    """The reason of each backend that is preferred to the chosen one."""
+    """A refusal from each backend that the user prefers to the chosen one."""
     type: str
     origins: tuple[str, ...]
     """The nodes of the file that the layer stands for."""
@@ -49,13 +49,16 @@ class PlacementRow:
 
 @dataclass(frozen=True)
 class Placed:
-    """A layer with the backend that took it."""
+    """A layer, and the backend that it is assigned to."""
 
     layer: AnyLayer
     backend: Backend
     refusals: tuple[Refusal, ...]
     source: AnyLayer
-    """The layer of the graph that this is, or was decomposed from, or changes the layout for."""
+    """The graph's original layer: this one, or the one that it was made for.
+
+    Decompositions and layout transposes make such new layers.
+    """
 
 
 class Placer:
@@ -172,9 +175,10 @@ class _Attempt:
     def _offer(
         self, backend: Backend, request: _PlacementRequest
     ) -> tuple[list[AnyLayer], AnyLayer, Layout | None] | str:
-        """Offer a layer to `backend`, and return its reason if it refuses.
+        """Offer a layer to `backend`, and return the backend's reason if it refuses.
 
-        Otherwise return the layers that it would run, the layer as offered, and that one's layout.
+        Otherwise return the layers that the backend would run, the version of the layer that it
+        accepted, and the layout that this version was converted to.
         """
         layer = request.layer
         arriving = next((self._converted[x] for x in layer.inputs if x in self._converted), None)

@@ -1,4 +1,4 @@
-"""Hands a subgraph to its backend, and checks the answer."""
+"""Calls a backend's `optimize_subgraph_view`, and validates the substitutions that it returns."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ from .support import LateFailure
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A layer as its backend runs it."""
+    """One layer of a partition after the backend's substitutions, which becomes one workload."""
 
     layer: AnyLayer
     originals: tuple[AnyLayer, ...]
-    """The placed layers that it stands for, alone or with its neighbours."""
+    """The placed layers that this task replaces, alone or together with neighbouring tasks."""
     deleted: bool = False
     """Whether the backend removed the layer, so that its output just aliases its input."""
     plain: AnyLayer | None = None
-    """The layer with concrete sizes for symbolic ones, if that is how its backend was shown it."""
+    """The layer at concrete sizes, if its backend lacks `dynamic_shapes` and was shown those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Partition:
     tasks: Sequence[Task]
     storage: Mapping[Tensor, Storage]
     plain: SubgraphView | None = None
-    """The subgraph as its backend was shown it, if that holds for one set of sizes only."""
+    """The subgraph at concrete sizes, if the backend's answer holds only for those sizes."""
 
 
 def optimize_subgraph(

@@ -30,7 +30,7 @@ class LateFailure:
 
 
 Withdrawn = Mapping[tuple[Backend, AnyLayer], Support]
-"""The refusals that take the place of a backend's first answer, after late failures."""
+"""Refusals by (backend, layer), which override an acceptance that the backend later failed on."""
 
 
 class SupportQueries:
@@ -53,7 +53,10 @@ class SupportQueries:
         withdrawn: Withdrawn,
         depth: int = 0,
     ) -> list[AnyLayer] | str:
-        """The layers that `backend` would run for `layer`, or its reason for not doing so."""
+        """Return the layers that `backend` would run for `layer`, or its reason for refusing.
+
+        They are the layer itself if the backend accepts it, or else its decomposition.
+        """
         if backend.id in rule.excluded or backend.id in self._settings.constraint(layer).excluded:
             return EXCLUDED
         key = (backend, layer)
@@ -83,9 +86,10 @@ class SupportQueries:
         return bool(self._for_one_size)
 
     def changed_answer(self, plain: Instantiation, key: Hashable) -> AnyLayer | None:
-        """The first layer for which a backend has another answer at other sizes, if any.
+        """Ask the backends again at other sizes, and return the first layer whose support changes.
 
-        The verdicts for the last few sets of sizes are remembered, by their `key`.
+        Returns None if there is none. Recent results are cached under `key`, which identifies the
+        sizes.
         """
         if (verdict := self._verdicts.get(key, self)) is self:
             changed = (

@@ -41,7 +41,7 @@ EARLY = (
     block_quantized.keep_weights_packed,
     quantized.fuse_qdq_layers,
 )
-"""These run before a Dequantize of a constant is folded, so they see the integer weights."""
+"""The passes that run before a constant's Dequantize is folded, and so see integer weights."""
 
 LATE = (
     *_TIDY,

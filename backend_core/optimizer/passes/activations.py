@@ -1,4 +1,4 @@
-"""Recognises the activations that are `x` times a gate of `x`."""
+"""Fuses spelled-out GELU, SiLU and hard swish, which all have the form `x * gate(x)`."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _GatedActivation(NamedTuple):
-    """The gate is `slope * function(polynomial of x) + offset`."""
+    """An activation `x * (slope * function(polynomial(x)) + offset)`, as a pattern to match."""
 
     activation: ActivationFunction
     slope: float

@@ -1,4 +1,4 @@
-"""Folds a scale and a shift for each channel into the weights and bias before them."""
+"""Folds per-channel scales and shifts into the weights and bias of a convolution or matmul."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ WEIGHTED = (Convolution, TransposeConvolution, MatMul)
 
 @dataclass(frozen=True)
 class _PerChannel:
-    """`(x - centre) * factor + shift`, with constants of one value or one for each channel."""
+    """The transform `(x - centre) * factor + shift`, each constant a scalar or per channel."""
 
     factor: Tensor | None = None
     shift: Tensor | None = None
@@ -32,7 +32,8 @@ class _PerChannel:
 def fold_scale_and_bias(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Fold batch normalization, or arithmetic with a constant, into the weights and bias before it.
 
-    Needs `fuse_activations` and `fuse_attention` before it, whose constants it would take.
+    Needs `fuse_activations` and `fuse_attention` before it, or it would fold away the constants in
+    their patterns.
     """
     variable = [x for x in layer.inputs if not x.constant]
     if len(variable) != 1 or not (y := variable[0]).info.is_float or y.shape != layer.output.shape:
@@ -133,7 +134,7 @@ def _fits_when_scaled(layer: AnyLayer, factor: Tensor) -> bool:
 
 
 def _channel_view(layer: AnyLayer) -> tuple[Shape, Shape]:
-    """Shapes for the weights and for a value per channel, in which the two broadcast."""
+    """Return shapes in which the weights and a per-output-channel vector broadcast together."""
     weights, descriptor = layer.inputs[1], layer.descriptor
     view, along = weights.shape, (-1, *[1] * (weights.rank - 1))
     if isinstance(descriptor, MatMul):

@@ -1,4 +1,4 @@
-"""Reads elementwise arithmetic as formulas, so that a rule need not know how one is spelled."""
+"""Matches chains of elementwise arithmetic as formulas, however an exporter has spelled them."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from .rewriter import Upstream
 
 ELEMENTWISE = (Activation, Binary, Unary)
 _DEPTH = 6
-"""How far back a formula is followed. The bound keeps the passes linear."""
+"""The most layers that a formula is followed back through, which keeps the passes linear."""
 _DEGREE = 3
 
 
@@ -40,7 +40,7 @@ def close(values: Sequence[float], expected: Sequence[float], like: Tensor) -> b
 
 @dataclass(frozen=True)
 class Affine:
-    """`slope * source + offset`, and the layers that compute it."""
+    """A tensor expressed as `slope * source + offset`, and the layers that compute it."""
 
     source: Tensor
     slope: float = 1.0
@@ -86,7 +86,7 @@ def _affine_step(layer: AnyLayer) -> Affine | None:
 
 @dataclass
 class ProductTerms:
-    """`coefficient * factors / divisors`, and the layers that compute it."""
+    """A tensor expressed as `coefficient * factors / divisors`, and the layers that compute it."""
 
     coefficient: float
     factors: list[Tensor]

@@ -17,7 +17,7 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 _MOST_TERMS = 3
 _HIDDEN = -1e30
-"""Adding a number this low to a score gives that number, as if it had replaced the score."""
+"""A mask value at or below this counts as minus infinity, as it swamps any attention score."""
 
 
 @rewrites(MatMul)
@@ -58,7 +58,7 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
 
 @rewrites(Attention, GroupedQueryAttention)
 def share_key_heads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Give attention its keys and values before they are repeated for each head of a group.
+    """Remove the explicit repetition of key and value heads in grouped-query attention.
 
     Needs `fuse_attention` before it, and then `merge_transposes`.
     """
@@ -79,15 +79,16 @@ def share_key_heads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite 
 
 
 def _by_heads(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    """Whether all are [batch, heads, steps, depth], with nothing to broadcast."""
+    """Whether query, key and value are all [batch, heads, steps, depth], with no broadcasting."""
     is_rank_4 = query.rank == key.rank == value.rank == 4
     return is_rank_4 and query.shape[:2] == key.shape[:2] == value.shape[:2]
 
 
 def _unrepeated(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
-    """The tensor whose heads `x` repeats, and the layers that do so; or else `x` and none.
+    """If `x` repeats another tensor's heads, return that tensor and the layers that repeat it.
 
-    Exporters add an axis after the heads, broadcast along it, and merge it with the heads.
+    Otherwise return `x` and no layers. Exporters add an axis after the heads, broadcast along it,
+    and merge it with the heads.
     """
     merge = upstream.producer(x, Reshape)
     repeat = merge and upstream.producer(merge.inputs[0], BroadcastTo)

@@ -22,7 +22,7 @@ _MOST_MATMULS = 8
 def keep_weights_packed(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Replace BlockDequantize and a matmul or a gather by one layer on the packed weights.
 
-    Needs the BlockDequantize not yet folded.
+    Must run before constant folding expands the BlockDequantize.
     """
     is_gather, descriptor = isinstance(layer.descriptor, Gather), layer.descriptor
     weights, transposes = _before_transposes(layer.inputs[0 if is_gather else 1], upstream)
@@ -59,7 +59,7 @@ def fuse_parallel_block_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft)
 
 
 def _merge_key(layer: AnyLayer) -> Hashable:
-    """What products must share in order to merge, or None if this one cannot."""
+    """Return a key that is equal for matmuls that can be merged, or None if this one cannot be."""
     if not isinstance(layer.descriptor, BlockQuantizedMatMul) or not layer.output.info.size:
         return None
     x, *matrix = layer.inputs

@@ -12,14 +12,14 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _StridedLoop(NamedTuple):
-    """One of the nested loops that read the source. None has a size of 1."""
+    """One level of the loop nest that reads a chain's input in output order. Its size is not 1."""
 
     size: int
     stride: int
 
 
 _ViewedTranspose = tuple[Shape, Sequence[int]]
-"""A shape to view the source in, and the transpose to apply to that."""
+"""A shape to reshape the chain's input to, and the permutation to transpose it by."""
 
 
 @rewrites(Reshape, Transpose)
@@ -51,7 +51,10 @@ def simplify_reshape_transpose_chains(
 
 
 def _loops(chain: Sequence[AnyLayer]) -> list[_StridedLoop] | None:
-    """The fewest loops that give the chain's output, outermost first, if there are any."""
+    """Model a chain of reshapes and transposes as nested strided loops over its input.
+
+    Returns the fewest such loops, outermost first, or None if no loop nest gives the output.
+    """
     loops = _joined([_StridedLoop(chain[0].output.info.size, 1)])
     for layer in chain:
         if isinstance(layer.descriptor, Transpose):
@@ -72,7 +75,7 @@ def _joined(loops: Sequence[_StridedLoop]) -> list[_StridedLoop]:
 
 
 def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedLoop]] | None:
-    """Group the loops by the axes of `shape`. None if one cannot be cut where an axis ends."""
+    """Split the loops into a group for each axis of `shape`; None if they do not divide so."""
     pending, axes = list(reversed(loops)), []
     for rest in shape:
         inside = []
@@ -90,7 +93,10 @@ def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedL
 
 
 def _forms(loops: Sequence[_StridedLoop], source: Shape, result: Shape) -> list[_ViewedTranspose]:
-    """Ways to run the loops as one transpose: on their own axes, the result's, or the source's."""
+    """List the (shape, permutation) pairs that do the loops' work in a single transpose.
+
+    The shape has an axis for each axis of the source, of the result, or of the loops themselves.
+    """
     forms = [_form(loops)]
     axes = _by_axis(loops, result)
     if axes and all(len(inside) < 2 for inside in axes):

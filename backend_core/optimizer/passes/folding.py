@@ -1,4 +1,4 @@
-"""Constant folding. The core has no arithmetic of its own: `ref` computes."""
+"""Constant folding. The core has no kernels, so the `ref` backend computes the values."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Folding:
         self._backends, self._limits = backends, limits
 
     def fold(self, layer: AnyLayer) -> Sequence[Constant] | None:
-        """The layer's outputs, or None if it must be left to run."""
+        """Return the layer's outputs as constants, or None if it cannot or should not be folded."""
         if has_symbolic_size(layer):
             return None
         read = sum(tensor.info.nbytes for tensor in layer.inputs)

@@ -1,4 +1,4 @@
-"""Merges and cancels layers that only move or relabel data."""
+"""Merges and cancels identities, casts, transposes, reshapes, slices, pads and concats."""
 
 from collections.abc import Sequence
 

@@ -16,7 +16,7 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 @dataclass(frozen=True)
 class _Deviation:
-    """The root of `epsilon` plus the mean square of `x - mean`, over the axes from `axis` on."""
+    """A matched standard deviation, `sqrt(mean((x - mean) ** 2) + epsilon)`, from `axis` on."""
 
     x: Tensor
     mean: Tensor | None
@@ -151,7 +151,7 @@ def _deviation(
 
 
 def _power(layer: AnyLayer) -> tuple[Tensor, float] | None:
-    """The base and the exponent, if the layer raises a tensor to a fixed power."""
+    """Return (base, exponent) if the layer is a square, square root, reciprocal or rsqrt."""
     if not (function := function_of(layer)):
         return None
     a, b = layer.inputs[0], layer.inputs[-1]
@@ -167,7 +167,7 @@ def _power(layer: AnyLayer) -> tuple[Tensor, float] | None:
 def _centred(
     tensor: Tensor, axis: int, upstream: Upstream, matched: list[AnyLayer]
 ) -> tuple[Tensor, Tensor | None]:
-    """`x` and its mean, if `tensor` is their difference; or else `tensor` and None."""
+    """Match `tensor` as `x - mean(x)` and return `x` and the mean, or else (`tensor`, None)."""
     layer = upstream.producer(tensor)
     if layer and function_of(layer) == "subtract":
         (x, mean), inner = layer.inputs, [layer]

@@ -27,7 +27,7 @@ _ON_REALS = (
     Softmax,
     Unary,
 )
-"""The types whose quantized form is defined as dequantizing, computing and quantizing."""
+"""The layer types whose quantized form is defined as dequantize, compute, then quantize."""
 
 
 @rewrites(Reshape, Slice, Split, Transpose)
@@ -63,9 +63,9 @@ def sink_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite 
 
 @rewrites(*WEIGHTED)
 def keep_weights_quantized(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Give a float convolution or matmul the integers that its weights are dequantized from.
+    """Make a float convolution or matmul read quantized weights directly, with no Dequantize.
 
-    Needs `sink_dequantize` before it, and the Dequantize not yet folded.
+    Needs `sink_dequantize` before it, and must run before constant folding removes the Dequantize.
     """
     x, weights, *bias = layer.inputs
     source = _dequantizer(weights, upstream, per_tensor=False)
@@ -186,7 +186,10 @@ def _bounds(activation: Activation) -> tuple[float, float] | None:
 
 
 def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
-    """Apply the trailing layers to `x`, without the clamps that saturation makes redundant."""
+    """Reapply the layers from `_trailing_layers` to the quantized `x`, and return the result.
+
+    A clamp is dropped if the quantized range already saturates within its bounds.
+    """
     assert x.quantization
     stored, scale = np.iinfo(x.dtype), x.quantization.scale
     lowest, highest = (end - x.quantization.zero_point for end in (stored.min, stored.max))

@@ -28,7 +28,7 @@ class Rewrite:
     output is also needed elsewhere stays in the graph."""
     outputs: Sequence[Tensor]
     siblings: Sequence[AnyLayer] = ()
-    """Later layers that are replaced too. `outputs` lists their replacements after the first."""
+    """Later layers that are replaced too. Their new outputs come last in `outputs`."""
 
 
 class Draft(Network):
@@ -45,11 +45,11 @@ class Draft(Network):
         )
 
     def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """Reshape, unless `x` has that shape."""
+        """Return `x` reshaped to `shape`, adding no layer if it already has that shape."""
         return x if same(x.shape, shape) else self.reshape(x, shape)
 
     def repeat(self, layer: AnyLayer, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Apply `layer` to other inputs. It keeps its name and origins."""
+        """Add a copy of `layer` on other inputs. The copy keeps the layer's name and origins."""
         outputs = self.layer(layer.descriptor, *inputs)
         if not outputs[0].constant:
             self.repeats[self.layers[-1]] = layer
@@ -63,7 +63,10 @@ class Draft(Network):
 
 
 class Upstream:
-    """A rule's view of the graph. The layers before the one it was given are already rewritten."""
+    """The graph as a rewrite rule sees it: each tensor's producer, and its number of uses.
+
+    The layers before the one that the rule is matching have already been rewritten.
+    """
 
     def __init__(self, layers: Sequence[AnyLayer], outputs: Iterable[Tensor], constraint: LayerKey):
         self._layers, self._constraint = layers, constraint
@@ -74,12 +77,12 @@ class Upstream:
         self._groups: dict[Hashable, list[AnyLayer]] | None = None
 
     def producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
-        """The layer that makes `tensor`, if it is of that type."""
+        """Return the layer that produces `tensor` if its type is `kind`, or else None."""
         layer = self._producers.get(tensor)
         return layer if layer and isinstance(layer.descriptor, kind) else None
 
     def sole_producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
-        """Like `producer`, and only if nothing else needs `tensor`, so that no work is repeated."""
+        """Like `producer`, but None if `tensor` has another use, as fusing would repeat work."""
         return self.producer(tensor, kind) if self._uses[tensor] == 1 else None
 
     def uses(self, tensor: Tensor) -> int:
@@ -98,9 +101,9 @@ class Upstream:
         return tensor, layers
 
     def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
-        """Return the first layer that was given with `key` in this pass, which may be `layer`.
+        """Register `layer` under `key`, and return the first layer registered so in this pass.
 
-        Layers with different pins or exclusions are kept apart.
+        That may be `layer` itself. Layers with different pins or exclusions are kept apart.
         """
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
@@ -227,7 +230,7 @@ class _Rewriter(Upstream):
         return layer
 
     def _release(self, layers: Iterable[AnyLayer]) -> None:
-        """Drop these layers, and those that only they needed."""
+        """Mark `layers` as dead, along with the producers that nothing else uses."""
         pending = list(layers)
         self._dead.update(pending)
         while pending:

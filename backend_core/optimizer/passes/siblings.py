@@ -52,7 +52,7 @@ def fuse_parallel_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Re
 
 
 def _merge_key(layer: AnyLayer) -> Hashable:
-    """What matmuls must share in order to merge, or None if this one cannot."""
+    """Return a key that is equal for matmuls that can be merged, or None if this one cannot be."""
     if not isinstance(layer.descriptor, MatMul) or layer.inputs[1].rank != 2:
         return None
     x, *operands = layer.inputs

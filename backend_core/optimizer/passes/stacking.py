@@ -40,7 +40,7 @@ def _own_array(x: Tensor) -> Constant | None:
 
 
 def _span(arrays: Sequence[Array]) -> Array | None:
-    """The bytes that the arrays cover, if they lie end to end in one block."""
+    """Return one byte view over all `arrays` if they are adjacent in memory, or else None."""
     block = arrays[0].base
     if not (isinstance(block, np.ndarray) and block.flags.c_contiguous):
         return None

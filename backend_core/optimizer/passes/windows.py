@@ -1,4 +1,4 @@
-"""Folds the layers that rearrange a convolution's or a pooling's input into its window."""
+"""Folds a Pad or a SpaceToBatch into the padding or dilation of a convolution or pooling."""
 
 import numpy as np
 

@@ -203,7 +203,7 @@ def _optional_parts(
 
 
 def _coupled(values: Mapping[str, Array], one: int) -> tuple[Array, Array]:
-    """The input gate and the forget gate. If they are coupled, one is `one` minus the other."""
+    """Return an LSTM's input and forget gates. A coupled gate is `one` minus the other gate."""
     admit = values["input"] if "input" in values else one - values["forget"]
     return admit, values["forget"] if "forget" in values else one - admit
 

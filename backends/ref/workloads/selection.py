@@ -72,7 +72,7 @@ def detection_post_process(
 
 
 Detections = tuple[dict[int, tuple[int, int]], int]
-"""A box and a class for each place in the output that is filled, and the count to report."""
+"""A detector's results: (box index, class) by output slot, and the count to report."""
 
 
 def _detect_per_class(

@@ -30,7 +30,7 @@ def padded(x: Array, padding: Sequence[tuple[int, int]], value: Any = 0) -> Arra
 
 
 def last_axes(index: Iterable[slice | int]) -> tuple[Any, ...]:
-    """An index into the last axes of an array."""
+    """Turn an index for an array's last axes into one for the whole array."""
     return (..., *index)
 
 

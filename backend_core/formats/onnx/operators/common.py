@@ -54,7 +54,7 @@ def scalar(net: Network, x: Tensor) -> Tensor:
 
 
 def reshaped(net: Network, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """`net.reshape`, with no layer where nothing changes."""
+    """Return `x` reshaped to `shape`, adding no layer if it already has that shape."""
     return x if same(x.shape, shape) else net.reshape(x, shape)
 
 
@@ -88,7 +88,7 @@ def refuse_outputs(node: Node, *indices: int) -> None:
 
 
 def present(node: Node) -> list[Tensor]:
-    """The inputs of an operator that takes any number, none of them optional."""
+    """Return all inputs of a variadic operator. Raises ModelError if one is left out."""
     return [node.input(index) for index in range(len(node.inputs))]
 
 
@@ -124,7 +124,7 @@ def generated(
 
 
 def iota(node: Node, count: int, dtype: DTypeLike = np.int64) -> Tensor:
-    """0, 1, ..., count - 1."""
+    """Return a tensor that holds 0, 1, ..., count - 1."""
     return generated(node, (count,), dtype, np.arange, count)
 
 

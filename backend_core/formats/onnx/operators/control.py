@@ -67,7 +67,7 @@ class _Repeated:
         return cls(node.name, body.graphs.setdefault(tuple(dtypes), graph), node.limits)
 
     def control(self, node: Node, drive: Callable[[Arguments, RunBody], list[Array]]) -> Control:
-        """The Control that runs `drive`. The node's outputs are typed as the body's last ones."""
+        """Wrap `drive` as the node's Control. The output types are the body's last outputs'."""
         specs = list(self.graph.outputs.values())[-len(node.output_names) :]
         return Control(drive, [TensorSpec(None, spec.dtype) for spec in specs])
 

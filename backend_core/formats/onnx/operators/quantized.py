@@ -190,7 +190,7 @@ def _requantized(net: Network, sums: Tensor, left: Tensor, right: Tensor, to: Sc
 
 
 def _operand(net: Network, node: Node, index: int) -> Tensor:
-    """The input at `index` as floats, by the scale and zero point that follow it."""
+    """Dequantize the node's input `index`, by the scale and zero point in the next two inputs."""
     return Scaling.of(node, index + 1, index + 2).dequantized(net, node.input(index))
 
 

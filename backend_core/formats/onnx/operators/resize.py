@@ -41,7 +41,7 @@ _COORDINATES: dict[str, Coordinates] = {
 
 @dataclass(frozen=True)
 class _Axis:
-    """How one axis is sampled."""
+    """How a Resize node samples one axis, from `size` input elements to `count` output ones."""
 
     size: int
     count: int
@@ -191,7 +191,7 @@ def resize(
 
 
 def _target(node: Node, sizes: list[int], policy: Policy) -> tuple[Ints, Sequence[float | None]]:
-    """The output's size and the scale, for each axis that is resized."""
+    """Return the output sizes and the scales of the resized axes, from the node's inputs."""
     scales, counts = _floats(node, 2), integers(node, 3)
     require(
         sorted((len(scales), len(counts))) == [0, len(sizes)],
@@ -279,10 +279,11 @@ def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
 
 
 def _as_layer_for_any_size(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
-    """`_as_layer` for symbolic sizes: it tries small stand-in sizes, where the result generalizes.
+    """Like `_as_layer` for symbolic sizes: return a Resize that is right at every size, or None.
 
-    With a whole scale the positions repeat. With any other, only interpolation is safe from the
-    last bit of a position, and only where the scale is the ratio of the sizes.
+    It checks small stand-in sizes, which is valid in two cases. With a whole scale the positions
+    repeat. With a scale that is the ratio of the sizes, linear interpolation is not sensitive to
+    how a position rounds.
     """
     samples = []
     for axis in axes:

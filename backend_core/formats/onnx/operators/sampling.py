@@ -157,7 +157,7 @@ def deformable_convolution(
 
 
 def _regular(window: WindowAttributes, counts: Shape, axis: int) -> Array:
-    """The input coordinates along `axis` before offsets, as [element of a window, window]."""
+    """Return DeformConv's sampling grid along `axis` before offsets, as [tap, output position]."""
     within = np.indices(window.sizes)[axis].reshape(-1, 1) * window.dilations[axis]
     starts = np.indices(counts)[axis].ravel() * window.strides[axis]
     return np.asarray(starts - window.padding[axis][0] + within)

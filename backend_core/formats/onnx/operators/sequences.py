@@ -141,7 +141,10 @@ def _elements(node: Node, index: int = 0) -> list[Tensor]:
 
 
 def _position(node: Node, index: int, length: int, last: int) -> int:
-    """The position that an input gives, which may count from the end, or else `last`."""
+    """Return the sequence position in input `index`, or `last` if it is left out.
+
+    A negative position counts from the end. One out of range raises ModelError.
+    """
     given = node.optional(index) and plain_tensor(node, index)
     position = int(number(node, index)) if given else last
     fits = -length <= position <= last and last >= 0

@@ -71,7 +71,7 @@ def integer(node: Node, index: int) -> int:
 
 
 def scalar(node: Node, index: int) -> Any:
-    """The one element of an input that decides an attribute or a branch."""
+    """Return the number in a one-element input whose value is needed while the plan is made."""
     info = node.input(index).info
     require(info.size == 1, f"input {index} must hold one number, not {info}")
     return node.value(index).item()
@@ -85,7 +85,7 @@ def pairs(node: Node, index: int) -> list[tuple[int, int]]:
 
 
 def ranked(node: Node, index: int, *ranks: int) -> Tensor:
-    """An input that must have one of these ranks."""
+    """Return the node's input `index`. Raises ModelError unless its rank is one of `ranks`."""
     tensor = node.input(index)
     expected = " or ".join(map(str, ranks))
     require(tensor.rank in ranks, f"input {index} must have {expected} axes, not {tensor.info}")
@@ -98,7 +98,7 @@ def every_input(node: Node) -> list[Tensor]:
 
 
 def with_quantization(net: Network, x: Tensor, quantization: Quantization | None) -> Tensor:
-    """The same stored values under another quantization, or none."""
+    """Return `x` with its quantization parameters replaced or removed, and its values unchanged."""
     return x if x.quantization == quantization else net.apply(Cast(x.dtype, quantization), x)
 
 
@@ -116,7 +116,7 @@ def derived(info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Ha
 
 
 def positions(node: Node, size: int, dtype: DTypeLike = np.int32) -> Tensor:
-    """0, 1, ... `size - 1`."""
+    """Return a constant that holds 0, 1, ..., size - 1."""
     info = TensorInfo((size,), dtype)
     node.limits.check("tensor_bytes", info.nbytes, f"node {node.name!r}")
     return derived(info, np.arange, 0, size, 1, info.dtype)

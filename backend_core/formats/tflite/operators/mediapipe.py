@@ -54,7 +54,7 @@ def max_pooling_with_argmax_2d(node: Node) -> list[Tensor]:
 
 @operator("MaxUnpooling2D", custom=True, note="windows that neither overlap nor leave gaps")
 def max_unpooling_2d(node: Node) -> Tensor:
-    """Put each element at its place in a window of zeros."""
+    """Undo a max pooling: put each value at its recorded index in a window of zeros."""
     net, x, places = node.network, ranked(node, 0, 4), ranked(node, 1, 4)
     _, strides, window, _ = _pooling(node)
     require(strides == window, f"the strides {strides} must be the window's sizes {window}")

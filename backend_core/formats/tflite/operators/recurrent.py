@@ -136,7 +136,7 @@ def _lstm(
 
 
 def _intermediates(node: Node) -> list[Quantization | None]:
-    """How an integer LSTM quantizes the sums of its four gates, and its gated output."""
+    """Return the quantization of an integer LSTM's four gate sums, and of its gated output."""
     specs = node.attributes["intermediates"]
     if len(specs) != 5 or node.input(0).dtype != np.int8:
         raise UnsupportedLayerError(
@@ -224,7 +224,7 @@ def _rnn(
 
 @operator("SVDF", options=_ACTIVATES, updates=lambda _: (4,))
 def svdf(node: Node) -> Sequence[Tensor]:
-    """Filter the features, keep each filter's recent results, and filter those over time."""
+    """Read SVDF, a low-rank filter: project the features, then filter their history over time."""
     net, x, rank = node.network, ranked(node, 0, 2), option(node, "rank")
     by_feature, by_time = (float_weights(net, ranked(node, index, 2)) for index in (1, 2))
     (filters, memory), batch, state = by_time.shape, x.shape[0], node.input(4)
