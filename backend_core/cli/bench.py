@@ -15,6 +15,7 @@ import typer
 from ..errors import BackendError, BackendUnavailableError, OptionError, UnsupportedLayerError
 from ..graph.constant import Array
 from ..registry.backend import REFERENCE
+from ..report.text import format_bytes
 from ..runtime.inspection import Inspector
 from ..runtime.load import load
 from ..runtime.model import Model
@@ -23,7 +24,7 @@ from .baseline import Baseline
 from .command import CANNOT_RUN, CHECK_FAILED
 from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag
-from .output import Output, size, table
+from .output import Output, table
 
 _PERCENTILES = (50, 90, 99)
 _WARM_UP_RUNS = 3
@@ -194,10 +195,10 @@ def _show(results: Sequence[Mapping[str, Any]], out: Output) -> None:
             **{f"p{rank}, ms": f"{latency[f'p{rank}']:.3f}" for rank in _PERCENTILES},
             "runs a second": f"{result['runs_per_second']:.1f}",
             "runs timed": result["runs"],
-            "constants": size(memory.constants),
-            "working memory": size(memory.planned),
-            "peak memory": size(memory.peak),
-            **{f"held by {name}": size(n) for name, n in result["allocated_bytes"].items()},
+            "constants": format_bytes(memory.constants),
+            "working memory": format_bytes(memory.planned),
+            "peak memory": format_bytes(memory.peak),
+            **{f"held by {name}": format_bytes(n) for name, n in result["allocated_bytes"].items()},
         }
 
     columns = [cells(result) for result in results]

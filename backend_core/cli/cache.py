@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ..cache.disk import DiskCache
-from .output import Output, size, table
+from ..report.text import format_bytes
+from .output import Output, table
 
 
 def cache(
@@ -33,7 +34,11 @@ def cache(
     )
     if clear:
         out.print(f"Removed {before} entries.")
-    out.print(f"{disk.folder}: {count} entries, {size(total)} of {size(disk.limit)}")
+    out.print(
+        f"{disk.folder}: {count} entries, {format_bytes(total)} of {format_bytes(disk.limit)}"
+    )
     if sizes:
-        rows = [(name, len(listed), size(sum(listed))) for name, listed in sorted(sizes.items())]
+        rows = [
+            (name, len(listed), format_bytes(sum(listed))) for name, listed in sorted(sizes.items())
+        ]
         out.print(table("backend", ">entries", ">size", rows=rows))

@@ -9,10 +9,11 @@ import typer
 
 from .. import report
 from ..report.explanation import Explanation, Gap
+from ..report.text import format_bytes
 from ..runtime.inspection import Inspector
 from .inputs import InputFlags
 from .loading import LoadFlags, ModelArgument, flag
-from .output import Output, size, table
+from .output import Output, table
 
 _ROWS, _NAMES, _NAME_WIDTH = 20, 3, 40
 """The limits on rows, names in a row and a name's width, unless `--all` is given."""
@@ -86,7 +87,7 @@ def _show(explanation: Explanation, everything: bool, out: Output) -> None:
         "Crossings",
         ("tensor", "from", "to", "by", ">size"),
         [
-            (short(c.tensor), c.source, c.destination, c.kind, size(c.nbytes))
+            (short(c.tensor), c.source, c.destination, c.kind, format_bytes(c.nbytes))
             for c in explanation.crossings
         ],
     )
@@ -100,7 +101,9 @@ def _show(explanation: Explanation, everything: bool, out: Output) -> None:
         section("Guards", ("the plan holds while", "because of"), rows)
     kinds = Counter(crossing.kind for crossing in explanation.crossings)
     copied = sum(crossing.nbytes for crossing in explanation.crossings if crossing.kind == "copy")
-    out.print(f"Crossings: {kinds.total()}, of which copies: {kinds['copy']} ({size(copied)}).")
+    out.print(
+        f"Crossings: {kinds.total()}, of which copies: {kinds['copy']} ({format_bytes(copied)})."
+    )
     if explanation.gaps:
         out.print(_advice(explanation.gaps[0]))
     elif kinds:
@@ -110,7 +113,7 @@ def _show(explanation: Explanation, everything: bool, out: Output) -> None:
 def _advice(gap: Gap) -> str:
     saved = _counted(gap.crossings, "crossing", "crossings")
     if gap.copies > 0:
-        saved = f"{_counted(gap.copies, 'copy', 'copies')} ({size(gap.copied_bytes)})"
+        saved = f"{_counted(gap.copies, 'copy', 'copies')} ({format_bytes(gap.copied_bytes)})"
     layers = _counted(gap.layers, "layer", "layers")
     return f"{gap.type} on {gap.backend} ({layers}) would remove the most: {saved}."
 

@@ -136,15 +136,6 @@ def table(*headers: str, rows: Iterable[Iterable[object]] = (), title: str = "")
     return result
 
 
-def size(nbytes: float) -> str:
-    """Format a byte count in B, KiB, MiB or GiB."""
-    for unit in ("B", "KiB", "MiB"):
-        if abs(nbytes) < 1024:
-            return f"{nbytes:.{0 if unit == 'B' else 1}f} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.2f} GiB"
-
-
 def plain(value: Any) -> Any:
     """`value` in JSON's types. JSON has no NaN or infinity, so those become strings."""
     if isinstance(value, np.ndarray | np.generic):

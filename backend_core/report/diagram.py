@@ -12,6 +12,7 @@ from ..graph.tensor import Quantization, Tensor, TensorInfo
 from ..optimizer.partition.placement import PlacementRow
 from ..runtime.selection import OptimizedNetwork
 from .explanation import fused_groups
+from .text import printable
 
 COLOURS = ("#2f6fde", "#e08a1e", "#1f9d74", "#a455c9", "#c9527f", "#2a9fb8", "#8a8f2a")
 """The backends' colours, in order of preference. Red is kept for faults."""
@@ -88,23 +89,6 @@ class Diagram:
         for _, (first, *rest) in fused_groups(stage):
             for layer in rest:
                 self.boxes[self.positions[layer]].fused_into = self.positions[first]
-
-
-def printable(text: str) -> str:
-    """Return a name from a model with its unprintable characters escaped."""
-    return text if text.isprintable() else "".join(map(_visible, text))
-
-
-def size(nbytes: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if nbytes < 1024:
-            return f"{nbytes:.{0 if unit == 'B' else 1}f} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.2f} GiB"
-
-
-def _visible(character: str) -> str:
-    return character if character.isprintable() else ascii(character)[1:-1]
 
 
 def _box(layer: AnyLayer, row: PlacementRow) -> Box:

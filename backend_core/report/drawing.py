@@ -1,7 +1,8 @@
 """Output in Graphviz's dot language."""
 
-from .diagram import Diagram, size
+from .diagram import Diagram
 from .explanation import Networks, listed
+from .text import format_bytes
 
 
 def dot(networks: Networks) -> str:
@@ -18,7 +19,7 @@ def dot(networks: Networks) -> str:
         colour = diagram.colours.get(box.backend, "#808080")
         lines.append(f'  n{index} [label={label}, color="{colour}", fillcolor="{colour}30"];')
     for arrow in diagram.arrows:
-        notes = [f"{arrow.crossing}, {size(arrow.info.nbytes)}"] if arrow.crossing else []
+        notes = [f"{arrow.crossing}, {format_bytes(arrow.info.nbytes)}"] if arrow.crossing else []
         style = ", style=dashed" if arrow.crossing else ""
         label = _quoted(str(arrow.info), *notes)
         lines.append(f"  n{arrow.source} -> n{arrow.target} [label={label}{style}];")

@@ -10,9 +10,10 @@ from typing import Any
 import jinja2
 
 from ..runtime.model import Model
-from .diagram import Diagram, printable, size
+from .diagram import Diagram
 from .explanation import Networks, explain, listed
 from .layout import HEIGHT, WIDTH, lay_out
+from .text import format_bytes, printable
 from .usage import live_bytes
 
 
@@ -64,7 +65,7 @@ def html(
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters["size"] = size
+    environment.filters["size"] = format_bytes
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html").render(
         title=title,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
+from ..adapting import widened
 from ..tensor import INTEGERS, DType, Quantization, Tensor, TensorInfo, as_dtype
 from .base import Arithmetic, Descriptor, broadcast, require, require_alike, require_real
 
@@ -64,7 +65,7 @@ class Activation(Arithmetic):
                 return [net.multiply(x, net.activation(x, "hard_sigmoid", 1 / 6, 0.5))]
             case "gelu":
                 # Below zero, one plus erf all but cancels, which half precision cannot bear.
-                wide = net.cast(x, "float32") if x.dtype.itemsize < 4 else x
+                wide = widened(net, x)
                 gate = net.unary(net.multiply(wide, 0.5**0.5), "erf")
                 return [net.cast(net.multiply(net.multiply(wide, 0.5), net.add(gate, 1)), x.dtype)]
         return None

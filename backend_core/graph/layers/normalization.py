@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from ..adapting import widened
 from ..tensor import Shape, Tensor, TensorInfo
 from .base import (
     Arithmetic,
@@ -38,7 +39,7 @@ class BatchNormalization(Descriptor):
         return _per_channel(inputs, self.axis)
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        x, scale, offset, mean, variance = _widened(net, inputs)
+        x, scale, offset, mean, variance = (widened(net, operand) for operand in inputs)
         factor = net.multiply(scale, net.unary(net.add(variance, self.epsilon), "rsqrt"))
         centred = net.subtract(x, _along(net, mean, self.axis, x.rank))
         scaled = net.multiply(centred, _along(net, factor, self.axis, x.rank))
@@ -65,7 +66,7 @@ class LayerNormalization(Descriptor):
         return inputs[:1]
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        x, *affine = _widened(net, inputs)
+        x, *affine = (widened(net, operand) for operand in inputs)
         axes = tuple(range(self.axis, x.rank))
         if not self.rms:
             x = net.subtract(x, net.reduce(x, "mean", axes, keep_dims=True))
@@ -96,7 +97,7 @@ class GroupNormalization(Descriptor):
         return _per_channel(inputs, channel_axis(self.layout, inputs[0].rank))
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        x, scale, offset = _widened(net, inputs)
+        x, scale, offset = (widened(net, operand) for operand in inputs)
         axis = channel_axis(self.layout, x.rank)
         first = net.move_axis(x, axis, 1)
         batch = x.shape[0]
@@ -121,7 +122,7 @@ class L2Normalization(Arithmetic):
         return inputs
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        (x,) = _widened(net, inputs)
+        x = widened(net, inputs[0])
         total = net.reduce(net.multiply(x, x), "sum", (self.axis,), keep_dims=True)
         result = net.multiply(x, net.unary(net.maximum(total, self.epsilon), "rsqrt"))
         return [net.cast(result, inputs[0].dtype)]
@@ -162,7 +163,7 @@ class Softmax(Arithmetic):
         return inputs
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        (x,) = _widened(net, inputs)
+        x = widened(net, inputs[0])
         x = x if self.beta == 1 else net.multiply(x, self.beta)
         shifted = net.subtract(x, net.reduce(x, "max", (self.axis,), keep_dims=True))
         powers = net.unary(shifted, "exp")
@@ -196,7 +197,7 @@ class Attention(Descriptor):
         return [inputs[0].with_shape((*scores[:-1], value[-1]))]
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        query, key, value, *masks = _widened(net, inputs)
+        query, key, value, *masks = (widened(net, operand) for operand in inputs)
         scores = net.multiply(net.matmul(query, key, transpose_b=True), self.scale)
         for mask in masks:
             scores = net.add(scores, mask)
@@ -215,8 +216,3 @@ def _per_channel(inputs: Sequence[TensorInfo], axis: int) -> Sequence[TensorInfo
 
 def _along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
     return net.reshape(vector, vector.shape + (1,) * (rank - axis - 1))
-
-
-def _widened(net: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Cast half precision to float32, so that a decomposition rounds only once, at its end."""
-    return [net.cast(x, "float32") if x.dtype.itemsize < 4 else x for x in inputs]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
+from ..adapting import widened
 from ..tensor import Shape, Tensor, TensorInfo
 from .base import Descriptor, require, require_float
 from .elementwise import Activation
@@ -165,7 +166,7 @@ class Lstm(LstmGates):
         return self.output_infos(given)
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        given = _widened(net, self.named(inputs))
+        given = self.named([widened(net, x) for x in inputs])
         # The bias comes after the normalization, if there is one.
         early_bias = None if self.layer_normalization else given["bias"]
         projected = net.fully_connected(given["x"], given["weights"], early_bias)
@@ -253,7 +254,7 @@ class Gru(Recurrent):
         return [hidden.with_shape((*x.shape[:2], units)), hidden]
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        given = _widened(net, self.named(inputs))
+        given = self.named([widened(net, x) for x in inputs])
         projected = net.fully_connected(given["x"], given["weights"], given["bias"])
         results = _unroll(net, self, projected, [given["hidden"]], self._advance(net, given), given)
         return [net.cast(result, inputs[0].dtype) for result in results]
@@ -304,11 +305,6 @@ def _check_floats(
         require(isinstance(activation, Activation), f"expected an Activation, not {activation!r}")
         activation.check_choices()
     require(gate_clip >= 0, "a clip cannot be negative")
-
-
-def _widened(net: Network, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    narrow = {name for name, x in given.items() if x.info.is_float and x.dtype.itemsize < 4}
-    return {name: net.cast(x, "float32") if name in narrow else x for name, x in given.items()}
 
 
 def _parts(net: Network, x: Tensor, names: Sequence[str]) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...graph.adapting import reshaped, widened
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import channel_axis
 from ...graph.layers.elementwise import Binary
@@ -46,7 +47,7 @@ def fold_scale_and_bias(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewr
     if (step := _per_channel(layer, y, _followed(axis, chain), net)) is None:
         return None
     x, weights, *biases = source.inputs
-    bias = _wide(net, biases[0]) if biases else None
+    bias = widened(net, biases[0]) if biases else None
     if step.centre:
         bias = net.subtract(bias, step.centre) if bias else net.unary(step.centre, "neg")
     if step.factor:
@@ -91,7 +92,7 @@ def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _P
     if isinstance(descriptor, BatchNormalization):
         if y is not layer.inputs[0] or descriptor.axis != axis:
             return None
-        scale, offset, mean, variance = (_wide(net, vector) for vector in layer.inputs[1:])
+        scale, offset, mean, variance = (widened(net, vector) for vector in layer.inputs[1:])
         deviation = net.unary(net.add(variance, descriptor.epsilon), "sqrt")
         return _PerChannel(net.divide(scale, deviation), offset, mean)
     first = y is layer.inputs[0]
@@ -101,7 +102,7 @@ def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _P
         return None
     if function not in ("add", "subtract", "multiply") and (function, first) != ("divide", True):
         return None
-    vector = _wide(net, net.shaped(constant, (constant.info.size,)))
+    vector = widened(net, reshaped(net, constant, (constant.info.size,)))
     if function == "add":
         return _PerChannel(shift=vector)
     if function == "subtract" and first:
@@ -147,12 +148,8 @@ def _channel_view(layer: AnyLayer) -> tuple[Shape, Shape]:
 
 def _scaled_weights(layer: AnyLayer, factor: Tensor, net: Draft) -> Tensor:
     weights, (view, along) = layer.inputs[1], _channel_view(layer)
-    scaled = net.multiply(_wide(net, net.shaped(weights, view)), net.reshape(factor, along))
-    return net.shaped(net.cast(scaled, weights.dtype), weights.shape)
-
-
-def _wide(net: Draft, x: Tensor) -> Tensor:
-    return net.cast(x, np.float32) if x.dtype.itemsize < 4 else x
+    scaled = net.multiply(widened(net, reshaped(net, weights, view)), net.reshape(factor, along))
+    return reshaped(net, net.cast(scaled, weights.dtype), weights.shape)
 
 
 def _each(net: Draft, vector: Tensor, channels: int) -> Tensor:

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from ...graph.adapting import reshaped
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import broadcast
 from ...graph.layers.decoder import GroupedQueryAttention, grouped_heads, with_nan_weights_as_zero
@@ -53,7 +54,7 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
         return Rewrite(matched, [net.apply(descriptor, query, key, value, *masks)])
     result = net.apply(Attention(scale), query, key, value, *masks)
     result = with_nan_weights_as_zero(net, result, value) if guard else result
-    return Rewrite(matched, [net.shaped(result, layer.output.shape)])
+    return Rewrite(matched, [reshaped(net, result, layer.output.shape)])
 
 
 @rewrites(Attention, GroupedQueryAttention)
@@ -207,7 +208,7 @@ def _regrouped(net: Draft, mask: Tensor, shape: Shape, target: Shape) -> Tensor:
     """Reshape a mask for scores of `shape` to the batch and head axes of `target`."""
     matrix = (1, 1, *mask.shape)[-2:]
     if math.prod(mask.shape[:-2]) == 1:
-        return net.shaped(mask, matrix)
+        return reshaped(net, mask, matrix)
     spread = net.broadcast_to(mask, broadcast(mask.shape, (*shape[:-2], *matrix)))
     return net.reshape(spread, (*target[:-2], *matrix))
 

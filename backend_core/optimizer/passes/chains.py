@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...graph.adapting import reshaped
 from ...graph.layer import AnyLayer
 from ...graph.layers.movement import Reshape, Transpose
 from ...graph.tensor import Shape
@@ -38,7 +39,7 @@ def simplify_reshape_transpose_chains(
     if (loops := _loops(chain[::-1])) is None:
         return None
     if len(loops) < 2:
-        return Rewrite(chain, [net.shaped(x, shape)])
+        return Rewrite(chain, [reshaped(net, x, shape)])
 
     def length(form: _ViewedTranspose) -> int:
         view, order = form
@@ -47,7 +48,7 @@ def simplify_reshape_transpose_chains(
     best = min(_forms(loops, x.shape, shape), key=length)
     if (1, length(best)) >= (transposes, len(chain)):
         return None
-    return Rewrite(chain, [net.shaped(net.transpose(net.shaped(x, best[0]), best[1]), shape)])
+    return Rewrite(chain, [reshaped(net, net.transpose(reshaped(net, x, best[0]), best[1]), shape)])
 
 
 def _loops(chain: Sequence[AnyLayer]) -> list[_StridedLoop] | None:

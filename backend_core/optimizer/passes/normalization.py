@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ...graph.adapting import reshaped
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import broadcast
 from ...graph.layers.elementwise import Binary
@@ -113,7 +114,7 @@ def _spans(operand: Tensor, x: Tensor, axis: int) -> bool:
 
 def _spread(net: Draft, operand: Tensor, x: Tensor, axis: int) -> Tensor:
     shape = x.shape[axis:]
-    operand = net.shaped(operand, operand.shape[-len(shape) :])
+    operand = reshaped(net, operand, operand.shape[-len(shape) :])
     return operand if operand.shape == shape else net.broadcast_to(operand, shape)
 
 

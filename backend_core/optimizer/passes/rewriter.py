@@ -12,7 +12,6 @@ from ...graph.graph import live_layers, rewired
 from ...graph.layer import AnyLayer, Layer
 from ...graph.layers.base import Descriptor, Movement
 from ...graph.tensor import Tensor
-from ...sizes import same
 from ...sizes.guards import CAUSE, caused_by
 
 Kinds = type[Descriptor] | tuple[type[Descriptor], ...]
@@ -43,10 +42,6 @@ class Draft(Network):
         return self.apply(
             descriptor, *inputs, quantization=model.quantization, stored_as=model.dtype
         )
-
-    def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """Return `x` reshaped to `shape`, adding no layer if it already has that shape."""
-        return x if same(x.shape, shape) else self.reshape(x, shape)
 
     def repeat(self, layer: AnyLayer, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Add a copy of `layer` on other inputs. The copy keeps the layer's name and origins."""

@@ -7,11 +7,12 @@ import numpy as np
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import widened
 from ....graph.builder.network import Network
 from ....graph.layers.elementwise import ActivationFunction
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
-from .common import known_number, number, scalar, wants, widened
+from .common import known_number, number, scalar, wants
 
 _FUNCTIONS: dict[str, ActivationFunction] = {
     "Elu": "elu", "HardSigmoid": "hard_sigmoid", "HardSwish": "hard_swish",

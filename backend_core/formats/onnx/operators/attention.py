@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, require
 from ....graph.layers.decoder import GroupedQueryAttention, grouped_heads
 from ....graph.tensor import DType, Tensor
 from ..table import reads
 from ..tensors import data_type
-from .common import along, iota, reshaped, wants, widened
+from .common import along, iota, wants
 
 
 @reads("Attention")

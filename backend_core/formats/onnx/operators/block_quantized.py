@@ -7,6 +7,7 @@ import numpy as np
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.block_quantized import (
@@ -18,7 +19,7 @@ from ....graph.layers.block_quantized import (
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
 from ..tensors import FourBitTensor
-from .common import refuse_inputs, reshaped
+from .common import refuse_inputs
 from .quantization import Scaling
 
 _INT8_ACTIVATIONS = 4

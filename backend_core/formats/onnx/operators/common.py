@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from ....errors import UnsupportedLayerError
 from ....frontend import computed
 from ....frontend.imported import Expansion, Lowering, Node, Operation, sizes_of
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor, TensorInfo
-from ....sizes import is_symbolic, same
+from ....sizes import is_symbolic
 from ..table import Ints
 
 
@@ -53,19 +54,9 @@ def scalar(net: Network, x: Tensor) -> Tensor:
     return reshaped(net, x, ())
 
 
-def reshaped(net: Network, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """Return `x` reshaped to `shape`, adding no layer if it already has that shape."""
-    return x if same(x.shape, shape) else net.reshape(x, shape)
-
-
 def along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
     """Shape a vector so that it broadcasts along `axis` of a tensor with that rank."""
     return reshaped(net, vector, (vector.info.size,) + (1,) * (rank - axis - 1))
-
-
-def widened(net: Network, x: Tensor) -> Tensor:
-    """Cast half precision to float32, so that a chain of layers rounds once, at its end."""
-    return net.cast(x, np.float32) if x.info.is_float and x.dtype.itemsize < 4 else x
 
 
 def wide_sum(net: Network, *terms: Tensor | None) -> Tensor:

@@ -8,13 +8,14 @@ import numpy as np
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import BinaryFunction, Relation, UnaryFunction
 from ....graph.tensor import Tensor
 from ..table import reads
 from ..tensors import data_type
-from .common import present, wide_sum, widened
+from .common import present, wide_sum
 
 _UNARY: dict[str, UnaryFunction] = {
     "Abs": "abs", "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh",

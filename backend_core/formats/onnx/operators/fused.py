@@ -5,12 +5,13 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import widened
 from ....graph.builder.network import Network
 from ....graph.layers.elementwise import ActivationFunction
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Floats, Ints, reads
 from ..tensors import data_type
-from .common import iota, wants, wide_sum, widened
+from .common import iota, wants, wide_sum
 from .convolution import convolved, kernel
 from .matrices import gemm
 from .normalization import rms_normalization, statistics

@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.indexing import ScatterReduction
 from ....graph.tensor import Tensor
 from ..table import reads
-from .common import along, integer, iota, reshaped, scalar, widened
+from .common import along, integer, iota, scalar
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS: dict[str, ScatterReduction] = {

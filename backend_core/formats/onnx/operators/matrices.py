@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, require
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
-from .common import along, iota, present, reshaped, widened
+from .common import along, iota, present
 
 _Term = tuple[Tensor, list[str]]
 """An operand of Einsum, and the label of each of its axes."""

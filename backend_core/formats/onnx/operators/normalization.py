@@ -7,13 +7,14 @@ import numpy as np
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.normalization import LocalResponseNormalization
 from ....graph.tensor import Tensor
 from ..table import Ints, reads
 from ..tensors import data_type
-from .common import along, iota, present, reshaped, wants, widened
+from .common import along, iota, present, wants
 
 
 @reads("Softmax", "LogSoftmax", "Hardmax")

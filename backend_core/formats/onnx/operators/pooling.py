@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import widened
 from ....graph.builder.assembly import LayerOptions
 from ....graph.builder.network import Network
 from ....graph.constant import Array
@@ -15,7 +16,7 @@ from ....graph.layers.base import require
 from ....graph.layers.spatial import Pooling, PoolingFunction
 from ....graph.tensor import Shape, Tensor
 from ..table import Ints, reads
-from .common import along, generated, integers, iota, wants, widened
+from .common import along, generated, integers, iota, wants
 from .window import AutoPad, WindowAttributes
 
 

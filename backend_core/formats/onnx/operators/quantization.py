@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
@@ -21,7 +22,7 @@ from ....graph.tensor import DType, Quantization, Shape, Tensor
 from ...blocks import can_pack, dequantized_blocks
 from ..table import MICROSOFT, reads
 from ..tensors import FourBitTensor, data_type
-from .common import along, generated, reshaped, widened
+from .common import along, generated
 
 
 @dataclass(frozen=True)

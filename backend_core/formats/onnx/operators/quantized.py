@@ -3,11 +3,12 @@
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Ints, reads
-from .common import along, reshaped, scalar
+from .common import along, scalar
 from .convolution import convolved, kernel
 from .normalization import softmax_rows
 from .pooling import from_first_window, pooled_globally, pooling, whole_window_mean

@@ -6,13 +6,13 @@ import numpy as np
 
 from ....frontend.computed import ComputedTensor
 from ....frontend.imported import Node
+from ....graph.adapting import widened
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.tensor import Shape, Tensor, TensorInfo
 from ..table import Ints, reads
 from ..tensors import data_type
-from .common import widened
 
 _NOTE = "drawn on the host; a `seed` does not give another runtime's numbers"
 _Draw = Callable[["np.random.Generator", Shape], Array]  # Quoted, as numpy loads it on first use.

@@ -8,13 +8,13 @@ import numpy as np
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation, ActivationFunction
 from ....graph.layers.recurrent import Gru, Lstm
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, Floats, reads
-from .common import reshaped
 from .quantization import quantized_dynamically
 
 Direction = Literal["forward", "reverse", "bidirectional"]

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped, widened
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis
 from ....graph.layers.reduction import ReduceFunction
 from ....graph.tensor import Tensor
 from ..table import Ints, reads
-from .common import integers, number, reshaped, widened
+from .common import integers, number
 
 _FUNCTIONS: dict[str, ReduceFunction] = {
     "ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceProd": "product",

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import widened
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axes, require
@@ -19,7 +20,7 @@ from ....graph.layers.spatial import Coordinates, NearestRule, Resize
 from ....graph.tensor import Tensor
 from ....sizes import is_symbolic, same
 from ..table import Floats, Ints, reads
-from .common import along, generated, integers, widened
+from .common import along, generated, integers
 
 Mode = Literal["nearest", "linear", "cubic"]
 Transformation = Literal[

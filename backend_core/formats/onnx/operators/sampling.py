@@ -14,12 +14,13 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Expansion, Node
+from ....graph.adapting import widened
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import require
 from ....graph.tensor import Shape, Tensor
 from ..table import Ints, reads
-from .common import along, continued, generated, iota, widened
+from .common import along, continued, generated, iota
 from .convolution import kernel
 from .pooling import pooling
 from .window import WindowAttributes

@@ -11,12 +11,13 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Expansion, Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.selection import NonMaxSuppression, NonZero, TopK
 from ....graph.tensor import Tensor
 from ..table import reads
-from .common import continued, integer, iota, number, reshaped
+from .common import continued, integer, iota, number
 
 
 @reads("TopK")

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from ....frontend.containers import Container
 from ....frontend.imported import Expansion, Node, Operation
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.tensor import Tensor
 from ..body import Body
 from ..table import plain_tensor, reads
-from .common import integers, number, present, private_name, reshaped
+from .common import integers, number, present, private_name
 from .inlining import inlined
 
 

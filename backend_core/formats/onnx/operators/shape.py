@@ -6,13 +6,14 @@ from typing import Literal
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import broadcast, checked_axes, checked_axis, require
 from ....graph.layers.blocks import DepthOrder
 from ....graph.tensor import Tensor
 from ....sizes import maximum, minimum, same
 from ..table import Ints, reads
-from .common import integers, known_number, present, reshaped, scalar
+from .common import integers, known_number, present, scalar
 
 _ORDERS: dict[str, DepthOrder] = {"DCR": "blocks_first", "CRD": "channels_first"}
 

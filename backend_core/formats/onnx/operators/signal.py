@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.constant import Array
 from ....graph.layers.base import checked_axis, require
@@ -10,7 +11,7 @@ from ....graph.layers.signal import Fft
 from ....graph.tensor import Tensor
 from ..table import reads
 from ..tensors import data_type
-from .common import along, generated, iota, number, reshaped
+from .common import along, generated, iota, number
 
 
 @reads("DFT")

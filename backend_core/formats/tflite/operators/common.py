@@ -102,10 +102,6 @@ def with_quantization(net: Network, x: Tensor, quantization: Quantization | None
     return x if x.quantization == quantization else net.apply(Cast(x.dtype, quantization), x)
 
 
-def reshaped(net: Network, x: Tensor, *shape: int) -> Tensor:
-    return x if x.shape == shape else net.reshape(x, shape)
-
-
 def real(net: Network, x: Tensor) -> Tensor:
     return net.dequantize(x) if x.quantization else x
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation, BinaryFunction, Relation, UnaryFunction
 from ....graph.tensor import Tensor
 from . import fixed_point, lookup
-from .common import FUSES, declared, every_input, fused, option, reshaped, scaled, with_quantization
+from .common import FUSES, declared, every_input, fused, option, scaled, with_quantization
 from .table import operator
 
 _ACTIVATIONS = {
@@ -151,7 +152,7 @@ def select(node: Node) -> Tensor:
         with_quantization(net, node.input(index), declared(node).quantization) for index in (1, 2)
     )
     if node.type == "SELECT" and condition.rank == 1 and a.rank > 1:  # It chooses whole rows.
-        condition = reshaped(net, condition, *condition.shape, *[1] * (a.rank - 1))
+        condition = reshaped(net, condition, (*condition.shape, *[1] * (a.rank - 1)))
     return net.select(condition, a, b)
 
 

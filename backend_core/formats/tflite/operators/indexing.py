@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import checked_axis, require
 from ....graph.layers.indexing import ScatterReduction
@@ -16,7 +17,6 @@ from .common import (
     option,
     positions,
     ranked,
-    reshaped,
     with_quantization,
     zero,
 )
@@ -57,7 +57,7 @@ def embedding_lookup(node: Node) -> Tensor:
     info = TensorInfo(table.shape[:1], np.float32)
     scales = net.gather(derived(info, np.array, table.quantization.scales, info.dtype), indices)
     rows = net.cast(net.gather(with_quantization(net, table, None), indices), np.float32)
-    scales = reshaped(net, scales, *indices.shape, *[1] * (table.rank - 1))
+    scales = reshaped(net, scales, (*indices.shape, *[1] * (table.rank - 1)))
     return net.cast(net.multiply(rows, scales), declared(node).dtype)
 
 
@@ -78,7 +78,7 @@ def sparse_to_dense(node: Node) -> Tensor:
     if indices.rank < 2:
         indices = net.reshape(indices, (indices.info.size, 1))
     values, default = (with_quantization(net, node.input(index), None) for index in (2, 3))
-    background = net.broadcast_to(reshaped(net, default), integers(node, 1))
+    background = net.broadcast_to(reshaped(net, default, ()), integers(node, 1))
     return net.scatter_nd(background, indices, net.broadcast_to(values, indices.shape[:1]))
 
 
@@ -108,7 +108,9 @@ def one_hot(node: Node) -> Tensor:
     axis = checked_axis(option(node, "axis"), indices.rank + 1)
     spaced = net.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     classes = _along(net, positions(node, integer(node, 1), indices.dtype), axis, spaced.rank)
-    on, off = (reshaped(net, with_quantization(net, node.input(index), None)) for index in (2, 3))
+    on, off = (
+        reshaped(net, with_quantization(net, node.input(index), None), ()) for index in (2, 3)
+    )
     return net.select(net.compare(spaced, classes, "equal"), on, off)
 
 
@@ -182,4 +184,4 @@ def _indices(node: Node, index: int) -> Tensor:
 
 
 def _along(net: Network, vector: Tensor, axis: int, rank: int) -> Tensor:
-    return reshaped(net, vector, *vector.shape, *[1] * (rank - axis - 1))
+    return reshaped(net, vector, (*vector.shape, *[1] * (rank - axis - 1)))

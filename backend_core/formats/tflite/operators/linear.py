@@ -6,6 +6,7 @@ import numpy as np
 from tflite import FullyConnectedOptionsWeightsFormat, Padding
 
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.linear import TransposeConvolution
@@ -19,7 +20,6 @@ from .common import (
     integers,
     option,
     ranked,
-    reshaped,
     scaled,
     with_quantization,
 )
@@ -137,7 +137,7 @@ def fully_connected(node: Node) -> Tensor:
     if not option(node, "keep_num_dims"):
         depth = weights.shape[1]
         require(depth and x.info.size % depth == 0, f"{x.info} does not make rows of {depth}")
-        x = reshaped(net, x, x.info.size // depth, depth)
+        x = reshaped(net, x, (x.info.size // depth, depth))
     # LiteRT keeps the whole multiplier here, where "single" would cut it to 15 bits for int16.
     result = scaled(node, "half_even" if x.dtype == np.int16 else "single")
     return fused(node, net.fully_connected(x, weights, _bias(node, 2), **result))
@@ -167,4 +167,4 @@ def _weights(node: Node, x: Tensor, weights: Tensor) -> Tensor:
 
 def _bias(node: Node, index: int) -> Tensor | None:
     bias = node.optional(index)
-    return reshaped(node.network, bias, bias.info.size) if bias else None
+    return reshaped(node.network, bias, (bias.info.size,)) if bias else None

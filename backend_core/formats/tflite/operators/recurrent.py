@@ -13,6 +13,7 @@ from tflite import LSTMKernelType
 
 from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
+from ....graph.adapting import reshaped
 from ....graph.builder.network import Network
 from ....graph.layers.base import require
 from ....graph.layers.elementwise import Activation
@@ -20,7 +21,7 @@ from ....graph.layers.integer_recurrent import QLstm, QuantizedLstm
 from ....graph.layers.recurrent import Lstm, LstmGates
 from ....graph.tensor import Quantization, Tensor
 from . import fixed_point
-from .common import declared, float_weights, option, ranked, real, reshaped, with_quantization
+from .common import declared, float_weights, option, ranked, real, with_quantization
 from .fixed_point import scale_of
 from .table import operator
 
@@ -270,14 +271,14 @@ def _state(node: Node, index: int, batch: int) -> Tensor:
     state = node.input(index)
     fits = batch and state.info.size % batch == 0
     require(fits, f"the state {state.info} does not fit a batch of {batch}")
-    return reshaped(node.network, state, batch, state.info.size // batch)
+    return reshaped(node.network, state, (batch, state.info.size // batch))
 
 
 def _stored(node: Node, first: int, *values: Tensor) -> list[Tensor]:
     """Give new state values the shape and quantization of the node's inputs from `first` on."""
     net, olds = node.network, map(node.input, range(first, first + len(values)))
     return [
-        with_quantization(net, reshaped(net, new, *old.shape), old.quantization)
+        with_quantization(net, reshaped(net, new, old.shape), old.quantization)
         for new, old in zip(values, olds, strict=True)
     ]
 
