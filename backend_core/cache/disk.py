@@ -24,6 +24,8 @@ _ABANDONED_SECONDS = 3600
 
 @dataclass(frozen=True)
 class DiskEntry:
+    """One file of the disk cache, as `DiskCache.entries` lists it."""
+
     path: Path
     backend: str
     nbytes: int

@@ -32,6 +32,8 @@ _WARM_UP_RUNS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
+    """The flags that say how long `bench` measures, and on how many threads."""
+
     runs: Annotated[
         int | None, typer.Option(min=1, help="Time exactly so many runs on each thread.")
     ] = None

@@ -29,6 +29,8 @@ Paths = list[Path] | None
 
 @dataclass(frozen=True, kw_only=True)
 class SampleFlags(InputFlags):
+    """The flags that give `compare` several samples of inputs."""
+
     samples: Annotated[int, typer.Option(min=1, help="How many sets of random inputs.")] = 1
     each: Annotated[
         Paths, flag(metavar="FILE|FOLDER", help="One sample from each array file or image.")
@@ -61,6 +63,8 @@ class SampleFlags(InputFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class ToleranceFlags:
+    """The flags that replace the standard tolerance of `compare`."""
+
     relative: Annotated[
         float | None, flag(metavar="X", help="Allow this share of an output's largest magnitude.")
     ] = None

@@ -25,6 +25,8 @@ _PRESETS = {
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFlags:
+    """The flags that say how an image file is prepared as an input."""
+
     resize: Annotated[
         Literal["stretch", "crop", "pad", "none"],
         typer.Option(help="How an image is brought to the input's size."),

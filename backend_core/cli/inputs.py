@@ -22,6 +22,8 @@ from .output import Output
 
 @dataclass(frozen=True, kw_only=True)
 class InputFlags(ImageFlags):
+    """The flags that give the values of a model's inputs."""
+
     input: Annotated[
         Many,
         flag(

@@ -106,6 +106,8 @@ class Output:
 
 
 class _Handler(logging.Handler):
+    """Shows the engine's log messages as a subcommand's warnings and notes."""
+
     def __init__(self, out: Output):
         super().__init__()
         self._out = out

@@ -27,6 +27,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class _Registration:
+    """One entry of a WorkloadTable: a workload factory, and which layers it accepts."""
+
     create: Callable[..., Workload] | None
     """The workload factory, or None for a layer whose output just aliases its input."""
     check: SupportCheck | None

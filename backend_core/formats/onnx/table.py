@@ -38,6 +38,8 @@ F = TypeVar("F", bound=Callable[..., Lowered])
 
 @dataclass(frozen=True)
 class Reader:
+    """The function that lowers one ONNX operator, with what the registry knows of it."""
+
     function: Callable[..., Lowered]
     note: str
     """The remark beside the operator in the docs' table of operators."""

@@ -34,6 +34,8 @@ CALLS = {
 
 
 class Call(Protocol):
+    """The callback through which a control-flow operator has its subgraphs translated."""
+
     def __call__(
         self, which: int, body: SubgraphBody, arguments: Sequence[TensorValue]
     ) -> list[TensorValue]:
@@ -169,6 +171,8 @@ def while_(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
 
 @dataclass(frozen=True)
 class _WhileLoop:
+    """Runs a WHILE on the host: calls the graph `body` for as long as `test` gives true."""
+
     name: str
     carried: Sequence[str]
     test: ImportedGraph

@@ -91,6 +91,8 @@ def pick(items: Sequence[T], index: int, what: str) -> T:
 
 
 class _Parser:
+    """Decodes a flatbuffer's tables into a `File`, within the limits on decoded bytes."""
+
     def __init__(self, data: bytes, limits: Limits):
         self._data = data
         self._meter = Meter(len(data))

@@ -72,6 +72,8 @@ def _specs(subgraph: Subgraph, indices: Mapping[str, int]) -> dict[str, TensorSp
 
 
 class _Translator:
+    """Turns the nodes of a TFLite file's subgraphs into the operations of an imported graph."""
+
     def __init__(self, file: File, provided: Mapping[str, Lowering]):
         self._file, self._provided = file, provided
 

@@ -35,6 +35,8 @@ block row, block column].
 
 @dataclass(frozen=True)
 class _Depth(Movement):
+    """The attributes and the decomposition that DepthToSpace and SpaceToDepth share."""
+
     block: int
     order: DepthOrder = "blocks_first"
     layout: Layout = "channels_first"
@@ -96,6 +98,8 @@ class SpaceToDepth(_Depth):
 
 @dataclass(frozen=True)
 class _Batch(Movement):
+    """The attributes and the checks that SpaceToBatch and BatchToSpace share."""
+
     blocks: tuple[int, ...]
     margins: Padding = ()
     layout: Layout = "channels_first"

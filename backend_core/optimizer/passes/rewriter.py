@@ -150,6 +150,8 @@ def run_passes(
 
 
 class _Rewriter(Upstream):
+    """Applies passes to a list of layers, and keeps the producers and use counts up to date."""
+
     def __init__(
         self,
         layers: Sequence[AnyLayer],

@@ -74,6 +74,8 @@ def read_network(
 
 
 class _ExactReader:
+    """Rebuilds the tensors and layers of a saved network from its ONNX graph."""
+
     def __init__(self, graph: onnx.GraphProto, limits: Limits):
         self._described = {value.name: value for value in (*graph.value_info, *graph.input)}
         self._tensors: dict[str, Tensor] = {}

@@ -56,6 +56,8 @@ def write_exact(network: Network) -> onnx.ModelProto:
 
 
 class _ExactWriter:
+    """Appends a network's tensors and layers to an ONNX graph, under unique names."""
+
     def __init__(self, graph: onnx.GraphProto):
         self._graph = graph
         self._unique = UniqueNames()

@@ -147,6 +147,8 @@ def _loop(
 
 @dataclass(frozen=True)
 class _ScanLoop:
+    """Runs a Scan on the host: calls the body on each slice of the scanned inputs."""
+
     body: _Repeated
     states: int
     input_axes: Ints

@@ -166,6 +166,8 @@ def _regular(window: WindowAttributes, counts: Shape, axis: int) -> Array:
 
 @dataclass(frozen=True)
 class _RoiAlign:
+    """The second half of RoiAlign, which is lowered once the number of samples is known."""
+
     mode: Literal["avg", "max"]
     bins: tuple[int, int]
     sampling_ratio: int
