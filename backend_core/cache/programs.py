@@ -22,7 +22,7 @@ FilePath = str | os.PathLike[str]
 _SIZES = "the model's sizes"
 """The section of the saved file that holds the size history. No plugin can have this id."""
 _HELD_BYTES = 4 << 20
-"""Larger entries that are on disk are not kept in memory, since they may hold the weights."""
+"""The largest entry that is kept in memory as well as on disk. Larger ones may hold weights."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,10 @@ class ProgramCache:
         self._lock = threading.Lock()
 
     def get(self, key: str) -> bytes | None:
-        """Return the data that any process put under `key`, or None. If unusable, `put` it anew."""
+        """Return the data that any process put under `key`, or None.
+
+        If the data turns out to be unusable, compile again and `put` the result.
+        """
         if (data := self._entries.get(key)) is not None:
             return data
         section = self._programs._file.get(self._plugin)

@@ -154,7 +154,7 @@ class ImportedGraph:
     operations: Sequence[Operation]
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     results: Mapping[str, str] = field(default_factory=dict)
-    """For each output, the name of the value that it returns, where the two names differ."""
+    """Maps an output's name to the name of the value that it returns, where the two differ."""
     defaults: Mapping[str, TensorSpec] = field(default_factory=dict)
     """Constants that a run may override by giving an input of their name."""
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)

@@ -48,7 +48,9 @@ class Constant:
 
     @classmethod
     def derive(cls, function: Callable[..., ArrayLike], *arguments: Hashable) -> Constant:
-        """Stand for `function(*arguments)`, with each Constant argument replaced by its value.
+        """Return a constant whose value is `function(*arguments)`, computed when it is read.
+
+        Each Constant among the arguments is replaced by its value.
 
         Pass a module-level function: a lambda is a new object each time, and shares nothing.
         """

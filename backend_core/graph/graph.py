@@ -91,7 +91,7 @@ class SubgraphView(Graph):
     """Part of a network. `inputs` and `outputs` are the tensors that cross its border."""
 
     def to_network(self) -> Network:
-        """These layers as a network of their own, on the same tensors.
+        """Return a Network of this subgraph's layers, on the same tensors.
 
         Its inputs and outputs are in the order of this view's, named after the tensors.
         """

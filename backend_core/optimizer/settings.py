@@ -23,7 +23,7 @@ class OptimizerOptions(TypedDict, total=False):
     pin: Mapping[Selector, str]
     """Layers that must run on a given backend. The first selector that matches a layer counts."""
     exclude: Mapping[str, Collection[Selector]]
-    """For a backend, the layers to keep off it."""
+    """Maps a backend's id to the layers that must not run on it."""
     placement: Literal["preference", "fastest"]
     """Whether each layer goes to the first backend that accepts it, or timings decide."""
     passes: bool

@@ -21,7 +21,7 @@ from ..graph.tensor import DType, Shape, Tensor, TensorSpec
 from .plan.plan import next_name
 
 _CACHE_RANK, _CACHE_AXIS = 4, 2
-"""A key-value cache is [batch, heads, steps, depth]."""
+"""The rank and the growing axis of a key-value cache, which is [batch, heads, steps, depth]."""
 
 
 @dataclass(frozen=True)

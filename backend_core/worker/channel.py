@@ -20,7 +20,7 @@ from ..graph.constant import Array
 from ..memory.handles import aligned_bytes, as_bytes
 
 PROTOCOL_VERSION = 1
-"""Both ends must have the same version. The framing of messages is the same in every one."""
+"""The protocol's version, which both ends must share. Message framing is the same in all."""
 
 _MARKER = b"\x89backend-core\n"
 _MAX_HEADER_BYTES = 16 << 20

@@ -10,7 +10,7 @@ from typing import Any
 from backend_core import Layer, layers
 
 _ITEMSIZE = 4
-"""Every type is computed in at least this many bytes."""
+"""The bytes counted for each scratch element, as every type is computed in at least 32 bits."""
 
 
 def temporary_bytes(layer: Layer[Any]) -> int:

@@ -68,7 +68,8 @@ class PartitionedGraph:
         return replace(self, partitions=partitions, edges=connect(partitions))
 
     def without(self, failures: Sequence[LateFailure]) -> PartitionedGraph:
-        """The graph divided again, with these failures counted as refusals too."""
+        """Partition the graph again, keeping each failed layer off the backend that failed on it.
+        """
         _report(failures, self.settings)
         return self.partitioner.partition(self.choices, [*self.failures, *failures])
 

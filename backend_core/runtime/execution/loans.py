@@ -26,7 +26,7 @@ from .ports import LARGE_ARRAY
 from .resident import ResidentArray, ResidentPool
 
 _BYTES_PER_BINDING = 1 << 20
-"""Binding one workload takes about as long as copying this much."""
+"""The bytes that can be copied in about the time that it takes to bind one workload."""
 
 
 @dataclass

@@ -16,11 +16,11 @@ class ProfileEvent:
     name: str
     kind: Literal["run", "partition", "layer", "copy", "kernel"]
     start: int
-    """In nanoseconds since profiling began."""
+    """The start time, in nanoseconds since profiling began."""
     duration: int
     backend: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """Of a layer or copy: its type, origins, parameters, shapes, operations and bytes."""
+    """A layer's or copy's type, origins, parameters, shapes, operations and bytes."""
     measurements: Mapping[str, float] = field(default_factory=dict)
     """The values that profiling instruments reported, by name."""
     children: Sequence[ProfileEvent] = ()

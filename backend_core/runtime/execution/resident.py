@@ -38,7 +38,10 @@ class ResidentArray:
     def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
         self.pool, self.backend, self._owner = pool, backend, owner
         self.handle: TensorHandle | None = handle
-        """None once the model is closed. The values are then on the host, if they could be read."""
+        """The array's device memory, or None once the model is closed.
+
+        The values are then on the host, if they could be read.
+        """
         info = handle.info
         self.shape, self.dtype, self.ndim = info.shape, info.dtype, info.rank
         self.size, self.nbytes = info.size, info.nbytes

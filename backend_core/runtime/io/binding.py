@@ -41,7 +41,7 @@ class Binding:
     """
 
     inputs: Mapping[str, Any]
-    """By name, the caller's object, or else a zero-filled DeviceTensor allocated for it."""
+    """The bound inputs by name: the caller's objects, or else zero-filled DeviceTensors."""
     outputs: Mapping[str, Any]
     copies: tuple[Copy, ...]
     """What each run still copies, and why."""

@@ -172,7 +172,7 @@ class PlanLease:
     """A plan that stays loaded for one user, such as a binding, until `give_back` is called."""
 
     plan: Plan | None
-    """None where a run goes through several plans, or needs the host to compute inputs."""
+    """The plan, or None if a run needs several plans, or inputs that the host computes."""
     static_inputs: tuple[str, ...] = ()
     """The names of the inputs whose values, and not just shapes, the plan was made for."""
     give_back: Callable[[], object] = lambda: None

@@ -23,7 +23,7 @@ from ...sizes.size import SizeScope
 from ...sizes.values import SizeValues
 
 _LONGEST_AXIS = 1 << 59
-"""numpy cannot index a longer one."""
+"""The upper bound of a symbolic dimension, as numpy cannot index a longer axis."""
 
 
 class SymbolSource(NamedTuple):
@@ -80,7 +80,10 @@ class InputSymbols:
         history: SizeHistory | None,
         plain: Mapping[Hashable, str],
     ):
-        """With no `history` nothing is symbolic. The sources in `plain` are fixed by a guard."""
+        """Choose the symbols for a run's input `values`: the sizes that `history` has seen vary.
+
+        With no `history` nothing is symbolic. The sources in `plain` are fixed by a guard.
+        """
         self.scope = SizeScope()
         self._history, self._plain, self._inherited = history, plain, inherited
         self._named: dict[tuple[str, int], int] = {}
@@ -128,7 +131,10 @@ class InputSymbols:
     def sizes_of(
         self, values: Mapping[str, Array], shapes: Sequence[Shape], inherited: SizeValues
     ) -> SizeValues | None:
-        """A run's sizes, or None if its shapes do not fit. The guards are still to be checked."""
+        """Return the symbols' values in a run, or None if its input shapes do not fit this plan.
+
+        The caller must still check the guards.
+        """
         if list(map(len, shapes)) != list(map(len, self._patterns)):
             return None
         by_name = dict(zip(self.infos, shapes, strict=True))

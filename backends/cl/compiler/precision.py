@@ -12,7 +12,10 @@ from ..workloads.cpu import winograd
 
 _WINOGRAD_ERROR = 1e-4
 _RELAXED_MATH_ERROR = 2.0**-10
-"""OpenCL allows the worst of its relaxed functions 8,192 units in the last place."""
+"""The relative error declared under `fast_math`.
+
+OpenCL allows the worst of its relaxed functions 8,192 units in the last place.
+"""
 _PRODUCTS = (layers.Convolution, layers.TransposeConvolution, layers.MatMul, layers.Attention)
 
 

@@ -24,9 +24,9 @@ def lean_launcher(
 
 
 def bytes_setter(kernel: cl.Kernel, index: int) -> Callable[[bytes], object]:
-    """Sets an argument that is passed by value.
+    """Return a function that sets the kernel's by-value argument `index` from bytes.
 
-    `set_arg` first tries every other kind of argument, which takes 80 times as long.
+    pyopencl's `set_arg` first tries every other kind of argument, which takes 80 times as long.
     """
     return functools.partial(getattr(kernel, "_set_arg_buf", kernel.set_arg), index)
 

@@ -27,9 +27,9 @@ from . import host
 VARIABLE = "POCL_CACHE_DIR"
 _PREFIX = "backend-core-pocl-"
 _ROOM_BYTES = 8 << 20
-"""Several times what building one program writes."""
+"""The free space that the cache folder needs: several times what building one program writes."""
 _PROGRAM_FOLDER = re.compile(rb"[A-P]{2}/[A-P]{16,}")
-"""How the header of a binary names the subfolder that it is unpacked into."""
+"""Matches the name of a program's cache subfolder in the header of its binary."""
 
 _folder: Path | None = None
 

@@ -20,7 +20,10 @@ from ..drivers import child, compilers, host, linker, nvidia, pocl, pocl_cache
 
 log = logging.getLogger("backend_core.cl")
 _PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
-"""Starting a helper process takes about as long as compiling two programs, and uses 200 MB."""
+"""How many programs justify one more compiler process, and the most such processes.
+
+Starting one takes about as long as compiling two programs, and uses 200 MB.
+"""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ OPENCL = "opencl"
 
 _PAGE = 4096
 _INDEX_LIMIT = 2**31 - _PAGE
-"""Kernels address a buffer with 32-bit indices."""
+"""The largest buffer in bytes, as kernels address one with 32-bit indices."""
 
 
 @dataclass

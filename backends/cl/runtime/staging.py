@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 _CHUNK = 1 << 21
-"""A large transfer goes in pieces, so that the host copies one while the device moves another."""
+"""The bytes per chunk of a large transfer. The host copies one while the device moves another."""
 _SMALLEST, _LARGEST = 1 << 16, 1 << 25
 _ALIGNMENT = 256
 _FEW_CHUNKS, _MOST_THREADS = 1, 6
-"""More chunks than `_FEW_CHUNKS` are copied by threads, as one core is slower than the bus."""
+"""The most chunks that the calling thread copies alone, and the most threads that copy more.
+
+One core is slower than the bus.
+"""
 
 
 class StagingBuffer:

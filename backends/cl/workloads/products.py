@@ -91,9 +91,9 @@ class MatMulOperands:
     depth: int
     columns: int
     data: StridedLayout
-    """[*batch, rows, depth]"""
+    """The first operand's layout, as [*batch, rows, depth]."""
     weights: StridedLayout
-    """[*batch, depth, columns]"""
+    """The second operand's layout, as [*batch, depth, columns]."""
 
     @classmethod
     def of(cls, op: FusedOp) -> MatMulOperands:

@@ -24,7 +24,7 @@ class Operator:
     note: str = ""
     """The remark in the docs' table of operators, on which forms are not supported."""
     options: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """For options of which only some values are implemented, those values."""
+    """Maps each partly implemented option to the values of it that the reader supports."""
     updates: Callable[[Mapping[str, Any]], Sequence[int]] = lambda options: ()
     """Gives the indices of the inputs it overwrites. `read` returns their new values last."""
     counted: bool = False
