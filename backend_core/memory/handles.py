@@ -59,7 +59,7 @@ class TensorHandle:
         if not info.rank or not 0 <= start <= stop <= info.shape[0]:
             raise ValueError(f"{start}:{stop} is not a range of the first axis of {info}")
         if self.storage and self.storage.form is not None:
-            raise ValueError("a tensor in a private form has no sub-tensors")
+            raise ValueError("a tensor in a private layout (`Storage.form`) has no sub-tensors")
         quantization = info.quantization
         if quantization and quantization.axis == 0:
             scales, zeros = quantization.scales[start:stop], quantization.zero_points[start:stop]

@@ -79,7 +79,7 @@ WRONG = [
         lambda v, n: v.storage.update({n[A].inputs[0]: Storage(nbytes=8)}),
     ),
     ("is not a Storage", lambda v, n: v.storage.update({n[A].output: 8})),
-    ("logical form, but 4 bytes", lambda v, n: store(v, n[A], nbytes=4)),
+    ("must be dense: .* bytes, not 4", lambda v, n: store(v, n[A], nbytes=4)),
     ("impossible size or alignment", lambda v, n: store(v, n[A], nbytes=-4, **PRIVATE)),
     ("impossible size or alignment", lambda v, n: store(v, n[A], alignment=48)),
     ("has no `to_logical`", lambda v, n: store(v, n[A], form="packed")),
@@ -87,7 +87,7 @@ WRONG = [
     ("inside its alias", lambda v, n: store(v, n[B], alias=n[A].output, offset=4)),
     ("inside its alias", lambda v, n: store(v, n[B], alias=stranger(n[B]))),
     ("aliases of .* form a cycle", alias_cycle),
-    ("input has a private form", lambda v, n: (store(v, n[A], **PRIVATE), v.delete(n[B]))),
+    ("input has a private layout", lambda v, n: (store(v, n[A], **PRIVATE), v.delete(n[B]))),
 ]
 
 

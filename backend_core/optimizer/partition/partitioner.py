@@ -68,8 +68,7 @@ class PartitionedGraph:
         return replace(self, partitions=partitions, edges=connect(partitions))
 
     def without(self, failures: Sequence[LateFailure]) -> PartitionedGraph:
-        """Partition the graph again, keeping each failed layer off the backend that failed on it.
-        """
+        """Partition the graph again, keeping each layer off a backend that failed on it."""
         _report(failures, self.settings)
         return self.partitioner.partition(self.choices, [*self.failures, *failures])
 

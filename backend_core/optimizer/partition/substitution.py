@@ -201,7 +201,7 @@ def _storage(
             raise ValueError(f"{layer} cannot be deleted: its output is not its input's bytes")
         if result not in storage:
             if source in storage and storage[source].form is not None:
-                raise ValueError(f"{layer} is deleted, but its input has a private form")
+                raise ValueError(f"{layer} is deleted, but its input has a private layout (`form`)")
             storage[result] = Storage(nbytes=result.info.nbytes, alias=source)
     made = {tensor for task in tasks for tensor in task.layer.outputs}
     known = made.union(views.subgraph.inputs)
@@ -209,9 +209,12 @@ def _storage(
         if tensor not in made:
             raise ValueError(f"{tensor} is given a storage, but is not made in the subgraph")
         if entry.form is None and entry.nbytes != tensor.info.nbytes:
-            raise ValueError(f"{tensor} has its logical form, but {entry.nbytes} bytes")
+            raise ValueError(
+                f"the storage of {tensor} has no `form`, so it must be dense: "
+                f"{tensor.info.nbytes} bytes, not {entry.nbytes}"
+            )
         if entry.form is not None and entry.to_logical is None:
-            raise ValueError(f"the private form of {tensor} has no `to_logical`")
+            raise ValueError(f"the storage of {tensor} has a `form`, but has no `to_logical`")
         if views.subgraph.is_output(tensor) and (
             entry.form is not None or entry.offset % alignment
         ):
