@@ -46,7 +46,7 @@ OPTIONS = (
         "The class of device that kernels are laid out for.",
         choices=("auto", "cpu", "gpu", "tensor_cores", "emulated_tensor_cores"),
     ),
-    Option("merge_launches", bool, True, "Run consecutive small layers as one kernel, on Hopper."),
+    Option("merge_launches", bool, True, "Run many layers in one launch, on PoCL and on Hopper."),
     Option("max_work_group", int, 0, "A limit on work-group size; 0 for the device's own."),
     Option("threads", int, 0, "The most cores of a CPU device to use; 0 for all.", scope="backend"),
     Option(

@@ -48,3 +48,5 @@ class CLTarget:
     tf32: bool = False
     merges_launches: bool = False
     """Whether consecutive small launches run as one kernel."""
+    lists_launches: bool = False
+    """Whether a run's launches go to a CPU device as one list."""

@@ -15,6 +15,7 @@ from backend_core.sizes import caused_by
 from ..codegen.fused_op import FusedOp
 from ..codegen.launch import DoesNotFit, Launch
 from ..codegen.target import CLTarget
+from ..runtime import launch_list
 from ..runtime.device import CLDevice
 from ..runtime.launch import BuiltLaunch
 from ..selection.implementations import Implementation, Variant, absorbers, candidates
@@ -103,7 +104,10 @@ class Dispatcher:
                     launches += described.launches
                     if described.absorbs:
                         break
-        self.device.compiler.start_batch([launch.program for launch in launches], self._cache)
+        programs = [launch.program for launch in launches]
+        if self.target.lists_launches and launch_list.wants_list(launches):
+            programs.append(launch_list.PROGRAM)
+        self.device.compiler.start_batch(programs, self._cache)
 
     def _describe(self, op: FusedOp, reasons: list[str]) -> Iterator[_Described]:
         """Yield the launches of each variant that fits, best first; log failures in `reasons`."""

@@ -1,4 +1,4 @@
-"""Finds the sequences of small launches in a plan that one merged kernel should run.
+"""Joins a plan's launches: into one list on a CPU, or into sequences for merged kernels on a GPU.
 
 A launch costs the host more time than a small layer takes on the device. Inside one kernel, the
 wait between two layers is a fraction of that.
@@ -28,6 +28,7 @@ from ..codegen.merged import (
 )
 from ..codegen.target import CLTarget
 from ..codegen.views import is_view
+from ..runtime import launch_list
 from ..runtime.compiler import CLCompiler
 from ..runtime.launch import BuiltLaunch
 from ..runtime.merged import MergedSequence, MergedStage, PlannedLaunch
@@ -75,7 +76,9 @@ class LaunchMerger:
         self._loading = threading.local()
 
     def begin_plan(self) -> None:
-        self._loading.launches = [] if self._target.merges_launches else None
+        self._loading.launches = (
+            [] if self._target.merges_launches or self._target.lists_launches else None
+        )
 
     def add(self, launches: Sequence[BuiltLaunch]) -> list[PlannedLaunch]:
         planned = [PlannedLaunch(built) for built in launches]
@@ -85,6 +88,24 @@ class LaunchMerger:
 
     def end_plan(self) -> None:
         launches, self._loading.launches = getattr(self._loading, "launches", None) or [], None
+        if self._target.lists_launches:
+            self._list(launches)
+        else:
+            self._merge_sequences(launches)
+
+    def _list(self, launches: Sequence[PlannedLaunch]) -> None:
+        if not launch_list.wants_list(planned.built.launch for planned in launches):
+            return
+        try:
+            runner = self._compiler.get(launch_list.PROGRAM, self._cache)
+            for planned in launches:
+                if launch_list.can_list(launch := planned.built.launch):
+                    function = self._compiler.work_group_function(planned.built.program)
+                    planned.listed = launch_list.ListedLaunch(launch, function, runner)
+        except (RuntimeError, OSError) as error:
+            log.warning("Launching kernels one by one, as listing them failed: %s", error)
+
+    def _merge_sequences(self, launches: Sequence[PlannedLaunch]) -> None:
         mergeable = (_mergeable(launch, self._target) for launch in launches)
         sequences = ([x for x in run if x] for _, run in itertools.groupby(mergeable, bool))
         batch: list[list[_Mergeable]] = []

@@ -67,7 +67,7 @@ def linker_of(device: cl.Device, cache: Path) -> LinkerKind:
 
     Later versions can carry a linker of their own, and are packaged with what they need.
     """
-    old = is_pocl(device) and sys.platform == "linux" and _major_version(device) < 4
+    old = is_pocl(device) and sys.platform == "linux" and major_version(device) < 4
     return linker.find(cache) if old else LinkerKind.SYSTEM
 
 
@@ -131,7 +131,7 @@ def work_group_flags(device: cl.Device) -> list[str]:
 
     PoCL 3 takes ten times as long to optimize such a kernel as to build it, and gets some wrong.
     """
-    return ["-cl-opt-disable"] if is_pocl(device) and _major_version(device) < 4 else []
+    return ["-cl-opt-disable"] if is_pocl(device) and major_version(device) < 4 else []
 
 
 @functools.cache
@@ -151,7 +151,7 @@ def _wrong_target(device: cl.Device) -> str | None:
     for Zen 3, which has no AVX-512, while PoCL picks its library by the real features. Vectors are
     then passed in two ways, and the compiler aborts the process.
     """
-    if sys.platform != "linux" or platform.machine() != "x86_64" or _major_version(device) >= 4:
+    if sys.platform != "linux" or platform.machine() != "x86_64" or major_version(device) >= 4:
         return None
     _, named, name = str(device.version).rpartition("-gnu-")
     mistaken = (name in _WITH_AVX512) != (_host_target() in _WITH_AVX512)
@@ -162,6 +162,6 @@ def _host_target() -> str:
     return next(name for name, needed in _TARGETS if needed <= processor_features())
 
 
-def _major_version(device: cl.Device) -> int:
+def major_version(device: cl.Device) -> int:
     major = device.driver_version.partition(".")[0]
     return int(major) if major.isdigit() else 0

@@ -16,7 +16,7 @@ import pyopencl as cl
 from backend_core.plugin import ProgramCache
 
 from ..codegen.program import ProgramSpec, generator_digest
-from ..drivers import child, compilers, host, linker, nvidia, pocl, pocl_cache
+from ..drivers import child, compilers, host, linker, nvidia, pocl, pocl_abi, pocl_cache
 
 log = logging.getLogger("backend_core.cl")
 _PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
@@ -48,6 +48,7 @@ class CLCompiler:
         self._lock = threading.Lock()
         self._built: dict[ProgramSpec, CLProgram] = {}
         self._compiling: dict[ProgramSpec, Future[bytes]] = {}
+        self._functions: dict[str, pocl_abi.WorkGroupFunction] = {}
         # Without -w, PoCL prints a count of warnings on the process's standard error.
         self._flags = [
             "-cl-std=CL1.2",
@@ -92,6 +93,17 @@ class CLCompiler:
             if spec not in self._built:
                 self._built[spec] = self._load(spec, cache)
         return self._built[spec]
+
+    def work_group_function(self, program: CLProgram) -> pocl_abi.WorkGroupFunction:
+        """The native function that PoCL built for a program. Raises OSError if there is none."""
+        if (function := self._functions.get(program.key)) is None:
+            if program.folder is None:
+                raise OSError(f"PoCL did not unpack {program.name} into {pocl_cache.folder()}")
+            if not program.folder.exists():
+                self.restore_files()
+            function = pocl_abi.WorkGroupFunction(program.folder, program.name)
+            self._functions[program.key] = function
+        return function
 
     def restore_files(self) -> None:
         """Have PoCL unpack again each built program whose folder has been deleted."""

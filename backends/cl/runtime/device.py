@@ -13,7 +13,7 @@ from backend_core import OptionError
 from backend_core.plugin import ProgramCache
 
 from ..codegen.target import CLTarget, DeviceProperties, TensorCores
-from ..drivers import nvidia, pocl
+from ..drivers import nvidia, pocl, pocl_abi
 from ..drivers.discovery import is_cpu
 from ..drivers.opening import opened
 from .compiler import CLCompiler
@@ -68,10 +68,12 @@ class CLDevice:
             warpgroups=warpgroups,
             tf32=options["tf32"],
             merges_launches=options["merge_launches"] and warpgroups and tensor_cores == "native",
+            lists_launches=options["merge_launches"] and for_cpu and _can_list_launches(self),
         )
 
     def stream(self, profiling: bool = False) -> CLQueue:
-        return CLQueue(self._new_queue(profiling), self.memory.pinned, self.compiler.restore_files)
+        queue, memory = self._new_queue(profiling), self.memory
+        return CLQueue(queue, memory.pinned, memory.shared, self.compiler.restore_files)
 
     def _new_queue(self, profiling: bool = False) -> cl.CommandQueue:
         """Return the caller's queue if there is one, or else a new queue.
@@ -82,6 +84,15 @@ class CLDevice:
             return self._queue
         properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
         return cl.CommandQueue(self.context, self.handle, properties)
+
+
+def _can_list_launches(device: CLDevice) -> bool:
+    problem = pocl_abi.problem(device.handle)
+    if not (problem or device.memory.shared):
+        problem = "that needs memory shared with the host"
+    if problem:
+        log.info("Launching kernels one by one, and not as a list: %s", problem)
+    return problem is None
 
 
 def _tensor_cores(device: CLDevice, schedule: str, cache: ProgramCache) -> TensorCores:

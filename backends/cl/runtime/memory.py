@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from backend_core import TensorInfo, aligned_empty
 from backend_core.plugin import HOST, Stream, TensorHandle, TensorHandleFactory
 
 from ..drivers.discovery import is_cpu
+from .buffer import CLBuffer
 from .staging import Bytes, mapped
 from .stream import queue_of
 
@@ -22,15 +22,6 @@ OPENCL = "opencl"
 _PAGE = 4096
 _INDEX_LIMIT = 2**31 - _PAGE
 """The largest buffer in bytes, as kernels address one with 32-bit indices."""
-
-
-@dataclass
-class CLBuffer:
-    buffer: cl.Buffer
-    host: Bytes | None = field(default=None, compare=False)
-    """A host view of the buffer, if the device shares the host's memory."""
-    lent: bool = field(default=False, compare=False)
-    """Whether the caller was given a pyopencl array on the buffer, which `free` must then keep."""
 
 
 class CLAllocator(TensorHandleFactory):
@@ -46,16 +37,17 @@ class CLAllocator(TensorHandleFactory):
         """`queue` is attached to the pyopencl arrays that `unwrap` returns."""
         self._queue, self._context = queue, queue.context
         self.max_allocation = min(device.max_mem_alloc_size, _INDEX_LIMIT)
-        self._shared = share and is_cpu(device) and _shares_host_memory(self._context)
-        self.pinned = not (share and (self._shared or device.host_unified_memory))
+        self.shared = share and is_cpu(device) and _shares_host_memory(self._context)
+        """Whether the device computes in place on the host's memory."""
+        self.pinned = not (share and (self.shared or device.host_unified_memory))
         """Whether transfers cross a bus, and so go through pinned memory."""
         # Buffers are of no use in another context, so only the caller's are imported as such.
-        own = {f"{OPENCL}:{self._context.int_ptr:x}", *([HOST] if self._shared else [])}
+        own = {f"{OPENCL}:{self._context.int_ptr:x}", *([HOST] if self.shared else [])}
         self.export_flags, self.import_flags = frozenset(own), frozenset({OPENCL, *own})
 
     def allocate(self, nbytes: int) -> CLBuffer:
-        if self._shared:
-            return _on_host(self._context, aligned_empty((nbytes,), np.uint8))
+        if self.shared:
+            return CLBuffer.on_host(self._context, aligned_empty((nbytes,), np.uint8))
         return CLBuffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes))
 
     def free(self, block: CLBuffer) -> None:
@@ -92,7 +84,7 @@ class CLAllocator(TensorHandleFactory):
             return None
         if source == HOST:
             aligned = memory.ctypes.data % self.alignment == 0
-            return _on_host(self._context, memory) if aligned else None
+            return CLBuffer.on_host(self._context, memory) if aligned else None
         return self._block(memory) if memory.context == self._context else None
 
     def wrap(self, value: Any, declared: TensorInfo | None) -> TensorHandle | None:
@@ -138,7 +130,7 @@ class CLAllocator(TensorHandleFactory):
             value.finish()
 
     def _block(self, buffer: Any) -> CLBuffer:
-        on_host = self._shared and buffer.flags & cl.mem_flags.USE_HOST_PTR
+        on_host = self.shared and buffer.flags & cl.mem_flags.USE_HOST_PTR
         host = buffer.get_host_array((buffer.size,), np.uint8) if on_host else None
         own: Any = cl.Buffer.from_int_ptr(buffer.int_ptr)  # A reference that is ours to release.
         return CLBuffer(own, host)
@@ -150,11 +142,6 @@ def _is_array(value: object) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
-def _on_host(context: cl.Context, host: Bytes) -> CLBuffer:
-    access = cl.mem_flags.READ_WRITE if host.flags.writeable else cl.mem_flags.READ_ONLY
-    return CLBuffer(cl.Buffer(context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host), host)
-
-
 def _shares_host_memory(context: cl.Context) -> bool:
     """Test whether host and device see each other's writes to a USE_HOST_PTR buffer.
 
@@ -162,7 +149,7 @@ def _shares_host_memory(context: cl.Context) -> bool:
     """
     host = aligned_empty((_PAGE,), np.uint8)
     host[:] = 0
-    buffer, queue = _on_host(context, host).buffer, cl.CommandQueue(context)
+    buffer, queue = CLBuffer.on_host(context, host).buffer, cl.CommandQueue(context)
     for value in (1, 2):
         host[:64] = value
         cl.enqueue_copy(queue, buffer, buffer, byte_count=64, dst_offset=64)

@@ -25,6 +25,7 @@ from ..codegen.launch import KernelOperand, Launch
 from ..codegen.merged import MOST_BUFFERS, MOST_WAVES, TABLE_BYTES, WORKER_SIZE
 from .compiler import CLProgram
 from .launch import BuiltLaunch
+from .launch_list import ListedLaunch
 from .stream import CLQueue
 
 _STAGE_BYTES, _GROUPS_OFFSET = 48, 20
@@ -61,15 +62,18 @@ class MergedSequence:
 
 @dataclass(eq=False)
 class PlannedLaunch:
-    """A launch of a plan. Once the whole plan is known, it may become part of a sequence."""
+    """A launch of a plan. Once the whole plan is known, it may join a list or a sequence."""
 
     built: BuiltLaunch
+    listed: ListedLaunch | None = None
     sequence: MergedSequence | None = None
     position: int = 0
 
     def bind(
         self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
     ) -> Step:
+        if self.listed and not queue.profiles and self.listed.is_on_host(handles):
+            return self.listed.bind(handles, queue, sizes)
         if self.sequence is None or queue.profiles:
             return self.built.bind(handles, queue, sizes)
         arguments = _TableEntry(self.sequence.stages[self.position].group_size)
@@ -299,7 +303,7 @@ class _MergedKernel:
         launch = member.launch
         buffers = [member.handles[operand].block.buffer for operand in launch.operands]
         if launch.assertion:
-            buffers.append(self._queue.register_assertion(launch.assertion)[0])
+            buffers.append(self._queue.register_assertion(launch.assertion)[0].buffer)
         packed = member.entry.packed + struct.pack(f"<{len(buffers)}i", *map(self._index, buffers))
         return packed + bytes(-len(packed) % 16)
 

@@ -1,5 +1,7 @@
 """An in-order command queue, and the device-side assertions that fail through it."""
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import Callable
@@ -9,11 +11,12 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from backend_core import DeviceLostError, InputError
+from backend_core import DeviceLostError, InputError, aligned_empty
 from backend_core.plugin import DeviceTime, Step, Stream
 
 from ..drivers.discovery import is_cpu
 from ..drivers.launching import lean_launcher
+from .buffer import CLBuffer
 from .staging import Bytes, StagingBuffer
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -22,19 +25,25 @@ _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.O
 class CLQueue(Stream):
     """The engine's Stream on an OpenCL command queue."""
 
-    def __init__(self, queue: cl.CommandQueue, pinned: bool, restore_files: Callable[[], None]):
-        self.queue = queue
+    def __init__(
+        self, queue: cl.CommandQueue, pinned: bool, shared: bool, restore_files: Callable[[], None]
+    ):
+        """`pinned` and `shared` say how the device reaches host memory, as in `CLAllocator`."""
+        self.queue, self._shared = queue, shared
         self._restore_files, self._idle = restore_files, True
         self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
-        self.deferred: list[Step] = []
+        self.deferred: list[Any] = []
         """Launches that wait to be merged. Whatever else is queued runs them first."""
+        self.launch_together: Callable[[CLQueue, list[Any]], None] = _launch_each
+        """The function that enqueues the deferred launches."""
         self._lean = not (self.profiles or is_cpu(queue.device))
         self._staging = StagingBuffer(queue) if pinned else None
         # A transfer's event keeps its host array, and would wait if it were dropped.
         self._transfers: list[cl.Event] = []
+        self._in_use: list[object] = []
         self._assertions: dict[str, int] = {}
-        self._status: cl.Buffer | None = None
-        self._code = np.zeros(4, np.uint8)
+        self._status: CLBuffer | None = None
+        self._code = aligned_empty((4,), np.uint8)
 
     def launcher(
         self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
@@ -43,13 +52,11 @@ class CLQueue(Stream):
 
         `items` is a ctypes array of `size_t`, which the caller may change between launches.
         """
-        if not self._lean:
-            launch = functools.partial(cl.enqueue_nd_range_kernel, self.queue, kernel, items, group)
-            if folder:
-                launch = functools.partial(self._launch_from, str(folder), kernel, items, group)
-            if self.profiles:
-                return launch
-        enqueue = lean_launcher(self.queue, kernel, items, group) if self._lean else launch
+        enqueue: Step = functools.partial(self.launch, kernel, items, group, folder)
+        if self.profiles:
+            return enqueue
+        if self._lean:
+            enqueue = lean_launcher(self.queue, kernel, items, group)
         deferred, run_deferred = self.deferred, self.run_deferred
 
         def step() -> None:
@@ -60,24 +67,28 @@ class CLQueue(Stream):
         return step
 
     def run_deferred(self) -> None:
-        """Launch each waiting step by itself."""
-        steps = self.deferred.copy()
-        self.deferred.clear()
-        for step in steps:
-            step()
+        """Enqueue the launches that are waiting."""
+        if self.deferred:
+            launches = self.deferred.copy()
+            self.deferred.clear()
+            self.launch_together(self, launches)
 
-    def _launch_from(
-        self, folder: str, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
+    def launch(
+        self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
     ) -> cl.Event:
-        """Enqueue a kernel. A run's first launch restores PoCL's `folder` if it was deleted.
+        """Enqueue a kernel now. A run's first launch restores PoCL's `folder` if it was deleted.
 
         PoCL would abort the process without it.
         """
-        if self._idle:
+        if self._idle and folder:
             if not os.access(folder, os.F_OK):
                 self._restore_files()
             self._idle = False
         return cl.enqueue_nd_range_kernel(self.queue, kernel, items, group)
+
+    def keep_until_finished(self, memory: object) -> None:
+        """Keep alive host memory that queued work reads."""
+        self._in_use.append(memory)
 
     def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
         self.run_deferred()
@@ -103,22 +114,25 @@ class CLQueue(Stream):
             )
         )
 
-    def register_assertion(self, message: str) -> tuple[cl.Buffer, int]:
+    def register_assertion(self, message: str) -> tuple[CLBuffer, int]:
         """Register a device-side assertion, and return the status buffer and the assertion's code.
 
         If a kernel writes the code to the buffer, `finish` raises InputError with `message`.
         """
         if self._status is None:
-            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-            self._status = cl.Buffer(self.queue.context, flags, hostbuf=np.zeros(1, np.int32))
+            self._code[:], context = 0, self.queue.context
+            self._status = (
+                CLBuffer.on_host(context, self._code)
+                if self._shared
+                else CLBuffer(cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=self._code))
+            )
         return self._status, self._assertions.setdefault(message, len(self._assertions) + 1)
 
     def finish(self) -> None:
-        self._idle = True
         try:
             self.run_deferred()
-            if self._status is not None:
-                self.read(self._status, 0, self._code)
+            if self._status is not None and not self._shared:
+                self.read(self._status.buffer, 0, self._code)
             if self._staging:
                 self._staging.settle()
             self.queue.finish()
@@ -128,16 +142,18 @@ class CLQueue(Stream):
                 raise
             raise DeviceLostError(f"the OpenCL device failed: {error}") from error
         finally:
+            self._idle = True
             self._transfers.clear()
+        self._in_use.clear()
         if self._status is not None and (code := int.from_bytes(self._code.data, "little")):
-            cl.enqueue_copy(self.queue, self._status, np.zeros(1, np.int32))
+            cl.enqueue_copy(self.queue, self._status.buffer, np.zeros(1, np.int32))
             raise InputError(list(self._assertions)[code - 1])
 
     def time(self, step: Callable[[], object]) -> list[DeviceTime]:
         launch = step()
         events = [("transfer", event) for event in self._transfers]
         if isinstance(launch, cl.Event):
-            name = step.args[1].function_name if isinstance(step, functools.partial) else "kernel"
+            name = step.args[0].function_name if isinstance(step, functools.partial) else "kernel"
             events.append((name, launch))
         self.finish()
         return [DeviceTime(name, e.profile.start, e.profile.end) for name, e in events]
@@ -145,6 +161,11 @@ class CLQueue(Stream):
     def close(self) -> None:
         if self._staging:
             self._staging.close()
+
+
+def _launch_each(queue: CLQueue, steps: list[Step]) -> None:
+    for step in steps:
+        step()
 
 
 def queue_of(stream: Stream) -> CLQueue:

@@ -16,9 +16,9 @@ from backend_core.plugin import RunSizes, Step, TensorHandle
 from ..codegen.fused_op import FusedOp
 from ..codegen.launch import KernelOperand, Scratch, SizedTable
 from ..codegen.layout import StridedLayout
+from ..runtime.buffer import CLBuffer
 from ..runtime.device import CLDevice
 from ..runtime.launch import BuiltLaunch
-from ..runtime.memory import CLBuffer
 
 _GUARD = 64
 """How many guard elements follow each tensor, so that an out-of-bounds write shows."""

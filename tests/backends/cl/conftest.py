@@ -3,7 +3,7 @@ import pytest
 
 import backend_core as bc
 from backend_core.testing import Tolerance, check_agreement
-from backends.cl.runtime.launch import BuiltLaunch
+from backends.cl.runtime.merged import PlannedLaunch
 from tests.backends.cl.families import noise_for
 
 
@@ -15,13 +15,13 @@ def schedule(request):
 @pytest.fixture
 def launched(monkeypatch):
     """The kernel's name, for each launch that is bound."""
-    names, bind = [], BuiltLaunch.bind
+    names, bind = [], PlannedLaunch.bind
 
     def recording(launch, *arguments):
-        names.append(launch.program.name)
+        names.append(launch.built.program.name)
         return bind(launch, *arguments)
 
-    monkeypatch.setattr(BuiltLaunch, "bind", recording)
+    monkeypatch.setattr(PlannedLaunch, "bind", recording)
     return names
 
 

@@ -42,7 +42,8 @@ def run_four_programs():
     net, x = bc.Network(), np.array([-1.5, 2.25], np.float32)
     for name in FUNCTIONS:
         net.output(name, net.unary(net.input(f"for_{name}", (2,)), name))
-    with bc.Runtime() as runtime, bc.load(net, ["cl"], runtime=runtime) as model:
+    options = {"cl": {"merge_launches": False}}  # A launch list is a fifth program.
+    with bc.Runtime() as runtime, bc.load(net, ["cl"], options, runtime=runtime) as model:
         outputs = model.run(dict.fromkeys(net.inputs, x))
         for name, function in FUNCTIONS.items():
             np.testing.assert_array_equal(outputs[name], function(x))

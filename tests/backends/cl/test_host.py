@@ -152,6 +152,26 @@ except bc.Error as error:
     assert f"{tmp_path / 'pocl'}: it is full" in error
 
 
+def test_pocls_folder_is_deleted_under_a_list_of_launches(program, tmp_path):
+    code = """
+def reordered(times):
+    net = bc.Network()
+    x, order = net.input("x", (3,)), net.input("order", (3,), "int64")
+    for _ in range(times):
+        x = net.gather(x, order)
+    net.output("y", x)
+    model = bc.load(net, ["cl"], runtime=runtime)
+    shutil.rmtree(os.environ["POCL_CACHE_DIR"])
+    return model.run({"x": np.float32([0, 1, 2]), "order": np.array([1, 2, 0])})["y"].tolist()
+
+runtime = bc.Runtime()
+once_only = reordered(1)
+shutil.rmtree(os.environ["POCL_CACHE_DIR"])
+print(json.dumps([once_only, reordered(2)]))
+"""
+    assert program(code, POCL_CACHE_DIR=tmp_path / "pocl") == [[1, 2, 0], [2, 0, 1]]
+
+
 def test_the_folder_of_a_killed_process_is_removed_by_the_next(program, tmp_path):
     program("bc.Runtime().backends(); os._exit(0)")
     assert list((tmp_path / "TMPDIR").iterdir())

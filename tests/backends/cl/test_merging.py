@@ -32,13 +32,14 @@ def enqueued(monkeypatch):
     return names
 
 
-def shuffles(count):
+def shuffles(count, size=96):
     """Each layer reads what other work-groups wrote, and has a buffer of its own to add."""
     random, net = np.random.default_rng(0), bc.Network()
-    inputs = {"x": random.random(96, "f"), "order": random.permutation(96)}
-    x, order, expected = net.input("x", (96,)), net.input("order", (96,), "int64"), inputs["x"]
+    inputs = {"x": random.random(size, "f"), "order": random.permutation(size)}
+    x, order = net.input("x", (size,)), net.input("order", (size,), "int64")
+    expected = inputs["x"]
     for _ in range(count):
-        term = random.random(96, "f")
+        term = random.random(size, "f")
         x, expected = net.add(net.gather(x, order), term), expected[inputs["order"]] + term
     net.output("y", x)
     return net, inputs, expected
@@ -81,14 +82,18 @@ def test_only_launches_that_share_no_written_memory_overlap():
     assert phase_starts(launches) == [0, 0, 2, 3, 4]
 
 
-def test_a_sequence_follows_symbolic_sizes(runtime, enqueued):
+def rolls():
+    """Three layers that each roll any number of rows by one column."""
     names = ["x", "a", "b", "y"]
     nodes = [helper.make_node("Gather", [x, "order"], [y], axis=1) for x, y in pairwise(names)]
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 8]) for name in "xy")
     order = np.roll(np.arange(8), 1)
     graph = helper.make_graph(nodes, "rolls", [x], [y], [numpy_helper.from_array(order, "order")])
-    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    with bc.load(file, ["cl"], OPTIONS, runtime=runtime) as model:
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def test_a_sequence_follows_symbolic_sizes(runtime, enqueued):
+    with bc.load(rolls(), ["cl"], OPTIONS, runtime=runtime) as model:
         for rows in (60, 41, 55, 100_000, 41):
             data = np.arange(rows * 8, dtype="f").reshape(rows, 8)
             np.testing.assert_array_equal(model.run({"x": data})["y"], np.roll(data, 3, 1))

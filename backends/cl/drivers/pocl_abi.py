@@ -1,0 +1,56 @@
+"""Finds the native function that PoCL builds for one work-group of a kernel.
+
+PoCL calls it as `function(arguments, context, x, y, z)`, where x, y and z number the work-group.
+`arguments` has the address of each argument's value, and then the same for a pointer to each array
+that the kernel declares in local memory. `context` is PoCL's `struct pocl_context`.
+"""
+
+import _ctypes
+import ctypes
+import platform
+import sys
+import weakref
+from pathlib import Path
+
+import pyopencl as cl
+
+from . import pocl
+
+CONTEXT = (0, 1, 1, 0, 0, 0, 1, 1, 1, *[0] * 7)
+"""A context's 64-bit words, for a row of work-groups of one item each. Word 0 is their number.
+
+It starts with the number of work-groups, the global offset and the local size, each in three
+dimensions. The rest varies with the version, and is for `printf` and `get_work_dim`.
+"""
+_VERSIONS = range(3, 8)
+
+
+def problem(device: cl.Device) -> str | None:
+    """Why this device's work-group functions cannot be called, or None if they can."""
+    if not pocl.is_pocl(device) or pocl.major_version(device) not in _VERSIONS:
+        return f"that needs the CPU device of PoCL {_VERSIONS[0]} to {_VERSIONS[-1]}"
+    if (sys.platform, platform.machine(), device.address_bits) != ("linux", "x86_64", 64):
+        return "that needs Linux on x86-64"
+    return None
+
+
+def sched_yield() -> int:
+    """The address of the C library's function that offers the core to another thread."""
+    return _address(ctypes.CDLL(None), "sched_yield")
+
+
+class WorkGroupFunction:
+    """One kernel's function. Its library stays loaded for as long as this object lives."""
+
+    def __init__(self, folder: Path, kernel: str):
+        """`folder` is where PoCL unpacked the program. Raises OSError if the code is not there."""
+        library = ctypes.CDLL(str(folder / kernel / "0-0-0" / f"{kernel}.so"))
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+        try:
+            self.address = _address(library, f"_pocl_kernel_{kernel}_workgroup")
+        except AttributeError as error:
+            raise OSError(str(error)) from error
+
+
+def _address(library: ctypes.CDLL, symbol: str) -> int:
+    return ctypes.cast(library[symbol], ctypes.c_void_p).value or 0

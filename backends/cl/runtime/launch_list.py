@@ -1,0 +1,131 @@
+"""Runs all of a queue's waiting launches as one, through `kernels/cpu/launch_list.cl`.
+
+A launch is bound to a record in host memory, in place of a kernel object. Its step only adds the
+record to the queue's list, which is enqueued when the queue is next used or waited for.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from backend_core.plugin import RunSizes, Step, TensorHandle
+
+from ..codegen.launch import KernelOperand, Launch, SizedTable
+from ..codegen.program import ProgramSpec, render_template
+from ..drivers import pocl_abi
+from ..drivers.launching import bytes_setter
+from .arguments import bind_arguments
+from .buffer import CLBuffer
+from .compiler import CLProgram
+from .stream import CLQueue
+
+_MOST_POINTERS = 62
+_COUNTER_BYTES = 128
+_HEADER_WORDS = 2 + len(pocl_abi.CONTEXT)
+_LIST = struct.Struct("<3Q")
+
+
+class _ListProgramSpec(ProgramSpec):
+    """A program that needs no prelude."""
+
+    def render(self) -> str:
+        return render_template(self.template, dict(self.values))
+
+
+PROGRAM = _ListProgramSpec(
+    "cpu/launch_list",
+    (
+        ("context_words", len(pocl_abi.CONTEXT)),
+        ("counter_bytes", _COUNTER_BYTES),
+        ("most_pointers", _MOST_POINTERS),
+        ("spins_before_yield", 2000),
+    ),
+)
+
+
+def can_list(launch: Launch) -> bool:
+    """Whether the launch is a row of single work-items. Those declare one local array at most."""
+    return launch.group_size == (1,) and len(launch.pointers) < _MOST_POINTERS
+
+
+def wants_list(launches: Iterable[Launch]) -> bool:
+    """Whether a plan with these launches gains from a list."""
+    return sum(map(can_list, launches)) > 1
+
+
+@dataclass(frozen=True)
+class ListedLaunch:
+    """A launch, with the native function of its kernel. `runner` is `PROGRAM`, built."""
+
+    launch: Launch
+    function: pocl_abi.WorkGroupFunction
+    runner: CLProgram
+
+    def is_on_host(self, handles: Mapping[KernelOperand, TensorHandle]) -> bool:
+        """Whether all its memory has a host address. A caller's own buffer may have none."""
+        buffers = (x for x in self.launch.operands if not isinstance(x, SizedTable))
+        return all(handles[x].block.host is not None for x in buffers)
+
+    def bind(
+        self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
+    ) -> Step:
+        """Return the step that adds the launch to the queue's list."""
+        record = _Record(self.function, self.launch)
+        bind_arguments(self.launch, record, handles, queue, sizes)
+        if not isinstance(queue.launch_together, _ListLauncher):
+            queue.launch_together = _ListLauncher(self.runner, queue)
+        return functools.partial(queue.deferred.append, record)
+
+
+class _Record:
+    """The kernel's struct `Record`: a launch's function, work-group count and arguments."""
+
+    def __init__(self, function: pocl_abi.WorkGroupFunction, launch: Launch):
+        pointers = len(launch.pointers) + (launch.assertion is not None)
+        # The struct of arguments has at most a word for each scalar and each pointer's offset.
+        self._words = (ctypes.c_uint64 * (_HEADER_WORDS + 2 * pointers + len(launch.scalars)))()
+        self._words[:_HEADER_WORDS] = [function.address, pointers, *pocl_abi.CONTEXT]
+        self._struct = memoryview(self._words).cast("B")[8 * (_HEADER_WORDS + pointers) :]
+        self._function, self._tables = function, dict[int, NDArray[Any]]()
+        self.address = ctypes.addressof(self._words)
+        self.items = (ctypes.c_size_t * 1).from_buffer(self._words, 16)
+
+    def set_buffer(self, index: int, block: CLBuffer) -> None:
+        self._words[_HEADER_WORDS + index] = block.address
+
+    def set_table(self, index: int, values: NDArray[Any]) -> None:
+        self._tables[index] = values = np.ascontiguousarray(values)
+        self._words[_HEADER_WORDS + index] = values.ctypes.data
+
+    def set_struct(self, packed: bytes) -> None:
+        self._struct[: len(packed)] = packed
+
+
+class _ListLauncher:
+    """One queue's kernel object for lists, with the counters by which its workers share them."""
+
+    def __init__(self, program: CLProgram, queue: CLQueue):
+        context, device = queue.queue.context, queue.queue.device
+        workers, kernel = device.max_compute_units, cl.Kernel(program.handle, program.name)
+        zeros = bytearray(_COUNTER_BYTES * (workers + 2))
+        self._counters = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros)
+        kernel.set_arg(0, self._counters)
+        kernel.set_arg(1, cl.LocalMemory(device.local_mem_size))
+        self._set_list, self._yield = bytes_setter(kernel, 2), pocl_abi.sched_yield()
+        self._kernel, self._items, self._folder = kernel, (workers,), program.folder
+
+    def __call__(self, queue: CLQueue, records: Sequence[Any]) -> None:
+        addresses = array("Q", [record.address for record in records])
+        self._set_list(_LIST.pack(*addresses.buffer_info(), self._yield))
+        queue.keep_until_finished((records, addresses))
+        queue.launch(self._kernel, self._items, (1,), self._folder)
