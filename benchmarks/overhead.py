@@ -70,10 +70,10 @@ def main() -> int:
         inputs = {"x": x}
         for y in (bare(), model.run(inputs)["y"]):
             np.testing.assert_array_equal(y, np.maximum(x, 0))
-        rivals = {"bare calls": bare, "run": lambda: model.run(inputs), "bound run": binding.run}
-        times: dict[str, list[int]] = {name: [] for name in rivals}
+        candidates = {"bare calls": bare, "run": lambda: model.run(inputs), "bound run": binding.run}
+        times: dict[str, list[int]] = {name: [] for name in candidates}
         for _ in range(arguments.rounds):
-            for name, call in rivals.items():
+            for name, call in candidates.items():
                 start = time.perf_counter_ns()
                 call()
                 times[name].append(time.perf_counter_ns() - start)

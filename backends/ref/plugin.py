@@ -1,22 +1,32 @@
-"""The plugin hooks of `ref`, the numpy reference backend."""
+"""The plugin hooks of `ref`, the numpy reference backend.
+
+Its workloads are imported on first use, as many models need nothing of their fallback.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from backend_core import Layer
-from backend_core.plugin import BackendInfo, Capabilities, Workload, hookimpl
+from backend_core.plugin import BackendInfo, Capabilities, Support, Workload, hookimpl
 
-from .temporaries import temporary_bytes
-from .workloads import table
 
-is_layer_supported = table.is_layer_supported
+@hookimpl
+def is_layer_supported(
+    layer: Layer[Any], context: Any, model_context: Any, options: Mapping[str, Any]
+) -> Support:
+    from .workloads import table
+
+    return table.is_layer_supported(layer, context, model_context, options)
 
 
 @hookimpl
 def create_workload(
     layer: Layer[Any], context: Any, model_context: Any, options: Mapping[str, Any]
 ) -> Workload:
+    from .temporaries import temporary_bytes
+    from .workloads import table
+
     workload = table.create_workload(layer, context, model_context, options)
     return replace(workload, temporary_bytes=temporary_bytes(layer))
 

@@ -28,6 +28,7 @@ VARIABLE = "POCL_CACHE_DIR"
 _PREFIX = "backend-core-pocl-"
 _ROOM_BYTES = 8 << 20
 """The free space that the cache folder needs: several times what building one program writes."""
+_MEMORY, _MEMORY_ROOM_BYTES = Path("/dev/shm"), 1 << 30
 _PROGRAM_FOLDER = re.compile(rb"[A-P]{2}/[A-P]{16,}")
 """Matches the name of a program's cache subfolder in the header of its binary."""
 
@@ -144,7 +145,7 @@ def _pocls_choice() -> Path:
 
 def _temporary() -> Path | None:
     """A new folder from which libraries can be loaded. A container's /tmp may not allow that."""
-    for find_parent in (tempfile.gettempdir, cache_folder):
+    for find_parent in (_in_memory, tempfile.gettempdir, cache_folder):
         with contextlib.suppress(OSError):
             parent = Path(find_parent()).absolute()
             parent.mkdir(parents=True, exist_ok=True)
@@ -152,6 +153,16 @@ def _temporary() -> Path | None:
                 _remove_abandoned(parent)
                 return Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     return None
+
+
+def _in_memory() -> Path:
+    """Linux's file system in memory. Raises OSError if it is small, or the user chose a `TMPDIR`.
+
+    PoCL syncs each file that it unpacks, which on a disk takes longer than loading the program.
+    """
+    if "TMPDIR" in os.environ or shutil.disk_usage(_MEMORY).free < _MEMORY_ROOM_BYTES:
+        raise OSError(f"{_MEMORY} is not to be used")
+    return _MEMORY
 
 
 def _remove_abandoned(parent: Path) -> None:

@@ -120,7 +120,7 @@ class _ListLauncher:
         zeros = bytearray(_COUNTER_BYTES * (workers + 2))
         self._counters = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros)
         kernel.set_arg(0, self._counters)
-        kernel.set_arg(1, cl.LocalMemory(device.local_mem_size))
+        kernel.set_arg(1, cl.LocalMemory(device.local_mem_size))  # type: ignore[arg-type]
         self._set_list, self._yield = bytes_setter(kernel, 2), pocl_abi.sched_yield()
         self._kernel, self._items, self._folder = kernel, (workers,), program.folder
 
