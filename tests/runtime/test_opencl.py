@@ -1,5 +1,6 @@
 """The runtime on a real OpenCL device. These need no model files, and run on a GPU unchanged."""
 
+import contextlib
 import gc
 import json
 import os
@@ -348,7 +349,8 @@ def test_the_cap_on_threads(runtime, on_cpu):
         own = {str(thread.native_id) for thread in threading.enumerate()}
         times = Counter()
         for task in set(os.listdir("/proc/self/task")) - own:
-            with open(f"/proc/self/task/{task}/stat") as file:
+            ended = contextlib.suppress(FileNotFoundError, ProcessLookupError)
+            with ended, open(f"/proc/self/task/{task}/stat") as file:
                 times[task] = int(file.read().rpartition(")")[2].split()[11])
         return times
 

@@ -12,7 +12,8 @@ from backends.cl.workloads.cpu import winograd
 
 PROCESSORS = [
     pytest.param((16, {"avx512_vnni"}), id="avx512-vnni"),
-    pytest.param((8, set()), id="avx2", marks=pytest.mark.long),
+    pytest.param((16, {"avx2"}), id="avx512", marks=pytest.mark.long),
+    pytest.param((8, {"avx2"}), id="avx2"),
     pytest.param((4, set()), id="neon", marks=pytest.mark.long),
 ]
 RANDOM = np.random.default_rng(0)
@@ -76,6 +77,17 @@ def test_an_inverted_residual_is_two_launches(on_cpu, dtype, shape, size, stride
     net.output("y", convolve(net, net.relu(mixed), 21, 1))
     exact = None if dtype == "float32" else Tolerance()
     assert on_cpu(net, exact) == ["cpu_expand_depthwise", "cpu_gemm"]
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", -128), ("int8", 127), ("uint8", 255)])
+@pytest.mark.parametrize("depth", [6, 1200])
+def test_products_of_the_extreme_bytes_do_not_saturate(on_cpu, dtype, zero, depth):
+    limits, net = np.iinfo(dtype), bc.Network()
+    x = net.input("x", (9, depth), dtype, bc.Quantization(1, zero))
+    values = RANDOM.choice([limits.min, limits.max], (depth, 21), p=[0.9, 0.1])
+    weights = net.constant(values, dtype, bc.Quantization(1, 0 if zero < 0 else zero))
+    net.output("y", net.matmul(x, weights, quantization=bc.Quantization(depth * 300, 0)))
+    assert on_cpu(net, Tolerance()) == ["cpu_gemm"]
 
 
 def test_an_expansion_too_wide_for_the_cache_runs_apart(on_cpu):

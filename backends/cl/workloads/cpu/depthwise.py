@@ -17,8 +17,7 @@ from ...codegen.layout import StridedLayout
 from ...codegen.target import CLTarget
 from ...selection.implementations import GroupLayers, Variant, implements
 from ...selection.ranks import Rank
-from ..products import SlidingWindow, zero_point
-from ..weights import packed_type
+from ..products import SlidingWindow, weight_zero_points, zero_point
 from . import tile
 from .common import (
     channels_last,
@@ -29,6 +28,7 @@ from .common import (
     vector_width,
 )
 from .gemm import convolution_weights, is_pointwise
+from .widening import widened_if_paired
 
 _WIDEST_WINDOW = 32
 """The widest window supported, as each line of the window is unrolled."""
@@ -114,7 +114,9 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
     tile.pass_fetching(
         kernel, layout, panels, maximum(expansion.pixels // (window.batch * bands * height), 1)
     )
-    kernel.read("data", first.layer.inputs[0], expansion.output_index_map)
+    data = widened_if_paired(first)
+    source = data.op.layout(first.layer.inputs[0])
+    kernel.read("data", data.operand, expansion.output_index_map, source)
     kernel.inner_result(
         "expanded", first, expansion.output_index_map, "sums", expansion.channel_axis
     )
@@ -124,7 +126,7 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
     window.declare(kernel)
     _pass_taps(kernel, span)
     cost = expansion.pixels // (window.batch * bands) * (expansion.inputs + window.taps) * 2
-    return [kernel.launch_over(window.batch * bands * panels.count, cost)]
+    return [*data.launches, kernel.launch_over(window.batch * bands * panels.count, cost)]
 
 
 def _bands(window: SlidingWindow, lines: int, panels: int, target: CLTarget) -> int:
@@ -156,26 +158,30 @@ def _balances(count: int, cores: int) -> bool:
 
 def _pass_taps(kernel: KernelBuilder, span: int) -> None:
     """Pass the depthwise weights and window to `kernels/cpu/taps.cl`, and declare the epilogue."""
-    layer, target = kernel.op.layer, kernel.target
+    layer = kernel.op.layer
     window, weights = SlidingWindow.of(layer), layer.inputs[1]
     reach: dict[int, tuple[tuple[int, int], ...]] = {}
     for x, tap in np.ndindex(span, window.window[2]):
         place = x * window.stride[2] + tap * window.dilation[2]
         reach[place] = (*reach.get(place, ()), (x, tap))
     kernel.define(span=span, line_taps=window.window[2], reach=tuple(sorted(reach.items())))
-    kernel.define(products=product_type(layer, window.taps))
+    kernel.define(products=(products := product_type(layer, window.taps)))
     if weights.constant:
-        dtype = packed_type(weights, target)
-        packed = Constant.derive(_channels_last, weights.constant, dtype)
+        # They are few, so they are stored ready to multiply: widened, and less their zero points.
+        dtype = np.dtype({"float": np.float32, "int": np.int32, "long": np.int64}[products])
+        zeros = weight_zero_points(weights, window.outputs) if weights.quantization else 0
+        packed = Constant.derive(_channels_last, weights.constant, zeros, dtype)
         kernel.read(
             "taps", packed, [[0], [1]], StridedLayout.dense([window.taps, window.outputs], dtype)
         )
     else:
         kernel.read("taps", weights, [range(1, weights.rank), [0]])
-    pass_weight_zeros(kernel, "tap_zeros", weights, window.outputs)
+        pass_weight_zeros(kernel, "tap_zeros", weights, window.outputs)
     kernel.integers(channels=window.outputs)
     kernel.result(window.output_index_map, "sums", window.channel_axis)
 
 
-def _channels_last(weights: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    return weights.reshape(len(weights), -1).T.astype(dtype, order="C")
+def _channels_last(weights: NDArray[Any], zeros: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    taps = weights.reshape(len(weights), -1).T.astype(dtype, order="C")
+    taps -= np.asarray(zeros, dtype)
+    return taps

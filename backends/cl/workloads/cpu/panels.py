@@ -28,8 +28,11 @@ class Panels:
     columns: int
     width: int
     vectors: int
-    quads: bool = False
-    """Whether weights are signed bytes, with four depths adjacent for each column, for VNNI."""
+    interleave: int = 1
+    """How many depths are adjacent for each column, for an instruction that multiplies several.
+
+    With 4, for VNNI, the weights are made signed bytes.
+    """
 
     @property
     def count(self) -> int:
@@ -44,10 +47,16 @@ class Panels:
                 start = (panel * self.vectors + vector) * self.width
                 start = min(start, self.columns - self.width)
                 packed[:, panel, ..., vector, :] = matrices[..., start : start + self.width]
-        if not self.quads:
+        if self.interleave == 1:
             return packed
-        signed = packed if dtype == np.int8 else (packed ^ 0x80).view(np.int8)
-        return signed.reshape(batch, self.count, -1, 4, self.vectors * self.width).swapaxes(3, 4)
+        if dtype != self.stored(dtype):
+            packed = (packed ^ 0x80).view(np.int8)
+        line = self.vectors * self.width
+        return packed.reshape(batch, self.count, -1, self.interleave, line).swapaxes(3, 4)
+
+    def stored(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """The type that weights of `dtype` have once they are packed."""
+        return np.dtype(np.int8) if self.interleave == 4 else dtype
 
 
 @dataclass(frozen=True)
@@ -75,11 +84,7 @@ class Weights:
         shape = (*batch, panels.count, self.depth * panels.vectors * panels.width)
         if constant := self.tensor.constant:
             packed = Constant.derive(_pack, constant, self.layout, self.batch_rank, panels, dtype)
-            return (
-                packed,
-                StridedLayout.dense(shape, np.dtype(np.int8) if panels.quads else dtype),
-                [],
-            )
+            return packed, StridedLayout.dense(shape, panels.stored(dtype)), []
         layout = StridedLayout.dense(
             shape, np.dtype(np.float32) if self.tensor.info.is_float else dtype
         )

@@ -48,7 +48,7 @@ def variants(op: FusedOp) -> list[Variant]:
     _, columns = _run_and_columns(op)
     rows = op.layer.output.info.size // (columns * getattr(op.layer.descriptor, "groups", 1))
     width = vector_width(op.target, columns, sum_type(op.layer))
-    row_sums = in_quads(op) and _has_signed_zeros(op.layer.inputs[1])
+    row_sums = interleave(op) == 4 and _has_signed_zeros(op.layer.inputs[1])
     return shapes(op.target, rows, -(-typical(columns) // width), int(row_sums))
 
 
@@ -58,9 +58,9 @@ def pack(
     """Pack a layer's weights, and pass the zero points that go with them."""
     data, columns = op.layer.inputs[0], weights.layout.shape[-1]
     channels = columns * getattr(op.layer.descriptor, "groups", 1)
-    panels = Panels(columns, vector_width(op.target, columns, sums), vectors, in_quads(op))
+    panels = Panels(columns, vector_width(op.target, columns, sums), vectors, interleave(op))
     kernel.define(sum=sums)
-    if panels.quads:
+    if panels.interleave == 4:
         vector = StridedLayout.dense([channels], np.dtype(np.int32))
         unsigned_zero = zero_point(data) + (128 if data.dtype == np.int8 else 0)
         kernel.read("corrections", weights.corrections(unsigned_zero), [[0]], vector)
@@ -80,13 +80,14 @@ def pass_panels(
     """Pass packed weights, laid out as [*batch, panel, element], and the tile's shape."""
     rank = len(layout.shape)
     kernel.read("weights", packed, [range(rank - 2), [rank - 1]], layout)
-    kernel.define(height=height, vectors=panels.vectors, width=panels.width, quads=panels.quads)
+    kernel.define(height=height, vectors=panels.vectors, width=panels.width)
+    kernel.define(interleave=panels.interleave)
     kernel.integers(panel_size=layout.shape[-1])
 
 
 def pass_fetching(kernel: KernelBuilder, layout: StridedLayout, panels: Panels, tiles: int) -> None:
     """Pass the steps that spread the next panel's prefetch over `tiles` tiles; 0 turns it off."""
-    line = panels.vectors * panels.width * (4 if panels.quads else 1)
+    line = panels.vectors * panels.width * panels.interleave
     step = (
         -(-line * layout.dtype.itemsize // maximum(tiles, 1)) if is_symbolic(tiles) or tiles else 0
     )
@@ -124,19 +125,22 @@ def _run_and_columns(op: FusedOp) -> tuple[int, int]:
     return window.inputs // layer.descriptor.groups, window.outputs // layer.descriptor.groups
 
 
-def in_quads(op: FusedOp) -> bool:
-    """Whether VNNI can multiply the layer's bytes four at a time."""
+def interleave(op: FusedOp) -> int:
+    """How many depths one instruction multiplies and adds for the layer.
+
+    VNNI takes four bytes. AVX2 takes two, widened to 16 bits: its product of bytes would saturate.
+    """
     data, weights = op.layer.inputs[:2]
     run, columns = _run_and_columns(op)
     batched = isinstance(op.layer.descriptor, layers.MatMul) and weights.info.size != run * columns
-    return (
-        data.dtype.itemsize == weights.dtype.itemsize == 1
-        and weights.constant is not None
-        and run % 4 == 0
-        and columns >= 4
-        and not batched
-        and "avx512_vnni" in op.target.device.features
-    )
+    in_bytes = data.dtype.itemsize == weights.dtype.itemsize == 1
+    if not in_bytes or weights.constant is None or batched or columns < 4:
+        return 1
+    features = op.target.device.features
+    if "avx512_vnni" in features and run % 4 == 0:
+        return 4
+    pairs = run % 2 == 0 and sum_type(op.layer) == "int" and not data.constant
+    return 2 if "avx2" in features and pairs else 1
 
 
 def _signed_shift(weights: Tensor) -> int:

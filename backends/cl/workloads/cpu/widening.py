@@ -1,4 +1,4 @@
-"""Converts 8- and 16-bit input data to 32 bits in a separate pass before a GEMM.
+"""Converts 8- and 16-bit input data to a wider type in a separate pass before a GEMM.
 
 A tile broadcasts its data one element at a time, for every panel and tap. Converting each there
 costs more than its products do; a pass over the tensor converts each once, in vectors.
@@ -6,6 +6,7 @@ costs more than its products do; a pass over the tensor converts each once, in v
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from ...codegen.result import Epilogue, Statement
 from ..pointwise import launch_pointwise, rows_and_columns
 from ..products import zero_point
 from .common import product_type
-from .tile import in_quads
+from .tile import interleave
 
 _WORTH_A_LAUNCH = 1 << 20
 """The fewest multiplications in a GEMM for which the separate conversion pays."""
@@ -28,7 +29,7 @@ _WORTH_A_LAUNCH = 1 << 20
 
 @dataclass(frozen=True)
 class Data:
-    """A GEMM's first operand, with the launches that convert it to 32 bits, if any."""
+    """A GEMM's first operand, with the launches that widen it, if any."""
 
     op: FusedOp
     """The op, with the layout of `operand` as that of its first input."""
@@ -40,21 +41,37 @@ class Data:
 
 
 def widened(op: FusedOp, depth: int) -> Data:
-    layer = op.layer
-    tensor, layout, sums = layer.inputs[0], op.layout(layer.inputs[0]), product_type(layer, depth)
+    """The data of a layer that sums `depth` products for each result, widened if that pays."""
+    layer, tensor = op.layer, op.layer.inputs[0]
+    sums = product_type(layer, depth)
     small = typical(layer.output.info.size * depth) < _WORTH_A_LAUNCH
     shared = tensor in layer.inputs[1:] or tensor.constant
-    if layout.dtype.itemsize > 2 or sums == "long" or small or shared or in_quads(op):
-        return Data(op, tensor, zero_point(tensor), sum_type(layer))
-    wide = StridedLayout.dense(
-        layout.shape, np.dtype(np.float32 if sums == "float" else np.int32), layout.order
-    )
-    scratch, index_map = Scratch(4 * wide.size), rows_and_columns(wide, [layout], cpu=True)
+    narrow = op.layout(tensor).dtype.itemsize <= 2
+    if interleave(op) > 1 or not narrow or sums == "long" or small or shared:
+        return widened_if_paired(op)
+    return _converted(op, np.dtype(np.float32 if sums == "float" else np.int32), sums)
+
+
+def widened_if_paired(op: FusedOp) -> Data:
+    """The layer's data as it is, or as 16-bit integers if the tile multiplies pairs of those."""
+    if interleave(op) == 2:
+        return _converted(op, np.dtype(np.int16), "int")
+    return Data(op, op.layer.inputs[0], zero_point(op.layer.inputs[0]), sum_type(op.layer))
+
+
+def _converted(op: FusedOp, dtype: np.dtype[Any], sums: str) -> Data:
+    """The layer's data less its zero point, in scratch memory of `dtype`."""
+    layer, tensor = op.layer, op.layer.inputs[0]
+    layout = op.layout(tensor)
+    wide = StridedLayout.dense(layout.shape, dtype, layout.order)
+    scratch = Scratch(dtype.itemsize * wide.size)
+    index_map = rows_and_columns(wide, [layout], cpu=True)
     kernel = KernelBuilder(op, "pointwise")
     source = kernel.read("data", tensor, index_map)
-    value = f"convert_{sums}$(data_) - {kernel.scalar(zero_point(tensor), sums)}"
-    loads = (Statement(source.held, "data_", source),)
-    result = Epilogue("", loads, value, kernel.write("output", scratch, index_map, wide), True)
+    output = kernel.write("output", scratch, index_map, wide)
+    zero = kernel.scalar(zero_point(tensor), sums)
+    value = f"convert_{output.held}$(convert_{sums}$(data_) - {zero})"
+    result = Epilogue("", (Statement(source.held, "data_", source),), value, output, True)
     kernel.define(result=result)
     seen = replace(op, layouts={tensor: wide} | {t: op.layout(t) for t in layer.inputs[1:]})
     return Data(seen, scratch, 0, sums, [launch_pointwise(kernel, result, wide, index_map)])
