@@ -70,7 +70,11 @@ def main() -> int:
         inputs = {"x": x}
         for y in (bare(), model.run(inputs)["y"]):
             np.testing.assert_array_equal(y, np.maximum(x, 0))
-        candidates = {"bare calls": bare, "run": lambda: model.run(inputs), "bound run": binding.run}
+        candidates = {
+            "bare calls": bare,
+            "run": lambda: model.run(inputs),
+            "bound run": binding.run,
+        }
         times: dict[str, list[int]] = {name: [] for name in candidates}
         for _ in range(arguments.rounds):
             for name, call in candidates.items():

@@ -86,7 +86,7 @@ class ProgramCache:
         self._record(key, data, "compiled", on_disk=stored)
 
     def keep(self, key: str, data: bytes) -> None:
-        """Note that this model uses an entry which the backend already had. No file is touched."""
+        """Record a program that the backend already had, so that `save_programs` includes it."""
         if key not in self._origins:
             self._record(key, _checked(key, data), "reused")
 

@@ -31,7 +31,11 @@ def slot_bytes(local_bytes: int) -> int:
 
 
 def merged_slots(groups: int, group_size: int, local_bytes: int, workers: int) -> int:
-    """How many of a launch's work-groups a worker would run side by side; 0 if it is too large."""
+    """How many of a launch's work-groups fit side by side in one work-group of the merged kernel.
+
+    The merged kernel has `workers` work-groups. Returns 0 if the launch cannot be merged: its
+    groups are too large, or would take more than `MOST_WAVES` rounds.
+    """
     room = _LOCAL_BYTES // max(slot_bytes(local_bytes), 1)
     slots = min(WORKER_SIZE // group_size, room, -(-groups // workers))
     return slots if groups <= MOST_WAVES * workers * slots else 0

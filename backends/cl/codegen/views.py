@@ -51,7 +51,10 @@ def viewed(chain: Sequence[Layer[Any]], layout: StridedLayout) -> StridedLayout 
 
 
 def is_reversible(layer: Layer[Any]) -> bool:
-    """Whether a layer is a view whose output has each element of its input exactly once."""
+    """Whether a layer is a Reshape, a Transpose or a Cast to the same type.
+
+    Those are the views that always keep each input element exactly once.
+    """
     return is_view(layer) and isinstance(
         layer.descriptor, layers.Reshape | layers.Transpose | layers.Cast
     )

@@ -27,7 +27,10 @@ from .common import along, generated
 
 @dataclass(frozen=True)
 class Scaling:
-    """A scale and a zero point that are inputs of a node."""
+    """Builds the layers that quantize or dequantize with an ONNX node's scale and zero point.
+
+    These may be constant or computed in the run, and apply per tensor, per axis or per block.
+    """
 
     node: Node
     scale: Tensor

@@ -70,7 +70,7 @@ def _is_exact(rule: Resize, axis: int, size: int) -> bool:
 
 
 def _taps(size: int, count: int, coordinates: Coordinates) -> Array:
-    """For each output position: the input index below, the one above, and its weight in 1024ths."""
+    """For linear resizing, three rows: the lower input index, the upper, and its weight in 1024ths."""
     places = _places(size, count, coordinates)
     return np.array([places // 1024, -(-places // 1024), places % 1024], np.int64)
 

@@ -19,9 +19,10 @@ _FEWEST_PRODUCTS = 2**25
 
 
 def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
-    """Put a PackPixels before each stem convolution, so that its input has eight channels.
+    """Give large float16 convolutions of 2 to 7 input channels the eight that tensor cores need.
 
-    Channels are padded to eight; or under an even stride to four, with pixels taken in pairs.
+    A PackPixels before each pads its channels to eight, and the filters are padded to match. With
+    at most four channels and an even horizontal stride, it joins neighbouring pixels in pairs.
     """
     for layer in editor.graph:
         if type(layer.descriptor) is layers.Convolution and _is_stem(layer, target):
