@@ -70,7 +70,7 @@ def _is_exact(rule: Resize, axis: int, size: int) -> bool:
 
 
 def _taps(size: int, count: int, coordinates: Coordinates) -> Array:
-    """For linear resizing, three rows: the lower input index, the upper, and its weight in 1024ths."""
+    """Three rows for linear resizing: the lower index, the upper one, and its weight in 1024ths."""
     places = _places(size, count, coordinates)
     return np.array([places // 1024, -(-places // 1024), places % 1024], np.int64)
 
