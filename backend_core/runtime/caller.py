@@ -64,7 +64,7 @@ class Caller:
         run: RunContext,
         timeout: float | None = None,
     ) -> dict[str, Array]:
-        session, state = self.session, self._state(state)
+        session, state = self.session, self.state if state is None else self._state(state)
         self._thread.plans = run.plans
         if timeout is not None or session.settings.hang_timeout is not None:
             require_seconds("timeout", timeout)
@@ -100,7 +100,9 @@ class Caller:
         self, compute: Compute, values: Mapping[str, Array], state: State, run: RunContext
     ) -> dict[str, Array]:
         try:
-            outputs = state._advance(compute, values, run)
+            outputs = (
+                state._advance(compute, values, run) if self._initial else compute(values, run)
+            )
         except DeviceLostError as error:
             self.session.report_loss(error, run)
             raise

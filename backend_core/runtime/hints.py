@@ -33,6 +33,8 @@ def refusing_output_names(run: F) -> F:
 
     @functools.wraps(run)
     def checked(self: object, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == 1 and not keywords:  # Unpacking arguments is slow.
+            return run(self, arguments[0])
         if len(arguments) > 1 or "input_feed" in keywords:
             raise InputError(
                 "run takes only the inputs, and returns every output by name: "

@@ -154,12 +154,14 @@ class Model(Runner):
         return self.inputs
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        return checked_inputs(self._specs(inputs), inputs)
+        specs = self._specs(inputs) if self._imported.defaults else self.inputs
+        return checked_inputs(specs, inputs)
 
     def _compute(
         self, values: Mapping[str, Array], run: RunContext, resident: Collection[str] = ()
     ) -> dict[str, Array]:
-        imported, kept = self._graph_for(values), self._caller.next_names
+        imported, kept = self._imported, self._caller.next_names
+        imported = self._graph_for(values) if imported.defaults else imported
         kept = kept.union(resident) if resident else kept
         if self._static and imported is self._imported:
             return self._session.execute(self._static, values, run, NO_SIZES, kept)

@@ -80,7 +80,7 @@ class Runner(ABC):
         called with each tensor that a backend makes.
         """
         pool = None if memory is None else self._own(memory)
-        run = self._caller.context(pool, debug and debugger(debug))
+        run = RunContext(self._session.admission, self._caller, pool, debug and debugger(debug))
         return self._caller.call(self._compute, self._checked(inputs), state, run, timeout)
 
     def submit(

@@ -101,8 +101,6 @@ class State:
 
         A failed run leaves the variables as they were.
         """
-        if not self._initial:
-            return compute(inputs, run)
         while not self._lock.acquire(timeout=_PATIENCE):
             run.check()
         try:

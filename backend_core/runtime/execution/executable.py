@@ -14,7 +14,7 @@ from ...graph.tensor import Shape, Tensor
 from ...memory.handles import TensorHandle
 from ...optimizer.partition.substitution import Task
 from ...plugin.workload import Step
-from ...sizes.values import SizeValues
+from ...sizes.values import NO_SIZES, SizeValues
 from .ports import Port
 from .resident import ResidentArray, ResidentPool
 from .resizing import Resizer
@@ -70,7 +70,7 @@ class Executable:
         else:
             self._compute(inputs, outputs, sizes, resident)
         for port, shape in self.visible:
-            outputs[port.name] = port.read(sizes.shape(shape))
+            outputs[port.name] = port.read(shape if sizes is NO_SIZES else sizes.shape(shape))
         for name, x in self.fixed:
             outputs[name] = (
                 x.value.copy() if x.constant else np.empty(sizes.shape(x.shape), x.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from .buffer import CLBuffer
 from .staging import Bytes, StagingBuffer
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+_CHECK_SECONDS = 0.02
 
 
 class CLQueue(Stream):
@@ -30,7 +31,7 @@ class CLQueue(Stream):
     ):
         """`pinned` and `shared` say how the device reaches host memory, as in `CLAllocator`."""
         self.queue, self._shared = queue, shared
-        self._restore_files, self._idle = restore_files, True
+        self._restore_files, self._next_check = restore_files, 0.0
         self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self.deferred: list[Any] = []
         """Launches that wait to be merged. Whatever else is queued runs them first."""
@@ -52,11 +53,12 @@ class CLQueue(Stream):
 
         `items` is a ctypes array of `size_t`, which the caller may change between launches.
         """
-        enqueue: Step = functools.partial(self.launch, kernel, items, group, folder)
+        self._next_check = 0.0
         if self.profiles:
-            return enqueue
-        if self._lean:
-            enqueue = lean_launcher(self.queue, kernel, items, group)
+            return functools.partial(self.launch, kernel, items, group, folder)
+        if not self._lean:
+            return lambda: self.launch(kernel, items, group, folder)
+        enqueue = lean_launcher(self.queue, kernel, items, group)
         deferred, run_deferred = self.deferred, self.run_deferred
 
         def step() -> None:
@@ -76,14 +78,17 @@ class CLQueue(Stream):
     def launch(
         self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
     ) -> cl.Event:
-        """Enqueue a kernel now. A run's first launch restores PoCL's `folder` if it was deleted.
+        """Enqueue the waiting launches, and then this kernel.
 
-        PoCL would abort the process without it.
+        PoCL aborts the process if it must load a kernel from a `folder` that was deleted. It loads
+        one at its first launch, and again after many others, so the folder is checked now and then.
         """
-        if self._idle and folder:
-            if not os.access(folder, os.F_OK):
+        if self.deferred:
+            self.run_deferred()
+        if folder and (now := time.monotonic()) > self._next_check:
+            if not folder.exists():
                 self._restore_files()
-            self._idle = False
+            self._next_check = now + _CHECK_SECONDS
         return cl.enqueue_nd_range_kernel(self.queue, kernel, items, group)
 
     def keep_until_finished(self, memory: object) -> None:
@@ -130,7 +135,8 @@ class CLQueue(Stream):
 
     def finish(self) -> None:
         try:
-            self.run_deferred()
+            if self.deferred:
+                self.run_deferred()
             if self._status is not None and not self._shared:
                 self.read(self._status.buffer, 0, self._code)
             if self._staging:
@@ -142,7 +148,6 @@ class CLQueue(Stream):
                 raise
             raise DeviceLostError(f"the OpenCL device failed: {error}") from error
         finally:
-            self._idle = True
             self._transfers.clear()
         self._in_use.clear()
         if self._status is not None and (code := int.from_bytes(self._code.data, "little")):
