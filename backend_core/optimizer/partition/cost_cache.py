@@ -26,7 +26,11 @@ _VERSION = 1
 
 
 def fastest_choices(partitioner: Partitioner, timer: Timer) -> Choices:
-    """Return the fastest placement of this graph on these devices, from the cache or by timing."""
+    """Return each layer's order of backends in the fastest placement, from disk or by timing.
+
+    The result is empty, so that the user's order holds, if the model rejects the made-up inputs
+    that it is timed on.
+    """
     if (static := partitioner.with_plain_sizes()) is not partitioner:
         chosen = fastest_choices(static, timer)
         pairs = zip(partitioner.placer.graph, static.placer.graph, strict=True)
@@ -48,7 +52,7 @@ def fastest_choices(partitioner: Partitioner, timer: Timer) -> Choices:
 
 
 def _fingerprint(placer: Placer) -> str:
-    """Return a cache key that covers all that timings depend on, but not names or weight values."""
+    """Hash the machine, backends, graph and pins for a cache key. Names and weights are omitted."""
     digest = hashlib.sha256()
     for fact in _facts(placer):
         digest.update(ascii(fact).encode())

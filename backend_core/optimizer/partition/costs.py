@@ -1,4 +1,4 @@
-"""Cost-based placement: compares whole-graph orders of preference and per-layer mixtures."""
+"""Cost-based placement: finds the division of a graph among backends that runs fastest."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ class Timing:
 
 
 class Timer(Protocol):
-    """Times placements and transfers. The runtime provides it, as the optimizer runs nothing."""
+    """Measures how long partitioned graphs take to run, and what a backend's transfers cost.
+
+    The runtime implements it, as the optimizer runs nothing.
+    """
 
     has_run: bool
     """Whether `time` has been called."""
@@ -57,9 +60,11 @@ class Timer(Protocol):
 
 
 def fastest(partitioner: Partitioner, timer: Timer) -> Choices:
-    """Return each layer's order of backends in the fastest placement found.
+    """Return, for each layer, the backends in the order of preference that ran the graph fastest.
 
-    Every whole-graph order of preference is a candidate, as are the cost model's mixtures.
+    The candidates give one order to all layers, or mix backends layer by layer as a cost model
+    suggests. They are timed, unless the backends estimate every layer's cost. The result is empty
+    if all orders give the same placement.
     """
     graph, backends = partitioner.placer.graph, partitioner.placer.backends
     candidates: dict[Hashable, PartitionedGraph] = {}
@@ -136,9 +141,10 @@ def _estimate(entry: Placed) -> float | None:
 def _add_prices(
     prices: LayerCosts, placed: Sequence[Placed], times: Mapping[AnyLayer, float]
 ) -> None:
-    """Record in `prices` the lowest time of each source layer on the backend that it was placed on.
+    """Update `prices[original layer][backend]` with one placement's times, keeping the lowest.
 
-    A layer decomposed over several backends counts for the one that has most of its time.
+    A backend's own estimate is preferred to the measured `times`. A layer decomposed over several
+    backends counts for the one that has most of its time.
     """
     shares: dict[AnyLayer, dict[Backend, float]] = {}
     for entry in placed:
@@ -165,10 +171,11 @@ class _CostModel:
         self._prices = [prices[layer] or dict.fromkeys(transfers, 0.0) for layer in graph]
 
     def candidates(self) -> list[Assignment]:
-        """Return the cheapest assignment under each of two estimates of a change of backend's cost.
+        """Return two assignments of a backend to each layer, each the cheapest under one
+        assumption.
 
-        One assumes that every live tensor is transferred, the other only the next layer's inputs.
-        Both are exact for a chain.
+        The first assumes that switching backends transfers every live tensor, and the second only
+        the next layer's inputs. Both are exact for a chain of layers.
         """
         graph = self._graph
         position = {layer: index for index, layer in enumerate(graph)}
@@ -195,7 +202,10 @@ class _CostModel:
         return total
 
     def _cheapest_path(self, crossing_bytes: Sequence[int]) -> Assignment:
-        """Viterbi's algorithm along the running order, with a backend as the state."""
+        """Return the backend for each layer that minimizes compute plus transfer time, by Viterbi.
+
+        `crossing_bytes[i]` is the amount transferred if the backend changes just before layer `i`.
+        """
         totals: dict[Backend, float] = {}
         before: list[dict[Backend, Backend]] = []
         for layer, prices, nbytes in zip(self._graph, self._prices, crossing_bytes, strict=True):

@@ -51,9 +51,9 @@ def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
 
 
 def _through_floats(net: Network, layer: AnyLayer) -> Sequence[Tensor] | None:
-    """Decompose a quantized layer into dequantize, the float layer, and quantize.
+    """Add dequantize, the float layer and quantize to `net`, and return the output tensors.
 
-    Returns None unless that is how the layer's quantized form is defined.
+    Returns None for a layer that is not defined that way, such as an integer convolution.
     """
     descriptor = layer.descriptor
     sums = isinstance(descriptor, Convolution | TransposeConvolution | MatMul)

@@ -15,7 +15,10 @@ EdgeKind = Literal["direct", "import", "copy"]
 
 @dataclass(frozen=True)
 class Edge:
-    """The transfer of a tensor from one backend to another. There is one for each destination."""
+    """The transfer of a tensor from one backend to another.
+
+    A tensor has one edge for each other backend that reads it, however many layers do.
+    """
 
     tensor: Tensor
     source: Backend
@@ -33,7 +36,7 @@ class Edge:
 
 
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
-    """Return a memory source that `exporter` exports and `importer` imports, or None if none is."""
+    """Return a kind of shareable memory, such as "malloc", that both sides support, or None."""
     return min(exporter.export_flags & importer.import_flags, default=None)
 
 
@@ -45,9 +48,10 @@ def edge_kind(source: TensorHandleFactory, destination: TensorHandleFactory) -> 
 
 
 def connect(partitions: Sequence[Partition]) -> list[Edge]:
-    """Return the edges between the partitions, in running order.
+    """Return an Edge for each tensor and each other backend that reads it, in running order.
 
-    A network input starts in the memory of the backend that reads it first.
+    Each uses a pair of memories that avoids a copy, if there is one. A network input starts in the
+    memory of the backend that reads it first.
     """
     stored = [item for partition in partitions for item in partition.storage.items()]
     aliases = {tensor for tensor, entry in stored if entry.alias}

@@ -11,10 +11,10 @@ LayerGroup = tuple[Backend, list[AnyLayer]]
 
 
 def partition(graph: Graph, backends: Mapping[AnyLayer, Backend]) -> list[LayerGroup]:
-    """Group the layers into few, large, single-backend groups, in running order and with no cycle.
+    """Split the graph into as few (backend, layers) groups as a greedy search finds, in run order.
 
-    A group takes every layer of its backend that is ready, until none is. Which backend starts
-    can change the count, so each that can start is tried.
+    A group takes layers of its backend whose inputs are ready, until none is left or it reaches
+    `max_partition_layers`. Each backend that could start is tried as the first.
     """
     position = {layer: index for index, layer in enumerate(graph)}
     readers = [

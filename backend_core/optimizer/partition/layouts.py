@@ -39,7 +39,11 @@ _ONE_FOR_EACH_AXIS = ("padding", "scales", "shape", "starts", "steps")
 
 
 class LayoutConverter:
-    """Converts layers and tensors between channels-first and channels-last, each only once."""
+    """Rewrites layers to the layout, channels-first or channels-last, that a backend prefers.
+
+    It also makes the transposes around them, and caches both. It is false if no backend has a
+    preference.
+    """
 
     def __init__(self, graph: Graph, backends: Iterable[Backend], fold: Folder):
         self._fold = fold
@@ -63,11 +67,11 @@ class LayoutConverter:
     def choices(
         self, layer: AnyLayer, backend: Backend, arriving: Layout | None
     ) -> list[tuple[AnyLayer, Layout | None]]:
-        """Return the versions of `layer` to offer to `backend`, best first.
+        """Return the (layer, layout) versions of `layer` to offer to `backend`, best first.
 
-        Each comes with the layout that it was converted to, or None. `arriving` is the layout that
-        the layer's input was converted to, if any. A layer with no layout of its own, such as an
-        elementwise one, follows that.
+        The layout is the one that the version was converted to, or None for the original. A spatial
+        layer is converted to the backend's preferred layout. Others, such as elementwise ones,
+        follow `arriving`: the layout that their input was converted to, if any.
         """
         wanted, descriptor = self._preferred.get(backend), layer.descriptor
         if isinstance(descriptor, _SPATIAL):
@@ -88,9 +92,10 @@ class LayoutConverter:
     def transpose(
         self, layer: AnyLayer, source: Tensor, result: Tensor, layout: Layout, *, back: bool = False
     ) -> AnyLayer:
-        """Return the Transpose from `source` to `result` that converts an operand of `layer`.
+        """Return a cached Transpose layer that reads `source` and writes `result`.
 
-        It converts to `layout`, or from it if `back` is set.
+        It converts an input of `layer` to `layout`, or with `back` an output of `layer` from
+        `layout`.
         """
         if (source, result) not in self._transposes:
             order = _order(layout, source.rank)

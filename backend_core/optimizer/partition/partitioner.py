@@ -34,7 +34,7 @@ class Signature:
 
 @dataclass(frozen=True, eq=False)
 class PartitionedGraph:
-    """One way to divide a graph among backends. It is the optimizer's result."""
+    """The optimizer's result: a graph divided into per-backend partitions, and their transfers."""
 
     partitioner: Partitioner
     signature: Signature
@@ -52,10 +52,10 @@ class PartitionedGraph:
         return self.partitioner.placer.settings
 
     def resized(self, plain: Instantiation) -> PartitionedGraph | AnyLayer:
-        """Return this partitioning for other sizes, as backends without `dynamic_shapes` need.
+        """Return this partitioning for the concrete sizes that `plain` substitutes for symbols.
 
-        Their partitions whose sizes changed are offered again. If a backend now rejects a layer,
-        the partitioning does not hold, and that layer is returned instead.
+        Backends without `dynamic_shapes` optimize their resized partitions again. If one now fails,
+        the first layer that it failed on is returned instead.
         """
         partitions = []
         for old in self.partitions:
@@ -74,7 +74,11 @@ class PartitionedGraph:
 
 
 class Partitioner:
-    """Partitions one graph among backends, and caches each backend's answer for a subgraph."""
+    """Divides one graph among backends: places layers, groups them, and has each group optimized.
+
+    When a backend fails on a layer that it had accepted, the layer is placed elsewhere and the
+    steps are repeated. Each backend's result for a subgraph is cached.
+    """
 
     def __init__(self, placer: Placer, signature: Signature):
         self.placer, self.signature = placer, signature
@@ -102,7 +106,10 @@ class Partitioner:
         )
 
     def with_plain_sizes(self) -> Partitioner:
-        """Return a partitioner for the graph at the concrete sizes being planned, or self."""
+        """Return a partitioner for the graph with its symbolic sizes replaced by their values.
+
+        Returns `self` if the graph has no symbolic size.
+        """
         placer = self.placer
         if (graph := placer.plain(placer.graph)) is placer.graph:
             return self

@@ -1,4 +1,4 @@
-"""Chooses a backend for each layer, and keeps every refusal."""
+"""Chooses a backend for each layer, and records why the preferred backends refused it."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Placed:
 
 
 class Placer:
-    """Assigns one graph's layers to backends, and does so again after late failures."""
+    """Assigns each layer of a graph to the first backend that accepts it, whole or decomposed."""
 
     def __init__(
         self,
@@ -82,7 +82,9 @@ class Placer:
     def place(self, choices: Choices, failures: Sequence[LateFailure]) -> list[Placed]:
         """Assign every layer, whole or decomposed, to a backend, and return them in running order.
 
-        Raises UnsupportedLayerError if no backend takes one, or BackendError after `failures`.
+        `choices` overrides the order of backends for some layers. `failures` bars layers from
+        backends that have failed on them. If no backend takes a layer, this raises
+        UnsupportedLayerError, or BackendError if there were `failures`.
         """
         withdrawn = {
             (failure.backend, layer): Support.no(str(failure.error))
@@ -104,7 +106,7 @@ class Placer:
 
 @dataclass(frozen=True)
 class _PlacementRequest:
-    """A layer to place, with what it inherits from the one that it was made from."""
+    """A layer to place, with the pins and order of backends of its original layer, `source`."""
 
     layer: AnyLayer
     graph: Graph
@@ -115,7 +117,10 @@ class _PlacementRequest:
 
 
 class _Attempt:
-    """One attempt to place every layer. A layout transpose is placed only if something reads it."""
+    """Places a graph's layers one by one, collecting `placed` and the messages in `unplaced`.
+
+    A layout transpose is deferred, and placed only if something reads its output.
+    """
 
     def __init__(self, placer: Placer, withdrawn: Withdrawn):
         self._withdrawn = withdrawn
@@ -178,7 +183,7 @@ class _Attempt:
         """Offer a layer to `backend`, and return the backend's reason if it refuses.
 
         Otherwise return the layers that the backend would run, the version of the layer that it
-        accepted, and the layout that this version was converted to.
+        accepted, and the layout that this version was converted to, or None.
         """
         layer = request.layer
         arriving = next((self._converted[x] for x in layer.inputs if x in self._converted), None)

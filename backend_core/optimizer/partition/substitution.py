@@ -35,7 +35,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """A subgraph on one backend, with the tasks and the tensor storage that the backend chose."""
+    """A subgraph on one backend, with the layers left after its fusions, and their storage."""
 
     backend: Backend
     subgraph: SubgraphView
@@ -133,9 +133,9 @@ def _check_mentions(views: OptimizationViews, subgraph: SubgraphView) -> None:
 
 
 def _tasks(views: OptimizationViews) -> list[Task]:
-    """Return a backend's answer as tasks, sorted by the last original layer that each stands for.
+    """Return a Task for each layer that the backend left alone, deleted or substituted in.
 
-    That order keeps lifetimes short.
+    They are sorted by the last original layer that each stands for, to keep tensor lifetimes short.
     """
     tasks = [Task(layer, (layer,)) for layer in views.untouched]
     tasks += [Task(layer, (layer,), deleted=True) for layer in views.deleted]
@@ -228,7 +228,7 @@ def _storage(
 
 
 def _with_plain_offset(entry: Storage) -> Storage:
-    """Return `entry` with a concrete offset, as buffers are laid out once for many sizes."""
+    """Return `entry` with a symbolic offset made an int, as one buffer layout serves many sizes."""
     varies = isinstance(entry, Storage) and isinstance(entry.offset, Size)
     return replace(entry, offset=int(entry.offset)) if varies else entry
 

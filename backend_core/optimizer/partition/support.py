@@ -22,7 +22,7 @@ EXCLUDED = "kept off this backend by `exclude`"
 
 @dataclass(frozen=True)
 class LateFailure:
-    """A backend's failure on layers that it had accepted."""
+    """A backend's error in optimizing or compiling layers that it had reported as supported."""
 
     backend: Backend
     layers: Sequence[AnyLayer]
@@ -55,7 +55,9 @@ class SupportQueries:
     ) -> list[AnyLayer] | str:
         """Return the layers that `backend` would run for `layer`, or its reason for refusing.
 
-        They are the layer itself if the backend accepts it, or else its decomposition.
+        They are the layer itself if the backend accepts it, or else its recursive decomposition.
+        `rule` holds the user's exclusions, and `withdrawn` overrides the backend's answer for
+        layers that it has since failed on.
         """
         if backend.id in rule.excluded or backend.id in self._settings.constraint(layer).excluded:
             return EXCLUDED
@@ -82,14 +84,14 @@ class SupportQueries:
 
     @property
     def depend_on_sizes(self) -> bool:
-        """Whether some answers are known to hold only for the sizes that were planned for."""
+        """Whether a backend was asked about a symbolic layer at one concrete size only."""
         return bool(self._for_one_size)
 
     def changed_answer(self, plain: Instantiation, key: Hashable) -> AnyLayer | None:
-        """Ask the backends again at other sizes, and return the first layer whose support changes.
+        """Return the first layer whose support differs at the sizes `plain` substitutes, or None.
 
-        Returns None if there is none. Recent results are cached under `key`, which identifies the
-        sizes.
+        Only backends without `dynamic_shapes` are asked again. Recent results are cached under
+        `key`, which identifies the sizes.
         """
         if (verdict := self._verdicts.get(key, self)) is self:
             changed = (

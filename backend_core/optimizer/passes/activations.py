@@ -11,7 +11,10 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _GatedActivation(NamedTuple):
-    """An activation `x * (slope * function(polynomial(x)) + offset)`, as a pattern to match."""
+    """The coefficients that make `x * (slope * f(polynomial(x)) + offset)` equal `activation`.
+
+    `f` is the entry's key in `_GATES`, and the polynomial lists its lowest power first.
+    """
 
     activation: ActivationFunction
     slope: float

@@ -31,7 +31,7 @@ class _PerChannel:
 
 @rewrites(BatchNormalization, Binary)
 def fold_scale_and_bias(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Fold batch normalization, or arithmetic with a constant, into the weights and bias before it.
+    """Fold batch normalization or per-channel arithmetic into the convolution or matmul before it.
 
     Needs `fuse_activations` and `fuse_attention` before it, or it would fold away the constants in
     their patterns.
@@ -73,7 +73,10 @@ def _channel_axis(layer: AnyLayer) -> int:
 
 
 def _followed(axis: int, chain: Sequence[AnyLayer]) -> int | None:
-    """Return where `axis` ends up after reshapes and transposes, or None if split or merged."""
+    """Return where `axis` ends up after `chain`, or None if it is split or merged on the way.
+
+    `chain` holds reshapes and transposes, last first.
+    """
     for layer in reversed(chain):
         if isinstance(layer.descriptor, Transpose):
             axis = layer.descriptor.permutation.index(axis)
@@ -113,13 +116,13 @@ def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _P
 
 
 def _is_tame(factor: Tensor, weights: Tensor) -> bool:
-    """Whether `factor` is a constant moderate enough to fold into `weights` with sums in range."""
+    """Whether `factor` is a constant whose peak is near enough to 1 to fold into `weights`."""
     bound = 2.0**6 if weights.dtype == np.float16 else 2.0**40
     return factor.constant is not None and 1 / bound < float(np.abs(factor.value).max()) < bound
 
 
 def _fits_when_scaled(layer: AnyLayer, factor: Tensor) -> bool:
-    """Whether the largest weight of each channel neither overflows nor becomes subnormal."""
+    """Whether each channel's largest weight, times `factor`, neither overflows nor underflows."""
     weights, sizes = layer.inputs[1], np.abs(factor.value.astype(np.float64))
     if weights.dtype != np.float16 and np.all((sizes > 2.0**-6) & (sizes < 2.0**6)):
         return True  # Types with float32's range have room, and their weights can stay unread.
@@ -135,7 +138,7 @@ def _fits_when_scaled(layer: AnyLayer, factor: Tensor) -> bool:
 
 
 def _channel_view(layer: AnyLayer) -> tuple[Shape, Shape]:
-    """Return shapes in which the weights and a per-output-channel vector broadcast together."""
+    """Return shapes for the layer's weights and a per-output-channel vector, to broadcast them."""
     weights, descriptor = layer.inputs[1], layer.descriptor
     view, along = weights.shape, (-1, *[1] * (weights.rank - 1))
     if isinstance(descriptor, MatMul):

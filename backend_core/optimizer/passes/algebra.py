@@ -95,7 +95,7 @@ class ProductTerms:
 
 
 def product(layer: AnyLayer, upstream: Upstream) -> ProductTerms | None:
-    """Flatten the multiplications and divisions that end at `layer`."""
+    """Flatten the multiplications and divisions that end at `layer`; None if it is neither."""
     if function_of(layer) not in ("multiply", "divide"):
         return None
     result = ProductTerms(1.0, [], [], [layer])
@@ -117,9 +117,10 @@ def product(layer: AnyLayer, upstream: Upstream) -> ProductTerms | None:
 def polynomial(
     tensor: Tensor, x: Tensor, upstream: Upstream, layers: list[AnyLayer], depth: int = _DEPTH
 ) -> list[float] | None:
-    """Return `tensor` as a polynomial in `x`, lowest power first, or None if it is not one.
+    """Return the coefficients of `tensor` as a polynomial in `x`, lowest power first.
 
-    The layers that compute it are appended to `layers`.
+    Returns None if it is not a polynomial of degree 3 or less within `depth` layers. The layers
+    visited are appended to `layers`.
     """
     if tensor is x:
         return [0.0, 1.0]

@@ -112,7 +112,10 @@ def _on_floats(matmul: AnyLayer) -> bool:
 
 
 def _unguarded(weights: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
-    """Look through `where(isnan(w), 0, w)`, with which PyTorch clears wholly masked rows."""
+    """If `weights` is `where(isnan(w), 0, w)`, return `w` and those two layers.
+
+    Otherwise return `weights` and no layers. PyTorch clears wholly masked rows in this way.
+    """
     if select := upstream.sole_producer(weights, Select):
         condition, zero, source = select.inputs
         test = upstream.sole_producer(condition, Comparison)
@@ -153,7 +156,7 @@ def _scores(softmax: AnyLayer, upstream: Upstream) -> _Scores | None:
 
 
 def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Scores | None:
-    """Match `tensor` as a scaled query-key product of `shape`, under at most `terms` mask terms."""
+    """Match `tensor` as `scale * (query @ key)` of `shape` plus up to `terms` masks, or None."""
     source, reshapes = upstream.chain(tensor, Reshape)
     scaled = affine(source, upstream, offsets=False)
     product = upstream.sole_producer(scaled.source, MatMul)
@@ -182,10 +185,10 @@ def _score_inputs(layer: AnyLayer) -> list[int]:
 
 
 def _with_mask(net: Draft, scores: _Scores, operands: list[Tensor]) -> list[Tensor]:
-    """Return the query, key and value, followed by the sum of the mask's terms if there are any.
+    """Return `operands` (query, key and value), followed by the sum of the masks if there are any.
 
-    If a term splits the batch axis, as into windows, the operands are reshaped to match, so that
-    the mask need not be repeated.
+    If a mask splits the batch axis in two, as windowed attention does, the operands are reshaped to
+    match, so that the mask need not be repeated.
     """
     shape = scores.product.output.shape
     addends = [(term.addend(net), term.layer.output.shape) for term in scores.terms]
@@ -216,7 +219,10 @@ def _regrouped(net: Draft, mask: Tensor, shape: Shape, target: Shape) -> Tensor:
 def _operand(
     x: Tensor, swap: bool, upstream: Upstream, net: Draft, matched: list[AnyLayer]
 ) -> tuple[Tensor, float]:
-    """Return the query or key without its scalar factor, transposed if `swap`, and that factor."""
+    """Return (`x` without its scalar factor, that factor) for an attention query or key.
+
+    With `swap`, the tensor's last two axes are exchanged. Bypassed layers are added to `matched`.
+    """
     moved, chain = upstream.chain(x, (Reshape, Transpose))
     scaled = affine(moved, upstream, offsets=False)
     if scaled.layers:

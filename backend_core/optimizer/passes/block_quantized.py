@@ -68,7 +68,7 @@ def _merge_key(layer: AnyLayer) -> Hashable:
 
 
 def _before_transposes(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
-    """Walk back through at most two transposes of a matrix, which other layers may read too."""
+    """Return the matrix that `x` comes from through up to two transposes, and those layers."""
     found: list[AnyLayer] = []
     while len(found) < 2 and (layer := upstream.producer(x, Transpose)):
         if layer.descriptor.permutation != (1, 0):

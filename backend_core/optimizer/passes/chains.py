@@ -94,9 +94,10 @@ def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedL
 
 
 def _forms(loops: Sequence[_StridedLoop], source: Shape, result: Shape) -> list[_ViewedTranspose]:
-    """List the (shape, permutation) pairs that do the loops' work in a single transpose.
+    """List the (shape, permutation) pairs for which reshape, then transpose, equals the loop nest.
 
-    The shape has an axis for each axis of the source, of the result, or of the loops themselves.
+    `source` and `result` are the shapes before and after the nest. Pairs that fit either come
+    first, as they save a reshape.
     """
     forms = [_form(loops)]
     axes = _by_axis(loops, result)

@@ -31,7 +31,11 @@ class Folding:
         self._backends, self._limits = backends, limits
 
     def fold(self, layer: AnyLayer) -> Sequence[Constant] | None:
-        """Return the layer's outputs as constants, or None if it cannot or should not be folded."""
+        """Return the layer's outputs as constants, or None to leave the layer in the graph.
+
+        It is left if an input is not constant, a size is symbolic, `ref` does not support it, or
+        the outputs would be far larger than the inputs.
+        """
         if has_symbolic_size(layer):
             return None
         read = sum(tensor.info.nbytes for tensor in layer.inputs)

@@ -49,7 +49,7 @@ def _alike(a: Tensor, b: Tensor) -> bool:
 
 
 def _reorders(descriptor: Descriptor) -> bool:
-    """Whether a layer with this descriptor changes its input even if the shape stays the same."""
+    """Whether this is a Slice or Resize that moves elements even when it keeps the shape."""
     if isinstance(descriptor, Slice):
         return any(descriptor.starts)
     return isinstance(descriptor, Resize) and any(scale != 1 for scale in descriptor.scales)
@@ -57,7 +57,7 @@ def _reorders(descriptor: Descriptor) -> bool:
 
 @rewrites(Cast)
 def merge_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Skip a lossless cast that is followed by another cast.
+    """Bypass a lossless cast that is followed by another cast, and drop both if they cancel.
 
     Needs `sink_storage_casts` before it, to bring the two together.
     """
@@ -167,7 +167,7 @@ def merge_concats(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | 
 
 @rewrites(MatMul)
 def fold_matmul_transposes(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Turn a transpose of an operand's last two axes into the matmul's flag.
+    """Fold a transpose of an operand's last two axes into `transpose_a` or `transpose_b`.
 
     Needs `merge_transposes` before it.
     """

@@ -17,7 +17,10 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 @dataclass(frozen=True)
 class _Deviation:
-    """A matched standard deviation, `sqrt(mean((x - mean) ** 2) + epsilon)`, from `axis` on."""
+    """A matched `sqrt(mean((x - mean) ** 2) + epsilon)`, taken over the axes from `axis` on.
+
+    `mean` is None for a root mean square, as in RMS normalization.
+    """
 
     x: Tensor
     mean: Tensor | None
@@ -74,9 +77,10 @@ def fold_into_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> 
 def _distributed(
     layer: AnyLayer, scaled: Tensor, shift: Tensor, upstream: Upstream, net: Draft
 ) -> Rewrite | None:
-    """Fuse TensorFlow's form of layer normalization, `x * gain + (offset - mean * gain)`.
+    """Match TensorFlow's form of layer normalization, and return its rewrite or None.
 
-    `gain` is the scale divided by the standard deviation.
+    `layer` adds `scaled`, which is `x * gain`, to `shift`, which is `offset - mean * gain`. `gain`
+    is the scale divided by the standard deviation.
     """
     left, right = upstream.sole_producer(scaled), upstream.sole_producer(shift)
     if not left or not right or (function_of(left), function_of(right)) != ("multiply", "subtract"):
@@ -107,7 +111,7 @@ def _normalized(
 
 
 def _spans(operand: Tensor, x: Tensor, axis: int) -> bool:
-    """Whether `operand` varies only along the normalized axes."""
+    """Whether `operand` broadcasts to `x`, and varies only along the axes from `axis` on."""
     leading = operand.shape[: max(operand.rank - (x.rank - axis), 0)]
     return broadcast(operand.shape, x.shape) == x.shape and math.prod(leading) == 1
 

@@ -45,9 +45,9 @@ def sink_storage_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewri
 
 @rewrites(Movement)
 def sink_dequantize(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Move a Dequantize below data movement, so that it meets the layer that computes.
+    """Move a Dequantize after a data-movement layer, such as a reshape, that reads its output.
 
-    Needs no other pass.
+    That puts it next to the arithmetic layer that it can fuse with. Needs no other pass.
     """
     source = upstream.producer(layer.inputs[0], Dequantize)
     if not source or (isinstance(layer.descriptor, Pad) and layer.descriptor.value):
@@ -131,7 +131,7 @@ def fuse_qdq_products(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrit
 
 
 def _is_narrow(x: Tensor) -> bool:
-    """Whether `x` has one scale, and integers narrow enough for float32 to hold exactly."""
+    """Whether `x` is quantized per tensor, in at most 16 bits, which float32 holds exactly."""
     return x.quantization is not None and x.quantization.axis is None and x.dtype.itemsize <= 2
 
 
@@ -186,9 +186,10 @@ def _bounds(activation: Activation) -> tuple[float, float] | None:
 
 
 def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
-    """Reapply the layers from `_trailing_layers` to the quantized `x`, and return the result.
+    """Apply to the quantized `x` the clamps, reshapes and transposes in `trailing`, last first.
 
-    A clamp is dropped if the quantized range already saturates within its bounds.
+    These are the layers that stood just before `quantize`. A clamp is dropped if the quantized
+    range already lies within its bounds.
     """
     assert x.quantization
     stored, scale = np.iinfo(x.dtype), x.quantization.scale
@@ -206,9 +207,9 @@ def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draf
 def _integer_bias(
     bias: Tensor, x: Tensor, weights: Tensor, result: Tensor, net: Draft
 ) -> Tensor | None:
-    """Quantize a bias to the accumulator's scale, or return None if it does not fit.
+    """Quantize a float bias to the accumulator's scale, which is that of `x` times the weights'.
 
-    It must stay in range, and move by no more than 1/64 of the result's quantization step.
+    Returns None if it would overflow, or move by over 1/64 of the quantization step of `result`.
     """
     if not (bias.constant and x.quantization and weights.quantization and result.quantization):
         return None

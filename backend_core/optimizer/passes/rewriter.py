@@ -20,7 +20,10 @@ LayerKey = Callable[[AnyLayer], Hashable]
 
 @dataclass(frozen=True)
 class Rewrite:
-    """What a rule returns on a match: the tensors that replace the given layer's outputs."""
+    """A pass's result on a match: the matched layers, and tensors to replace the root's outputs.
+
+    The root is the layer at which the pattern ends, and that the pass was called on.
+    """
 
     matched: Sequence[AnyLayer]
     """The layers of the pattern. The replacement is named after the first. A matched layer whose
@@ -38,27 +41,27 @@ class Draft(Network):
         self.repeats: dict[AnyLayer, AnyLayer] = {}
 
     def apply_like(self, model: Tensor, descriptor: Descriptor, *inputs: Tensor) -> Tensor:
-        """Add a layer whose output has the type and quantization of `model`."""
+        """Add a layer, and return its output, typed and quantized like the tensor `model`."""
         return self.apply(
             descriptor, *inputs, quantization=model.quantization, stored_as=model.dtype
         )
 
     def repeat(self, layer: AnyLayer, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Add a copy of `layer` on other inputs. The copy keeps the layer's name and origins."""
+        """Add a copy of `layer`, with its name, on other inputs, and return the copy's outputs."""
         outputs = self.layer(layer.descriptor, *inputs)
         if not outputs[0].constant:
             self.repeats[self.layers[-1]] = layer
         return outputs
 
     def replay(self, chain: Sequence[AnyLayer], x: Tensor) -> Tensor:
-        """Apply the layers of a chain from `Upstream.chain` to `x`, and return the result."""
+        """Add copies of the layers in `chain`, listed last first, on `x`, and return the result."""
         for layer in reversed(chain):
             (x,) = self.repeat(layer, x)
         return x
 
 
 class Upstream:
-    """The graph as a rewrite rule sees it: each tensor's producer, and its number of uses.
+    """Answers a pass's queries about the graph: who produces a tensor, and how often it is used.
 
     The layers before the one that the rule is matching have already been rewritten.
     """
@@ -103,7 +106,10 @@ class Upstream:
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
     def alike(self, layer: AnyLayer, key: LayerKey) -> Sequence[AnyLayer]:
-        """Return the layers that had `layer`'s `key`, pins and exclusions when this pass began."""
+        """Return the layers, `layer` included, with the same `key(layer)`, pins and exclusions.
+
+        The groups are computed at the first call in each pass, so they do not reflect its rewrites.
+        """
         if self._groups is None:
             self._groups = {}
             for other in self._layers:
@@ -119,7 +125,10 @@ Rule = Callable[[AnyLayer, Upstream, Draft], Rewrite | None]
 
 @dataclass(frozen=True)
 class Pass:
-    """A rule, and the types of layer at which its pattern ends. Backends opt out by its name."""
+    """A named graph rewrite: `rule` is tried at each layer whose descriptor is one of `types`.
+
+    Backends opt out of a pass by its name.
+    """
 
     name: str
     types: tuple[type[Descriptor], ...]
@@ -140,7 +149,8 @@ def run_passes(
 ) -> tuple[Sequence[AnyLayer], Sequence[Tensor]]:
     """Apply the passes in order, and return the new layers and outputs.
 
-    Layers with different pins or exclusions never merge.
+    `fold` evaluates new constant layers. `constraint` gives a layer's pins and exclusions, and
+    layers that differ in those never merge.
     """
     rewriter = _Rewriter(live_layers(layers, outputs), outputs, fold, constraint)
     with caused_by(""):
@@ -275,9 +285,10 @@ def adopt(
 
 
 def _names(model: AnyLayer, built: Sequence[AnyLayer]) -> dict[AnyLayer, str]:
-    """Name the layers that replace `model`. One inherits its name, and the others are prefixed.
+    """Map each new layer in `built` to a name based on that of `model`, the layer they replace.
 
-    The heir is the first of `model`'s type, or else the first that is not data movement.
+    One takes the name itself: the first of `model`'s type, or else the first that is not data
+    movement. The others get it as a prefix.
     """
     heir = min(
         built,

@@ -46,7 +46,10 @@ def _rotated_halves(tensor: Tensor, upstream: Upstream, matched: list[AnyLayer])
 
 
 def _half(tensor: Tensor, index: int, upstream: Upstream) -> AnyLayer | None:
-    """Return the Slice or Split that makes `tensor` as half `index` of a last axis, or None."""
+    """Return the Slice or Split that cuts `tensor` as half 0 or 1 of its input's last axis.
+
+    Returns None if `tensor` is not the half that `index` asks for.
+    """
     if not (layer := upstream.producer(tensor, (Slice, Split))):
         return None
     *leading, size = tensor.shape

@@ -16,7 +16,7 @@ _MOST_MATMULS = 8
 def eliminate_common_subexpressions(
     layer: AnyLayer, upstream: Upstream, net: Draft
 ) -> Rewrite | None:
-    """Merge equal layers on the same inputs. A plugin's own types stay: they may not be pure.
+    """Merge equal layers on the same inputs, except those of a plugin's types, as maybe impure.
 
     Needs `eliminate_identities` before it, so that equal values are the same tensor.
     """

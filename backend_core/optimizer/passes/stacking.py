@@ -26,7 +26,7 @@ def stacked(matrices: Sequence[Tensor]) -> Tensor:
 
 
 def _own_array(x: Tensor) -> Constant | None:
-    """Return the one source constant that `x` is a whole view of, or None.
+    """Return the underlying constant if `x` is a view of all of its bytes, or else None.
 
     Small constants give None, since they are shared with other models.
     """
