@@ -14,13 +14,12 @@ Coordinate = str | int
 
 @dataclass(frozen=True)
 class TensorAccess:
-    """Generates a template's loads and stores of one tensor.
+    """Generates a kernel template's loads and stores of one tensor, as OpenCL C.
 
-    It comes from `KernelBuilder.read` or `KernelBuilder.write`.
-
-    The kernel's index map groups the tensor's axes into coordinates, such as pixel and channel.
-    Sizes and strides are arguments, so only the structure below reaches the source. Vectors lie
-    along the last coordinate, and the caller keeps them in range.
+    It comes from `KernelBuilder.read` or `KernelBuilder.write`. The methods take `at`, one C
+    expression for each of the kernel's coordinates, such as pixel and channel, each of which
+    flattens some tensor axes. Sizes and strides are kernel arguments, so only the fields below
+    affect the source. Vectors lie along the last coordinate, and the caller keeps them in range.
     """
 
     name: str
@@ -71,7 +70,7 @@ class TensorAccess:
         return " + ".join(terms) or "0"
 
     def load(self, *at: Coordinate, width: int = 1, to: str | None = None) -> str:
-        """A C expression that loads `width` values, as the C type `to` or by default `held`."""
+        """A C expression that loads `width` elements at `at`, as C type `to` (default `held`)."""
         to = to or self.held
         if width > 1 and self.last == "zero":
             return f"({to}{width})({self.load(*at, to=to)})"
@@ -81,7 +80,7 @@ class TensorAccess:
         return self.load_at(f"{self.name} + ({self.index(*at)})", width=width, to=to)
 
     def load_at(self, pointer: str, width: int = 1, to: str | None = None) -> str:
-        """Like `load`, for contiguous elements at a pointer that the template worked out."""
+        """Like `load`, for contiguous elements at `pointer`, a C expression for an address."""
         to, aligned = to or self.held, 1 < width <= self.aligned
         if self.dtype == "float16":
             kind, text = "float", f"vload{'a' if aligned else ''}_half$(0, {pointer})"

@@ -58,7 +58,10 @@ class KernelArguments:
         *,
         writes: bool = False,
     ) -> None:
-        """Pass memory that the template addresses by itself, such as packed weights."""
+        """Pass a raw pointer to `dtype` elements, starting `offset` elements into `operand`.
+
+        The template does its own indexing, as for packed weights.
+        """
         element = np.dtype(dtype)  # type: ignore[call-overload]
         kind = ("" if writes else "const ") + stored_type(element)
         self._pointers[name] = (kind, PointerArgument(operand, element.itemsize, offset, writes))
@@ -70,9 +73,10 @@ class KernelArguments:
         index_map: IndexMap,
         layout: StridedLayout | None = None,
     ) -> TensorAccess:
-        """Pass an input, and give the template a TensorAccess for it as `name`.
+        """Add an input argument, and return the TensorAccess that the template gets as `name`.
 
-        `layout` defaults to the layout that the op has for that tensor.
+        `index_map` lists the tensor axes behind each of the kernel's coordinates. `layout` defaults
+        to the op's layout for the tensor.
         """
         return self._access(name, operand, index_map, layout, writes=False)
 
@@ -83,7 +87,7 @@ class KernelArguments:
         index_map: IndexMap,
         layout: StridedLayout | None = None,
     ) -> TensorAccess:
-        """Like `read`, for an output or scratch that is written with no epilogue."""
+        """Like `read`, for an output or scratch buffer that the kernel writes with no epilogue."""
         return self._access(name, operand, index_map, layout, writes=True)
 
     def fresh_name(self, stem: str) -> str:

@@ -32,10 +32,11 @@ def sum_type(layer: Layer[Any]) -> str:
 
 
 class EpilogueBuilder:
-    """Builds an Epilogue: call a `give` method, `apply` each layer, then `finish`.
+    """Generates the C statements that apply fused elementwise layers to a kernel's own result.
 
-    The `give` methods declare what the kernel itself computes. Every number is passed as an
-    argument, so that layers which differ only in their numbers share a program.
+    Call one `give` method to declare what the kernel computes, `apply` for each layer, and then
+    `finish` for the Epilogue. Every number becomes a kernel argument, so that layers which differ
+    only in their numbers share a program.
     """
 
     def __init__(self, kernel: KernelArguments, shape: Sequence[int], index_map: IndexMap):
@@ -46,15 +47,20 @@ class EpilogueBuilder:
         self._vectorizes = True
 
     def give(self, tensor: Tensor, real: bool, rounding: str = "half_even") -> None:
-        """Declare that the kernel computes `tensor`: real numbers to quantize, or stored values."""
+        """Declare that the kernel's own result is `tensor`.
+
+        With `real`, the kernel computes dequantized numbers, which are quantized here if the tensor
+        is quantized. Otherwise it computes the values as they are stored.
+        """
         quantizes = real and tensor.quantization is not None
         self._source = "float" if quantizes else held_type(tensor.info)
         self._values[tensor] = self._quantize("source_", tensor, rounding) if real else "source_"
 
     def give_sums(self, layer: Layer[Any], channel_axis: int) -> None:
-        """Declare that the kernel computes a layer's accumulators, then add bias and rescale.
+        """Declare that the kernel's own result is a convolution's or matmul's accumulators.
 
-        An accumulator is a sum of products of the operands less their zero points.
+        This emits the statements that add the bias and rescale them to the layer's output. An
+        accumulator is a sum of products of the operands less their zero points.
         """
         (data, weights, *biases), output = layer.inputs, layer.output
         kind = self._source = sum_type(layer)
@@ -103,7 +109,10 @@ class EpilogueBuilder:
         self._values[output] = value
 
     def give_total(self, layer: Layer[layers.Reduce]) -> None:
-        """Declare that the kernel sums a fixed-point Reduce's stored values, and rescale that."""
+        """Declare that the kernel's own result is the sum of a quantized Reduce's stored inputs.
+
+        This emits the statements that subtract the zero points and requantize in fixed point.
+        """
         (data,), rule = layer.inputs, FixedPoint.of(layer)
         assert rule
         assert data.quantization
@@ -114,10 +123,10 @@ class EpilogueBuilder:
         self._values[layer.output] = self._from_steps(steps, layer.output)
 
     def bind(self, tensor: Tensor, layout: StridedLayout, held: str | None = None) -> None:
-        """Load `tensor` through `layout`, converted to the C type `held` if one is given.
+        """Emit a load of `tensor` through `layout`, and use it as that tensor's value from now on.
 
-        A copy may need the conversion: the same stored values are held as floats in a quantized
-        tensor, and as integers otherwise.
+        `held` is a C type to convert it to. A copy may need that: kernels keep a quantized tensor's
+        integers in floats, and an unquantized tensor's in integers.
         """
         value = self._load(tensor, layout)
         if held and held != held_type(tensor.info):
@@ -125,7 +134,7 @@ class EpilogueBuilder:
         self._values[tensor] = value
 
     def apply(self, layer: Layer[Any]) -> None:
-        """Add one elementwise layer."""
+        """Emit the statements that compute one elementwise layer."""
         descriptor, output = layer.descriptor, layer.output
         held = held_type(output.info)
         if isinstance(descriptor, layers.Cast):
@@ -147,7 +156,10 @@ class EpilogueBuilder:
         self._values[output] = value
 
     def clip(self, tensor: Tensor) -> None:
-        """Add a clip that changes nothing, to share a program with the layers that have one."""
+        """Emit a clip of a float tensor to [-inf, inf], which changes no value.
+
+        Ops with and without a fused ReLU then have the same source, and share a program.
+        """
         if tensor.info.is_float:
             self._values[tensor] = self._clip(self._values[tensor], -math.inf, math.inf)
 
@@ -338,7 +350,10 @@ def _parameter_table(quantization: Quantization) -> Any:
 
 
 def _stored_bounds(layer: Layer[Any]) -> tuple[float, float] | None:
-    """For a ReLU or clip that keeps its input's quantization, its bounds as stored values."""
+    """The (low, high) of a quantized ReLU or clip, in the output's stored integers.
+
+    Returns None for other layers, and if the layer changes its input's quantization.
+    """
     descriptor, info = layer.descriptor, layer.output.info
     if getattr(descriptor, "function", "") not in ("relu", "clip") or not info.quantization:
         return None

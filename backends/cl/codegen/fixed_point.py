@@ -9,13 +9,19 @@ from backend_core import Layer, Quantization
 
 
 def float_factors(data: float, weights: Quantization, output: float, count: int) -> NDArray[Any]:
-    """For each channel, data scale * weight scale / output scale, in float32 as ONNX does it."""
+    """The requantization factor of each of `count` channels, in float32 as ONNX computes it.
+
+    It is `data * weight scale / output`, where `data` and `output` are those tensors' scales.
+    """
     scales = np.resize(np.array(weights.scales, np.float32), count)
     return np.asarray(np.float32(data) * scales / np.float32(output))
 
 
 def rule_for_sums(layer: Layer[Any], cpu: bool) -> str:
-    """Choose the cheapest `scale_<rule>` of `maths.cl` that requantizes a layer's sums exactly."""
+    """Name the cheapest exact way to requantize a convolution's or matmul's accumulators.
+
+    The result, such as "down" or "wide", is the suffix of a `scale_` function in `maths.cl`.
+    """
     data, weights, output = (x.quantization for x in (*layer.inputs[:2], layer.output))
     assert data
     assert weights
@@ -32,7 +38,11 @@ def rule_for_sums(layer: Layer[Any], cpu: bool) -> str:
 
 
 def multipliers(data: float, weights: Quantization, output: float, count: int) -> NDArray[Any]:
-    """Each channel's requantization factor, as two rows: 31-bit multipliers, and powers of two."""
+    """The requantization factor of each of `count` channels, in fixed point.
+
+    The factor is `data * weight scale / output`, where `data` and `output` are those tensors'
+    scales. Returns int32 [2, count]: the Q0.31 multipliers, then the exponents of two.
+    """
     mantissa, power = np.frexp(data * np.resize(weights.scales, count) / output)
     whole = np.floor(np.ldexp(mantissa, 31) + 0.5)
     rounded_up = whole == 2**31

@@ -15,7 +15,11 @@ from .target import CLTarget
 
 @dataclass(frozen=True, eq=False)
 class FusedOp:
-    """Layers that run as one workload: an anchor, such as a convolution, and its epilogue."""
+    """Layers that run as one workload, with the layouts of their tensors.
+
+    They are a main layer such as a convolution, called the anchor, and the elementwise layers fused
+    after it, called the epilogue.
+    """
 
     target: CLTarget
     anchor: Layer[Any] | None
@@ -51,17 +55,22 @@ class FusedOp:
 
     @property
     def chain(self) -> list[FusedOp]:
-        """The producers linked through `before`, and then this op, in running order."""
+        """The producer ops fused in front of this one (`before`), then this op, in running
+        order."""
         return [*(self.before.chain if self.before else ()), self]
 
     def layout(self, tensor: Tensor) -> StridedLayout:
-        """The layout of an input, a constant or an output."""
+        """The layout assigned to one of the op's tensors; row-major if none was, as for a
+        constant."""
         return self.layouts.get(tensor) or StridedLayout.logical(tensor)
 
 
 @dataclass(frozen=True, eq=False)
 class FusedDescriptor(layers.Descriptor):
-    """The descriptor of every layer that `cl` substitutes. With no op, outputs alias the input."""
+    """The descriptor of the layers that `cl` puts in place of a subgraph's own.
+
+    Each runs one FusedOp. If `op` is None it runs nothing, and its outputs alias its input.
+    """
 
     op: FusedOp | None
 

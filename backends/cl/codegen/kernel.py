@@ -30,12 +30,12 @@ Gives = Literal["real", "stored", "sums", "total", "nothing"]
 
 
 class KernelBuilder(KernelArguments):
-    """One launch of `kernels/<template>.cl`, under construction.
+    """Collects the arguments and epilogue for `kernels/<template>.cl`, and makes a Launch of them.
 
     The template starts its kernel with `KERNEL {` and `ARGUMENTS`, after which every pointer and
-    number declared here is a local of that name. Sizes should be numbers, not `define`s: each
-    distinct set of `define`s is a program to build. All numbers travel in one struct, as drivers
-    charge by the argument.
+    scalar declared here is a local of that name. Pass sizes as scalars, not through `define`: each
+    distinct set of defined values is another program to build. All scalars travel in one struct, as
+    each argument costs time in the driver.
     """
 
     def __init__(self, op: FusedOp, template: str):
@@ -46,11 +46,12 @@ class KernelBuilder(KernelArguments):
     def result(
         self, index_map: IndexMap, gives: Gives = "real", channel_axis: int = -1
     ) -> Epilogue:
-        """Give the template `result`, whose `store` runs the op's epilogue and writes its output.
+        """Build the op's epilogue, pass it to the template as `result`, and return it.
 
-        `gives` says what the kernel computes: "real" numbers, which the result quantizes; "stored"
-        values; the bare "sums" of a convolution or matmul, which the result rescales after adding
-        the bias along `channel_axis`; the "total" of a fixed-point reduction; or "nothing".
+        The template calls `result.store` to run the fused elementwise layers and write the output.
+        `gives` says what value it passes in: "real" numbers, to be quantized if the output is;
+        "stored" values; the bare "sums" of a convolution or matmul, to be rescaled after the bias
+        is added along `channel_axis`; the "total" of a fixed-point reduction; or "nothing".
         """
         epilogue = self._epilogue(self.op, index_map, gives, channel_axis)
         result = epilogue.finish(self.op.output, self.write("output", self.op.output, index_map))
@@ -65,9 +66,10 @@ class KernelBuilder(KernelArguments):
         gives: Gives = "real",
         channel_axis: int = -1,
     ) -> Epilogue:
-        """Like `result`, for a producer computed inside this kernel, under the name `name`.
+        """Like `result`, but for the epilogue of `op`, a producer computed inside this kernel.
 
-        The template calls its `assign`, which leaves the values in a variable instead of memory.
+        The template gets the epilogue as `name` and calls its `assign`, which leaves the values in
+        a variable instead of memory.
         """
         result = self._epilogue(op, index_map, gives, channel_axis).finish(op.output, None)
         self.define(**{name: result})
@@ -93,7 +95,7 @@ class KernelBuilder(KernelArguments):
         return epilogue
 
     def device_assert(self, message: str) -> None:
-        """Let the template's `FAIL_ASSERTION;` fail the run with an InputError."""
+        """Set the message of the InputError raised if the kernel reaches `FAIL_ASSERTION;`."""
         self._assertion = f"layer {self.op.layer.name!r}: {message}"
 
     def launch(
@@ -104,12 +106,12 @@ class KernelBuilder(KernelArguments):
         *,
         local_bytes: int | None = None,
     ) -> Launch:
-        """Describe a launch of `groups` work-groups of size `group`; by default, of one item.
+        """Return the Launch for a grid of `groups` work-groups, each of size `group` (default 1).
 
-        With `local_bytes`, the launch may be merged with its neighbours. Its grid must then have
-        one dimension, and its template declare all local memory through `LOCAL`.
-
-        Raises DoesNotFit if the work-group is too large for the device.
+        `flags` are compiler options. Giving `local_bytes`, a work-group's local memory, lets the
+        launch be merged with its neighbours into one kernel; the grid must then be one-dimensional,
+        and the template declare all local memory through `LOCAL`. Raises DoesNotFit if the
+        work-group is too large for the device.
         """
         size = tuple(group or (1,) * len(groups))
         if math.prod(size) > self.target.max_work_group:
@@ -119,7 +121,10 @@ class KernelBuilder(KernelArguments):
         return self._mergeable(self._launch(groups, size, flags), local_bytes)
 
     def launch_over(self, count: int, cost: int = 1) -> Launch:
-        """Launch a template's `FOR_EACH(index)` over `count` indices of about `cost` operations."""
+        """Return a Launch that runs the template's `FOR_EACH(index)` body for `count` indices.
+
+        The grid is chosen to suit the device. `cost` is roughly the operations for one index.
+        """
         self.integers(each_count=count)
         if self.target.schedule == "cpu":
             most = _CHUNKS_PER_CORE * self.target.device.compute_units

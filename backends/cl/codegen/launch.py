@@ -14,19 +14,22 @@ from .program import ProgramSpec
 
 
 class DoesNotFit(Exception):
-    """A variant needs more than the device or the built kernel allows. The next one is tried."""
+    """Raised if a kernel variant exceeds a device or compiler limit, so that the next is tried."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """Temporary memory, which the launches of one workload may share."""
+    """A request for `nbytes` of temporary memory, which the launches of one workload may share."""
 
     nbytes: int
 
 
 @dataclass(frozen=True, eq=False)
 class SizedTable:
-    """A lookup table computed from symbolic sizes, and uploaded again when they change."""
+    """A kernel operand that holds the array `function(*arguments)`, such as a table of indices.
+
+    The arguments contain symbolic sizes, so it is computed and uploaded again when those change.
+    """
 
     function: Callable[..., NDArray[Any]]
     arguments: tuple[Any, ...]
@@ -38,9 +41,9 @@ KernelOperand = Tensor | Constant | Scratch | SizedTable
 
 
 class SizeFunction(NamedTuple):
-    """A scalar argument computed as `function(size)`, where arithmetic on sizes will not do.
+    """A scalar kernel argument that is `function(size)` for a symbolic size's value in each run.
 
-    An example is the multiplier that replaces a division by a symbolic size.
+    It serves where a symbolic expression cannot, as for the multiplier that replaces a division.
     """
 
     function: Callable[[int], float]

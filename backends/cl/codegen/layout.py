@@ -21,7 +21,7 @@ IndexMap = Sequence[Sequence[int]]
 
 @dataclass(frozen=True)
 class StridedLayout:
-    """Element `index` of the tensor is at `offset + sum(index * strides)`, counted in elements.
+    """Where a tensor's elements are in a buffer: at `offset + sum(index * strides)`, in elements.
 
     Channels-last is an order of strides, and a transpose, slice or broadcast is another layout on
     the same memory. So a tensor keeps its logical shape, whatever the kernels around it prefer.
@@ -78,7 +78,10 @@ class StridedLayout:
         return dimensions
 
     def alignment(self, inner: Sequence[int]) -> int:
-        """The power of two, up to 16, that divides the start of every row along `inner` axes."""
+        """The largest power of two, up to 16, known to divide the element offset of every row.
+
+        A row is the elements that differ only along the `inner` axes.
+        """
         outer = (s for axis, (n, s) in enumerate(self._axes()) if n > 1 and axis not in inner)
         return math.gcd(16, *map(known_factor, (self.offset, *outer)))
 

@@ -51,7 +51,10 @@ class MergedBody(NamedTuple):
 
 @dataclass(frozen=True)
 class MergedProgramSpec(ProgramSpec):
-    """Identifies a merged program by the kernels in it, not by their launch order or arguments."""
+    """Identifies and renders a program that inlines several kernels into one persistent kernel.
+
+    Their launch order and arguments are not part of it, so many sequences can share the program.
+    """
 
     bodies: tuple[MergedBody, ...] = ()
 
@@ -73,9 +76,10 @@ class MergedProgramSpec(ProgramSpec):
 
 
 def _rendered(body: MergedBody) -> dict[str, Any]:
-    """The template values for one body: its source, and the functions and macros that it defines.
+    """The values that `merged.cl` needs to inline one kernel.
 
-    The names are listed because the next body may define them differently.
+    They include its source, and the names of the functions and macros that it defines, because the
+    next inlined kernel may define those differently.
     """
     values = dict(body.program.values)
     source = render_template(body.program.template, values)

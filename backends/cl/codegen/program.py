@@ -17,7 +17,10 @@ _PACKAGE = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class ProgramSpec:
-    """All that a program's source depends on. Its repr is the same in every process."""
+    """An OpenCL program's template name, compile-time values and compiler flags.
+
+    It renders the source, and serves as a cache key: its repr is the same in every process.
+    """
 
     template: str
     values: tuple[tuple[str, Hashable], ...]

@@ -1,4 +1,4 @@
-"""The epilogue: everything between a kernel's own value and the output in memory."""
+"""Generates the C that runs a kernel's fused elementwise layers and stores its output."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def real_type(info: TensorInfo) -> str:
 
 
 def extreme(dtype: np.dtype[Any], kind: str, highest: bool) -> float:
-    """The lowest or the highest value of a tensor's type, when it is held as `kind`."""
+    """The highest or lowest value of `dtype`, or an infinity if the C type `kind` is "float"."""
     if kind == "float":
         return math.inf if highest else -math.inf
     if dtype.kind == "b":

@@ -42,7 +42,7 @@ def output_layouts(layer: Layer[Any], layout: StridedLayout) -> Sequence[Strided
 
 
 def viewed(chain: Sequence[Layer[Any]], layout: StridedLayout) -> StridedLayout | None:
-    """The layout after a chain of views with one output each, or None if one takes a copy."""
+    """Apply a chain of single-output view layers to `layout`. None if one of them needs a copy."""
     for layer in chain:
         if not (layouts := output_layouts(layer, layout)):
             return None
@@ -61,7 +61,11 @@ def is_reversible(layer: Layer[Any]) -> bool:
 
 
 def input_layout(layer: Layer[Any], layout: StridedLayout) -> StridedLayout | None:
-    """The input's layout given the output's: `output_layouts` inverted, for a reversible layer."""
+    """The layout that the input of a Reshape, Transpose or Cast needs for its output to be
+    `layout`.
+
+    Returns None for a reshape that the strides do not allow.
+    """
     if isinstance(layer.descriptor, layers.Transpose):
         return layout.transposed(np.argsort(layer.descriptor.permutation).tolist())
     return layout.reshaped(layer.inputs[0].shape)

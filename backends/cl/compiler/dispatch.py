@@ -26,18 +26,18 @@ Choice = tuple[Implementation, Variant]
 
 
 class VariantChooser(Protocol):
-    """What the dispatcher needs of a tuner."""
+    """The interface through which the Dispatcher asks an autotuner which kernel variant to use."""
 
     @property
     def searches(self) -> bool:
-        """Whether `choose` may run kernels, and so take long."""
+        """Whether `choose` may benchmark kernels, rather than only look up saved results."""
 
     def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
-        """The tuned implementation and variant for an op with an anchor; None for the default."""
+        """The tuned (implementation, variant) for a non-elementwise op; None for the default."""
 
 
 class _Described(NamedTuple):
-    """One way to run an op, not yet built."""
+    """The launches of one kernel variant for an op, before their programs are compiled."""
 
     launches: Sequence[Launch]
     absorbs: bool
@@ -64,7 +64,7 @@ class Dispatcher:
         self._described = weakref.WeakKeyDictionary[FusedOp, _Described]()
 
     def add(self, ops: Iterable[FusedOp]) -> None:
-        """Queue ops for the next batch to compile, unless the tuner is to search each in turn."""
+        """Queue ops whose programs the next `build` compiles in one batch. A no-op when tuning."""
         if not self._tuner.searches:
             with self._lock:
                 self._pending.update(dict.fromkeys(ops))
@@ -84,7 +84,7 @@ class Dispatcher:
         raise DoesNotFit("; ".join(dict.fromkeys(reasons)))
 
     def build_choice(self, op: FusedOp, choice: Choice) -> list[BuiltLaunch]:
-        """Build the op's launches with one of its `choices`. It may raise DoesNotFit."""
+        """Compile an op's launches for one (implementation, variant). It may raise DoesNotFit."""
         return self._build(op, _describe_choice(op, choice))
 
     def build_launches(self, launches: Iterable[Launch]) -> list[BuiltLaunch]:
@@ -110,7 +110,10 @@ class Dispatcher:
         self.device.compiler.start_batch(programs, self._cache)
 
     def _describe(self, op: FusedOp, reasons: list[str]) -> Iterator[_Described]:
-        """Yield the launches of each variant that fits, best first; log failures in `reasons`."""
+        """Yield the launches of each variant that fits, best first.
+
+        Why each of the others does not fit is appended to `reasons`.
+        """
         if op.anchor is None:
             yield _Described(pointwise(op), absorbs=False)
             return

@@ -45,10 +45,10 @@ class FusionGroup:
 
 
 def fuse(subgraph: SubgraphView, target: CLTarget) -> list[FusionGroup]:
-    """Partition a subgraph into fusion groups, and return them in running order.
+    """Partition a subgraph into groups of layers for one kernel each, in running order.
 
-    From the last layer back, a layer joins the group that all of its readers are in. Nothing
-    outside then needs its result, so no group can close a cycle.
+    From the last layer back, a layer may join a group only if all of its readers are in that group.
+    Nothing outside then needs its result, so no group can close a cycle.
     """
     groups: list[FusionGroup] = []
     owners: dict[Layer[Any], FusionGroup] = {}
@@ -80,9 +80,10 @@ def _absorb(
     subgraph: SubgraphView,
     target: CLTarget,
 ) -> list[FusionGroup]:
-    """Link each longest chain of groups that one implementation can run, through `before`.
+    """Attach to each group the producer groups that one implementation can run together with it.
 
-    It works from the last group back, and returns the groups that no later one absorbed.
+    `groups` come last first. Producers are linked through `FusionGroup.before`, the longest chain
+    being preferred, and are left out of the list that is returned.
     """
     absorbed: set[FusionGroup] = set()
     for group in groups:

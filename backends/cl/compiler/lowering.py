@@ -89,7 +89,7 @@ class _SubgraphLowering:
     def _order(
         self, group: FusionGroup, members: Sequence[Layer[Any]], output: Tensor
     ) -> Sequence[int] | None:
-        """The order of axes in which a group would like to write an output."""
+        """The axis order, outermost first, in which a group prefers to write `output`, if any."""
         if group.anchor is None:
             return self.wanted.get(output) or self._order_like(_read_by(members), output)
         axis = self.needs[group].output_axis
@@ -98,7 +98,8 @@ class _SubgraphLowering:
         return self._order_like(members[0].inputs[:1], output)
 
     def _prepared(self, group: FusionGroup, needs: LayoutRequirements) -> tuple[Tensor, ...]:
-        """The anchor's inputs, with a copy in place of each whose layout does not meet `needs`."""
+        """Return the inputs for a group's main layer, emitting a copy of each that fails
+        `needs`."""
         assert group.anchor
         inputs = list(group.anchor.inputs)
         demands = _demands(group, needs)
@@ -192,7 +193,10 @@ def _read_by(members: Sequence[Layer[Any]]) -> list[Tensor]:
 def _demands(
     group: FusionGroup, needs: LayoutRequirements
 ) -> dict[int, tuple[Tensor, tuple[int, ...]]]:
-    """By input index, each anchor input that `needs` constrains, and an axis order that fits."""
+    """Map the index of each input whose layout `needs` constrains to (tensor, axis order).
+
+    The inputs are those of the group's main layer. The order, outermost first, meets the need.
+    """
     assert group.anchor
     inputs = group.anchor.inputs
     demands = {

@@ -48,7 +48,8 @@ Larger layers outlast their launches, and gain from having the whole device.
 
 
 def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
-    """The target, with merging turned off unless launch overhead dominates this subgraph."""
+    """Return `target`, with `merges_launches` off if the subgraph's layers are too large to
+    gain."""
     if not target.merges_launches:
         return target
     heavy = [x for x in subgraph if not (is_pointwise(x) or is_view(x) or x.type == "Concat")]
@@ -59,7 +60,8 @@ def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
 
 @dataclass(frozen=True)
 class _Mergeable:
-    """A launch, as it would run in a merged kernel."""
+    """A launch that can be inlined in a merged kernel, with its work-group count and sizes
+    there."""
 
     planned: PlannedLaunch
     body: MergedBody
@@ -69,7 +71,11 @@ class _Mergeable:
 
 
 class LaunchMerger:
-    """Collects the launches of the plan that this thread is loading, and then merges them."""
+    """Cuts launch overhead by arranging for many of a plan's launches to be enqueued as one.
+
+    It collects what this thread passes to `add` after `begin_plan`. `end_plan` then marks those
+    launches in place, as entries of a launch list on a CPU, or stages of a merged kernel on a GPU.
+    """
 
     def __init__(self, target: CLTarget, compiler: CLCompiler, cache: ProgramCache):
         self._target, self._compiler, self._cache = target, compiler, cache
@@ -118,7 +124,10 @@ class LaunchMerger:
             self._merge(batch)
 
     def _merge(self, sequences: Sequence[Sequence[_Mergeable]]) -> None:
-        """Build one program for all these sequences."""
+        """Compile one merged kernel for these sequences of launches, and point each launch at it.
+
+        If that fails, it logs a warning and leaves the launches separate.
+        """
         bodies, workers = _bodies(sequences), self._target.device.compute_units
         local_bytes = max(x.slots * x.slot_bytes for sequence in sequences for x in sequence)
         try:

@@ -1,4 +1,4 @@
-"""The arithmetic that `cl` declares for a layer, which the test kit derives its bounds from."""
+"""Declares how precisely `cl` computes each layer, from which tests derive their tolerances."""
 
 from typing import Any, Literal
 

@@ -45,7 +45,11 @@ class LayoutAssignment:
         return np.dtype(np.float16) if narrow and inside else tensor.dtype
 
     def allocate(self, tensor: Tensor, order: Sequence[int] | None) -> None:
-        """Give a layout and memory to a tensor that a kernel writes, preferably in `order`."""
+        """Assign a layout to a tensor that a kernel writes, preferably with its axes in `order`.
+
+        If the tensor would later be copied, as into a Concat, it is placed at that destination
+        where possible. Otherwise it gets a buffer of its own. No memory is allocated yet.
+        """
         if tensor not in self.layouts and not self._write_ahead(tensor, order):
             self.layouts[tensor], self._roots[tensor] = self._own_layout(tensor, order), tensor
 
@@ -67,9 +71,10 @@ class LayoutAssignment:
         return True
 
     def storage(self) -> dict[Tensor, Storage]:
-        """The engine's Storage for each tensor that is aliased, narrowed or not row-major.
+        """Tell the engine how each tensor is stored that is an alias, half-precision or strided.
 
-        Call it last: it moves the offsets of the subgraph's outputs from their layouts to Storage.
+        Call it last: it resets the layouts of the subgraph's outputs, whose offsets move to
+        Storage.
         """
         storage = {}
         for tensor, root in self._roots.items():
@@ -94,9 +99,11 @@ class LayoutAssignment:
         return StridedLayout.dense(tensor.shape, self.stored_type(tensor), order)
 
     def _write_ahead(self, tensor: Tensor, order: Sequence[int] | None) -> bool:
-        """Try to place `tensor` inside the later tensor that it would be copied to.
+        """Try to place `tensor` inside the later tensor that it would be copied to, saving the
+        copy.
 
-        Returns False if there is none, or if its innermost axis would not be contiguous there.
+        Returns False if there is no such tensor, or if the innermost axis of `order` would not be
+        contiguous there.
         """
         wanted = trial = StridedLayout.dense(tensor.shape, tensor.dtype, order)
         steps: list[tuple[Layer[Any], int]] = []
@@ -133,9 +140,10 @@ class LayoutAssignment:
 
 
 def _routes(subgraph: SubgraphView) -> dict[Tensor, tuple[Layer[Any], int]]:
-    """For each tensor that could skip a later copy, the next layer towards it and its input index.
+    """Find the tensors that could be written straight to where a later copy would put them.
 
-    The copies are those for a Concat, a subgraph output, or a Reshape after a Transpose.
+    Each maps to the next layer on the way, and its index among that layer's inputs. The copies are
+    those for a Concat, a subgraph output, or a Reshape after a Transpose.
     """
     routes: dict[Tensor, tuple[Layer[Any], int]] = {}
     for layer in reversed(subgraph.layers):

@@ -1,4 +1,4 @@
-"""The registry of kernels: an entry checks support, asks for layouts, and describes launches."""
+"""The registry of kernel implementations by layer type, and queries for those that fit a layer."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ class LayoutRequirements:
 
 @dataclass(frozen=True)
 class Implementation:
-    """One way to run a type of layer. `implements` explains the fields."""
+    """A registered way to run a layer type: the function that returns its launches, and when to.
+
+    The fields are the arguments of `implements`, which explains them.
+    """
 
     name: str
     create: Callable[..., Sequence[Launch]]
@@ -66,19 +69,18 @@ def implements(
 ) -> Callable[[Create], Create]:
     """Register the decorated function as an implementation of these layer types.
 
-    The function takes a FusedOp and a variant's keywords, and returns the op's launches.
+    The function takes a FusedOp and, as keywords, one of the `variants` (such as tile sizes), and
+    returns the op's launches. `check` returns a reason to refuse a layer, or None. Of the
+    implementations that accept, the one of highest `rank` sets the layouts through `needs`, and its
+    variants are tried in order. If none fits, the next rank is tried on the same layouts, so the
+    general rank should take any layout. With `fuses`, the kernel has one output and writes every
+    element of it through `KernelBuilder.result`, which runs the elementwise layers that follow.
 
-    `check` returns a reason to refuse a layer, or None. Of the implementations that accept, the one
-    of highest `rank` sets the layouts through `needs`, and its `variants` are tried in order. If
-    none fits, the next rank is tried on the same layouts, so the general rank should take any
-    layout. With `fuses`, the kernel has one output and writes every element of it through
-    `KernelBuilder.result`, which runs the elementwise layers that follow.
-
-    With `absorbs`, the implementation is only for chains of groups, in which each group's output is
-    read only as the first input of the next anchor. `absorbs` is shown up to three groups, the last
-    being the implementation's own, and says whether it runs them as one; `FusedOp.before` then
-    leads to the others. Each group's `needs` are those of the implementation that would run it
-    alone.
+    With `absorbs`, the implementation is only for running a layer together with its producers.
+    `absorbs` is shown a chain of up to three fusion groups, each feeding only the first input of
+    the next one's main layer, and the last being the implementation's own. It says whether the
+    implementation runs them as one; `FusedOp.before` then leads to the earlier ones. Each group's
+    `needs` are those of the implementation that would run it alone.
     """
 
     def register(create: Create) -> Create:
@@ -93,14 +95,17 @@ def implements(
 
 
 def candidates(layer: Layer[Any], target: CLTarget) -> list[Implementation]:
-    """The implementations that take a layer, best first."""
+    """The implementations that accept a layer on its own, highest rank first."""
     entries = _TABLE.get(type(layer.descriptor), ())
     with caused_by(layer):
         return [x for x in entries if not x.absorbs and x.check(layer, target) is None]
 
 
 def absorbers(stages: Sequence[GroupLayers], target: CLTarget) -> list[Implementation]:
-    """The implementations that run these groups as one, best first."""
+    """The implementations that can run a chain of fusion groups as one op, highest rank first.
+
+    Each of `stages` is a group's main layer and elementwise layers, and feeds the next.
+    """
     layer = stages[-1][0]
     entries = _TABLE.get(type(layer.descriptor), ()) if layer else ()
     return [
@@ -114,7 +119,7 @@ def absorbers(stages: Sequence[GroupLayers], target: CLTarget) -> list[Implement
 
 
 def refusal(layer: Layer[Any], target: CLTarget) -> str | None:
-    """The most general implementation's reason to refuse a layer, or None if any accepts it."""
+    """None if any implementation accepts the layer; otherwise the most general one's reason."""
     reasons = []
     for entry in reversed(_TABLE.get(type(layer.descriptor), ())):
         if entry.absorbs:

@@ -32,7 +32,7 @@ _LAUNCH_MICROSECONDS = 5
 
 @dataclass(frozen=True)
 class BoundCandidate:
-    """One candidate's launches, bound to memory that lasts as long as this does."""
+    """A kernel variant's launches, ready to run on test buffers, which this object keeps alive."""
 
     steps: Sequence[Step]
     handles: dict[KernelOperand, TensorHandle]
@@ -66,7 +66,7 @@ class KernelBench:
         )
 
     def results(self, trial: BoundCandidate) -> tuple[list[NDArray[Any]], float]:
-        """Run a candidate once; return each output's whole buffer, and rough microseconds."""
+        """Run a candidate once. Return each output's whole buffer, and the time in microseconds."""
         queue = self._queue.queue
         for buffer in trial.written:
             cl.enqueue_fill_buffer(queue, buffer, _POISON, 0, buffer.size)
@@ -128,6 +128,6 @@ class KernelBench:
 
 
 def _extent(layout: StridedLayout) -> int:
-    """The elements to allocate for a layout: up to its last one, and the guard after that."""
+    """How many elements to allocate for a layout, with extra ones to catch out-of-bounds writes."""
     axes = zip(layout.shape, layout.strides, strict=True)
     return layout.offset + sum(max(size - 1, 0) * max(step, 0) for size, step in axes) + 1 + _GUARD

@@ -10,7 +10,10 @@ from ..codegen.target import CLTarget
 
 
 def describe(op: FusedOp) -> str:
-    """One line, such as `MatMul() of float32[8,64], const float32[64,16] > float32[8,16]; cpu`."""
+    """The one-line key under which an op's tuning result is saved.
+
+    For example: `MatMul() of float32[8,64], const float32[64,16] > float32[8,16]; cpu`.
+    """
     stages = " then ".join(map(_stage, op.chain))
     return f"{stages}; {_settings(op.target)}"
 
@@ -26,9 +29,11 @@ def _stage(op: FusedOp) -> str:
 
 
 def _layer(layer: Layer[Any], is_anchor: bool) -> str:
-    """A layer's part of the key: its function, or an anchor's type and non-default attributes.
+    """A layer's part of a tuning key.
 
-    Float attributes, such as an epsilon, are left out: they are only arguments to a kernel.
+    That is the type and non-default attributes for the op's main layer (`is_anchor`), and only the
+    function's name for a fused one. Float attributes, such as an epsilon, are left out: they are
+    only arguments to a kernel.
     """
     if not is_anchor:
         return str(getattr(layer.descriptor, "function", layer.type))

@@ -36,13 +36,14 @@ class TuningRecord:
 
 
 class Unreadable(Exception):
-    """The bytes are not a tuning file for this device. The message says why."""
+    """Raised if a file is not a valid tuning file for this device. The message says why."""
 
 
 class TuningFile:
     """Reads and updates one device's tuning records on disk.
 
-    The default file is a cache, and is rebuilt if unreadable. One that the user named never is.
+    `named` is the user's path, or "" for the default file in the cache folder. An unreadable
+    default file is rebuilt; an unreadable named one raises OptionError and is left untouched.
     """
 
     def __init__(self, device: str, named: str, writes: bool):
@@ -65,7 +66,10 @@ class TuningFile:
                 raise OptionError(f"cannot write the tuning file {self.path}: {error}") from error
 
     def put(self, problem: str, record: TuningRecord) -> None:
-        """Save one record, beside whatever other processes have saved by now."""
+        """Save a record under the key `problem`, keeping those that other processes have saved.
+
+        If the file cannot be written, it warns once and keeps the record in memory.
+        """
         try:
             self._merge({problem: record})
         except (OSError, Unreadable) as error:

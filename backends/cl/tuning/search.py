@@ -73,9 +73,10 @@ def shortlist(choices: Sequence[Choice], effort: SearchEffort) -> list[Choice]:
 def search(
     op: FusedOp, dispatcher: Dispatcher, candidates: Sequence[Choice], effort: SearchEffort
 ) -> SearchOutcome:
-    """Find the fastest candidate whose results agree with those of the first, the default.
+    """Benchmark an op's kernel candidates, and return the fastest with its and the default's times.
 
-    Each is screened alone. The best then run in turns, which evens out any drift.
+    The first candidate is the default. Another wins only if its results agree and it is clearly
+    faster. Each is timed alone, and the best then run in turns, which evens out any drift.
     """
     bench = KernelBench(op, dispatcher.device)
     trial = bench.bind(dispatcher.build_choice(op, candidates[0]))

@@ -23,7 +23,10 @@ log = logging.getLogger("backend_core.cl.tuning")
 
 
 class Tuner:
-    """Gives the dispatcher the saved winner for an op, and searches for one if asked to."""
+    """Picks each op's kernel variant from the tuning file.
+
+    Unless the tuning level is "none", it benchmarks the ops that the file lacks, and saves them.
+    """
 
     def __init__(self, device: cl.Device, level: str, path: str, on_tuned: object):
         """Open the tuning file. Raises OptionError if the user named one that cannot be used."""
@@ -38,9 +41,9 @@ class Tuner:
         self._reported_stale = False
 
     def choose(self, op: FusedOp, dispatcher: Dispatcher) -> Choice | None:
-        """The tuned implementation and variant for an op with an anchor; None for the default.
+        """The tuned (implementation, variant) for a non-elementwise op; None for the default.
 
-        Winners are kept for exact sizes, so an op that serves a range of them has none.
+        Results are saved for exact sizes, so an op with symbolic sizes always gets None.
         """
         if self._level == "none" and not self._file.records:
             return None

@@ -20,14 +20,17 @@ class GraphEditor:
         self._edits: dict[Layer[Any], Sequence[Layer[Any]]] = {}
 
     def originals(self, members: Iterable[Layer[Any]]) -> list[Layer[Any]]:
-        """The layers of the original subgraph that `members` replace, or are."""
+        """The original subgraph's layers that `members` stand for. An unedited layer is its own."""
         return [old for layer in members for old in self._originals.get(layer, [layer])]
 
     def is_replaced(self, layer: Layer[Any]) -> bool:
         return layer in self._edits
 
     def replace(self, last: Layer[Any], replacement: Replacement) -> None:
-        """Queue a replacement. Its new layers take the position of `last`, one of the old ones."""
+        """Queue a replacement, which maps each new layer to the old layers that it stands for.
+
+        The old layers are removed, and the new ones inserted in order where the old `last` was.
+        """
         for new, replaced in replacement.items():
             self._originals[new] = self.originals(replaced)
             self._edits.update(dict.fromkeys(replaced, ()))
@@ -48,7 +51,10 @@ def layer_like(
     inputs: Sequence[Tensor],
     output: Tensor | None = None,
 ) -> Layer[Any]:
-    """A layer with the name and origins of `model`. Its output is a new tensor unless given."""
+    """Make a layer of `descriptor` and `inputs` that has the name and origins of layer `model`.
+
+    Its output is a new tensor unless one is given.
+    """
     if output is None:
         (info,) = descriptor.infer([tensor.info for tensor in inputs])
         output = Tensor(f"{model.output.name} (rearranged)", info)

@@ -20,9 +20,10 @@ _WITHOUT_AXES = (layers.Activation, layers.Unary, layers.Binary)
 
 
 def hoist_elementwise(editor: GraphEditor) -> None:
-    """Turn `view(x) + y` into `view(x + inverse_view(y))`.
+    """Move elementwise layers before reshapes and transposes, so that they fuse with the producer.
 
-    The sum can then join the epilogue of the kernel that makes x, and the views cost nothing.
+    For example, `view(x) + y` becomes `view(x + inverse_view(y))`. The sum can then join the
+    epilogue of the kernel that makes x, and the views cost nothing.
     """
     for _ in range(_MOST_SWEEPS):
         for layer in editor.graph:
@@ -71,7 +72,10 @@ def _hoist(editor: GraphEditor, layer: Layer[Any]) -> None:
 
 
 def _free_views(graph: SubgraphView, tensor: Tensor) -> list[Layer[Any]]:
-    """The views between a kernel and the only reader of `tensor`, if they need no copy."""
+    """The chain of Reshapes and Transposes that leads from a kernel's output to `tensor`.
+
+    The list is empty if the chain needs a copy, or if a tensor on it has several readers.
+    """
     chain: list[Layer[Any]] = []
     while (layer := graph.producer(tensor)) and graph.sole_consumer(tensor):
         if type(layer.descriptor) not in (layers.Reshape, layers.Transpose):

@@ -24,10 +24,11 @@ _MOST_ROWS = 1 << 22
 
 
 def gather_rows(editor: GraphEditor) -> None:
-    """Replace rolls, window partitions and the like by one TakeRows, saving a launch per copy.
+    """Replace each chain of data-movement layers that keeps whole rows intact by one gather.
 
-    A row is the last axis of the source tensor. The gather fuses with the elementwise layers after
-    it, or with a layer normalization before it.
+    A row is the last axis of the chain's input; rolls and window partitions are examples. The
+    gather, a TakeRows, saves a launch per copy, and fuses with the elementwise layers after it or
+    with a layer normalization before it.
     """
     graph = editor.graph
     sources: dict[Tensor, Tensor] = {}
@@ -68,9 +69,10 @@ def _moves_rows(layer: Layer[Any], source: Tensor) -> bool:
 def _region(
     graph: SubgraphView, last: Layer[Any], sources: dict[Tensor, Tensor]
 ) -> list[Layer[Any]]:
-    """Return the row-moving layers that lead up to `last`, for one gather to replace.
+    """Return `last` and the row-moving layers that lead up to it, for one gather to replace.
 
-    The list is empty if a layer outside them reads one of their intermediate results.
+    `sources` maps each such layer's output to the tensor that its rows come from. The list is empty
+    if a layer outside it reads one of the intermediate results.
     """
     members, pending = {last}, [last]
     while pending:
@@ -83,7 +85,7 @@ def _region(
 
 
 def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> bool:
-    """Whether a gather would beat the region's layers.
+    """Whether one gather from `source` would be faster than the data-movement layers in `region`.
 
     Views are free, and one copy is no worse than a gather unless the gather fuses.
     """
@@ -98,7 +100,8 @@ def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> 
 def _normalization(
     graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor
 ) -> Layer[Any] | None:
-    """The row-wise layer normalization that produces `source`, if only the region reads it."""
+    """The last-axis layer normalization that produces `source`, if only `region`'s layers read
+    it."""
     layer = graph.producer(source)
     if not layer or type(layer.descriptor) is not layers.LayerNormalization:
         return None
@@ -134,7 +137,7 @@ def _replace(editor: GraphEditor, region: Sequence[Layer[Any]], source: Tensor) 
 
 
 def _trace(region: Sequence[Layer[Any]], source: Tensor) -> NDArray[np.int32]:
-    """Compute the source row of each output row, by running the region on row indices."""
+    """For each output row of the data-movement layers in `region`, its row index in `source`."""
     length = source.shape[-1]
 
     def in_rows(sizes: Sequence[int]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Pads the few input channels of a network's stem convolution, so tensor cores can run it."""
+"""Pads convolutions with few input channels, such as RGB, so that tensor cores can run them."""
 
 from typing import Any
 

@@ -18,7 +18,11 @@ from .editor import GraphEditor, layer_like
 
 
 def split_phases(editor: GraphEditor) -> None:
-    """Rewrite float transposed convolutions whose kernel sizes are multiples of their strides."""
+    """Replace strided transposed convolutions by an ordinary convolution and a pixel shuffle.
+
+    It takes ungrouped, undilated ones with constant float weights, whose kernel sizes are multiples
+    of their strides.
+    """
     for layer in editor.graph:
         if type(layer.descriptor) is layers.TransposeConvolution and _has_phases(layer):
             _split(editor, layer)
