@@ -24,24 +24,27 @@ def fixed_point(scale: ArrayLike) -> tuple[Array, Array]:
 
 
 def scale_once(x: Array, scale: ArrayLike) -> Array:
-    """`x * scale` for 32-bit `x`, with one shift that rounds a half up."""
+    """`x * scale` in fixed point, for 32-bit `x`, rounded once with ties towards +infinity."""
     multiplier, exponent = fixed_point(scale)
     return _shift_half_up(_narrow(x) * multiplier, 31 - exponent)
 
 
 def scale_twice(x: Array, scale: ArrayLike) -> Array:
-    """`x * scale` for 32-bit `x`, rounded twice: at the product's high half, then at the shift."""
+    """`x * scale` in fixed point, for 32-bit `x`, with gemmlowp's double rounding.
+
+    It rounds when taking the product's high half, and again at the right shift.
+    """
     return multiply_twice(x, *fixed_point(scale))
 
 
 def multiply_twice(x: Array, multiplier: Array, exponent: Array) -> Array:
-    """`scale_twice`, for a scale that is already in fixed point."""
+    """`x * multiplier * 2**(exponent - 31)` for 32-bit `x`, with gemmlowp's double rounding."""
     high = _shift_half_up(_narrow(_narrow(x) << np.maximum(exponent, 0)) * multiplier, 31)
     return shift_half_away(high, np.maximum(-exponent, 0))
 
 
 def scale_wide(x: Array, scale: ArrayLike) -> Array:
-    """`x * scale` for 48-bit `x`. The multiplier keeps 15 bits, so that the product fits in 64."""
+    """`x * scale` in fixed point, for 48-bit `x`. A 15-bit multiplier keeps the product in 64."""
     multiplier, exponent = fixed_point(scale)
     short = np.minimum(_shift_half_up(multiplier, 16), 2**15 - 1)
     product = np.clip(x.astype(np.int64), -(2**47), 2**47 - 1) * short

@@ -30,7 +30,10 @@ def saturated(x: Array, bits: int = 16) -> Array:
 
 
 def product(a: Array | int, b: Array | int, bits: int = 16) -> Array:
-    """Multiply in fixed point: the rounded high half of `2 * a * b`. Qa.* by Qb.* is Q(a + b).*."""
+    """Multiply `bits`-wide fixed-point numbers: the rounded, saturated high half of `2 * a * b`.
+
+    The result has as many integer bits as `a` and `b` together.
+    """
     return saturated(np.asarray(a * b + 2 ** (bits - 2)) >> (bits - 1), bits)
 
 
@@ -70,7 +73,10 @@ def _every_int16() -> Array:
 
 
 def _exp(x: Array, fractional_bits: int) -> Array:
-    """`exp(x)` for x <= 0, as Q0.15: a series for x modulo 1/4, times a factor per higher bit."""
+    """`exp(x)` as Q0.15, for fixed-point x <= 0 with `fractional_bits` fractional bits.
+
+    It is a series for x modulo 1/4, times a constant factor for each higher bit that is set.
+    """
     quarter = 2 ** (fractional_bits - 2)
     rest = x % quarter - quarter
     u = (rest << (15 - fractional_bits)) + 2**12  # The series is about -1/8.

@@ -12,14 +12,14 @@ Array = NDArray[Any]
 
 
 def to_real(x: Array, info: TensorInfo) -> Array:
-    """The numbers that `x` stands for. Quantized and half-precision values become float32."""
+    """Dequantize `x`, or widen it from half precision, to float32. Other types pass unchanged."""
     if info.quantization:
         return dequantize(x, info)
     return x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x
 
 
 def from_real(x: Array, info: TensorInfo, rounding: Rounding = "half_even") -> Array:
-    """The inverse of `to_real`."""
+    """Quantize or cast computed values to the type that a tensor of `info` stores."""
     if info.quantization:
         return quantize(x, info, rounding)
     return np.asarray(x).astype(info.dtype, copy=False)
@@ -47,7 +47,7 @@ def quantize(x: Array, info: TensorInfo, rounding: Rounding) -> Array:
 
 
 def saturate(x: Array, dtype: np.dtype[Any]) -> Array:
-    """Floats as integers: rounded towards zero, clamped to the type's range, and 0 for NaN."""
+    """Convert to the integer `dtype`: round towards zero, clamp to its range, and map NaN to 0."""
     bounds = np.iinfo(dtype)
     wide = np.where(np.isnan(x), 0, x).astype(np.float64, copy=False)
     result = np.asarray(np.clip(wide, bounds.min, bounds.max)).astype(dtype)
@@ -56,7 +56,7 @@ def saturate(x: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """The lowest and the highest value of a type."""
+    """The lowest and the highest value of a type; the infinities for floats."""
     if dtype.kind == "b":
         return False, True
     return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)

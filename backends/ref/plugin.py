@@ -1,6 +1,6 @@
 """The plugin hooks of `ref`, the numpy reference backend.
 
-Its workloads are imported on first use, as many models need nothing of their fallback.
+Its workloads are imported on first use, as many models never fall back to `ref`.
 """
 
 from collections.abc import Mapping

@@ -14,7 +14,10 @@ _ITEMSIZE = 4
 
 
 def temporary_bytes(layer: Layer[Any]) -> int:
-    """A lower bound on a layer's scratch memory, by plain arithmetic, as sizes may be symbolic."""
+    """A lower bound on the bytes of numpy temporaries that running a layer allocates.
+
+    It is 0 for most layer types. It uses only arithmetic on sizes, as they may be symbolic.
+    """
     return _ITEMSIZE * _elements(layer)
 
 

@@ -1,4 +1,4 @@
-"""The backend context: a command, the worker that it started, and what that worker holds."""
+"""The client of a `backend-core worker` process: sends requests, and tracks what it holds."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ _BATCH_BYTES = 16 << 20
 
 
 class Connection:
-    """The client of a worker process, which it starts on demand and again if the worker is lost.
+    """Sends requests to a worker process, which it starts on demand, and again if it dies.
 
-    Models, partitions and weights have integer handles. `held` has those that the worker knows.
+    Models, subgraphs and weights are known to the worker by integer handles. `held` is the set of
+    those that the current worker process holds.
     """
 
     def __init__(self, command: str, timeout: float, start_timeout: float):
@@ -45,13 +46,15 @@ class Connection:
         self.held: set[int] = set()
 
     def new_handle(self, owner: object) -> int:
-        """Return a new handle, which is released when `owner` is garbage-collected."""
+        """Return an unused id for an object on the worker, to be freed when `owner` is
+        collected."""
         handle = next(self._handles)
         weakref.finalize(owner, self._released.append, handle).atexit = False
         return handle
 
     def release(self, handle: int) -> None:
-        """Queue a handle for release with the next request. A finalizer may call this."""
+        """Have the next request tell the worker to free this object. Safe to call in a
+        finalizer."""
         self._released.append(handle)
 
     def handle_of(self, constant: bc.Constant) -> int:
@@ -61,7 +64,10 @@ class Connection:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Lock the connection and start the worker if needed. Make requests only inside."""
+        """Hold the connection's lock for a `with` block, starting the worker process if need be.
+
+        Call `request` only inside such a block.
+        """
         with self._lock:
             if self._link and not self._link.closed and not self._link.alive:
                 self._link.close()
@@ -73,9 +79,10 @@ class Connection:
     def request(
         self, name: str, blocks: Sequence[Any] = (), *, starting: bool = False, **arguments: Any
     ) -> Message:
-        """Send a request and return the worker's reply, or raise the error that it reports.
+        """Send the worker the request `name` and return its reply, or raise the error it reports.
 
-        It waits for `start_timeout` seconds if `starting`, and otherwise for `timeout`.
+        `arguments` travel as JSON and `blocks` as raw bytes. It waits for `start_timeout` seconds
+        if `starting`, and otherwise for `timeout`.
         """
         link, seconds = self._link, self._start_timeout if starting else self._timeout
         assert link

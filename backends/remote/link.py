@@ -1,4 +1,4 @@
-"""One worker process, and the requests to it."""
+"""Starts one `backend-core worker` subprocess, and exchanges messages with it over pipes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _KEPT_LINES, _KEPT_FRAMES, _LINE_BYTES = 20, 4, 1000
 
 
 class WorkerLink:
-    """A worker subprocess, and the exchange of requests and replies with it.
+    """Starts `command` as a worker subprocess, and exchanges requests and replies with it.
 
     A thread does the reading and writing, so that the caller can time out on either.
     """

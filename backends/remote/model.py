@@ -1,4 +1,4 @@
-"""The model context: a backend that is open on the worker, and what it says of layers."""
+"""Opens a backend in the worker process for one model, and asks it which layers it supports."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _INLINE_BYTES = 256
 
 @dataclass(frozen=True)
 class PackedGraph:
-    """A graph serialized by `to_onnx(exact=True)`, with its weights as extra inputs."""
+    """A graph serialized as ONNX for the worker process, without its large constants.
+
+    Those become extra graph inputs, and are sent separately.
+    """
 
     data: bytes
     weights: Sequence[int | None]
@@ -67,9 +70,9 @@ class RemoteModel:
         self._layer_types = frozenset(opened["layer_types"])
 
     def answer(self, layer: bc.Layer[Any], graph: bc.Graph | None = None) -> Precision | str:
-        """Return the precision with which the worker runs `layer`, or its reason for refusing it.
+        """Return the Precision with which the remote backend runs `layer`, or why it refuses to.
 
-        The worker is asked about all of `graph` at once.
+        Answers are cached. To save round trips, one request asks about all the layers of `graph`.
         """
         if layer not in self._answers:
             self._ask(graph if graph and layer in graph else bc.Graph([layer], layer.outputs))

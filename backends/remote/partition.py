@@ -1,4 +1,4 @@
-"""A partition on the worker, and the stream on which it is timed."""
+"""Loads and runs a subgraph in the worker process, and fetches its timings for profiling."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .model import PackedGraph, RemoteModel, weights_of
 
 
 class RemoteStream(Stream):
-    """A synchronous stream. A step that runs inside `time` asks the worker for its device times."""
+    """A synchronous stream whose `time` runs a step and returns the remote backend's timings."""
 
     def __init__(self) -> None:
         self.times: list[DeviceTime] | None = None
@@ -30,9 +30,10 @@ class RemoteStream(Stream):
 
 
 class RemotePartition:
-    """A subgraph that runs on the worker. It keeps its layers, to reload them on a new worker.
+    """Sends a subgraph to the worker process, and has it optimized, loaded and run there.
 
-    Variables are inputs and outputs like any other, so nothing else is lost with a worker.
+    If the worker is restarted, the subgraph is sent again. A model's state passes as ordinary
+    inputs and outputs, so none is lost with a worker.
     """
 
     def __init__(self, model: RemoteModel, subgraph: bc.SubgraphView):

@@ -1,4 +1,4 @@
-"""Prepares a child process that runs Python on PoCL's device, without importing the engine."""
+"""Builds the command and environment of a Python subprocess that opens PoCL, not the engine."""
 
 import os
 import sys
@@ -18,13 +18,20 @@ context = cl.Context([device])
 
 
 def command(code: str, device_version: str = "") -> list[str]:
-    """The command line for `code`, which finds `cl`, `sys`, `device` and `context` defined."""
+    """The command line of a Python that opens a PoCL device, and then runs the source `code`.
+
+    `code` finds `cl`, `sys`, `device` and `context` defined. The device is the first whose version
+    string is `device_version`, or the first of all if that is empty.
+    """
     folder = str(Path(__file__).parent)
     return [sys.executable, "-P", "-c", _OPENING + code, folder, device_version]
 
 
 def environment(cache: Path, linker: Path | None = None) -> dict[str, str]:
-    """The child's environment. `cache` is PoCL's cache folder; `linker` holds a stand-in `ld`."""
+    """This process's environment variables, adjusted for a subprocess that compiles on PoCL.
+
+    `cache` is PoCL's cache folder. `linker` is a folder with a stand-in `ld`, put first on PATH.
+    """
     changed = {"POCL_CACHE_DIR": str(cache), "PYOPENCL_NO_CACHE": "1"}
     if linker:
         changed["PATH"] = os.pathsep.join([str(linker), os.environ.get("PATH", os.defpath)])

@@ -34,11 +34,11 @@ Request = tuple[str, str]
 def start(
     device_version: str, requests: Sequence[Request], count: int, environment: dict[str, str]
 ) -> list[Future[bytes]]:
-    """Start `count` processes that compile the requests, last first; return a future for each.
+    """Start `count` processes that compile (source, flags) requests; return a future for each.
 
-    The processes end when no request is left. To withdraw a request, cancel its future. A future
-    gives the binary, or empty bytes if the processes failed. The caller then compiles that program
-    itself, and so sees any error.
+    The processes take the last request first, and end when none is left. To withdraw a request,
+    cancel its future. A future gives the program binary, or empty bytes if the processes failed.
+    The caller then compiles that program itself, and so sees any error.
     """
     futures = [Future[bytes]() for _ in requests]
     waiting = deque(zip(futures, requests, strict=True))

@@ -1,4 +1,4 @@
-"""The OpenCL devices of this machine that can run our kernels, best first."""
+"""Finds the OpenCL devices of this machine that can run our kernels, best first."""
 
 import logging
 import os
@@ -22,7 +22,10 @@ _lock = threading.Lock()
 
 
 def find_devices() -> list[cl.Device]:
-    """List each usable device once: discrete GPUs, other GPUs and accelerators, then CPUs."""
+    """List each usable device once: discrete GPUs, other GPUs and accelerators, then CPUs.
+
+    Raises BackendUnavailableError, with the reasons, if there is none.
+    """
     forking.require_same_process()
     # SIGFPE is left to PoCL, since the host's own kernels may divide an integer by zero.
     with _lock, host.signal_handlers_kept(signal.SIGFPE), pocl_cache.redirected():

@@ -31,9 +31,9 @@ def require_same_process() -> None:
 
 
 def require_live_driver(device: cl.Device) -> None:
-    """Raise BackendUnavailableError if the host program started OpenCL before a fork.
+    """Raise BackendUnavailableError if the application itself started OpenCL and then forked.
 
-    That shows only in use, so a forked process tries a small copy under a timeout.
+    The driver then hangs, which shows only in use, so this tries a small copy under a timeout.
     """
     if not (host.HOST_USES_OPENCL and isinstance(device, cl.Device) and _is_a_fork()):
         return

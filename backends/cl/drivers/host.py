@@ -29,7 +29,7 @@ _holders = Counter[str]()
 
 
 def allowed(name: Workaround) -> bool:
-    """Whether the user has left this workaround on."""
+    """Whether a driver workaround may be applied: BACKEND_CORE_NO_WORKAROUNDS does not ban it."""
     return not {name, "all"} & {word.strip() for word in os.environ.get(SWITCH, "").split(",")}
 
 
@@ -39,7 +39,10 @@ def announce(name: Workaround, change: str) -> None:
 
 @contextlib.contextmanager
 def default_variable(name: str, value: str) -> Iterator[None]:
-    """Set an environment variable if it is unset, until the last block that asked for it ends."""
+    """Set an environment variable for the `with` block, unless the user has set it already.
+
+    Blocks may overlap, and the variable is removed when the last of them ends.
+    """
     with _lock:
         if ours := bool(_holders[name]) or name not in os.environ:
             _holders[name] += 1
@@ -66,10 +69,10 @@ def variable_removed_after(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def signal_handlers_kept(*exceptions: int) -> Iterator[None]:
-    """Put back the handlers that native code replaces in the block, unseen by Python.
+    """After the `with` block, restore the signal handlers that native code replaced inside it.
 
-    PoCL has LLVM take over a dozen signals, and a program's handler for SIGUSR1 is then never
-    called.
+    The signal numbers in `exceptions` are not restored. PoCL has LLVM take over a dozen signals,
+    and a program's handler for SIGUSR1 would then never be called.
     """
     if sys.platform != "linux" or not allowed("pocl_signals"):
         yield

@@ -16,7 +16,7 @@ _MODULE = "pyopencl.invoker"
 
 
 class _MemoryCache(dict[Any, Any]):
-    """The part of pytools' persistent dictionary that pyopencl uses."""
+    """An in-memory stand-in for pytools' persistent dictionary, as far as pyopencl uses it."""
 
     store_if_not_present = dict.setdefault
 
@@ -24,7 +24,7 @@ class _MemoryCache(dict[Any, Any]):
 def cache_in_memory() -> None:
     """Replace pyopencl's disk cache of kernel wrappers by one in memory.
 
-    It does nothing if the host program has made a kernel, and so has a cache that works.
+    It does nothing if the application has already made a kernel, and so has a cache that works.
     """
     settings = vars(cl)
     if _MODULE in sys.modules or settings.get("_PYOPENCL_NO_CACHE", True):

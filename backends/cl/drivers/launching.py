@@ -11,7 +11,11 @@ import pyopencl as cl
 def lean_launcher(
     queue: cl.CommandQueue, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
 ) -> Callable[[], object]:
-    """Return a function that enqueues the kernel through ctypes, a fifth faster than pyopencl."""
+    """Return a function that enqueues the kernel through ctypes, a fifth faster than pyopencl.
+
+    `items` is the global size, as a ctypes array that is read anew at each call, and `group` the
+    local size. Where the C function cannot be found, pyopencl does the enqueueing.
+    """
     usual = functools.partial(cl.enqueue_nd_range_kernel, queue, kernel, items, group)
     if (enqueue := _enqueue_function()) is None:
         return usual

@@ -50,7 +50,7 @@ def find(cache: Path) -> LinkerKind:
 
 
 def zig_as_ld(cache: Path) -> Path:
-    """Create a folder for a helper process's PATH, in which `ld` runs Zig's linker."""
+    """Write a script named `ld` that runs Zig's linker, and return its folder, to put on PATH."""
     (folder := cache / "zig-linker").mkdir(exist_ok=True)
     (folder / "ld").write_text(_SHIM.format(zig=shlex.quote(str(_zig()))))
     (folder / "ld").chmod(0o700)

@@ -32,10 +32,10 @@ def build_flags(device: cl.Device) -> list[str]:
 
 
 def retargeted(binary: bytes) -> bytes | None:
-    """Patch a PTX binary to target sm_90a and uncomment its sm_90a instructions; None if none.
+    """Patch a PTX binary to target sm_90a, and uncomment the instructions marked `//sm_90a`.
 
-    The driver loads PTX for that Hopper target but will not compile for it, so kernels hide those
-    instructions in comments.
+    Returns None if it has no such instructions. The driver loads PTX for that Hopper target but
+    will not compile for it, so kernels hide those instructions in comments.
     """
     if _HIDDEN not in binary:
         return None
@@ -43,9 +43,10 @@ def retargeted(binary: bytes) -> bytes | None:
 
 
 def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
-    """Apply the 128-byte swizzle: move the 16-byte chunk c of line n to position c ^ (n % 8).
+    """Apply NVIDIA's 128-byte swizzle: move 16-byte chunk c of line n to position c ^ (n % 8).
 
-    The last axis is one line of 128 bytes.
+    The last axis of `lines` is one line of 128 bytes. The result has the shape [lines / 8, 8 lines,
+    8 chunks, elements in a chunk].
     """
     chunks, line = lines.reshape(-1, 8, 8, lines.shape[-1] // 8), np.arange(8)[:, None]
     return chunks[:, line, line ^ line.T]

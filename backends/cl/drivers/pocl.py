@@ -48,7 +48,10 @@ def is_pocl(device: cl.Device) -> bool:
 
 
 def problem(device: cl.Device, cache: Path) -> str | None:
-    """Why this PoCL device is unusable and how to fix that, or None. `cache` is PoCL's folder."""
+    """Why a PoCL device cannot compile here and how to fix that; None if it can, or is not PoCL.
+
+    `cache` is PoCL's cache folder.
+    """
     if not is_pocl(device) or sys.platform != "linux":
         return None
     if _wrong_target(device) and not (host.allowed("pocl_target") and _target_slot(device)):
@@ -72,7 +75,10 @@ def linker_of(device: cl.Device, cache: Path) -> LinkerKind:
 
 
 def name_processor(device: cl.Device) -> None:
-    """Overwrite PoCL's target processor with one that fits the host, if it detected a wrong one."""
+    """Make PoCL compile for the host's real CPU, if its LLVM has misidentified that.
+
+    This overwrites the name of the target CPU in PoCL's own memory.
+    """
     if not _wrong_target(device) or not (slot := _target_slot(device)):
         return
     if ctypes.c_char_p.from_address(slot).value != (target := _host_target()).encode():
@@ -111,7 +117,10 @@ def _target_slot(device: cl.Device) -> int | None:
 
 
 def build_flags(device: cl.Device) -> list[str]:
-    """A compiler flag that names the overridden target, which PoCL's cache keys would else omit."""
+    """A `-D` flag that names the target CPU, if PoCL's own choice is overridden; else no flags.
+
+    It keeps binaries for different CPUs apart in PoCL's cache, whose keys omit the override.
+    """
     if is_pocl(device) and _wrong_target(device):
         return [f"-DHOST_{_host_target().replace('-', '_')}"]
     return []
@@ -145,7 +154,7 @@ def processor_features() -> frozenset[str]:
 
 
 def _wrong_target(device: cl.Device) -> str | None:
-    """What PoCL 3 calls the processor, if it cannot compile under that name.
+    """The name that PoCL 3 has for the host's CPU, if that name breaks compiling; otherwise None.
 
     LLVM calls an unknown processor "generic", which its own front end then rejects. It takes Zen 4
     for Zen 3, which has no AVX-512, while PoCL picks its library by the real features. Vectors are

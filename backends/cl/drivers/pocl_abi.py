@@ -26,7 +26,7 @@ _VERSIONS = range(3, 8)
 
 
 def problem(device: cl.Device) -> str | None:
-    """Why this device's work-group functions cannot be called, or None if they can."""
+    """Why the native code of this device's kernels cannot be called directly; None if it can."""
     if not pocl.is_pocl(device) or pocl.major_version(device) not in _VERSIONS:
         return f"that needs the CPU device of PoCL {_VERSIONS[0]} to {_VERSIONS[-1]}"
     if (sys.platform, platform.machine(), device.address_bits) != ("linux", "x86_64", 64):
@@ -40,7 +40,10 @@ def sched_yield() -> int:
 
 
 class WorkGroupFunction:
-    """One kernel's function. Its library stays loaded for as long as this object lives."""
+    """Loads the library that PoCL built for a kernel, to find the code that runs one work-group.
+
+    `address` is that function's address. The library stays loaded as long as this object lives.
+    """
 
     def __init__(self, folder: Path, kernel: str):
         """`folder` is where PoCL unpacked the program. Raises OSError if the code is not there."""

@@ -42,9 +42,10 @@ def folder() -> Path:
 
 @contextlib.contextmanager
 def redirected() -> Iterator[None]:
-    """Point PoCL's cache at a temporary folder, if this block is the first to list devices.
+    """Wrap the first listing of devices, so that PoCL takes a temporary folder for its cache.
 
-    PoCL reads the setting only then.
+    PoCL reads POCL_CACHE_DIR only then. The folder is removed at exit. Later uses do nothing, and a
+    folder that the user has chosen is kept.
     """
     global _folder
     if _folder:
@@ -91,7 +92,7 @@ def unpacked(binary: bytes) -> Path | None:
 
 
 def remove_if_damaged(binary: bytes) -> bool:
-    """Remove a program's files if one is cut short, and return whether that was so."""
+    """Delete PoCL's cached files for a program binary if one is truncated; return whether so."""
     place = unpacked(binary)
     return bool(place and place.exists() and _remove_if_damaged(place))
 
@@ -144,7 +145,10 @@ def _pocls_choice() -> Path:
 
 
 def _temporary() -> Path | None:
-    """A new folder from which libraries can be loaded. A container's /tmp may not allow that."""
+    """Create a temporary folder on a file system that is not `noexec`; None if there is none.
+
+    PoCL loads libraries from it, which a container's /tmp may not allow.
+    """
     for find_parent in (_in_memory, tempfile.gettempdir, cache_folder):
         with contextlib.suppress(OSError):
             parent = Path(find_parent()).absolute()
@@ -156,7 +160,7 @@ def _temporary() -> Path | None:
 
 
 def _in_memory() -> Path:
-    """Linux's file system in memory. Raises OSError if it is small, or the user chose a `TMPDIR`.
+    """Return /dev/shm, or raise OSError if it has little room or the user has set `TMPDIR`.
 
     PoCL syncs each file that it unpacks, which on a disk takes longer than loading the program.
     """

@@ -1,4 +1,4 @@
-"""Matrices that are quantized in blocks. They stay packed, and are expanded as they are used."""
+"""Reference workloads for block-quantized weights, which stay packed until they are used."""
 
 from typing import Any
 

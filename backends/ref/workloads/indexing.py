@@ -59,7 +59,10 @@ def scatter_elements(
 
 
 def _scatter(layer: Layer[Any], data: Array, rows: Array, new: Array, width: int) -> Array:
-    """Write `new` into a copy of `data`, both seen as rows of `width` elements."""
+    """Return a copy of `data` with `new` written, or reduced, into it at the indices `rows`.
+
+    Both `data` and `new` are seen as rows of `width` elements.
+    """
     info, rows = layer.output.info, np.ravel(rows)
     if layer.descriptor.reduction == "none":
         result = data.flatten().reshape(-1, width)

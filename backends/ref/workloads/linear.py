@@ -111,7 +111,11 @@ def _weighted_sum(
     w: Array,
     bias: Array | None = None,
 ) -> Array:
-    """`products(x, w) + bias`, in the arithmetic that the operands' types select."""
+    """Compute a convolution's or matmul's output, `products(x, w) + bias`, in its stored type.
+
+    Quantized operands are summed exactly, less their zero points, and then requantized. `depth` is
+    the number of terms in a sum, and `channel_axis` the axis of the sums that the bias lies along.
+    """
     data, weights, result = layer.inputs[0].info, layer.inputs[1].info, layer.output.info
     along_channels = (-1,) + (1,) * (result.rank - channel_axis - 1)
     if data.is_float:

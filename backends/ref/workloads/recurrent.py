@@ -137,7 +137,10 @@ def quantized_lstm(layer: Layer[layers.QuantizedLstm], *arrays: Array) -> tuple[
 
 
 def _normalized(x: Array, least_variance: int) -> Array:
-    """Normalize each row to zero mean and unit variance, in fixed point with 10 fractional bits."""
+    """Normalize each row to zero mean and unit variance, in fixed point with 10 fractional bits.
+
+    `least_variance` stands in for a variance that rounds to zero.
+    """
     count = np.array(x.shape[1])
     mean = divide_towards_zero(x.sum(axis=1, keepdims=True) * 1024, count)
     # The reciprocal is rounded down first, so this is exact only for a power of two.
@@ -153,9 +156,11 @@ def _scan(
     state: Sequence[Array],
     lengths: Array | None = None,
 ) -> tuple[Array, ...]:
-    """Call `advance` for each time step; return the sequence of hidden states and the last state.
+    """Run a recurrent layer over time; return the hidden states of all steps, then the last state.
 
-    The hidden state is the first array of `state`.
+    `projected` is the input sequence times the input weights. `advance(projected_step, *state)`
+    returns the next state, whose first array is the hidden state. Past a sample's entry in
+    `lengths`, its state is frozen and its outputs are zero.
     """
     outputs = np.empty((*projected.shape[:2], state[0].shape[1]), state[0].dtype)
     inputs, by_step = (a if options.time_major else a.swapaxes(0, 1) for a in (projected, outputs))
@@ -203,7 +208,7 @@ def _optional_parts(
 
 
 def _coupled(values: Mapping[str, Array], one: int) -> tuple[Array, Array]:
-    """Return an LSTM's input and forget gates. A coupled gate is `one` minus the other gate."""
+    """Return an LSTM's (input, forget) gates. One absent from `values` is `one` minus the other."""
     admit = values["input"] if "input" in values else one - values["forget"]
     return admit, values["forget"] if "forget" in values else one - admit
 

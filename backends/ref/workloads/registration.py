@@ -23,7 +23,10 @@ table = WorkloadTable()
 
 
 def on_stored(*types: type[Descriptor], check: LayerCheck | None = None) -> Callable[[F], F]:
-    """Register a workload that takes and returns arrays as they are stored, quantized or not."""
+    """Register a numpy function for these layer types that sees arrays just as they are stored.
+
+    Nothing is dequantized for it. `check` returns a reason to refuse a layer, or None.
+    """
 
     def register(function: F) -> F:
         @table.function(*types, check=check, quantized=True)
@@ -37,9 +40,10 @@ def on_stored(*types: type[Descriptor], check: LayerCheck | None = None) -> Call
 
 
 def on_real(*types: type[Descriptor]) -> Callable[[F], F]:
-    """Register a workload that computes on real numbers.
+    """Register a numpy function for these layer types that computes on dequantized values.
 
-    Its inputs are converted by `to_real`, and its results by `from_real`.
+    Quantized and half-precision inputs reach it as float32, and its results are converted to the
+    outputs' types. Layers that must compute in fixed point are refused.
     """
 
     def register(function: F) -> F:
@@ -55,7 +59,7 @@ def on_real(*types: type[Descriptor]) -> Callable[[F], F]:
 def through_real(
     function: Callable[..., Any], layer: Layer[Any], *arrays: Array
 ) -> tuple[Array, ...]:
-    """Call `function` on the inputs as real numbers, and convert results to the output types."""
+    """Call `function(layer, *arrays)` on dequantized inputs, and convert to the outputs' types."""
     reals = [to_real(x, tensor.info) for x, tensor in zip(arrays, layer.inputs, strict=True)]
     returned = function(layer, *reals)
     results = returned if isinstance(returned, tuple) else (returned,)

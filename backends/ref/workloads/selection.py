@@ -113,7 +113,8 @@ def _suppress(
 ) -> dict[int, float]:
     """Greedy non-maximum suppression: map each kept box's index to its score, in the order kept.
 
-    A nonzero `sigma` makes it soft: overlapping boxes' scores decay.
+    It keeps at most `limit` boxes that score above `floor`, and drops those whose IoU with a kept
+    one exceeds `overlap`. A nonzero `sigma` makes it soft: overlapping boxes' scores decay.
     """
     taken: dict[int, float] = {}
     left = np.flatnonzero(scores > floor)
@@ -139,7 +140,7 @@ def _intersection_over_union(box: Array, others: Array) -> Array:
 
 
 def _descending(keys: Array) -> Array:
-    """The indices that stably sort the last axis, largest first. Negation fails on integers."""
+    """A stable argsort of the last axis, largest first. Negating would overflow on integers."""
     return np.asarray(keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], stable=True)[..., ::-1])
 
 

@@ -18,7 +18,10 @@ def pooling(layer: Layer[layers.Pooling], x: Array) -> Array:
     spans = descriptor.spans(descriptor.window)
 
     def pooled(values: Array, combine: np.ufunc, outside: float) -> Array:
-        """Combine each window of padded values. A box can be combined one axis after another."""
+        """Reduce each pooling window with `combine`, one spatial axis after another.
+
+        `values` is already padded. Windows that still overhang its end read `outside` there.
+        """
         for axis, (count, span, window, stride, dilation) in enumerate(
             zip(
                 counts,

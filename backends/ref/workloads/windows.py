@@ -19,7 +19,10 @@ def from_channels_first(x: Array, layout: Layout) -> Array:
 
 
 def padded(x: Array, padding: Sequence[tuple[int, int]], value: Any = 0) -> Array:
-    """Pad the last axes. Unlike `numpy.pad`, it keeps the order of the axes in memory."""
+    """Pad the last axes of `x` with `value`, by one (before, after) pair for each of them.
+
+    Unlike `numpy.pad`, it keeps the order of the axes in memory.
+    """
     if not any(map(any, padding)):
         return x
     amounts = [(0, 0)] * (x.ndim - len(padding)) + list(padding)
@@ -37,7 +40,11 @@ def last_axes(index: Iterable[slice | int]) -> tuple[Any, ...]:
 def reach(
     tap: Sequence[int], counts: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> tuple[Any, ...]:
-    """Index the last axes at the places that one tap of a window visits as the window slides."""
+    """Return a numpy index of the elements that one position of a sliding window visits.
+
+    `tap` is that position within the window, and `counts` the number of windows along each of the
+    array's last axes.
+    """
     axes = zip(tap, counts, strides, dilations, strict=True)
     return last_axes(slice(k * gap, k * gap + count * step, step) for k, count, step, gap in axes)
 
@@ -45,7 +52,7 @@ def reach(
 def slide(
     x: Array, combine: np.ufunc, axis: int, window: int, stride: int = 1, dilation: int = 1
 ) -> Array:
-    """Combine the elements of each whole window along one axis."""
+    """Reduce each sliding window along `axis` with `combine`, such as `np.add`, with no padding."""
     span = (window - 1) * dilation + 1
     views = np.lib.stride_tricks.sliding_window_view(x, span, axis)
     taps = views[(slice(None),) * axis + (slice(None, None, stride),)][..., ::dilation]
