@@ -18,5 +18,8 @@ def reshaped(net: Network, x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def widened(net: Network, x: Tensor) -> Tensor:
-    """Cast half precision to float32, so that a chain of layers rounds only once, at its end."""
+    """Cast a float16 or bfloat16 tensor to float32, and return any other tensor as it is.
+
+    Decompositions use it so that a chain of layers rounds only once, at its end.
+    """
     return net.cast(x, "float32") if x.info.is_float and x.dtype.itemsize < 4 else x

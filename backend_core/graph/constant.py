@@ -1,4 +1,4 @@
-"""Constant data with an identity that outlives any one plan."""
+"""Constant arrays, which may be computed lazily and are shared by all plans of a model."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ class Constant:
 
     @property
     def value(self) -> Array:
-        """The data, read-only. It need not be contiguous."""
+        """The data as a read-only array, which need not be contiguous.
+
+        A derived constant is computed again on every read.
+        """
         if self._array is not None:
             return self._array
         values: dict[Constant, Array] = {}
@@ -101,12 +104,15 @@ def sources_of(constant: Constant) -> list[Constant]:
 
 
 def forget_array(constant: Constant) -> None:
-    """Free a constant's array, once every backend has its own copy. Reading it then raises."""
+    """Free a constant's array. Reading its value afterwards raises BackendError.
+
+    Call it only once every backend has its own copy.
+    """
     constant._array, constant._function = None, _forgotten
 
 
 def move_array(constant: Constant, memory: Array) -> None:
-    """Copy a constant's array into the bytes `memory`, and let go of the old storage."""
+    """Copy a constant's array into the byte buffer `memory`, which becomes its storage."""
     value = constant.value
     moved = memory.view(value.dtype).reshape(value.shape)
     moved[...] = value

@@ -114,7 +114,11 @@ def has_symbolic_size(value: Any) -> bool:
 
 
 def structural_key(value: Any) -> Hashable:
-    """Return a dictionary key for a shape, TensorInfo or descriptor, without recording a guard."""
+    """Return a hashable key that is equal for equal shapes, TensorInfos or descriptors.
+
+    Symbolic sizes count by their expressions, not by their current values. So unlike hashing the
+    value itself, this records no guard that would tie a plan to those values.
+    """
     if (kind := type(value)) is tuple:
         return tuple([item if type(item) is int else structural_key(item) for item in value])
     if _compares_by_value(kind):

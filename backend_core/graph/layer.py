@@ -13,7 +13,10 @@ D_co = TypeVar("D_co", bound=Descriptor, covariant=True)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layer(Generic[D_co]):
-    """One step of a network. Layers are immutable and compare by identity."""
+    """One operation of a network: a descriptor, with its input and output tensors.
+
+    The descriptor gives the type and the attributes. Layers are immutable and compare by identity.
+    """
 
     name: str
     descriptor: D_co
@@ -40,5 +43,5 @@ AnyLayer = Layer[Any]
 
 
 def origins_of(layers: tuple[AnyLayer, ...] | list[AnyLayer]) -> tuple[str, ...]:
-    """The origins of several layers, in order, each once."""
+    """Return the names of the model's nodes that these layers came from, in order, each once."""
     return tuple(dict.fromkeys(origin for layer in layers for origin in layer.origins))

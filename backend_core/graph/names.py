@@ -11,7 +11,7 @@ class UniqueNames:
         self._counts = dict.fromkeys(taken, 1)
 
     def claim(self, stem: str) -> str:
-        """Return `stem` if it is free, or else `stem` with a number added."""
+        """Reserve and return the name `stem`, or `stem#2`, `stem#3` and so on if it is taken."""
         name = stem
         while name in self._counts:
             self._counts[stem] += 1

@@ -176,7 +176,7 @@ class TensorSpec:
         return self.shape is not None and not any(isinstance(size, str) for size in self.shape)
 
     def accepts(self, shape: Shape) -> bool:
-        """Whether an array of that shape fits."""
+        """Whether `shape` has the declared rank and sizes. A symbolic dimension matches any."""
         return self.shape is None or (
             len(shape) == len(self.shape)
             and all(isinstance(a, str) or a == b for a, b in zip(self.shape, shape, strict=True))

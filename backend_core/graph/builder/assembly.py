@@ -1,4 +1,4 @@
-"""The bookkeeping of a network under construction."""
+"""The base class of `Network`, which declares tensors and adds and checks layers."""
 
 from __future__ import annotations
 
@@ -69,7 +69,11 @@ class Assembly:
 
     @classmethod
     def folding(cls, fold: Folder | None) -> Self:
-        """An empty network in which a layer on constants becomes a constant as it is added."""
+        """Return an empty network that folds constants with `fold` as its layers are added.
+
+        A layer whose inputs are all constant is replaced by the constants that `fold` returns. It
+        is kept if `fold` is None or returns None.
+        """
         network = cls()
         network._fold = fold
         return network
@@ -81,7 +85,7 @@ class Assembly:
         dtype: DTypeLike = np.float32,
         quantization: Quantization | None = None,
     ) -> Tensor:
-        """Declare a tensor that each run is given."""
+        """Declare an input of the network, and return its tensor."""
         with _named(f"input {name!r}"):
             require(name not in self.inputs and name not in self.variables, "the name is taken")
             self.inputs[name] = Tensor(name, TensorInfo(shape, dtype, quantization))
@@ -113,7 +117,10 @@ class Assembly:
     def variable(
         self, name: str, initial: ArrayLike, quantization: Quantization | None = None
     ) -> Tensor:
-        """Declare a state tensor. It holds `initial`, and then the last run's `assign` value."""
+        """Declare a state variable, and return the tensor that holds it at the start of a run.
+
+        It is `initial` in the first run, and afterwards the previous run's `assign` value.
+        """
         start = self.constant(initial, quantization=quantization, name=name)
         assert start.constant
         if name in self.inputs or name in self.variables:
@@ -123,7 +130,7 @@ class Assembly:
         return tensor
 
     def assign(self, variable: Tensor, value: Tensor) -> None:
-        """Say what a variable holds for the next run."""
+        """Make `value`, as a run computes it, the content of `variable` in the next run."""
         with _named(f"variable {variable.name!r}"):
             entry = self.variables.get(variable.name)
             if entry is None or entry.tensor is not variable:
@@ -163,13 +170,16 @@ class Assembly:
     def apply(
         self, descriptor: Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
     ) -> Tensor:
-        """Like `layer`, for a layer with one output."""
+        """Add a layer that has exactly one output, and return that output."""
         (output,) = self.layer(descriptor, *inputs, **options)
         return output
 
     @contextmanager
     def scope(self, name: str, origins: Sequence[str] = ()) -> Iterator[None]:
-        """Name the layers added inside after `name`, and record where they came from."""
+        """Return a context in which new layers are named after `name` by default.
+
+        The layers record `origins`, or else `name`, as the model file's nodes that they came from.
+        """
         outer, self._scope = self._scope, (name, tuple(origins) or (name,))
         try:
             yield

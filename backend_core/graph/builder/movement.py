@@ -55,7 +55,10 @@ class Shaping(Assembly):
     def permute(
         self, x: Tensor, destinations: Sequence[int], **options: Unpack[LayerOptions]
     ) -> Tensor:
-        """Move each input axis i to `destinations[i]`: the inverse convention to `transpose`."""
+        """Transpose `x` so that input axis i becomes output axis `destinations[i]`.
+
+        This is the inverse of the permutation that `transpose` takes.
+        """
         with self._adding(Transpose, options):
             fits = sorted(destinations) == list(range(x.rank))
             require(fits, f"{list(destinations)} is not a permutation of {x.rank} axes")
@@ -88,7 +91,7 @@ class Shaping(Assembly):
         step: int = 1,
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """`start:stop:step` along one axis."""
+        """Slice `x` by Python's `start:stop:step` along `axis`, keeping the other axes whole."""
         with self._adding(Slice, options):
             before = (builtins.slice(None),) * checked_axis(axis, x.rank)
         return self.slice(x, (*before, builtins.slice(start, stop, step)), **options)
@@ -118,7 +121,7 @@ class Shaping(Assembly):
         return self.constant(x.rank, np.int32)
 
     def tile(self, x: Tensor, repeats: Sequence[int], **options: Unpack[LayerOptions]) -> Tensor:
-        """Repeat the whole tensor along each axis."""
+        """Repeat the whole tensor `repeats[i]` times along each axis i, as `numpy.tile`."""
         with self._adding(BroadcastTo, options):
             require(len(repeats) == x.rank, f"expected {x.rank} repeats, not {list(repeats)}")
         pairs = list(zip(repeats, x.shape, strict=True))
@@ -249,7 +252,11 @@ class Shaping(Assembly):
 
 
 def _sliced(shape: Shape, index: tuple[Index, ...]) -> tuple[Slice, Shape]:
-    """The Slice for a numpy index, and its shape once axes are dropped and added."""
+    """Convert a numpy basic index on `shape` to a Slice descriptor and the result's shape.
+
+    The Slice keeps the rank. The returned shape lacks the axes that an integer indexes, and has a
+    new one for each None.
+    """
     spare = len(shape) - sum(item is not None and item is not ... for item in index)
     basic = all(isinstance(item, Index | np.integer | Size) for item in index)
     fits = basic and spare >= 0 and index.count(...) <= 1

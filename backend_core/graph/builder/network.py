@@ -246,7 +246,10 @@ class Network(Shaping):
         return self.apply(Select(), condition, *self._pair(a, b), **options)
 
     def cast(self, x: Tensor, dtype: DTypeLike, **options: Unpack[LayerOptions]) -> Tensor:
-        """Convert the stored values. It adds no layer where nothing changes."""
+        """Convert the stored values of `x` to `dtype`, dropping any quantization parameters.
+
+        An unquantized `x` that already has that type is returned as it is.
+        """
         unchanged = x.dtype == as_dtype(dtype) and not x.quantization
         return x if unchanged else self.apply(Cast(as_dtype(dtype)), x, **options)
 
@@ -415,7 +418,10 @@ def _window(
     padding: PaddingLike,
     layout: Layout,
 ) -> tuple[tuple[int, ...], tuple[int, ...], Padding]:
-    """Expand strides, dilations and padding, even "same", to an entry for each spatial axis."""
+    """Return the strides, dilations and (before, after) padding for each spatial axis of `x`.
+
+    A single number is repeated for every axis, and "same" padding is worked out from `window`.
+    """
     spatial = split_shape(x.shape, layout)[2]
     steps, gaps = _each(strides, len(spatial)), _each(dilations, len(spatial))
     if isinstance(padding, str):

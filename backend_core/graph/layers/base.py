@@ -59,7 +59,7 @@ class Descriptor:
                 object.__setattr__(self, name, _plain(value))
 
     def resolve(self, inputs: Sequence[TensorInfo]) -> Self:
-        """Return the form that backends see: defaults filled in, and no negative axis.
+        """Return the descriptor as backends see it: defaults filled in, and no negative axis.
 
         By default, fields named `axis` and `axes` count the axes of the first input.
         """
@@ -71,7 +71,7 @@ class Descriptor:
         return self
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
-        """Return the outputs' infos, or raise ModelError if the inputs do not fit."""
+        """Return each output's shape and type, or raise ModelError if the inputs do not fit."""
         raise NotImplementedError(f"{type(self).__name__} has no rule for its outputs")
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
@@ -85,7 +85,10 @@ class Descriptor:
     def decompose_quantized(
         self, net: Network, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]
     ) -> Sequence[Tensor] | None:
-        """Like `decompose`, for a layer with quantized inputs whose arithmetic is integer."""
+        """Like `decompose`, but given the quantized inputs as they are, and the outputs' infos.
+
+        A layer type overrides it if its integer arithmetic must not be replaced by floating point.
+        """
         return None
 
     def changed(self, **attributes: Any) -> Self:
@@ -106,10 +109,10 @@ class Descriptor:
 
 @dataclass(frozen=True)
 class Arithmetic(Descriptor):
-    """A layer that computes on quantized inputs too, and may give its output another scale.
+    """The base of layer types that accept quantized inputs and can requantize their output.
 
-    Unless its type says otherwise, it acts as if it dequantized its inputs to float32, computed,
-    and quantized the result.
+    Unless its type says otherwise, such a layer acts as if it dequantized its inputs to float32,
+    computed, and quantized the result by `rounding`.
     """
 
     rounding: Rounding = field(default="half_even", kw_only=True)
@@ -117,12 +120,18 @@ class Arithmetic(Descriptor):
 
 @dataclass(frozen=True)
 class Movement(Descriptor):
-    """A layer that only moves elements, of any type. Quantization passes through it."""
+    """The base of layer types that only copy or rearrange elements, of any data type.
+
+    The output has the quantization of the input.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Precompiled(Descriptor):
-    """Stands for layers that a backend has replaced. Only that backend looks at `payload`."""
+    """The descriptor of a layer that a backend has substituted for a subgraph.
+
+    `payload` is whatever the backend made of that subgraph. Only that backend looks at it.
+    """
 
     payload: Any
 
@@ -209,7 +218,7 @@ def split_shape(shape: Shape, layout: Layout) -> tuple[int, int, Shape]:
 
 
 def join_shape(batch: int, channels: int, spatial: Sequence[int], layout: Layout) -> Shape:
-    """The inverse of `split_shape`."""
+    """Return an image's shape in `layout` from its batch size, channels and spatial sizes."""
     if layout == "channels_first":
         return (batch, channels, *spatial)
     return (batch, *spatial, channels)

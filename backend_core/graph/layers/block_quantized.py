@@ -30,7 +30,7 @@ CodeBits = Literal[2, 4, 8]
 
 @dataclass(frozen=True)
 class BlockDequantize(Descriptor):
-    """A block-quantized matrix as floats of its scales' type.
+    """Dequantize a block-quantized matrix to [rows, columns] floats of its scales' type.
 
     The inputs are codes, scales and optionally zero points. `block_size` is a multiple of 16.
     """

@@ -1,4 +1,4 @@
-"""The layers of a transformer decoder's attention: rotation, the key-value cache, and masking."""
+"""A transformer decoder's layers: rotary embedding, cache update, grouped-query attention."""
 
 from __future__ import annotations
 
@@ -197,10 +197,10 @@ def grouped_heads(net: Network, x: Tensor, key_heads: int) -> Tensor:
 
 
 def with_nan_weights_as_zero(net: Network, attended: Tensor, value: Tensor) -> Tensor:
-    """Return the attention result `attended` as if its rows of NaN weights had been zeros.
+    """Return the attention output `attended` as if rows of NaN softmax weights had been zeros.
 
-    Such a row gives 0, or NaN where a value is not finite. The only other way to a NaN is through
-    such a value, so one test of the result serves both.
+    Each NaN in `attended` is replaced by the sum of `0 * value` over the keys: 0, or NaN where a
+    value is not finite. A NaN with any other cause comes from such a value, and so stays NaN.
     """
     unweighted = net.reduce(net.multiply(value, 0), "sum", -2, keep_dims=True)
     return net.select(net.compare(attended, attended, "not_equal"), unweighted, attended)

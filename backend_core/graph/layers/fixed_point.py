@@ -1,8 +1,8 @@
 """The fixed-point arithmetic of quantized elementwise layers and sums, under "double" rounding.
 
-A deep model turns a rare difference of one step into a dozen steps at its output. So these layers
-are defined as TFLite's reference kernels compute them. A backend that works on real values instead
-is within one step.
+A deep model turns a rare difference of one quantization step into a dozen at its output. So these
+layers are defined as TFLite's reference kernels compute them, rounding twice in each rescaling. A
+backend that works on real values instead is within one step.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _FixedPointKind = Literal["add", "subtract", "multiply", "rescale", "leaky", "to
 
 
 class Multiplier(NamedTuple):
-    """A real factor in fixed point, `fraction * 2 ** (exponent - 31)`, for "double" rounding."""
+    """A real factor as TFLite's quantized multiplier: `fraction * 2 ** (exponent - 31)`."""
 
     fraction: int
     exponent: int
@@ -99,7 +99,10 @@ class FixedPoint:
 
 
 def _is_narrow(info: TensorInfo) -> bool:
-    """Whether a tensor is 8-bit or symmetric int16 with one scale, so that steps fit 32 bits."""
+    """Whether a tensor is quantized with one scale, as 8-bit or as int16 with zero point 0.
+
+    The fixed-point arithmetic on such a tensor fits in 32 bits.
+    """
     quantization = info.quantization
     if quantization is None or quantization.axis is not None:
         return False

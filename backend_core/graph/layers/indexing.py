@@ -16,7 +16,11 @@ ScatterReduction = Literal["none", "add", "multiply", "maximum", "minimum"]
 
 @dataclass(frozen=True)
 class Gather(Movement):
-    """`numpy.take` along `axis`. The first `batch_dims` axes of data and indices go together."""
+    """Gather slices of the data by index along `axis`, as `numpy.take`.
+
+    The inputs are data and indices. They share their first `batch_dims` axes, and each batch of the
+    data is indexed by its own indices.
+    """
 
     operands = (2, 2)
     axis: int = 0

@@ -36,7 +36,10 @@ class _IntegerLstm(LstmGates):
 
 @dataclass(frozen=True, eq=False)
 class QLstmFactors:
-    """A QLstm's rescaling factors, as real numbers, and its clip bounds, as stored values."""
+    """The constants that a backend needs to run a `QLstm`, the int8 LSTM layer.
+
+    Rescaling factors are real numbers, and clip bounds are quantized integers.
+    """
 
     weights: Array
     """For each row of the weights, the factor that rescales its sum of products to the gate's.

@@ -152,7 +152,7 @@ class LocalResponseNormalization(Descriptor):
 
 @dataclass(frozen=True)
 class Softmax(Arithmetic):
-    """`exp(beta * x)` over its sum along `axis`; with `log`, the logarithm of that."""
+    """Softmax of `beta * x` along `axis`, or log-softmax with `log`."""
 
     axis: int = -1
     beta: float = 1.0

@@ -56,7 +56,7 @@ class Recurrent(Descriptor):
         return dict(zip(names, inputs, strict=True))
 
     def sizes(self, x: TensorInfo) -> tuple[int, int, int]:
-        """Return the number of steps, the batch size and the number of features of the data `x`."""
+        """Return the input sequence's (time steps, batch size, features), in either layout."""
         require(x.rank == 3, f"expected data with steps, a batch and features, not {x}")
         first, second, features = x.shape
         return (first, second, features) if self.time_major else (second, first, features)
@@ -106,7 +106,11 @@ class LstmGates(Recurrent):
         )
 
     def output_infos(self, given: Mapping[str, TensorInfo]) -> Sequence[TensorInfo]:
-        """Check the shapes of the inputs, and return the outputs' infos."""
+        """Check the shapes of the inputs, given by name, and return the outputs' infos.
+
+        The outputs are the sequence of hidden states, the last hidden state and the last cell
+        state.
+        """
         x, hidden, cell = given["x"], given["hidden"], given["cell"]
         _, batch, features = self.sizes(x)
         require(hidden.rank == cell.rank == 2, f"expected matrices as state, not {hidden}, {cell}")
@@ -323,7 +327,11 @@ def _unroll(
     advance: _Advance,
     given: Mapping[str, Tensor],
 ) -> list[Tensor]:
-    """Unroll the layer over its steps. Return the sequence of outputs, then the last state."""
+    """Add layers for each time step. Return the stacked hidden states, then the final state.
+
+    `projected` is the whole input sequence times the input weights, and `advance` adds one step's
+    layers. Of the layer's named inputs, `given`, only `lengths` is read.
+    """
     steps, batch, width = layer.sizes(projected.info)
     if not steps:
         empty = net.fill((*projected.shape[:2], state[0].shape[1]), 0, projected.dtype)

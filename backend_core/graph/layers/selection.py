@@ -1,7 +1,7 @@
-"""Layers that pick elements by their values.
+"""Layers that pick elements by their values: top-k, non-zero and non-maximum suppression.
 
-A plan's shapes are static, so where the data decides how many are picked, the outputs have room
-for the most that there could be, zeros after those that there are, and a count.
+Output shapes cannot depend on data. Where the data decides how many elements are picked, the
+outputs are sized for the most possible and padded with zeros, and one more output gives the count.
 """
 
 import math

@@ -67,9 +67,10 @@ class Resize(Arithmetic):
         return [result]
 
     def source_positions(self, axis: int, size: int) -> Array:
-        """For each output index along `axis`, its place in an input of that `size`.
+        """Return the input coordinate at which each output index along `axis` is sampled.
 
-        They lie in [0, size - 1], and are whole numbers in "nearest" mode.
+        `size` is the input's size on that axis. The coordinates are floats in [0, size - 1], and
+        whole numbers in "nearest" mode.
         """
         count = self.shape[axis]
         index = np.arange(count, dtype=np.float64)
