@@ -1,7 +1,7 @@
-"""Tensors that the host computes for each run, because they follow from its sizes.
+"""Tensors that depend on the input shapes, and that the host computes before each run.
 
-They stand where a static plan has a constant: the result of a Shape, a range of positions, a table
-of indices. To the optimizer and to backends each is one more input.
+Examples are the result of a Shape, a range of positions and a table of indices. With static shapes
+they would be constants. To the optimizer and to backends each is one more input.
 """
 
 from __future__ import annotations
@@ -54,7 +54,10 @@ def of_sizes(name: str, info: TensorInfo, sizes: Sequence[int]) -> Tensor:
 
 
 def sizes_in(tensor: Tensor) -> Sequence[int] | None:
-    """Return the integers and symbolic sizes in a non-constant result of `of_sizes`, or None."""
+    """Return the elements of a tensor that is a list of integers and symbolic sizes.
+
+    `of_sizes` makes such tensors. For any other tensor, a constant included, this returns None.
+    """
     listed = isinstance(tensor, ComputedTensor) and tensor.function is _listed
     return tensor.arguments if listed else None  # type: ignore[attr-defined]
 

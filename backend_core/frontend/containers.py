@@ -1,7 +1,7 @@
-"""Sequences and optional values, which exist only while a graph is specialized.
+"""ONNX sequences and optional values, which exist only while a graph is lowered to layers.
 
-Their length is known by then, so an operation on one just picks among plain tensors, and no layer
-or backend ever sees it.
+Their lengths are known by then, so an operation on one just picks among plain tensors. No layer or
+backend ever sees a sequence or an optional.
 """
 
 from __future__ import annotations
@@ -33,10 +33,10 @@ class Container(Tensor):
 
 
 def take_apart(names: Iterable[str], values: MutableMapping[str, Tensor]) -> list[Operation]:
-    """Flatten the containers among `names`, as only tensors can pass to the next stage.
+    """Replace the sequences and optionals among `names` in `values` by their elements.
 
-    Each one in `values` is replaced by its elements, under new names. The operations that are
-    returned put the containers together again.
+    The elements get new names. Returns the operations that rebuild the containers from them. This
+    is needed where a model is cut into stages, since only tensors can pass from one to the next.
     """
     operations = []
     for name in dict.fromkeys(names):

@@ -67,10 +67,10 @@ class Control:
 
 
 class Node:
-    """One node of a model file, as it is passed to the function that lowers it to layers.
+    """A model file's node, as it is passed to the function that lowers it to layers.
 
     That function reads `attributes` and the inputs, adds layers to `network`, and returns the
-    node's outputs.
+    node's outputs. It can also ask for an input's data, with `constant` or `value`.
     """
 
     def __init__(
@@ -122,16 +122,21 @@ class Node:
 
 
 def sizes_of(node: Node, index: int) -> tuple[Any, ...]:
-    """Like `node.value(index)`, as a flat tuple in which elements that vary stay symbolic sizes."""
+    """Return the data of a node's input `index` as a flat tuple, for use as a shape or indices.
+
+    Unlike with `node.value`, elements that are symbolic sizes stay symbolic, so the plan is not
+    tied to their current values.
+    """
     known = node._evaluate(node.input(index), True)
     assert known
     return tuple(known.value.ravel().tolist() if known.constant else sizes_in(known) or ())
 
 
 def lower_with_plain_sizes(lower: Callable[[Node], T], node: Node) -> T:
-    """Call a lowering that cannot handle symbolic sizes.
+    """Return `lower(node)`, for a lowering function that cannot handle symbolic sizes.
 
-    If the node's inputs have any, this raises, and planning tries again with those sizes fixed.
+    If the node's inputs have any, this raises TypeError instead. Planning then tries again with
+    those sizes fixed at their current values.
     """
     if has_symbolic_size([(x, sizes_in(x)) for x in node.inputs if x]):
         raise TypeError("its reader takes plain sizes only")

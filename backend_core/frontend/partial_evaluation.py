@@ -1,8 +1,8 @@
-"""Works out, while a plan is made, the tensors that shapes and branches depend on.
+"""Evaluates, while a plan is made, the tensors that shapes and branches depend on.
 
-A value that follows from constants costs nothing. One that follows from a small integer input is
-a symbolic size if that input varies, and otherwise ties the plan to the input's value. Anything
-else is data. It is left to a run, and the stage after that run gets the result as its input.
+A tensor that depends only on constants is folded. One that depends on a small integer input becomes
+symbolic sizes if that input varies between runs, and otherwise ties the plan to the input's value.
+Any other tensor needs a run: the model is cut there, and the later stage gets it as an input.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -75,7 +75,11 @@ def is_small(tensor: Tensor) -> bool:
 
 
 def evaluate_on_sizes(layer: AnyLayer, *, may_guard: bool) -> list[Tensor] | None:
-    """Evaluate a layer on constants and symbolic sizes; None if it must be left to a run."""
+    """Constant-fold a layer whose inputs are small tensors of integers and symbolic sizes.
+
+    Returns its outputs as such tensors, or None if the layer cannot be folded. A comparison whose
+    answer depends on a symbol's current value is folded, recording a guard, only with `may_guard`.
+    """
     tensors = layer.inputs + layer.outputs
     if not all(is_small(x) and not x.quantization for x in tensors):
         return None
@@ -113,9 +117,10 @@ def _elements(x: Tensor) -> Sequence[int] | None:
 
 
 def _moved(layer: AnyLayer, places: Sequence[Array]) -> Sequence[Array] | None:
-    """For a layer that only moves elements, each output element's index among the inputs'.
+    """Apply a data-movement layer to arrays of element indices, and return one for each output.
 
-    Returns None for any other layer.
+    `places` has an array in each input's shape, which numbers the elements of all inputs
+    consecutively. Returns None for a layer that cannot be evaluated this way.
     """
     x = places[0]
     match descriptor := layer.descriptor:
@@ -178,7 +183,10 @@ def _function(layer: AnyLayer, may_guard: bool) -> Callable[..., Any] | None:
 
 
 def _compared(relation: Callable[[int, int], bool], may_guard: bool, a: int, b: int) -> int | None:
-    """`relation(a, b)` as 0 or 1, or None if that would take a guard and `may_guard` is false."""
+    """Return `relation(a, b)` as 0 or 1, for integers or symbolic sizes.
+
+    If the sign of `a - b` may differ between runs and `may_guard` is false, it returns None.
+    """
     low, high = known_range(a - b)
     settled = low == high or low > 0 or high < 0
     return int(relation(a, b)) if settled or may_guard else None

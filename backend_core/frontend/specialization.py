@@ -1,4 +1,7 @@
-"""Lowers an imported graph onto layers for given inputs, as far as its shapes can be known."""
+"""Lowers an imported graph to layers for given input shapes.
+
+Lowering stops where a shape or a branch depends on data that only a run can compute.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,11 @@ MAX_RANK = 32
 
 @dataclass(frozen=True)
 class Stage:
-    """The part of an imported graph that one network computes, and what remains after it."""
+    """The result of specializing an imported graph: a network, and what remains after it runs.
+
+    Something remains if the graph has loops that the host runs, or shapes or branches that depend
+    on computed data.
+    """
 
     network: Network
     static_inputs: Mapping[str, str] = field(default_factory=dict)
@@ -45,12 +52,15 @@ class Stage:
 
     @property
     def computed(self) -> dict[str, ComputedTensor]:
-        """The network's inputs that the host computes."""
+        """The network's inputs that the host computes for each run, such as a Shape's result."""
         return {n: x for n, x in self.network.inputs.items() if isinstance(x, ComputedTensor)}
 
 
 class PlainSizesNeeded(Exception):
-    """Raised when a node's lowering needs plain integers for the symbols from `sources`."""
+    """Raised when lowering `node` fails on symbolic sizes, so that it is retried with integers.
+
+    `sources` identifies the symbols to fix, by the input dimensions or values that they stand for.
+    """
 
     def __init__(self, node: str, sources: frozenset[Hashable]):
         super().__init__(node)
@@ -80,7 +90,11 @@ class _NotYetKnown(Exception):
 
 
 class _StageBuilder:
-    """Lowers operations onto one network, until one needs a value that only a run can give."""
+    """Lowers an imported graph's operations to one network, and returns that as a Stage.
+
+    An operation that needs a value which only a run can give is deferred to the next stage, along
+    with all that depend on it.
+    """
 
     def __init__(
         self,
@@ -219,7 +233,10 @@ class _StageBuilder:
         return None
 
     def _record(self, first: int, where: str) -> set[Tensor]:
-        """Check the layers from index `first` on, tell the evaluator, and return their outputs."""
+        """Register the network's layers from index `first` on with the partial evaluator.
+
+        It also checks them against the limits on layers and tensors, and returns their outputs.
+        """
         layers = self.network.layers
         self.limits.check("layers", len(layers), "the model")
         made: set[Tensor] = set()
@@ -245,7 +262,10 @@ class _StageBuilder:
 
 
 def _symbols_in(tensors: Iterable[Tensor]) -> frozenset[Hashable]:
-    """Identify the symbols that these tensors' shapes and values depend on, by their sources."""
+    """Return the sources of the symbols in these tensors' shapes and symbolic values.
+
+    A symbol's source is the input dimension or input value that it stands for.
+    """
     return sources_of(symbolic_sizes([(x, sizes_in(x)) for x in tensors]))
 
 
