@@ -87,10 +87,11 @@ class TensorHandle:
 
 
 class TensorHandleFactory(ABC):
-    """One kind of memory. The engine allocates a few large blocks, and lays tensors out in them.
+    """Allocates and transfers one kind of memory, such as a device's. A backend subclasses it.
 
-    Two backends share a tensor with no copy when they have the same factory, or when the reader's
-    `import_flags` and the writer's `export_flags` name a common memory source.
+    The engine allocates a few large blocks, and lays tensors out in them. Two backends share a
+    tensor with no copy when they have the same factory, or when the reader's `import_flags` and the
+    writer's `export_flags` name a common memory source, such as "host".
     """
 
     name: str = "device"
@@ -134,7 +135,10 @@ class TensorHandleFactory(ABC):
         return data
 
     def unmap(self, handle: TensorHandle, data: Array, written: bool, stream: Stream) -> None:
-        """End the mapping that returned `data`. If `written`, the device must have it on return."""
+        """End the mapping for which `map` returned `data`.
+
+        If `written`, the changes to `data` must be in the tensor's memory when this returns.
+        """
         if written and handle.host_bytes() is None:
             self.upload(handle, data, stream)
             stream.finish()
@@ -152,26 +156,31 @@ class TensorHandleFactory(ABC):
         return self.view(handle)
 
     def synchronize(self, value: object) -> None:  # noqa: B027
-        """Wait for the caller's pending work on an object that was wrapped, before each run."""
+        """Wait for the caller's pending work on `value`, a native array that `wrap` accepted.
+
+        The engine calls it before each run. By default it does nothing.
+        """
 
     def export_block(self, block: Any, source: str) -> Any:
-        """Return the block's memory as an object of `source`, which is one of `export_flags`.
+        """Return a block's memory, with no copy, in a form that another factory can import.
 
-        It may return None for a block that it did not allocate.
+        `source` is one of `export_flags` and names that form: "host" is a numpy array of bytes. It
+        may return None for a block that this factory did not allocate.
         """
         raise NotImplementedError
 
     def import_block(self, memory: Any, source: str) -> Any | None:
-        """Return a block on `memory`, an object of `source`, or None if that needs a copy.
+        """Return a block that uses the existing `memory`, or None if that would need a copy.
 
-        It must succeed for a whole block that another factory allocated and exported. The
-        caller's own memory comes here too, and may have any alignment.
+        `source` is one of `import_flags` and says what `memory` is: "host" is a numpy array of
+        bytes. This must succeed for a whole block that another factory allocated and exported. The
+        application's own memory comes here too, and may have any alignment.
         """
         raise NotImplementedError
 
 
 class HostMemory(TensorHandleFactory):
-    """Host memory in numpy arrays: the default for a backend that names no other."""
+    """The factory for host memory in numpy arrays, which is a backend's default memory."""
 
     name = HOST
     import_flags = export_flags = frozenset({HOST})
@@ -221,7 +230,10 @@ SHARED_BYTES = 16 << 10
 
 
 def constant_bytes(nbytes: int) -> Array:
-    """Host memory for a constant, aligned so that a device can share it if it is large."""
+    """Allocate an uninitialized byte array on the host to hold a constant.
+
+    A large one is page-aligned, so that a device can use it without a copy.
+    """
     return aligned_bytes(nbytes, 4096 if nbytes > SHARED_BYTES else 16)
 
 
@@ -232,7 +244,7 @@ def aligned_empty(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
 
 
 def typed(data: Array, info: TensorInfo) -> Array:
-    """View bytes as a tensor."""
+    """View a byte array as an array with the type and shape of `info`."""
     return data.view(info.dtype).reshape(info.shape)
 
 

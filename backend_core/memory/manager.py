@@ -64,7 +64,10 @@ class MemoryManager:
         return Allocation(block, nbytes, None)
 
     def share(self, memory: TensorHandleFactory, data: Any) -> Allocation | None:
-        """Import host bytes in place. Return None if that needs a copy or bypasses an allocator."""
+        """Import the host byte array `data` as a block of `memory`, with no copy, and count it.
+
+        Returns None if a copy would be needed, or if the user gave an allocator for that memory.
+        """
         if HOST not in memory.import_flags or memory in self._allocators:
             return None
         block = memory.import_block(data, HOST)

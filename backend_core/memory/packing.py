@@ -1,8 +1,8 @@
-"""Offset packing, the default strategy: buffers lie at any offset of a few large blocks.
+"""Offset packing, the default memory strategy: buffers lie at any offset of a few large blocks.
 
-Layouts are tried until one comes close to the sum of what is alive at once. The first is a sweep
-through time. In the others each buffer in turn, the large ones first, takes the lowest offset that
-is free for all of its life.
+Layouts are tried until one is within 2% of the peak of live bytes, and the smallest is kept. The
+first places buffers in order of first use. The others are first-fit: each buffer in turn, the large
+ones first, takes the lowest offset that is free for its whole lifetime.
 """
 
 import itertools
@@ -98,7 +98,11 @@ def _first_fit(
 def _nodes(
     first: int, last: int, levels: int
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-    """The segment tree's largest nodes inside a lifetime, and the nodes that it partly covers."""
+    """Return the segment tree nodes for the time steps `first` to `last`, as (level, index).
+
+    The first list has the largest nodes that lie wholly inside that range, and the second has those
+    that overlap it only in part.
+    """
     whole, partial = [], []
     low, high = first, last + 1
     for level in range(levels):
@@ -115,7 +119,10 @@ def _nodes(
 
 
 def _lowest_gap(taken: Sequence[_Extents], size: int, max_block: int | None) -> tuple[int, int]:
-    """The lowest address at which a buffer fits, and how many probes finding it took."""
+    """Return the lowest address with `size` free bytes, and the number of probes that it took.
+
+    The bytes avoid every range in `taken`, and cross no multiple of `max_block`.
+    """
     start, previous, looks = 0, -1, 0
     while start != previous:
         previous, looks = start, looks + len(taken)

@@ -13,20 +13,22 @@ class DeviceTime(NamedTuple):
 
 
 class Stream:
-    """One backend's queue of work in one working memory. This base class is synchronous.
+    """A backend's in-order queue of work. Each concurrent run has its own for each backend.
 
-    Steps and transfers on a stream take effect in the order that they are called, and are
-    complete when `finish` returns. The engine finishes a stream before another backend runs,
-    before it returns outputs, and after a run that failed or was interrupted.
+    This base class is synchronous; an asynchronous backend subclasses it. Steps and transfers on a
+    stream take effect in the order that they are called, and are complete when `finish` returns.
+    The engine finishes a stream before another backend runs, before it returns outputs, and after a
+    run that failed or was interrupted.
     """
 
     def finish(self) -> None:
         """Wait for all queued work, and raise any error that it met."""
 
     def time(self, step: Callable[[], object]) -> Sequence[DeviceTime]:
-        """Call a step, finish, and return what the device measured of it, if anything.
+        """Call `step`, wait for its work, and return the device's kernel and transfer timings.
 
-        Only the profiler calls it, on a stream that was created with `profiling`.
+        Only the profiler calls it, on a stream that was created with `profiling`. By default there
+        are no timings.
         """
         step()
         self.finish()

@@ -1,7 +1,8 @@
-"""Packs buffers in order of first use, from both ends of a space the size of their live peak.
+"""A quick best-fit layout of buffers in memory, in order of their first use.
 
-Each takes the smallest gap that holds it, and lies against the neighbour that lives longer, so
-that gaps join up again. That is exact for a chain and for nested lifetimes, and always quick.
+The address space starts as large as the peak of live bytes, and grows if it must. Each buffer takes
+the smallest gap that holds it, and lies against the neighbour that lives longer, so that gaps join
+up again. That is optimal for a chain and for nested lifetimes.
 """
 
 import heapq
@@ -13,9 +14,10 @@ from .planning import MemoryRequest
 
 
 def sweep(requests: Sequence[MemoryRequest], height: int, max_block: int | None) -> list[int]:
-    """Return each request's address in one linear space, which starts `height` bytes large.
+    """Lay out the buffers by best fit in order of first use, and return each one's address.
 
-    The space is cut into blocks at each multiple of `max_block`, and no buffer crosses a cut.
+    The addresses are in one linear space, which starts at `height` bytes and grows as needed. No
+    buffer crosses a multiple of `max_block`, so the space can be cut into blocks there.
     """
     gaps, addresses = _Gaps(height, max_block), [0] * len(requests)
     alive: list[tuple[int, int, int]] = []
@@ -40,7 +42,7 @@ def sweep(requests: Sequence[MemoryRequest], height: int, max_block: int | None)
 
 
 class _Gaps:
-    """The free ranges of an address space that grows when no range is large enough."""
+    """A best-fit free list over an address space, which grows when no free range fits."""
 
     def __init__(self, height: int, max_block: int | None):
         self._max_block, self._top = max_block, 0
