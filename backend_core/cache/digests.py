@@ -17,7 +17,9 @@ _Chunks = Iterator[str | bytes | memoryview]
 
 
 def digest(*parts: object) -> str:
-    """A key for `ProgramCache`, as in `digest(subgraph, options, "my compiler 2.1")`.
+    """Return a SHA-256 hex digest of `parts` that is the same in every process.
+
+    Use it as a key for `ProgramCache`, as in `digest(subgraph, options, "my compiler 2.1")`.
 
     A subgraph or layer counts by its structure, attributes, shapes, types and weights, and not by
     any name. Other parts may be numbers, strings, bytes, arrays, and containers or dataclasses of
@@ -27,7 +29,10 @@ def digest(*parts: object) -> str:
 
 
 def structure_digest(graph: Graph) -> str:
-    """Like `digest(graph)`, but the values of weights do not count, and so are never read."""
+    """Return a hex digest of a graph's layers, attributes, shapes and types.
+
+    Names and the values of weights do not count, so the weights are never read.
+    """
     return _checksum(_graph(graph, _without_values))
 
 
@@ -86,7 +91,10 @@ def _without_values(value: object) -> _Chunks:
 
 
 def _graph(graph: Graph, serialized: Callable[[object], _Chunks] = _serialized) -> _Chunks:
-    """Serialize a graph layer by layer. A tensor is described once, and then numbered."""
+    """Yield the chunks to hash for a graph: its layers in order, then its outputs.
+
+    A tensor is described where it first appears, and is referred to by number after that.
+    """
     numbers: dict[Tensor, int] = {}
     yield f"graph of {len(graph)}"
     for layer in graph:

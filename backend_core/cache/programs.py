@@ -47,10 +47,11 @@ Progress = Callable[[CacheReport], object]
 
 
 class ProgramCache:
-    """A store of bytes that outlives the process, which `create_model_context` gets as `cache`.
+    """A backend's persistent cache of compiled programs, as bytes under string keys.
 
-    A key must cover all that the data depends on: make it with `digest`. Each plugin has keys of
-    its own. Whatever passes through here goes into `model.save_programs`. Any thread may call.
+    `create_model_context` gets it as `cache`. A key must cover all that the data depends on: make
+    it with `digest`. Each plugin has keys of its own. Every entry that is found or stored here is
+    also written by `model.save_programs`. It is thread-safe.
     """
 
     def __init__(self, programs: Programs, plugin: str, device: str):
@@ -79,7 +80,7 @@ class ProgramCache:
         return data
 
     def put(self, key: str, data: bytes) -> None:
-        """Store what was just compiled. A folder that cannot be written is no error."""
+        """Store a newly compiled program under `key`. Failing to write to disk is no error."""
         data = _checked(key, data)
         stored = self._programs._disk.put(self._plugin, key, data)
         self._programs._clock.compiled(self._plugin, key)
@@ -130,7 +131,11 @@ class ProgramCache:
 
 
 class Programs:
-    """The compiled-program caches of one model's backends, which can be saved to one file."""
+    """Creates the `ProgramCache` of each of a model's backends, and saves them all to one file.
+
+    `path` is such a file from an earlier save, in which the caches look first. `progress` is called
+    with the counts of programs so far, whenever they change.
+    """
 
     def __init__(self, path: FilePath | None = None, progress: Progress | None = None):
         self._disk = DiskCache()
@@ -149,7 +154,10 @@ class Programs:
 
     @property
     def size_history(self) -> bytes | None:
-        """Return the saved record of which input sizes varied, which decides the kernels needed."""
+        """The `programs` file's record of which input sizes varied between runs, or None.
+
+        A model that starts from it makes the same sizes symbolic, and so needs the same kernels.
+        """
         section = self._file.get(_SIZES)
         return section.entries.get("history") if section else None
 

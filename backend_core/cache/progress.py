@@ -1,4 +1,4 @@
-"""Tells the user how the compiling of one model's programs is going."""
+"""Warns the user when compiling a model's programs takes more than a few seconds."""
 
 import logging
 import threading

@@ -55,7 +55,10 @@ def read(path: Path) -> dict[str, Section]:
 
 
 def write(path: Path, sections: Mapping[str, Section]) -> None:
-    """Write a file of saved programs. Raises OptionError rather than overwrite any other file."""
+    """Write a file of saved programs, replacing a valid earlier one or an empty file at `path`.
+
+    Raises OptionError if any other file is there, or if writing fails.
+    """
     index = {
         name: {"device": s.device, "sizes": {key: len(data) for key, data in s.entries.items()}}
         for name, s in sections.items()
