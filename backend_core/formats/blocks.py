@@ -30,7 +30,11 @@ def dequantized_blocks(
     block_size: int,
     axis: int,
 ) -> Tensor:
-    """`(values - zero_points) * scales`, with a scale for each block of values along `axis`."""
+    """Add layers that dequantize a constant integer matrix in blocks, and return the floats.
+
+    The result is `(values - zero_points) * scales`, with a scale and a zero point for each
+    `block_size` values along `axis`. The values are packed to `bits` bits for a BlockDequantize.
+    """
     assert values.constant
     rows, columns = values.shape[1 - axis], values.shape[axis]
     blocks = -(-columns // block_size)

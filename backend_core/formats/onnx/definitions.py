@@ -47,7 +47,10 @@ class Definition(TypedDict):
 
 
 def _remembered(ask: F) -> F:
-    """Decorate a function to cache its results on disk while the same onnx is installed."""
+    """Decorate a query of onnx's schemas so that its results are cached in memory and on disk.
+
+    The disk entries hold only for the same installation of onnx.
+    """
 
     @functools.lru_cache(maxsize=_MOST_ANSWERS)
     @functools.wraps(ask)
@@ -86,7 +89,7 @@ def newest_opset() -> int:
 
 @_remembered
 def exists(domain: str, operator: str) -> bool:
-    """Whether any opset of the standard has the operator."""
+    """Whether any opset of `domain` in the installed onnx package defines the operator."""
     from onnx import defs
 
     return bool(defs.has(operator, domain))
@@ -119,7 +122,11 @@ def definition(domain: str, operator: str, opset: int) -> Definition | None:
 def typed_function(
     domain: str, operator: str, opset: int, node: bytes, types: Sequence[bytes]
 ) -> bytes:
-    """The operator as a FunctionProto, for a NodeProto and the TypeProto of each of its inputs."""
+    """Return the serialized FunctionProto that defines an operator in terms of simpler ones.
+
+    This is for operators whose function body depends on the node. `node` is a serialized NodeProto,
+    and `types` has a serialized TypeProto for each of its inputs.
+    """
     from onnx import defs
 
     schema: Any = defs.get_schema(operator, opset, domain)

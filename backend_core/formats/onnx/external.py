@@ -26,7 +26,11 @@ def location(tensor: TensorProto) -> str:
 
 
 def load(tensor: TensorProto, size: int, folder: Path | None) -> Array:
-    """Read the tensor's `size` bytes. They are copied, so the file may change afterwards."""
+    """Read a tensor's `size` bytes of external data from its file in the model's `folder`.
+
+    Returns a uint8 copy, so the file may change afterwards. Raises ModelError if the file is
+    missing, too short or outside the folder.
+    """
     name, entries = location(tensor), _entries(tensor)
     if folder is None:
         raise ModelError(

@@ -30,7 +30,10 @@ def called(node: NodeProto) -> Key:
 
 
 def defined(model: ModelProto, limits: Limits) -> dict[Key, FunctionProto]:
-    """The model's functions by key. Raises an error if they recurse or expand past the limit."""
+    """Return the model's local functions, by (domain, name, overload).
+
+    Raises an error if they are recursive, or if inlining them would make too many nodes.
+    """
     functions = {(domain_of(f.domain), text(f.name), text(f.overload)): f for f in model.functions}
     if not functions:
         return functions

@@ -48,7 +48,11 @@ class Scope:
 
 
 class GraphReader:
-    """Reads the graphs of one model, collecting what is unsupported to report it all at once."""
+    """Converts the graphs of one ONNX model to operations on uniquely named values.
+
+    It reads initializers, inlines function calls, and finds each node's lowering function. What is
+    unsupported is collected, so that `raise_refusals` can report it all at once.
+    """
 
     def __init__(
         self,
@@ -221,7 +225,11 @@ class GraphReader:
         inputs: Sequence[str],
         scope: Scope,
     ) -> Lowering:
-        """A lowering that expands a function of the standard once the inputs' types are known."""
+        """Return a lowering that inlines the ONNX standard's function definition of an operator.
+
+        The function's body depends on the inputs' types, so it is built only when the node is
+        lowered.
+        """
         call = NodeProto(op_type=schema.name, input=inputs)
         call.output.extend(map(text, node.output))
         for name, attribute in given.items():

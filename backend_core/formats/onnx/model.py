@@ -25,9 +25,10 @@ def read(
     operators: Mapping[str, Lowering],
     limits: Limits,
 ) -> ImportedGraph:
-    """Read a model, whose external data is in `folder`. The result refers to no file or message.
+    """Read an ONNX model into an imported graph that refers to no file or protobuf message.
 
-    `operators` holds readers by "domain.Operator", which take precedence over our own.
+    `folder` holds any external data. `operators` holds lowering functions by "domain.Operator",
+    which take precedence over the built-in ones.
     """
     model, initializers = wire.parse(data) if isinstance(data, bytes) else (data, [])
     require(model.HasField("graph"), "it holds no graph")

@@ -38,7 +38,10 @@ F = TypeVar("F", bound=Callable[..., Lowered])
 
 @dataclass(frozen=True)
 class Reader:
-    """The function that lowers one ONNX operator, with what the registry knows of it."""
+    """A registry entry: the function that lowers one ONNX operator to layers.
+
+    `bind` checks a node's attributes against the function's keywords, and passes them to it.
+    """
 
     function: Callable[..., Lowered]
     note: str
@@ -47,7 +50,11 @@ class Reader:
     """Whether the operator's inputs may be sequences and optional values."""
 
     def bind(self, given: Mapping[str, Any], defaults: Mapping[str, Any], version: int) -> Lowering:
-        """The lowering for a node with these attributes, or an error that says why it has none."""
+        """Return the operator's lowering function with a node's attributes bound as keywords.
+
+        `given` has the node's attributes and `defaults` the schema's. `version` is the opset in
+        which the operator last changed. Raises an error for a missing or unsupported attribute.
+        """
         parameters = _keywords(self.function)
         for name, value in given.items():
             if name not in parameters and value != defaults.get(name):

@@ -95,7 +95,10 @@ class TensorReader:
         self._total = 0
 
     def tensor(self, name: str, proto: TensorProto, raw: memoryview | None = None) -> Tensor:
-        """Like `dense`, as a constant tensor, which may also be a FourBitTensor."""
+        """Read a TensorProto as a constant tensor. An int4 or uint4 one becomes a FourBitTensor.
+
+        `raw`, if given, is used in place of the message's own raw data.
+        """
         if (dtype := _FOUR_BIT.get(proto.data_type)) is None:
             return constant(name, self.dense(proto, raw))
         info = self._admitted(TensorInfo(proto.dims, dtype))

@@ -17,7 +17,11 @@ _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 
 
 def parse(data: bytes) -> tuple[ModelProto, list[Initializer]]:
-    """Parse a model, and return it and its main graph's initializers, which are split off it."""
+    """Parse an ONNX file, and return the model and, apart from it, its main graph's initializers.
+
+    Each initializer is a TensorProto without its raw data, paired with a view of that data in
+    `data`, or with None if it had none. So the weights are not copied.
+    """
     initializers = []
     try:
         rest, graphs = _without(memoryview(data), ModelProto.GRAPH_FIELD_NUMBER)
@@ -41,7 +45,10 @@ def text(value: str | bytes) -> str:
 
 
 def _without(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
-    """Split field `number` off a serialized message; return the rest and each occurrence."""
+    """Remove the length-delimited field `number` from a serialized protobuf message.
+
+    Returns the remaining bytes, and a view of the content of each occurrence of the field.
+    """
     kept, taken, resume = [], [], 0
     for tag, start, content, end in _fields(message):
         if tag == number << 3 | _DELIMITED:

@@ -13,7 +13,10 @@ from .tensors import FileTensor
 
 
 def dequantize_blocks(tensor: FileTensor, node: Node) -> Tensor:
-    """Dequantize `tensor` to float32. The node's inputs are integers, scales, any zero points."""
+    """Add layers that dequantize the block-quantized `tensor`, and return the float32 result.
+
+    The node's inputs are the tensor's integers, its scales and optionally its zero points.
+    """
     assert tensor.blocks
     net, shape, size = node.network, tensor.shape, tensor.blocks.size
     fits = shape and size > 0 and shape[-1] % size == 0

@@ -39,7 +39,10 @@ class Call(Protocol):
     def __call__(
         self, which: int, body: SubgraphBody, arguments: Sequence[TensorValue]
     ) -> list[TensorValue]:
-        """Translate one of the node's subgraphs into `body`, and return its outputs."""
+        """Translate the control-flow node's subgraph number `which`, and return its outputs.
+
+        `arguments` are bound to the subgraph's inputs, and its operations are appended to `body`.
+        """
 
 
 def var_handle(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
@@ -212,7 +215,11 @@ def _outputs(
     results: Sequence[TensorValue],
     variables: Sequence[ResourceVariable],
 ) -> tuple[tuple[str, ...], list[TensorSpec]]:
-    """Define a call's outputs, then the new values of `variables`; return their names and specs."""
+    """Bind the outputs of a node that calls a subgraph, and return their names and specs.
+
+    `results` are the subgraph's outputs; a variable's handle among them is passed on, and gets no
+    name. Fresh names for the new values of `variables` come last.
+    """
     require(len(results) == len(node.outputs), "its subgraph has another number of outputs")
     outputs: dict[str, TensorSpec] = {}
     for index, result in zip(node.outputs, results, strict=True):

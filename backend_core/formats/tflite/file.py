@@ -22,7 +22,7 @@ ABSENT = -1
 
 @dataclass(frozen=True)
 class FileNode:
-    """One use of an operator in a subgraph. Its tensors are indices into the subgraph's."""
+    """An operator node of a TFLite subgraph. It refers to tensors by index in that subgraph."""
 
     type: str
     """The builtin's name, or the custom code."""

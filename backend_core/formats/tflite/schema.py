@@ -19,9 +19,10 @@ from ...graph.constant import Array
 
 
 class Meter:
-    """Limits the bytes that are decoded to a multiple of the file's size.
+    """Reads a flatbuffer's vectors and strings within a budget of about four times the file's size.
 
-    Many offsets may point at one vector, so a small file could otherwise decode without end.
+    Past the budget it raises ModelError. Many offsets may point at one vector, so a small file
+    could otherwise decode without end.
     """
 
     def __init__(self, size: int):
@@ -90,7 +91,10 @@ def has_newer_fields(table: Any) -> bool:
 
 
 def flexible_map(raw: bytes) -> dict[str, Any]:
-    """Custom options as plain values, if they are a flexbuffer map. Some are a C struct instead."""
+    """Decode a custom operator's options from a FlexBuffers map to a dict.
+
+    Returns an empty dict if they are anything else, such as a C struct.
+    """
     # The library signals bad data with exceptions of every kind.
     with suppress(Exception):
         root = flexbuffers.GetRoot(raw)

@@ -22,7 +22,10 @@ from .tensors import FileTensor
 
 @dataclass(eq=False)
 class ResourceVariable:
-    """A TFLite variable tensor or resource variable. `name` names its value on entry to a body."""
+    """A TFLite variable tensor or resource variable: state that is kept between runs.
+
+    `name` is the name of the value that it holds when the model, a branch or a loop starts.
+    """
 
     name: str
     initial: Tensor | None = None
@@ -39,7 +42,7 @@ TensorValue = tuple[str, ...] | ResourceVariable
 
 
 class Names:
-    """The value names and resource variables that a model's subgraphs share."""
+    """Hands out unique value names and creates state variables, for all subgraphs of one model."""
 
     def __init__(self, limits: Limits):
         self.limits = limits
@@ -52,7 +55,11 @@ class Names:
         return self.variables[key]
 
     def settle(self, variable: ResourceVariable, like: FileTensor) -> None:
-        """Initialize a variable on its first use: the type of `like`, and its data or zeros."""
+        """Give a variable its initial value, unless it has one.
+
+        It takes the shape, type and quantization of the tensor `like`, and that tensor's data or
+        else zeros.
+        """
         if variable.initial is None:
             info = TensorInfo(like.shape, like.spec.dtype, like.spec.quantization)
             self.limits.check("tensor_bytes", info.nbytes, f"variable {variable.name!r}")
@@ -65,7 +72,10 @@ class Names:
 
 @dataclass
 class SubgraphBody:
-    """The operations translated so far for a model, a branch or a loop."""
+    """Collects the operations and constants of a model, branch or loop as it is translated.
+
+    It also tracks the name of each variable's latest value.
+    """
 
     operations: list[Operation] = field(default_factory=list)
     constants: dict[str, Tensor] = field(default_factory=dict)
@@ -90,7 +100,11 @@ _COPY = Operator(_first_input)
 
 
 class SubgraphScope:
-    """Maps a subgraph's tensors to their current values, for one call of that subgraph."""
+    """Maps a TFLite subgraph's tensor indices to value names, while one call of it is translated.
+
+    Each write to a tensor gets a fresh name. Constants are added to `body` when they are first
+    read.
+    """
 
     def __init__(self, names: Names, body: SubgraphBody, subgraph: Subgraph, prefix: str = ""):
         self.names, self.body, self.subgraph, self.prefix = names, body, subgraph, prefix

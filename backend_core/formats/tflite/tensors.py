@@ -83,7 +83,10 @@ def beyond(data: bytes, offset: int, size: int) -> Array | None:
 
 
 class TensorDecoder:
-    """Reads tensors, and gives those that share a buffer one constant."""
+    """Decodes a TFLite file's tensor tables into FileTensors, with the data of the constants.
+
+    Dense tensors with the same buffer, type and shape share one Constant.
+    """
 
     def __init__(self, data: bytes, buffers: Sequence[Any], meter: Meter, limits: Limits):
         self._meter, self._limits = meter, limits
@@ -104,7 +107,7 @@ class TensorDecoder:
         return list(tensors.values())
 
     def raw(self, index: int) -> bytes:
-        """A copy of a buffer that is not a tensor's. It is empty if there is no such buffer."""
+        """Return a copy of the file's buffer `index`, as for metadata; empty if there is none."""
         if index >= len(self._buffers):
             return b""
         self._meter.spend(self._buffers[index].size)

@@ -63,7 +63,10 @@ def find_layer_type(name: str, module: str | None) -> type[Descriptor]:
 
 
 def fields_to_json(instance: Any) -> dict[str, Any]:
-    """A dataclass's constructor arguments as JSON. Defaults are included, as they may change."""
+    """Return a dataclass instance's constructor arguments by name, each converted by `to_json`.
+
+    Fields that have their default value are included, since a default may change between releases.
+    """
     names = (field.name for field in dataclasses.fields(instance) if field.init)
     return {name: to_json(getattr(instance, name)) for name in names}
 
@@ -127,7 +130,11 @@ def _is_of_type(value: Any, hint: Any) -> bool:
 
 
 def from_json(value: Any, owner: type = Descriptor) -> Any:
-    """The inverse of `to_json`. Records and enums must be among the annotations of `owner`."""
+    """Convert JSON data from `to_json` back to an attribute's value, or raise an error.
+
+    `owner` is the class that has the attribute. Only the dataclasses, named tuples and enums that
+    its annotations name, and their subclasses, can be constructed.
+    """
     match value:
         case list():
             return tuple(from_json(item, owner) for item in value)

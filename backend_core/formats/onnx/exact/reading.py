@@ -1,4 +1,4 @@
-"""Reads a network saved in the exact form. Each layer is validated as by `Network.layer`."""
+"""Reads back a Network that `to_onnx(exact=True)` saved, and validates each layer again."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def read_network(
 ) -> Network:
     """Rebuild the Network that `write_exact` saved as `model`.
 
-    `initializers` are the ones that `wire.parse` split off the model, if any.
+    `initializers` are constants that were parsed apart from `model`, to avoid copying their data.
     """
     version = max((x.version for x in model.opset_import if x.domain == DOMAIN), default=0)
     require(

@@ -1,4 +1,4 @@
-"""Writes a Network in the exact form."""
+"""Saves a Network losslessly as an ONNX model, with a custom-domain node for each layer."""
 
 from __future__ import annotations
 
@@ -74,7 +74,10 @@ class _ExactWriter:
         return name
 
     def read(self, tensor: Tensor, reader: str) -> str:
-        """The tensor's name in the model. A constant gets its initializer on first use."""
+        """Return a tensor's name in the ONNX graph, adding an initializer for a new constant.
+
+        `reader` says what uses the tensor, for the error if the tensor has not been defined.
+        """
         if tensor not in self._names:
             if not tensor.constant:
                 raise ModelError(f"{reader} reads {tensor} of another network")

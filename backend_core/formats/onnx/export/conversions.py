@@ -17,7 +17,10 @@ def widened(add: NodeList, x: OnnxValue) -> OnnxValue:
 
 
 def dequantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
-    """Dequantize `x` to float32, by DequantizeLinear where possible and otherwise by arithmetic."""
+    """Add nodes that dequantize `x` to float32 by the quantization in `info`.
+
+    They are a DequantizeLinear where the opset and the export settings allow, or else arithmetic.
+    """
     quantization = info.quantization
     assert quantization
     bias = x.dtype == np.int32 and not any(quantization.zero_points)
@@ -29,7 +32,10 @@ def dequantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
 
 
 def quantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
-    """Quantize `x` as `info` says, by QuantizeLinear if it has the type, or else by arithmetic."""
+    """Add nodes that quantize `x` to the type and quantization in `info`.
+
+    They are a QuantizeLinear if the opset supports that type, or else arithmetic.
+    """
     quantization = info.quantization
     assert quantization
     if _has_operator(add, info.dtype):

@@ -1,4 +1,4 @@
-"""A network's translated layers, named and joined into one model."""
+"""Exports a whole network as standard ONNX, by joining and naming its layers' nodes."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _OLDEST_OPSET = 13
 
 @dataclass(frozen=True)
 class ExportSettings:
-    """The keywords of `to_onnx` that shape the standard form."""
+    """The options for exporting a network as standard ONNX operators. See `to_onnx`."""
 
     opset: int
     strict_nan: bool
@@ -36,7 +36,7 @@ class ExportSettings:
 
 @dataclass(frozen=True, eq=False)
 class OnnxValue:
-    """An input or an output of a node."""
+    """A value that an exported ONNX node reads or writes, before it is given a name."""
 
     dtype: DType
     source: Tensor | Array | None = None
@@ -52,10 +52,11 @@ class OnnxNode:
 
 
 class NodeList:
-    """Builds the ONNX nodes of one layer. Anything the opset lacks raises UnsupportedLayerError.
+    """Builds the ONNX nodes of one layer: call it with an operator's name and operands to add one.
 
-    Compilers look for DequantizeLinear right before the operator that computes. So `reshape` and
-    `transpose` move the stored integers, and dequantize afterwards.
+    An operator, type or attribute that the opset lacks raises UnsupportedLayerError. Compilers look
+    for DequantizeLinear right before the operator that computes. So `reshape` and `transpose` move
+    the stored integers, and dequantize afterwards.
     """
 
     def __init__(self, settings: ExportSettings):
@@ -66,10 +67,10 @@ class NodeList:
     def __call__(
         self, operator: str, *operands: Any, dtype: DTypeLike | None = None, **attributes: Any
     ) -> OnnxValue:
-        """Add a node with one output, of `dtype` or else of the first value's type.
+        """Add an ONNX node with one output, and return that output.
 
-        An operand that is a number becomes a constant of that first value's type, and None is
-        an input that is left out.
+        Its type is `dtype`, or else that of the first OnnxValue among the operands. An operand that
+        is a number becomes a constant of that first value's type, and None is an omitted input.
         """
         dtype = _first_type(operands) if dtype is None else dtype
         return self.several(operator, operands, [dtype], **attributes)[0]
@@ -77,7 +78,7 @@ class NodeList:
     def several(
         self, operator: str, operands: Sequence[Any], dtypes: Iterable[DTypeLike], **attributes: Any
     ) -> list[OnnxValue]:
-        """Add a node with an output for each of `dtypes`."""
+        """Add an ONNX node with an output of each type in `dtypes`, and return the outputs."""
         like = _first_type(operands)
         inputs = [x if isinstance(x, OnnxValue | None) else literal(x, like) for x in operands]
         outputs = [OnnxValue(np.dtype(dtype)) for dtype in dtypes]
@@ -133,7 +134,10 @@ class NodeList:
         return next((node for node in reversed(self.nodes) if x in node.outputs), None)
 
     def nan_marks(self, x: OnnxValue) -> OnnxValue | None:
-        """A mask with 1 for each NaN and 0 elsewhere; None unless `strict_nan` and `x` is float."""
+        """Add nodes for a float32 mask that is 1 where `x` is NaN and 0 elsewhere, and return it.
+
+        Returns None, and adds nothing, unless `strict_nan` is set and `x` is floating point.
+        """
         if not self.strict_nan or x.dtype not in FLOATS:
             return None
         return self.cast(self.test("IsNaN", x), np.float32)

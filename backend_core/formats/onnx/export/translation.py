@@ -70,10 +70,11 @@ def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Tran
 
 
 def _written(layer: AnyLayer, writer: LayerWriter, settings: ExportSettings) -> Translation:
-    """Translate a layer with its writer, widening narrow operand types where that is needed.
+    """Return the ONNX nodes that `writer`, the export function for this layer's type, produces.
 
-    A layer computes half precision in float32, so float16 stays only where one node does all. Few
-    runtimes compute on bfloat16 or on narrow integers, and few older opsets allow it.
+    Narrow operand types are widened where needed. A layer computes half precision in float32, so
+    float16 stays only where one node does all. Few runtimes compute on bfloat16 or on narrow
+    integers, and few older opsets allow it.
     """
     plain = [x.dtype for x in layer.inputs if not x.quantization]
     narrow = any(x.name == "bfloat16" or (x.kind in "iu" and x.itemsize < 4) for x in plain)

@@ -1,4 +1,4 @@
-"""The readers, a module for each family of operators. Importing one adds it to the table."""
+"""The functions that lower ONNX operators to layers, by family. They register on import."""
 
 from . import (  # noqa: F401
     activation,

@@ -136,9 +136,11 @@ def attend_to_ranges(
     scale: float | None,
     window: int,
 ) -> Tensor:
-    """Add a GroupedQueryAttention layer, in which each query sees the keys before its length.
+    """Add a GroupedQueryAttention layer on `operands`: the query, the key and the value.
 
-    `lengths` varies by query along its last axis, or by sample along its first.
+    Each query sees only the keys before its entry in `lengths`, and with a positive `window` only
+    that many of them, the last. `lengths` varies by query along its last axis, or by sample along
+    its first. `bias` is added to the scores.
     """
     if lengths and lengths.rank > 2:
         lengths = net.reshape(lengths, (lengths.shape[0], lengths.shape[-1]))
@@ -155,10 +157,11 @@ def attend(
     softcap: float = 0.0,
     with_steps: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    """Compute attention on [batch, heads, steps, depth]. Query heads may share a key head.
+    """Add attention on `operands`: query, key and value, each [batch, heads, steps, depth].
 
-    Returns the output and, with `with_steps` or a softcap, four intermediates: the scores when
-    scaled, capped and biased, and their softmax.
+    Query heads may share a key head. Returns the output and a list of intermediates. The list is
+    empty unless there is `with_steps` or a softcap, and then holds the scores when scaled, capped
+    and biased, and their softmax.
     """
     query, key, value = operands
     batch, heads, queries, depth = query.shape

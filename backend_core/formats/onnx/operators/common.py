@@ -27,14 +27,17 @@ def integers(node: Node, index: int) -> Ints:
 
 
 def number(node: Node, index: int) -> float:
-    """The value of a one-element input that is needed at planning, for a shape or a branch."""
+    """Return the number in a one-element input that decides a shape or a branch.
+
+    If the input is not constant, the model gets a plan for each value that it takes.
+    """
     _require_single(node.input(index))
     value: float = node.value(index).item()
     return value
 
 
 def integer(node: Node, index: int) -> int:
-    """Like `int(number(node, index))`, but one that varies from run to run is a symbolic size."""
+    """Return the integer in a one-element input, as a symbolic size if it varies between runs."""
     _require_single(node.input(index))
     size: int = sizes_of(node, index)[0]
     return size if is_symbolic(size) else int(size)
@@ -84,14 +87,15 @@ def present(node: Node) -> list[Tensor]:
 
 
 def private_name(node: Node, label: str) -> str:
-    """A name for a value that exists only between the operations that one node expands to."""
+    """Return a unique name for an intermediate value in the operations a node expands to."""
     return f"{next(filter(None, node.output_names), node.name)}→{label}"
 
 
 def continued(node: Node, inputs: Sequence[Tensor], lower: Lowering) -> Expansion:
-    """Expand the node to a second operation, which `lower` lowers with `inputs` as its inputs.
+    """Split a node's lowering in two: return an Expansion that calls `lower` for the second part.
 
-    That operation can ask for the values of tensors that the first one has just computed.
+    `lower` gets a node with the same outputs, and with `inputs` as its inputs. It can therefore ask
+    for the run-time values of tensors that the first part computed, such as a count.
     """
     names = tuple(private_name(node, str(index)) for index in range(len(inputs)))
     rest = Operation(node.name, node.type, names, node.output_names, lower)

@@ -44,7 +44,7 @@ def if_(net: Network, node: Node, *, then_branch: Body, else_branch: Body) -> Ex
 
 @dataclass(frozen=True)
 class _Repeated:
-    """The body of a Loop or a Scan, ready to be run for each iteration."""
+    """Runs the body of a Loop or a Scan one iteration at a time, and collects its scan outputs."""
 
     name: str
     graph: ImportedGraph
@@ -52,7 +52,10 @@ class _Repeated:
 
     @classmethod
     def of(cls, node: Node, body: Body, dtypes: Sequence[DType]) -> Self:
-        """Wrap a body as an imported graph. `dtypes` are its inputs' types, then its captures'."""
+        """Prepare the body of `node` for running, as an imported graph.
+
+        `dtypes` are the types of the body's inputs, then of the values it reads from outer graphs.
+        """
         names = [*body.inputs, *body.captures]
         expected = len(dtypes) - len(body.captures)
         require(len(names) == len(dtypes), f"its body must have {expected} inputs")
@@ -67,7 +70,10 @@ class _Repeated:
         return cls(node.name, body.graphs.setdefault(tuple(dtypes), graph), node.limits)
 
     def control(self, node: Node, drive: Callable[[Arguments, RunBody], list[Array]]) -> Control:
-        """Wrap `drive` as the node's Control. The output types are the body's last outputs'."""
+        """Return the Control that tells the runtime to run the loop `node` by calling `drive`.
+
+        The node's outputs are declared with the types of the body's last outputs.
+        """
         specs = list(self.graph.outputs.values())[-len(node.output_names) :]
         return Control(drive, [TensorSpec(None, spec.dtype) for spec in specs])
 

@@ -97,11 +97,11 @@ def _masked(
     scale: float,
     fill: float,
 ) -> Tensor:
-    """Compute attention with a padding mask, and merge the heads.
+    """Add attention on query, key and value in `operands`; return [batch, queries, heads * depth].
 
-    The mask holds a flag for each key, or each sample's end and optionally its start. With
-    `offset`, the position of the first query, attention is causal, but the last query sees every
-    key.
+    The padding `mask` holds a flag for each key, or each sample's end and optionally its start.
+    `fill` is added to the scores of masked keys, and `bias` to all scores. With `offset`, the
+    position of the first query, attention is causal, but the last query sees every key.
     """
     net, (batch, _, queries, _), keys = node.network, operands[0].shape, operands[1].shape[2]
     rules = []

@@ -1,4 +1,4 @@
-"""Operators that make a tensor from a few numbers."""
+"""Reads ONNX's ConstantOfShape, Range and EyeLike."""
 
 import math
 from typing import Any

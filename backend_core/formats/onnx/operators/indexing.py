@@ -1,4 +1,4 @@
-"""Operators that address a tensor by indices."""
+"""Reads ONNX's gather and scatter operators, OneHot, Trilu and ReverseSequence."""
 
 from collections.abc import Callable
 from typing import Literal

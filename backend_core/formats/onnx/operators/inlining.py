@@ -1,7 +1,7 @@
-"""Copies of a subgraph in the graph around it, and loops that are unrolled into such copies.
+"""Inlines ONNX subgraphs into the enclosing graph, and unrolls loops that use sequences.
 
-A loop is normally planned once and run for each trip. One that carries or reads a sequence cannot
-be, as the sequence's length and the choice among its elements are part of a plan.
+A loop's body is normally planned once and run for each iteration. One that carries or reads a
+sequence cannot be, as the sequence's length and the choice among its elements are part of a plan.
 """
 
 import copy
@@ -23,9 +23,8 @@ from .common import number, present, private_name
 def inlined(body: Body, arguments: Sequence[Tensor], tag: str) -> tuple[Expansion, tuple[str, ...]]:
     """Copy a subgraph for inlining, and return the copy and the names of its outputs.
 
+    `arguments` are the subgraph's inputs, followed by the values that it reads from outer graphs.
     `tag` is appended to its values' names to keep them unique.
-
-    `arguments` are its inputs, followed by its captures.
     """
     given = dict(zip([*body.inputs, *body.captures], arguments, strict=True))
     expansion = _tagged(Expansion(body.operations, {**body.constants, **given}), tag)
@@ -51,7 +50,11 @@ def _tagged(expansion: Expansion, tag: str) -> Expansion:
 
 
 def _lower_tagged(original: Operation, tag: str, node: Node) -> Lowered:
-    """Lower an operation under its original names, and tag those of whatever it expands to."""
+    """Lower an operation of an inlined subgraph, under its original output names.
+
+    If it expands to further operations, `tag` is appended to their values' names to keep them
+    unique.
+    """
     node = copy.copy(node)
     node.output_names = original.outputs
     result = original.lower(node)
@@ -71,9 +74,10 @@ def unrolled_loop(node: Node, body: Body) -> Lowered:
 
 @dataclass(frozen=True)
 class _Unrolling:
-    """Unrolls a Loop one trip at a time. Each trip ends in an operation that decides on the next.
+    """Unrolls an ONNX Loop by inlining its body one iteration at a time.
 
-    So a condition that depends on data ends a stage there, like that of an If.
+    Each copy ends in an operation whose lowering decides whether to inline another. If the loop's
+    condition depends on data, the model is run up to that point first, as for an If.
     """
 
     body: Body
@@ -92,7 +96,11 @@ class _Unrolling:
         stacks: Sequence[Container],
         captured: Sequence[Tensor],
     ) -> Lowered:
-        """Expand to trip `index`, or end the loop. `stacks` holds the scan outputs so far."""
+        """Inline iteration `index` of the loop or, if the loop has ended, return its outputs.
+
+        `state` holds the loop-carried values, `stacks` the scan outputs so far, and `captured` the
+        values that the body reads from outer graphs.
+        """
         net, body = node.network, self.body
         # The condition is the Loop's second input, and after that its body's first output.
         if (self.count is not None and index >= self.count) or (

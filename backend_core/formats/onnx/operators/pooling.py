@@ -35,9 +35,10 @@ def pooling(
 
 
 def skipped(window: WindowAttributes, spatial: Shape, auto_pad: AutoPad) -> Ints:
-    """For each spatial axis, the number of input elements that come before the first window.
+    """For each spatial axis, return how many leading input elements no pooling window covers.
 
-    With a stride above the window's span, SAME padding can be negative, and is split as any other.
+    That is 0 unless SAME padding comes out negative, as it can with a stride above the window's
+    span. The negative amount is then split between the two ends like any other.
     """
 
     def before(size: int, stride: int, span: int) -> int:
@@ -117,9 +118,10 @@ def max_pool(
 def _places(
     window: WindowAttributes, spatial: Shape, counts: Shape, column_major: int = 0
 ) -> Array:
-    """A table of the flat input index that each element of each window covers; -1 in padding.
+    """Return the flat spatial index of each element of each pooling window, or -1 in padding.
 
-    Its shape is [windows, elements of a window].
+    The result is [windows, elements of a window]. `spatial` has the input's sizes, and `counts` the
+    number of windows along each axis.
     """
     rank = len(spatial)
     coordinates = []
@@ -137,7 +139,11 @@ def _places(
 def _candidates(
     window: WindowAttributes, spatial: Shape, counts: Shape, column_major: int
 ) -> Array:
-    """Like `_places`, with padding replaced by the window's first index inside the input."""
+    """Return the flat spatial input indices that each MaxPool window chooses among.
+
+    The result is [windows, elements of a window]. A place in the padding repeats the window's first
+    index inside the input.
+    """
     places = _places(window, spatial, counts, column_major)
     first = np.take_along_axis(places, (places >= 0).argmax(1, keepdims=True), 1)
     return np.where(places >= 0, places, first)
@@ -243,7 +249,11 @@ def col2im(
 
 
 def _sources(window: WindowAttributes, image: Shape, counts: Shape) -> Array:
-    """The inverse of `_places`: for [element of a window, pixel], a flat column index or -1."""
+    """Return Col2Im's gather indices into the flattened columns, as [elements of a block, pixels].
+
+    Each is the column element that lands on that pixel from that place in a block, or -1 if none
+    does. `counts` is the number of blocks along each axis.
+    """
     places = _places(window, image, counts).T
     sources = np.full((len(places), math.prod(image) + 1), -1)
     np.put_along_axis(sources, places, np.arange(places.size).reshape(places.shape), 1)

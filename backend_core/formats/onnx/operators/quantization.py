@@ -90,7 +90,10 @@ class Scaling:
         )
 
     def stored(self, net: Network, steps: Tensor, dtype: DType) -> Tensor:
-        """Round a value in units of the scale, add the zero point, and saturate."""
+        """Finish quantizing `steps`, a tensor that is already divided by the scale.
+
+        It adds layers that round it, add the zero point, and saturate to the integer `dtype`.
+        """
         whole = widened(net, net.unary(steps, "round"))
         if self.zero:
             whole = net.add(whole, self._spread(net, self.zero, whole.shape, whole.dtype))

@@ -1,4 +1,4 @@
-"""Operators on integers: the standard's, and those that ONNX Runtime's quantizer writes."""
+"""Reads ONNX's integer and QLinear operators, with those that ONNX Runtime's quantizer writes."""
 
 import numpy as np
 

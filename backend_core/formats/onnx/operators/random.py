@@ -1,4 +1,4 @@
-"""Random numbers. The host draws them anew in each run, and gives them to the plan as an input."""
+"""Reads ONNX's random operators. The host draws the numbers in each run, as an extra input."""
 
 from collections.abc import Callable
 

@@ -157,9 +157,9 @@ def lstm(
         matrices = [_dequantized(net, node, 1, 8), _dequantized(net, node, 2, 10)]
 
     def gates(stacked: Tensor, order: str) -> Tensor:
-        """Reorder stacked gates from the file's `order` to the layer's.
+        """Reorder the LSTM gates along axis 0 from `order`, such as "iofc", to the layer's.
 
-        Peepholes have no cell gate.
+        That is input, forget, cell, output. With `input_forget`, the forget gate is dropped.
         """
         parts = dict(zip(order, net.split(stacked, len(order), 0), strict=True))
         kept = [gate for gate in ("ico" if input_forget else "ifco") if gate in parts]
@@ -187,7 +187,11 @@ def lstm(
 
 
 def _dequantized(net: Network, node: Node, index: int, scale: int) -> Tensor:
-    """Dequantize weights of [directions, inputs, gates], as [directions, gates, inputs]."""
+    """Dequantize a DynamicQuantizeLSTM's weights at input `index`, and transpose them.
+
+    Their scale and zero point are the inputs `scale` and `scale + 1`. The result is float32
+    [directions, gates * units, inputs].
+    """
     weights = net.cast(net.transpose(node.input(index), (0, 2, 1)), np.float32)
     scales, zeros = (
         reshaped(net, net.cast(node.input(at), np.float32), (weights.shape[0], -1, 1))

@@ -1,4 +1,4 @@
-"""Operators that combine the elements along axes."""
+"""Reads ONNX's Reduce operators, ArgMin, ArgMax, and cumulative sums and products."""
 
 import math
 

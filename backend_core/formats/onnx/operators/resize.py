@@ -42,7 +42,10 @@ _COORDINATES: dict[str, Coordinates] = {
 
 @dataclass(frozen=True)
 class _Axis:
-    """How a Resize node samples one axis, from `size` input elements to `count` output ones."""
+    """Computes the positions, input indices and filter weights by which Resize samples one axis.
+
+    The axis has `size` input elements and `count` output elements.
+    """
 
     size: int
     count: int
@@ -107,7 +110,10 @@ class _Axis:
         return ~((positions >= 0) & (positions <= self.size - 1))
 
     def taps(self) -> Array:
-        """The input indices that each output element reads."""
+        """Return the input indices that each output element reads, as whole-numbered floats.
+
+        The result is [count] for "nearest", and [count, 2 * reach] for the other modes.
+        """
         if self.mode != "nearest":
             return np.clip(self._neighbours(), 0, self.size - 1)
         shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rule, 0)
@@ -254,7 +260,10 @@ def _resized(net: Network, node: Node, axes: list[_Axis], fill: float) -> Tensor
 
 
 def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
-    """The Resize layer that samples the same positions as `axes`, or None if there is none."""
+    """Return a Resize layer that samples as the ONNX node does, or None if none can.
+
+    `axes` describes the sampling of every axis, and `changed` has the resized ones by index.
+    """
     first = next(iter(changed.values()))
     if first.mode == "cubic" or first.transformation not in _COORDINATES:
         return None
@@ -280,7 +289,7 @@ def _as_layer(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
 
 
 def _as_layer_for_any_size(axes: list[_Axis], changed: dict[int, _Axis]) -> Resize | None:
-    """Like `_as_layer` for symbolic sizes: return a Resize that is right at every size, or None.
+    """Return a Resize layer that matches the node at every value of its symbolic sizes, or None.
 
     It checks small stand-in sizes, which is valid in two cases. With a whole scale the positions
     repeat. With a scale that is the ratio of the sizes, linear interpolation is not sensitive to

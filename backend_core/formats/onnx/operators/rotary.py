@@ -51,7 +51,10 @@ def onnxruntime_rotary_embedding(
 
 
 def rotated(net: Network, x: Tensor, tables: list[Tensor], interleaved: int) -> Tensor:
-    """Rotate [batch, heads, steps, depth] by cosines and sines of [batch, steps, pairs]."""
+    """Add a rotary position embedding of `x`, which is [batch, heads, steps, depth].
+
+    `tables` holds the cosines and the sines, each [batch, steps, rotated pairs].
+    """
 
     def for_each_element(table: Tensor) -> Tensor:
         require(table.rank == 3, f"expected angles for each sample and step, not {table.info}")

@@ -31,10 +31,11 @@ _CUBIC = -0.75
 
 
 def _terms(net: Network, x: Tensor, taps: Sequence[Sequence[_Tap]]) -> Iterator[Tensor]:
-    """The weighted value at each combination of taps, which is zero outside the image.
+    """Yield the weighted terms whose sum interpolates the image `x` at some sampling positions.
 
-    x is [batch, channels, *spatial], the taps broadcast to [batch, *places], and each term is
-    [batch, channels, *places].
+    `taps` has a list of (coordinates, weights) for each spatial axis, and each combination of them
+    gives one term, which is zero outside the image. `x` is [batch, channels, *spatial], the taps
+    broadcast to [batch, *positions], and each term is [batch, channels, *positions].
     """
     padded = net.pad(x, [(0, 0), (0, 0)] + [(0, 1)] * (x.rank - 2))
     flat = net.reshape(padded, (*x.shape[:2], math.prod(padded.shape[2:])))
@@ -166,7 +167,10 @@ def _regular(window: WindowAttributes, counts: Shape, axis: int) -> Array:
 
 @dataclass(frozen=True)
 class _RoiAlign:
-    """The second half of RoiAlign, which is lowered once the number of samples is known."""
+    """Lowers RoiAlign's bilinear sampling and pooling, given each region's start and bin size.
+
+    It is a separate lowering step, as the number of samples in a bin may depend on the regions.
+    """
 
     mode: Literal["avg", "max"]
     bins: tuple[int, int]

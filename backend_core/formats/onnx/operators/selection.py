@@ -1,6 +1,6 @@
-"""Operators that pick elements by their values.
+"""Reads ONNX's TopK, NonZero, Compress, NonMaxSuppression and Unique.
 
-Where the data decides how many, a first operation leaves room for all and counts them, and a
+Where the data decides the output's size, a first operation computes a padded result and a count. A
 second one, planned once that count is known, cuts the result to size.
 """
 

@@ -1,4 +1,4 @@
-"""Operators on sequences and optional values. They choose among tensors as a plan is made."""
+"""Reads ONNX's Sequence and Optional operators, which are resolved while a plan is made."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Operators that reshape, cut, join and pad."""
+"""Reads ONNX's operators that query shapes, or reshape, slice, join and pad tensors."""
 
 import math
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The readers of operators, by family. Importing a family enters it in `OPERATORS`."""
+"""The functions that lower TFLite operators to layers, by family. They register on import."""
 
 from . import (  # noqa: F401
     elementwise,

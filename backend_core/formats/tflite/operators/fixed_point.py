@@ -23,7 +23,10 @@ def applies(node: Node, *inputs: Tensor) -> bool:
 
 
 def rescaled(net: Network, x: Tensor, by: Multiplier) -> Tensor:
-    """Multiply `x` by a fixed-point multiplier with double rounding, as one sum and one shift."""
+    """Add layers that multiply the int64 `x` by the fixed-point multiplier `by`.
+
+    The result is rounded twice, as in LiteRT, though the layers do it in one sum and one shift.
+    """
     fraction, exponent = by
     left, right = max(exponent, 0), max(-exponent, 0)
     dropped = 31 - left  # The low bits of the product that the first rounding takes.
@@ -49,7 +52,10 @@ def in_units(node: Node, steps: Tensor, unit: float) -> Tensor:
 
 
 def stored(node: Node, steps: Tensor) -> Tensor:
-    """Add the zero point of the node's output, and saturate to its type."""
+    """Convert integers in units of the node's output scale to that quantized output.
+
+    It adds layers that add the output's zero point, and saturate to its type.
+    """
     return _saturated(node.network, steps, declared(node).dtype, _output(node))
 
 

@@ -1,4 +1,4 @@
-"""Operators that address a tensor by indices from another."""
+"""Reads TFLite's gather, scatter, segment and other indexing operators."""
 
 import numpy as np
 

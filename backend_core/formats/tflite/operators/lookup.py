@@ -28,12 +28,15 @@ _PROBABILITY = Quantization(2 / 65535)
 
 
 def is_int16(node: Node, x: Tensor) -> bool:
-    """Whether `x` and the output are int16 with one scale each, as `curve` requires."""
+    """Whether `x` and the node's output are both int16, quantized with one scale each."""
     return applies(node, x) and x.dtype == declared(node).dtype == np.int16
 
 
 def is_int16_fraction(node: Node, x: Tensor) -> bool:
-    """Whether `is_int16` holds and the output's scale is 2**-15, for `sigmoid` and `softmax`."""
+    """Whether `x` and the node's output are per-tensor int16, and the output's scale is 2**-15.
+
+    LiteRT's int16 sigmoid, tanh and softmax assume that scale.
+    """
     result = declared(node).quantization
     return is_int16(node, x) and bool(result and math.isclose(result.scale, 2**-15, rel_tol=1e-3))
 
@@ -90,7 +93,12 @@ def _table(
     result: Quantization,
     *more: Hashable,
 ) -> Array:
-    """A lookup table, ordered so that a stored value, negative or not, is its own index."""
+    """Return a lookup table of `function` for every value of the integer type `source`.
+
+    `function(x, given, result, *more)` maps stored inputs, quantized as `given`, to stored outputs,
+    quantized as `result`. Those are saturated to `target`. A stored value, negative or not, is its
+    own index in the table.
+    """
     x = np.arange(256**source.itemsize).astype(source).astype(np.int64)
     with np.errstate(all="ignore"):
         y = function(x, given, result, *more)
@@ -134,7 +142,11 @@ def _sigmoid(x: Array, given: Quantization, result: Quantization, tanh: bool) ->
 
 
 def _curve(x: Array, given: Quantization, result: Quantization, name: str) -> Array:
-    """Interpolate between 513 samples of a function, which span the input's range."""
+    """Compute the function `name`, such as "exp", on stored int16 values as LiteRT does.
+
+    It interpolates between 513 samples that span the input's range. `given` is the quantization of
+    `x`, and `result` that of the returned integers.
+    """
     (first, last), (low, high) = (
         (np.array([-32768, 32767], np.float32) - own.zero_point) * own.scale
         for own in (given, result)
@@ -153,7 +165,10 @@ def _curve(x: Array, given: Quantization, result: Quantization, name: str) -> Ar
 
 
 def _samples(function: Callable[[Array], Array], places: Array, step: float) -> Array:
-    """The table's samples, each shifted by half of the interpolation error midway to the next."""
+    """Return rounded samples of `function` at `places`, `step` apart, for an interpolation table.
+
+    As in LiteRT, each is shifted by half of the interpolation error midway to the next.
+    """
     values = _round(function(places))
     line = _round((function(places + step) + values) / 2)
     return values - _round((line - _round(function(places + step / 2))) / 2)

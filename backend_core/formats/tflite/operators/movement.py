@@ -1,4 +1,4 @@
-"""Operators that reshape, cut, join and pad."""
+"""Reads TFLite's operators that reshape, slice, join, pad and fill tensors."""
 
 import numpy as np
 from tflite import MirrorPadMode

@@ -248,10 +248,11 @@ def svdf(node: Node) -> Sequence[Tensor]:
 
 
 def _both(node: Node, auxiliary: int, its_weights: int) -> tuple[Tensor, Tensor]:
-    """The input sequences of the forward and the backward direction.
+    """Return the input sequences of a bidirectional LSTM or RNN's forward and backward direction.
 
-    An auxiliary input is joined to both if it has weights; otherwise the backward one reads it
-    alone.
+    `auxiliary` and `its_weights` are the input indices of the auxiliary sequence and its weights.
+    If it has weights, it is concatenated to the main input for both directions. Otherwise it is the
+    backward direction's input.
     """
     x, second = ranked(node, 0, 3), node.optional(auxiliary)
     if not second or not second.info.size:

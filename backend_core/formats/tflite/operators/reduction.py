@@ -1,4 +1,4 @@
-"""Operators that combine or rescale the elements along axes."""
+"""Reads TFLite's reductions, arg min and max, cumulative sum, softmax and normalizations."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Operators that pick elements by their values."""
+"""Reads TFLite's top-k, WHERE, UNIQUE, non-maximum suppression and detection post-processing."""
 
 import numpy as np
 
@@ -23,7 +23,10 @@ def where(node: Node) -> tuple[Tensor, ...]:
 
 @operator("UNIQUE", counted=True)
 def unique(node: Node) -> list[Tensor]:
-    """The distinct values in the order that they first appear, and each element's place in them."""
+    """Read UNIQUE: return the distinct values, each element's index among them, and their count.
+
+    The values are in order of first appearance, padded to the input's length.
+    """
     net, x = node.network, ranked(node, 0, 1)
     (size,), dtype = x.shape, declared(node, 1).dtype
     if not size:

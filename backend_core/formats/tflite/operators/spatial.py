@@ -52,9 +52,10 @@ def resize_bilinear(node: Node) -> Tensor:
 
 
 def _places(size: int, count: int, coordinates: Coordinates) -> Array:
-    """The positions, in 1024ths of a pixel, at which LiteRT's integer bilinear resize samples.
+    """Return the input positions at which LiteRT's integer bilinear resize samples one axis.
 
-    Its step is rounded, so they drift from the exact positions.
+    The axis has `size` input and `count` output elements, and positions are in 1024ths of a pixel.
+    LiteRT rounds the step between them, so they drift from the exact positions.
     """
     ends = int(coordinates == "align_corners" and count > 1)
     step = (1024 * (size - ends) + (count - ends) // 2) // (count - ends)
@@ -70,7 +71,11 @@ def _is_exact(rule: Resize, axis: int, size: int) -> bool:
 
 
 def _taps(size: int, count: int, coordinates: Coordinates) -> Array:
-    """Three rows for linear resizing: the lower index, the upper one, and its weight in 1024ths."""
+    """Return the taps of LiteRT's integer bilinear resize of an axis from `size` to `count`.
+
+    The result is [3, count]: each output element's lower input index, its upper input index, and
+    the upper one's weight in 1024ths.
+    """
     places = _places(size, count, coordinates)
     return np.array([places // 1024, -(-places // 1024), places % 1024], np.int64)
 
@@ -119,9 +124,11 @@ def resize_nearest_neighbor(node: Node) -> Tensor:
 
 
 def _nearest(size: int, count: int, corners: bool, centres: bool) -> Array:
-    """The input index of each output element in LiteRT's nearest-neighbour resize.
+    """Return the input index of each output element in LiteRT's nearest-neighbour resize.
 
-    Its float32 ratio can leave a position just short of a whole number.
+    The axis goes from `size` to `count` elements. `corners` and `centres` are the options
+    `align_corners` and `half_pixel_centers`. As in LiteRT the ratio is float32, which can leave a
+    position just short of a whole number.
     """
     ends = int(corners and count > 1)
     ratio = np.float32(size - ends) / np.float32(count - ends)

@@ -17,7 +17,10 @@ R = TypeVar("R", bound=BuiltinReader)
 
 @dataclass(frozen=True)
 class Operator:
-    """The reader of a TFLite operator, and what the translation must know of it."""
+    """A registry entry: the function that lowers a TFLite operator to layers, and its traits.
+
+    `lower` calls that function, and checks its results against the outputs that the file declares.
+    """
 
     read: BuiltinReader
     custom: bool = False

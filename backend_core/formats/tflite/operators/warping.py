@@ -82,7 +82,11 @@ def _transformed(net: Network, points: Tensor, transform: Tensor) -> Tensor:
 
 
 def _sampled(net: Network, image: Tensor, places: Tensor) -> Tensor:
-    """Bilinear samples at (x, y) places, of an image that has zeros all around it."""
+    """Sample `image` bilinearly at the (x, y) pixel coordinates in `places`, with zeros outside.
+
+    `image` is [batch, height, width, channels] and `places` is [batch, rows, columns, 2]. The
+    result is [batch, rows, columns, channels].
+    """
     require(places.shape[3] == 2, f"expected pairs of coordinates, not {places.info}")
     batch, height, width, channels = image.shape
     framed = net.pad(image, [(0, 0), (1, 2), (1, 2), (0, 0)])

@@ -1,4 +1,4 @@
-"""A writer for each layer type that ONNX has operators for, registered on import."""
+"""The functions that export each layer type as ONNX nodes, which register on import."""
 
 from . import (
     elementwise,

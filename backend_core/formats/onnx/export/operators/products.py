@@ -96,9 +96,11 @@ def _matrices(
 
 
 def _outgrows_float32(layer: Layer[Any], depth: int) -> bool:
-    """Whether float32 may be too coarse to sum `depth` quantized products to one output step.
+    """Whether a quantized layer's sum of `depth` products may be too large for float32.
 
-    The QDQ form is then no use, as a runtime may sum in floats. Trained models seldom come near.
+    That is, float32 rounding could change the quantized output in the worst case. The layer then
+    cannot be exported between DequantizeLinear and QuantizeLinear, as a runtime may sum in floats.
+    Trained models seldom come near.
     """
     largest = float(depth)
     for tensor in layer.inputs[:2]:
@@ -111,9 +113,10 @@ def _outgrows_float32(layer: Layer[Any], depth: int) -> bool:
 
 
 def _real_sums(add: NodeList, layer: Layer[Any], sums: OnnxValue, trailing: int) -> OnnxValue:
-    """Add the bias to exact integer sums, and scale them to real numbers in float64.
+    """Add nodes that turn a quantized layer's integer sums of products into float64 results.
 
-    `trailing` is the number of axes after the channel axis.
+    They add the layer's bias, and multiply by the scales of its data and weights. `trailing` is the
+    number of axes after the channel axis.
     """
     sums, shape = add.cast(sums, np.float64), [-1] + [1] * trailing
     for bias in layer.inputs[2:]:

@@ -45,6 +45,7 @@ def _recurrence(
 ) -> Sequence[OnnxValue]:
     """Add an LSTM or GRU node, and return the output sequence and the final states.
 
+    `parameters` are the node's weights, recurrent weights and bias, and `state` its initial states.
     It adds and removes ONNX's direction axis, and puts time first, as most runtimes require.
     """
     refuse_unless(layer.inputs[0].info.size, f"{operator} needs a step")

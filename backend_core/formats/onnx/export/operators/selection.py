@@ -89,7 +89,11 @@ def _detection_post_process(
 def _detections(
     add: NodeList, options: layers.DetectionPostProcess, corners: OnnxValue, scores: OnnxValue
 ) -> list[OnnxValue]:
-    """Run non-maximum suppression on one sample; return the kept boxes, classes, scores, count."""
+    """Add the nodes for one sample's non-maximum suppression in a DetectionPostProcess.
+
+    `corners` is [1, boxes, 4] and `scores` is [1, boxes, classes]. Returns the kept boxes, their
+    classes and their scores, not yet padded to a fixed size, and the number of boxes kept.
+    """
     # ONNX keeps the scores above its threshold, and the layer also those that equal it.
     floor = np.nextafter(np.float32(options.score_threshold), np.float32(-math.inf))
 

@@ -71,9 +71,10 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
 
 
 def _geometry(layer: Layer[layers.Pooling]) -> tuple[list[tuple[int, int]], Array, Array]:
-    """Return the padding, extended to cover the last window, and two counts for each window.
+    """Return a pooling layer's padding, extended to cover its last window, and two count arrays.
 
-    The first counts the window's elements inside the input. The second is an average's divisor.
+    Both have the output's spatial shape. The first counts each window's elements inside the input,
+    and the second is each window's divisor in an average.
     """
     pool = layer.descriptor
     sizes, counts = (split_shape(t.shape, pool.layout)[2] for t in (layer.inputs[0], layer.output))
