@@ -1,6 +1,7 @@
-"""Sizes that differ from run to run, for a backend with the capability `dynamic_shapes`.
+"""Symbolic sizes: tensor dimensions that differ between the runs of one plan.
 
-Each function takes plain integers too, and none records a guard.
+A backend sees them if it has the capability `dynamic_shapes`. The functions here take plain
+integers too. None records a guard, which is a condition that limits the runs that a plan serves.
 """
 
 from .guards import caused_by

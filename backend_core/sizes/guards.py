@@ -16,7 +16,10 @@ CAUSE: ContextVar[object] = ContextVar("cause", default="")
 
 @contextmanager
 def caused_by(subject: object) -> Iterator[None]:
-    """Attribute the guards that are recorded inside to a layer, for `explain` and for warnings."""
+    """Return a context in which new guards on sizes are attributed to `subject`.
+
+    `subject` is a layer or a node's name. `explain` and warnings show it as the guards' cause.
+    """
     token = CAUSE.set(subject)
     try:
         yield
@@ -62,7 +65,7 @@ class AllowedValues:
             self.high, self.high_cause = high, current_cause()
 
     def broken_by(self, value: int) -> str | None:
-        """The cause of the guard that rules `value` out, or None if it is allowed."""
+        """Return the name of the node whose guard rules `value` out, or None if it is allowed."""
         if value < self.low:
             return self.low_cause
         return self.high_cause if value > self.high else self.excluded.get(value)

@@ -34,9 +34,10 @@ class PolynomialVariable:
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
-    """Make a binary operator for Size, which stays symbolic with integers and other sizes.
+    """Make an operator method for Size that applies `operation` symbolically.
 
-    With any other operand, the size is first guarded to its present value.
+    That works if the other operand is an integer or a size, though a comparison may record a guard.
+    With any other operand, the size is first fixed at its current value, by a guard.
     """
 
     def method(self: Size, other: Any) -> Any:
@@ -54,7 +55,10 @@ def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -
 
 
 def _fixing(operation: Callable[..., Any], reflected: bool = False) -> Any:
-    """Make an operator for Size that guards the size to its present value, and computes on that."""
+    """Make an operator method for Size that applies `operation` to the size's current value.
+
+    The method records a guard, so that the plan is used only where the size has that value.
+    """
     if reflected:
         return lambda self, other: operation(other, int(self))
     return lambda self, *others: operation(int(self), *others)
@@ -150,9 +154,10 @@ class Size:
 
 
 class SizeScope:
-    """The symbols of one plan, the sizes that are made of them, and its guards.
+    """Creates the symbolic sizes of one plan, does their arithmetic, and records its guards.
 
-    One thread plans in it. Once it is frozen it takes no more guards, and any thread may read it.
+    A guard is a condition on the sizes that a run must meet to use the plan. One thread plans in
+    the scope. Once it is frozen it takes no more guards, and any thread may read it.
     """
 
     def __init__(self) -> None:
@@ -201,11 +206,11 @@ class SizeScope:
         return self._typical[number]
 
     def free_symbols(self) -> list[Hashable]:
-        """Return the sources of the symbols that no guard fixes to a single value."""
+        """Return the symbols that no guard fixes to one value, each by its `source` key."""
         return [source for source in self.symbols if operator.ne(*self.symbol_interval(source))]
 
     def symbol_interval(self, source: Hashable) -> Interval:
-        """The range that the guards leave to a symbol."""
+        """Return the lowest and highest value that guards allow the symbol declared as `source`."""
         variable = PolynomialVariable("symbol", source=source, name=self.symbols[source])
         return self._variable_interval(self._numbers[variable])
 
@@ -235,7 +240,7 @@ class SizeScope:
         return poly.text(polynomial, name)
 
     def sources(self, polynomial: Polynomial) -> set[Hashable]:
-        """Return the sources of the symbols that `polynomial` depends on."""
+        """Return the `source` keys, given at declaration, of the symbols in `polynomial`."""
         found: set[Hashable] = set()
         for variable in map(self.variables.__getitem__, poly.variables(polynomial)):
             own = {variable.source} if variable.kind == "symbol" else set()
@@ -258,7 +263,11 @@ class SizeScope:
         return result
 
     def apply(self, operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-        """Return `operation(a, b)`, memoized. Both are simplified, and at least one is a Size."""
+        """Return `operation(a, b)` symbolically, with memoization.
+
+        Arithmetic gives a Size or an integer. A comparison gives a bool, and may record a guard.
+        Both operands must already be simplified, and at least one must be a Size.
+        """
         if type(a) is type(b) and a._scope is not b._scope:
             raise TypeError("sizes of different plans cannot be combined")
         key = (operation, *(x if type(x) is int else (x._number,) for x in (a, b)))
@@ -268,7 +277,7 @@ class SizeScope:
         return result
 
     def larger(self, a: Any, b: Any) -> int:
-        """`max(a, b)`, with no guard."""
+        """Return `max(a, b)` as a symbolic size, without recording a guard on which is larger."""
         low, high = self.interval(_terms(a - b))
         if low >= 0 or high <= 0:
             return cast(int, a if low >= 0 else b)
@@ -379,9 +388,10 @@ class SizeScope:
         return self.guards.setdefault(base, AllowedValues())
 
     def _replace_if_fixed(self, base: Polynomial) -> None:
-        """If the guards fix `base` to one value, try to eliminate its newest variable.
+        """If guards fix the expression `base` to one value, solve it for its newest variable.
 
-        The newest is chosen because no older variable can be defined in terms of it.
+        That variable is then substituted away in all sizes. Nothing happens unless it occurs only
+        alone, with coefficient 1 or -1. No older variable can be defined in terms of the newest.
         """
         low, high = self._base_interval(base)
         newest = max(poly.variables(base))
@@ -480,7 +490,7 @@ def known_range(size: Any) -> Interval:
 
 
 def maximum(*sizes: int) -> int:
-    """Like `max`, but it gives a size and records no guard."""
+    """Like `max`, but the result stays symbolic, with no guard on which size is largest."""
 
     def larger(a: int, b: int) -> int:
         excess: Any = b - a
@@ -492,7 +502,7 @@ def maximum(*sizes: int) -> int:
 
 
 def minimum(*sizes: int) -> int:
-    """Like `min`, but it gives a size and records no guard."""
+    """Like `min`, but the result stays symbolic, with no guard on which size is smallest."""
     return -maximum(*(-size for size in sizes))
 
 

@@ -10,11 +10,10 @@ from .size import Size, SizeScope, maximum, simplest
 
 
 class SizeValues:
-    """Evaluates the sizes of a scope for one run, and caches the results.
+    """Evaluates a plan's symbolic sizes and guards for one run, and caches the sizes.
 
-    `value_of` gives a symbol's value from its source.
-
-    A symbol's value may be a size of another scope, and the results then are too.
+    `value_of` gives a symbol's value from the `source` key that it was declared with. A symbol's
+    value may be a size of another scope, and the results then are too.
     """
 
     def __init__(self, scope: SizeScope, value_of: Callable[[Hashable], int]):
@@ -38,7 +37,10 @@ class SizeValues:
         return tuple(map(self.of, sizes))
 
     def broken_guard(self) -> str | None:
-        """The cause of the first guard that does not hold, or None if all do."""
+        """Return the name of the node behind the first guard that this run breaks, or None.
+
+        The name is "" for a guard that no node caused.
+        """
         for base, allowed in self.scope.guards.items():
             if (cause := allowed.broken_by(poly.evaluate(base, self._variable))) is not None:
                 return cause
@@ -62,13 +64,13 @@ NO_SIZES = SizeValues(SizeScope(), dict[Hashable, int]().__getitem__)
 
 
 def planned_values(scope: SizeScope) -> SizeValues:
-    """The values in the run that the scope was planned for."""
+    """Return a SizeValues for the run that `scope` was planned for."""
     pairs = zip(scope.variables, scope._values, strict=False)
     return SizeValues(scope, {variable.source: value for variable, value in pairs}.__getitem__)
 
 
 def sources_of(sizes: Iterable[object]) -> frozenset[Hashable]:
-    """Return the sources of all the symbols that `sizes` depend on."""
+    """Return the `source` keys, under which a run finds their values, of the symbols in `sizes`."""
     found: set[Hashable] = set()
     for size in {id(size): size for size in map(simplest, sizes) if type(size) is Size}.values():
         found |= size._scope.sources(size._polynomial)
