@@ -20,9 +20,10 @@ from .sweep import sizes
 
 @dataclass(frozen=True, eq=False)
 class CopyDescriptor(layers.Descriptor):
-    """A copy that materializes one output of `through`, a view layer or a Concat.
+    """Describes an internal layer that computes one output of the layer `through` by copying.
 
-    If `through` is None, it copies its input to another layout.
+    `through` is a Concat, or a view such as a Reshape that could not alias its input. If it is
+    None, the layer copies its input to another layout.
     """
 
     through: Layer[Any] | None
@@ -68,7 +69,10 @@ def copy(
     destination: KernelOperand,
     layout: StridedLayout,
 ) -> Launch:
-    """Copy stored values from one layout to another of the same shape."""
+    """Return a launch that copies `source`, read with layout `seen`, to `destination` in `layout`.
+
+    The two layouts have one shape. Quantized values are copied as they are, with no rescaling.
+    """
     index_map = rows_and_columns(layout, [seen], op.target.schedule == "cpu")
     kernel = KernelBuilder(op, "pointwise")
     epilogue = EpilogueBuilder(kernel, layout.shape, index_map)
@@ -83,7 +87,10 @@ def _parts_per_launch(output: Tensor) -> int:
 
 
 def _copy_parts(op: FusedOp, parts: Sequence[tuple[Tensor, StridedLayout]]) -> Launch:
-    """Copy these inputs of a concatenation to their places, in one launch on a GPU."""
+    """Return one GPU launch that copies several inputs of a Concat into its output.
+
+    Each of `parts` is an input, and the layout of its slice of the output.
+    """
     kernel, total, stores = KernelBuilder(op, "gpu/concat"), 0, []
     for number, (source, part) in enumerate(parts):
         index_map = rows_and_columns(part, [op.layout(source)])

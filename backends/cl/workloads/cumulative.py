@@ -12,7 +12,10 @@ from ..selection.implementations import Variant, implements
 
 
 def _teams(op: FusedOp) -> Iterator[Variant]:
-    """Yield the numbers of work-items per row to try: several on a GPU with few, long rows."""
+    """Yield the variants to try, as `{"team": work-items that share one row}`, best first.
+
+    More than one is offered only on a GPU with few, long rows.
+    """
     count = typical(op.output.shape[op.layer.descriptor.axis])
     few = typical(op.output.info.size) < 128 * op.target.device.compute_units * count
     if op.target.schedule != "cpu" and few:

@@ -24,7 +24,11 @@ from .sweep import launch_sweep, sizes, vector_width
 
 @dataclass(frozen=True)
 class _Addressing:
-    """The data and the indices, as layouts of the shape that is gathered or scattered."""
+    """Works out how a gather or scatter kernel addresses its data and indices, and passes that.
+
+    Both are viewed with the shape of the gathered output, or of the scattered updates. An element's
+    address is its offset in `data`, plus each index times the stride of the axis that it indexes.
+    """
 
     data: StridedLayout
     """The data's layout, with a stride of 0 along the axes that the indices decide."""
@@ -59,7 +63,11 @@ class _Addressing:
         )
 
     def declare(self, kernel: KernelBuilder, index_map: IndexMap) -> tuple[IndexMap, StridedLayout]:
-        """Pass what `kernels/indices.cl` needs, and return the data's index map and layout."""
+        """Pass the indices and their bounds to the kernel, for `kernels/indices.cl`.
+
+        Returns the index map and layout with which to access the data: its coordinates are one for
+        each indexed axis, and then those of `index_map`.
+        """
         limits = [size for size, _ in self.indexed]
         kernel.define(depth=len(limits))
         kernel.integers(**{f"limit{number}": size for number, size in enumerate(limits)})

@@ -26,7 +26,7 @@ def _last_axes(op: FusedOp) -> RowReduction:
 
 
 def _groups(op: FusedOp) -> RowReduction:
-    """A group normalization's reduction: one row for each group of each sample."""
+    """View a group normalization's input as one row to reduce for each group of each sample."""
     layer, axis = op.layer, channel_axis(op.layer)
     layout = _grouped(op.layout(layer.inputs[0]), axis, layer.descriptor.groups)
     return RowReduction.of(
@@ -69,7 +69,7 @@ def launch_layer_normalization(rows: RowReduction, **variant: int) -> Launch:
 
 @implements(layers.GroupNormalization, variants=variants_of(_groups))
 def group_normalization(op: FusedOp, **variant: int) -> list[Launch]:
-    """Two launches: one computes each group's statistics, and one rescales the elements.
+    """Return two launches: one computes each group's statistics, and one normalizes the elements.
 
     The second fills the device, however few the groups are.
     """
@@ -111,7 +111,10 @@ def _rescale(op: FusedOp, means: Scratch, factors: Scratch, statistics: StridedL
 
 
 def _steps(axis: int, split: int) -> tuple[int, ...]:
-    """The offsets from `axis` to its new index, or indices, once axis `split` has become two."""
+    """What to add to an axis number to renumber it, once axis `split` has been split in two.
+
+    That is (0,) before `split`, (1,) after it, and (0, 1) for `split` itself.
+    """
     return (0, 1) if axis == split else (int(axis > split),)
 
 

@@ -30,10 +30,11 @@ def pointwise(op: FusedOp) -> list[Launch]:
 def rows_and_columns(
     output: StridedLayout, others: Sequence[StridedLayout], cpu: bool = False
 ) -> IndexMap:
-    """Split the output's axes into rows and columns, the columns having one stride in every layout.
+    """Split an elementwise kernel's axes into two coordinates; return (row axes, column axes).
 
-    Axes keep the output's memory order, except that a CPU swaps very short columns for a longer
-    axis: starting a row of a few columns costs it more than strided access to a long one.
+    The column axes are the innermost ones that merge into a single stride in `output` and in all
+    the `others`. Axes keep the output's memory order, except that with `cpu` very short columns are
+    swapped for a longer axis: starting a row of a few columns costs more than strided access.
     """
 
     def cut(order: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -67,7 +68,10 @@ def launch_pointwise(
 
 
 def gpu_width(output: StridedLayout, index_map: IndexMap) -> int:
-    """A GPU's vector width: up to 16 bytes if aligned and the work fills the device, else 1."""
+    """How many elements each GPU work-item of an elementwise kernel handles: 4, 8 or 1.
+
+    It is 1 unless the output's rows are aligned whole vectors, and enough to fill the device.
+    """
     columns = math.prod(output.shape[axis] for axis in index_map[-1])
     width = math.gcd(known_factor(columns), 4 if output.dtype.itemsize >= 4 else 8)
     whole = (
@@ -79,7 +83,10 @@ def gpu_width(output: StridedLayout, index_map: IndexMap) -> int:
 def _operand_layouts(
     op: FusedOp, layer: Layer[Any], made: Container[Tensor]
 ) -> list[StridedLayout]:
-    """The layouts that an elementwise layer loads, including its per-axis parameter vectors."""
+    """The layouts that an elementwise layer loads, including its per-axis parameter vectors.
+
+    Inputs in `made` are computed in the same kernel, and so are left out.
+    """
     inputs, axes = (
         layer.inputs,
         [t.quantization.axis for t in (*layer.inputs, layer.output) if t.quantization],

@@ -19,7 +19,7 @@ _UNROLLED_TAPS = 27
 
 
 class _Slide(NamedTuple):
-    """The window along one axis."""
+    """A sliding window's size, stride, dilation and (before, after) padding along one axis."""
 
     window: int
     stride: int

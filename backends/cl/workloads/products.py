@@ -20,7 +20,11 @@ Triple = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class SlidingWindow:
-    """The geometry of a convolution or pooling, always with three spatial axes: z, y and x."""
+    """The geometry of a convolution or pooling, always with three spatial axes: z, y and x.
+
+    `inputs` and `outputs` count channels, while `input` and `output` are spatial sizes. A layer
+    with fewer spatial axes gets leading ones of size 1.
+    """
 
     batch: int
     inputs: int
@@ -66,17 +70,17 @@ class SlidingWindow:
 
     @property
     def input_index_map(self) -> IndexMap:
-        """The input's axes for the coordinates batch, z, y, x and channel."""
+        """The input's axes behind each of a kernel's coordinates: batch, z, y, x and channel."""
         missing: IndexMap = [[]] * (3 - len(self.spatial_axes))
         return [[0], *missing, *([axis] for axis in self.spatial_axes), [self.channel_axis]]
 
     @property
     def output_index_map(self) -> IndexMap:
-        """The output's axes for the coordinates pixel and channel."""
+        """The output's axes behind each of a kernel's two coordinates: pixel and channel."""
         return [[0, *self.spatial_axes], [self.channel_axis]]
 
     def declare(self, kernel: KernelBuilder) -> None:
-        """Pass `input_x`, `output_y`, `window_z`, `stride_x`, `dilation_x`, `padding_x`, etc."""
+        """Pass the geometry as integer kernel arguments: `input_x`, `stride_y`, `window_z`, etc."""
         for field in ("input", "output", "window", "stride", "dilation", "padding"):
             sizes = zip("zyx", getattr(self, field), strict=True)
             kernel.integers(**{f"{field}_{axis}": size for axis, size in sizes})
@@ -84,7 +88,10 @@ class SlidingWindow:
 
 @dataclass(frozen=True)
 class MatMulOperands:
-    """A matmul, with its operands' layouts transposed and broadcast to the output's batch axes."""
+    """A matmul's sizes (`rows`, `depth` and `columns` are M, K and N) and operand layouts.
+
+    The layouts have any transposes applied, and are broadcast to the output's batch axes.
+    """
 
     batch: int
     rows: int
@@ -110,7 +117,7 @@ class MatMulOperands:
 
     @property
     def index_map(self) -> IndexMap:
-        """The axes for the coordinates batch, row and column, of either operand or the output."""
+        """The axes of an operand or the output behind the kernel coordinates batch, row, column."""
         rank = len(self.data.shape)
         return [range(rank - 2), [rank - 2], [rank - 1]]
 

@@ -41,7 +41,10 @@ def _check(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The work-group sizes to try, from one item for each weight row down to a single item."""
+    """The work-group sizes to try for the time loop, as `{"items": size}`, largest first.
+
+    They are powers of two, from about one work-item for each weight row down to 1. A CPU has 1.
+    """
     most = min(op.target.max_work_group, 1024, 2 * op.layer.inputs[1].shape[0] + 1)
     sizes = [2**power for power in reversed(range(most.bit_length()))]
     return [{"items": items} for items in ([1] if op.target.schedule == "cpu" else sizes)]
@@ -153,7 +156,10 @@ class _Recurrence:
                 kernel.read(name, tensor, [[0]])
 
     def activations(self, *names: str) -> None:
-        """Give the template a macro for each activation that these descriptor attributes hold."""
+        """Pass the template the C expression and parameters of each activation, and the gate clip.
+
+        `names` are attributes of the layer's descriptor, such as "gate_activation".
+        """
         options, texts = self.op.layer.descriptor, []
         for name in names:
             activation = getattr(options, name)
@@ -170,7 +176,8 @@ class _Recurrence:
     def launches(self, items: int, memory: int) -> list[Launch]:
         """Return the launches of the input projection and of the loop over time steps.
 
-        The loop has a work-group of `items` for each sample, with room for `memory` accumulators.
+        The loop has one work-group of `items` work-items for each sample, with `memory` 32-bit
+        words of working memory.
         """
         if not any(tensor.info.size for tensor in self.op.outputs):
             return []
@@ -215,7 +222,10 @@ class _Matrix:
 
 
 def _matrix(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None = None) -> _Matrix:
-    """Declare some rows of a matrix. A constant is packed, and anything else is read in place."""
+    """Pass `rows` (by default all) of a weight matrix to the kernel as `name`, and describe it.
+
+    A constant is repacked into panels of rows. Any other tensor is read in place.
+    """
     rows, depth = range(tensor.shape[0]) if rows is None else rows, tensor.shape[1]
     target, operand = kernel.target, tensor.constant or tensor
     if isinstance(operand, Tensor):
@@ -247,7 +257,10 @@ def _matrix(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None
 
 
 def _scales(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None = None) -> bool:
-    """Pass a matrix's scales if it is quantized and the data is not; return whether they were."""
+    """Pass a quantized weight matrix's per-row scales to the kernel, as `<name>_scales`.
+
+    That is done only if the layer's input is float. Returns whether they were passed.
+    """
     if not tensor.quantization or kernel.op.layer.inputs[0].quantization:
         return False
     rows = range(tensor.shape[0]) if rows is None else rows
@@ -266,7 +279,10 @@ def _whole_panels(rows: int) -> int:
 
 
 def _panels(matrix: NDArray[Any], rows: range, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Pack some rows of a matrix as [panel, column, lane], with zeros after the last row."""
+    """Pack `rows` of a matrix in panels of `width` rows, as [panel, column, row in the panel].
+
+    The last panel is padded with zeros.
+    """
     taken = matrix[rows.start : rows.stop]
     if dtype != taken.dtype:
         taken = taken.clip(np.finfo(dtype).min, np.finfo(dtype).max)
@@ -282,7 +298,7 @@ def _by_row(values: tuple[float, ...], rows: range, dtype: type[np.generic]) -> 
 
 
 def _multipliers(factors: tuple[float, ...]) -> NDArray[Any]:
-    """Each factor in fixed point, as a row of its 31-bit multiplier and its power of two."""
+    """Convert scale factors to fixed point: int32 [count, 2], of Q0.31 multiplier and exponent."""
     bounded = np.clip(factors or [1], 2.0**-40, 2.0**40)
     rows = fixed_point.multipliers(1.0, Quantization(bounded, 0, 0), 1.0, len(bounded))
     return np.ascontiguousarray(rows.T)

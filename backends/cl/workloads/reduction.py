@@ -1,4 +1,4 @@
-"""Layers that give one value for each row: Reduce, global pooling and ArgMinMax."""
+"""Kernels that reduce axes to one value: Reduce, global pooling and ArgMinMax."""
 
 from typing import Any
 

@@ -32,7 +32,11 @@ _ITEMS_PER_UNIT = 512
 
 @dataclass(frozen=True)
 class RowReduction:
-    """An op's first input, viewed as rows that run along the reduced axes."""
+    """Builds the launch of a kernel that reduces an op's first input over some of its axes.
+
+    It serves softmax, the normalizations and Reduce. A row is the elements that are reduced
+    together. It also proposes how many work-items should share each row.
+    """
 
     op: FusedOp
     layout: StridedLayout
@@ -71,7 +75,7 @@ class RowReduction:
 
     @property
     def unit_index_map(self) -> IndexMap:
-        """The index map of a result that has one value for each row."""
+        """The axes behind each kernel coordinate, for a result that has one value for each row."""
         return [self.index_map[0], *self.index_map[2:]]
 
     def kernel(self, function: str) -> KernelBuilder:
@@ -82,10 +86,10 @@ class RowReduction:
     def launch(
         self, kernel: KernelBuilder, team: int = 1, group: int = 1, *, revisits: bool = False
     ) -> Launch:
-        """Pass the data and describe the launch, with `team` items a row and `group` a work-group.
+        """Pass the input to `kernel`, and return its Launch.
 
-        `revisits` says that the function reads a row again, so gains from keeping it in private
-        memory.
+        `team` work-items share each row, in work-groups of `group` work-items. `revisits` says that
+        the kernel reads each row more than once, and so gains from keeping it in private memory.
         """
         target, counts = kernel.target, sizes(self.layout.shape, self.index_map)
         if self.lookup:
@@ -112,7 +116,10 @@ class RowReduction:
         return kernel.launch([-(-units * team // group)], [group], local_bytes=shared)
 
     def variants(self) -> Iterator[Variant]:
-        """Yield team and work-group sizes, best guess first, down to one item for any device."""
+        """Yield `{"team": work-items per row, "group": work-group size}` to try, best first.
+
+        They go down to one work-item, which fits any device. A CPU gets a single, empty variant.
+        """
         target = self.op.target
         if target.schedule == "cpu":
             yield {}
@@ -133,7 +140,10 @@ class RowReduction:
                 yield {"team": members, "group": size}
 
     def _work(self, width: int) -> tuple[int, int]:
-        """The number of work units (rows, or vectors of columns), and the loads for each."""
+        """Return (independent reductions, loads in each), when loading vectors of `width`.
+
+        If the innermost axis is not reduced, one reduction covers a vector of neighbouring rows.
+        """
         rows, count, *columns = sizes(self.layout.shape, self.index_map)
         return (rows * -(-columns[0] // width), count) if columns else (rows, -(-count // width))
 

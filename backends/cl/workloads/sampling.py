@@ -34,7 +34,7 @@ def resize(op: FusedOp) -> list[Launch]:
 
 
 def _moves(descriptor: layers.Resize, axis: int, size: int) -> bool:
-    """Whether some output element along the axis may come from another place in the input."""
+    """Whether a Resize may do anything but copy along `axis`, whose input length is `size`."""
     if is_symbolic(size, descriptor.shape[axis]):
         return not same(size, descriptor.shape[axis]) or descriptor.scales[axis:][:1] not in (
             (),

@@ -18,7 +18,10 @@ _GPU_ITEMS = 2**12
 
 
 def vector_width(target: CLTarget, data: TensorAccess, count: int) -> int:
-    """How many of `count` neighbours to load at once: a register, or 16 bytes on a GPU."""
+    """Choose how many elements of `data` to load at once, along a row of `count` elements.
+
+    That is at most a SIMD register on a CPU, and 16 aligned bytes on a GPU. It may be 1.
+    """
     if target.schedule == "cpu":
         # A size that varies has two classes and so two plans at most: a whole vector, or less.
         widths = (target.device.vector_width, *(() if is_symbolic(count) else (4,)), 1)
@@ -38,10 +41,11 @@ def merged_axes(layouts: Sequence[StridedLayout], axes: Sequence[int]) -> tuple[
 def index_map_around(
     layouts: Sequence[StridedLayout], axes: Sequence[int], columns: bool = True
 ) -> IndexMap:
-    """Return an index map in which each of `axes` is a coordinate of its own.
+    """Group a tensor's axes into kernel coordinates, with each of `axes` a coordinate of its own.
 
-    The innermost of the other axes form the last coordinate, for vector loads, and the rest form
-    the first. All are in the first layout's order.
+    Returns [outer axes, one list for each of `axes`, inner axes], in the first layout's memory
+    order. The inner ones, for vector loads, are those of the other axes that merge into one stride
+    in all `layouts`. With `columns` false there are none.
     """
     order = layouts[0].order
     free = [axis for axis in order if axis not in axes]
@@ -51,15 +55,15 @@ def index_map_around(
 
 
 def sizes(shape: Sequence[int], index_map: IndexMap) -> list[int]:
-    """The extent of each coordinate of an index map."""
+    """The extent of each kernel coordinate: the product of `shape` over its axes in `index_map`."""
     return [math.prod(shape[axis] for axis in axes) for axes in index_map]
 
 
 def launch_sweep(kernel: KernelBuilder, counts: Sequence[int], width: int, cost: int = 1) -> Launch:
-    """Launch a template that uses `kernels/sweep.cl`, over coordinates with extents `counts`.
+    """Return the Launch of a template that loops over its elements with `kernels/sweep.cl`.
 
-    `width` must not be above the columns, and on a GPU must divide them. An element takes about
-    `cost` operations.
+    `counts` has the extent of each coordinate. The last is covered in vectors of `width`, which
+    must not exceed it, and on a GPU must divide it. An element takes about `cost` operations.
     """
     rows, columns = math.prod(counts[:-1]), counts[-1]
     if kernel.target.schedule == "cpu":

@@ -21,7 +21,7 @@ from .sweep import launch_sweep, sizes, vector_width
 
 @dataclass(frozen=True)
 class TakeRows(layers.Descriptor):
-    """Row i of the output is row `table[i]` of the input. A row is the last axis.
+    """An internal gather layer: output row i is input row `table[i]`. A row is the last axis.
 
     The inputs are the data and the table, whose entries are known to be in range.
     """

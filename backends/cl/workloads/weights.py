@@ -1,4 +1,4 @@
-"""The type in which packed weights are kept."""
+"""Chooses the element type in which weights are stored once they are repacked for a kernel."""
 
 import weakref
 from typing import Any

@@ -1,4 +1,4 @@
-"""The layers of transformer decoders: packed weights, rotation, the cache, and attention."""
+"""Decoder kernels: block-quantized weights, rotary embedding, the KV cache, and attention."""
 
 from . import attention, block_cpu, block_gpu, block_quantized, cache, rotary
 

@@ -1,8 +1,8 @@
-"""Attention one query at a time, with a running softmax over the keys that it may see.
+"""Attention for decoding: one query at a time, with an online softmax over its visible keys.
 
 Where few queries meet many keys, the keys are split among work-groups, and a second launch merges
-their results. Many queries are left to the tiled kernels, through the layer's decomposition, unless
-a CPU can skip the keys that their lengths hide.
+their results. Layers with many queries are refused and left to the tiled kernels, except on a CPU
+when sequence lengths are given, as it can then skip the hidden keys.
 """
 
 import math
@@ -126,9 +126,10 @@ def _for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:
 
 
 def _undefined(layer: Layer[Any]) -> str:
-    """Which queries give zeros instead of NaN where their softmax is undefined.
+    """Name the attention queries that output zeros instead of NaN, for the kernel template.
 
-    It is "none", "blind" for those whose keys are all masked, or "all" for those with a NaN too.
+    It is "none"; "blind", for those whose keys are all masked; or "all", which adds those with a
+    NaN among their scores.
     """
     if type(layer.descriptor) is layers.Attention:
         return "none"

@@ -1,4 +1,4 @@
-"""Products with block-quantized weights on CPUs: a kernel for a few rows, and one for many."""
+"""CPU matmuls with block-quantized weights: one kernel for a few input rows, and one for many."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +48,10 @@ def _refuse_rows(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _in_bytes(op: FusedOp) -> bool:
-    """Whether to quantize activations to int8. With 8-bit codes, x86's pair sums would saturate."""
+    """Whether the matmul should quantize its activations to int8, and multiply in integers.
+
+    The layer must allow it, and have 4-bit weights: with 8 bits, AVX2's pair sums would saturate.
+    """
     descriptor = op.layer.descriptor
     return (
         descriptor.int8_activations
@@ -76,9 +79,10 @@ def cpu_block_rows(op: FusedOp, absorbs: bool = False) -> list[Launch]:
 
 
 def _has_prologue(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
-    """Whether the kernel can absorb the op that computes its input.
+    """Whether a block-quantized matmul's kernel can also compute the op that produces its input.
 
-    That op must be an RMS normalization, or up to three elementwise layers on floats, such as a
+    `stages` has the (main layer, elementwise layers) of that producer, then of the matmul. The
+    producer must be an RMS normalization, or up to three elementwise layers on floats, such as a
     gated activation.
     """
     anchor, elementwise = stages[0]

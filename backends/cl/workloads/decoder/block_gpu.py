@@ -1,4 +1,4 @@
-"""Products of a few rows with block-quantized weights on GPUs."""
+"""GPU matmul with block-quantized weights, for the few input rows of a decoding step."""
 
 from typing import Any
 
@@ -34,7 +34,9 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 def _variants(op: FusedOp) -> list[Variant]:
     """Return the work-group shapes to try, the preferred one first.
 
-    Several columns share each load of the data if there are enough to keep every compute unit busy.
+    A work-group is `teams` sets of `lanes` work-items, and each set computes `team_columns` output
+    columns. Several columns share each load of the input, and are preferred if there are enough to
+    keep every compute unit busy.
     """
     busy = op.output.shape[-1] >= 32 * op.target.device.compute_units
     shapes = [(32, 4, 4), (32, 4, 1)] if busy else [(32, 4, 1), (32, 4, 4)]

@@ -20,9 +20,9 @@ def row_count(layer: Layer[Any]) -> int:
 
 
 def has_constant_weights(layer: Layer[Any]) -> bool:
-    """Whether all weight inputs are constants.
+    """Whether a block-quantized matmul's packed weights, scales and zero points are all constants.
 
-    Constants are dense and aligned, so a kernel can read their codes as words.
+    Constants are dense and aligned, so a kernel can read the packed weights as 32-bit words.
     """
     return all(tensor.constant for tensor in layer.inputs[1:])
 
@@ -33,7 +33,10 @@ def rows_contiguous(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 
 def follows_rms_normalization(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
-    """Whether the product's rows come from an RMS normalization, which its kernel can apply."""
+    """Whether a matmul's input comes from an RMS normalization that the matmul's kernel can apply.
+
+    `stages` has the (main layer, elementwise layers) of the producer, then of the matmul.
+    """
     first, epilogue = stages[0]
     return (
         len(stages) == 2
@@ -51,9 +54,11 @@ def by_rows(op: FusedOp) -> IndexMap:
 
 
 def pass_data(kernel: KernelBuilder, absorbs: bool) -> None:
-    """Pass `data`, or what it takes to compute that if the kernel `absorbs` the op before.
+    """Pass a block-quantized matmul's activations to its kernel, as `data`.
 
-    A normalization takes `data`, `epsilon` and any `gain`. Elementwise layers are `prologue`.
+    With `absorbs`, the kernel computes the activations itself, and gets their producer's operands
+    instead: `data`, `epsilon` and any `gain` for an RMS normalization, or the generated code
+    `prologue` for elementwise layers.
     """
     op = kernel.op.chain[0] if absorbs else kernel.op
     kernel.define(normalizes=absorbs and op.anchor is not None)
@@ -69,7 +74,10 @@ def pass_data(kernel: KernelBuilder, absorbs: bool) -> None:
 
 
 def pass_weights(kernel: KernelBuilder) -> None:
-    """Pass `codes` as words, `scales`, any `zeros`, the sizes, and the result."""
+    """Pass a block-quantized matmul's weights and sizes to its kernel, and declare its output.
+
+    The weights are `codes` (the packed integers, as 32-bit words), `scales`, and any `zeros`.
+    """
     layer = kernel.op.layer
     x, codes, *by_block = layer.inputs
     kernel.pointer("codes", codes, np.uint32)

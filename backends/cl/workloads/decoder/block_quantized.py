@@ -1,6 +1,7 @@
-"""Block-quantized matrices on any device: expanded to floats, whole or by rows.
+"""Kernels for any device that dequantize a block-quantized matrix: whole, or gathered rows.
 
-Every kernel reads the codes and scales in the layer's own layout, so tied weights are held once.
+A matmul dequantizes into scratch memory first. Every kernel reads the packed weights and scales in
+the layer's own layout, so tied weights are held once.
 """
 
 from collections import ChainMap
@@ -57,7 +58,7 @@ def _launch_expansion(
 
 
 def _as_matmul(layer: Layer[Any]) -> Layer[Any]:
-    """Return the layer as a MatMul whose float weights are computed at run time."""
+    """Restate a block-quantized matmul as a plain MatMul, whose weights are a new float tensor."""
     x = layer.inputs[0]
     weights = Tensor(layer.name, x.info.with_shape((layer.output.shape[-1], x.shape[-1])))
     return replace(layer, descriptor=layers.MatMul(transpose_b=True), inputs=(x, weights))
@@ -75,7 +76,10 @@ def _needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 
 def _product(op: FusedOp) -> tuple[FusedOp, list[tuple[Implementation, Variant]]]:
-    """Return the op as a float matmul, and every (implementation, variant) that can run it."""
+    """Restate a block-quantized matmul op as a float one, on weights that are dequantized.
+
+    Returns that op, and every (implementation, variant) that can run it.
+    """
     matmul = _as_matmul(op.layer)
     x, weights = matmul.inputs
     layout = StridedLayout.dense(weights.shape, op.layout(x).dtype)
@@ -91,7 +95,10 @@ def _variants(op: FusedOp) -> list[Variant]:
 
 @implements(layers.BlockQuantizedMatMul, needs=_needs, variants=_variants)
 def expanded_matmul(op: FusedOp, choice: int) -> list[Launch]:
-    """Expand the weights into scratch memory, and multiply with the kernels for floats."""
+    """Return launches that dequantize the weights into scratch memory, then run a float matmul.
+
+    `choice` is an index into the (implementation, variant) pairs that can run that matmul.
+    """
     product, choices = _product(op)
     (implementation, variant), weights = choices[choice], product.layer.inputs[1]
     layout = product.layout(weights)

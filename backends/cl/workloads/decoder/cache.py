@@ -1,4 +1,4 @@
-"""The update of a key-value cache, which can rotate the new keys on their way in."""
+"""The kernel that updates a key-value cache, and can apply rotary embedding to the new keys."""
 
 from backend_core import layers
 

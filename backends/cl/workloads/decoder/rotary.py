@@ -1,4 +1,4 @@
-"""Rotary embedding: on its own, or as another kernel loads its first operand."""
+"""Rotary embedding: as a kernel of its own, or fused into an attention or cache-update kernel."""
 
 import math
 from collections.abc import Sequence
@@ -14,16 +14,20 @@ from ...selection.implementations import GroupLayers, LayoutRequirements, implem
 
 
 def follows_rotation(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
-    """Whether the first operand comes from a RotaryEmbedding, and has its shape."""
+    """Whether a layer's first input comes straight from a RotaryEmbedding that could be fused in.
+
+    `stages` has the (main layer, elementwise layers) of the producer, then of the layer.
+    """
     first, epilogue = stages[0]
     is_rotation = first is not None and type(first.descriptor) is layers.RotaryEmbedding
     return len(stages) == 2 and is_rotation and not epilogue
 
 
 def pass_source(kernel: KernelBuilder, op: FusedOp, index_map: IndexMap) -> int:
-    """Pass an op's first input as `source`, for `kernels/decoder/rotate.cl`.
+    """Pass `op`'s first input to the kernel as `source`, for `kernels/decoder/rotate.cl` to load.
 
-    If the op is a rotation, the template applies it. Returns the widest vector that may be loaded.
+    If `op` is a RotaryEmbedding, its cosines and sines are passed too, and applied in the load.
+    Returns the widest vector that may be loaded: 8, 4, 2 or 1 elements.
     """
     x = op.layer.inputs[0]
     kernel.read("source", x, index_map)

@@ -133,7 +133,10 @@ def tensor_attention(op: FusedOp, threads_m: int, item_rows: int, key_blocks: in
 def _start(
     op: FusedOp, template: str, threads_m: int, item_rows: int, rows: int
 ) -> tuple[KernelBuilder, int]:
-    """Begin an attention kernel. Returns it and the number of tiles of `rows` queries."""
+    """Make a KernelBuilder with the operands, sizes and output that GPU attention kernels share.
+
+    Returns it, and the number of work-groups: one for each `rows` queries of each head and sample.
+    """
     layer = op.layer
     *batch, queries, width = layer.output.shape
     keys, depth = layer.inputs[1].shape[-2:]

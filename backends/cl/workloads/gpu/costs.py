@@ -23,7 +23,10 @@ _INTERRUPTION = 6.0
 
 
 class TileCostModel(NamedTuple):
-    """The microseconds that each of a launch's `cost_terms` takes, on the busiest compute unit."""
+    """A linear model of a GEMM launch's time with one tile shape, on the busiest compute unit.
+
+    Each float is the microseconds for one unit of the matching count from `cost_terms`.
+    """
 
     launch: float
     group: float
@@ -42,14 +45,18 @@ class TileCostModel(NamedTuple):
 
 
 class TileCost(NamedTuple):
-    """A tile's time as a launch of its own, and as a part of a merged one."""
+    """A GEMM tile's two time models: as its own launch, and inside a merged kernel, if any."""
 
     alone: TileCostModel
     merged: TileCostModel | None
 
 
 def cost_terms(tile: AnyTile, sizes: GemmShape, units: int, together: int) -> list[float]:
-    """The counts that a TileCostModel's times multiply, in field order, for one compute unit."""
+    """The amounts of work that one of `units` compute units does for a GEMM in this tile shape.
+
+    They are, as in TileCostModel's fields: 1 launch, work-groups, waves of `together` work-groups,
+    K iterations over all groups and over all waves, and thousands of values loaded and stored.
+    """
     own, k_iterations = -(-tile_count(tile, sizes) // units), -(-sizes.depth // tile.depth)
     waves, rows = -(-own // together), sizes.parts * sizes.rows / units / 1e3
     iterations = [k_iterations * own, k_iterations * waves]
@@ -61,7 +68,10 @@ def tile_count(tile: AnyTile, sizes: GemmShape) -> int:
 
 
 def estimate(tile: AnyTile, cost: TileCost, sizes: GemmShape, target: CLTarget) -> float:
-    """Estimate a tile's microseconds on a GEMM: as a merged launch if it can be one, else alone."""
+    """Estimate the microseconds that a GEMM of `sizes` takes with this tile shape.
+
+    It uses the model for merged kernels if the launch could be part of one.
+    """
     sizes, units = GemmShape(*map(typical, sizes)), target.device.compute_units
     slower = _FITTED["megahertz"] / (target.device.megahertz or _FITTED["megahertz"])
 

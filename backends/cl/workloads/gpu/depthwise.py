@@ -95,7 +95,11 @@ def gpu_depthwise(op: FusedOp, lines: int, span: int, width: int) -> list[Launch
 
 
 def _users(window: SlidingWindow, axis: int, outputs: int) -> tuple[Any, ...]:
-    """For each input position under a tile along `axis`, the (output, tap) pairs that read it."""
+    """List the inputs that `outputs` neighbouring outputs read along one spatial axis.
+
+    Returns sorted (input offset, ((output, window position), ...)), so that each input can be
+    loaded once for all its uses. `axis` is 1 for y and 2 for x.
+    """
     users: dict[int, tuple[tuple[int, int], ...]] = {}
     for output, tap in np.ndindex(outputs, window.window[axis]):
         place = output * window.stride[axis] + tap * window.dilation[axis]
@@ -104,7 +108,10 @@ def _users(window: SlidingWindow, axis: int, outputs: int) -> tuple[Any, ...]:
 
 
 def pass_taps(kernel: KernelBuilder, name: str, weights: Tensor, window: SlidingWindow) -> None:
-    """Pass the weights as [tap, channel]."""
+    """Pass a depthwise convolution's weights to the kernel as `name`: [window position, channel].
+
+    Constants are repacked in that order. Nonzero zero points are passed as `weight_zeros`.
+    """
     if weights.constant:
         dtype = packed_type(weights, kernel.target)
         packed = Constant.derive(_by_tap, weights.constant, dtype)

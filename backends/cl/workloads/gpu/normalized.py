@@ -47,7 +47,7 @@ def _follows_matmul(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The fused variants to try, or none if two launches would be quicker.
+    """The variants to try for a fused matmul and layer normalization; none if fusing is slower.
 
     The fused kernel reads all the weights again for every eight rows.
     """

@@ -15,7 +15,11 @@ PACKED_CHANNELS = 8
 
 @dataclass(frozen=True)
 class PackPixels(layers.Descriptor):
-    """A layer that joins each `pixels` neighbours along x into one, zero-padded to 8 channels."""
+    """An internal layer that repacks an image of few channels into 8 channels, for tensor cores.
+
+    Each output pixel holds the zero-padded channels of `pixels` (1 or 2) neighbours along x. The
+    output is `length` pixels wide.
+    """
 
     channel_axis: int
     pixels: int

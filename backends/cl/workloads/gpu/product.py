@@ -37,7 +37,11 @@ def refuse_product(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def product_needs(layer: Layer[Any], vector: int) -> LayoutRequirements:
-    """Require contiguous channels if `vector` divides their count. Other data is gathered."""
+    """The layouts that a GPU GEMM kernel wants for a convolution or matmul.
+
+    The output is channels-last. If `vector` divides the input's channel count, the channels must be
+    contiguous too, for vector loads. Otherwise any layout does, and is loaded element by element.
+    """
     data = layer.inputs[0]
     if isinstance(layer.descriptor, layers.MatMul):
         axis = data.rank - 1 - layer.descriptor.transpose_a
@@ -52,9 +56,11 @@ def product_needs(layer: Layer[Any], vector: int) -> LayoutRequirements:
 
 @dataclass(frozen=True)
 class GemmProblem:
-    """A convolution or matmul as a batch of matrix products, called parts.
+    """Views a convolution or matmul as a batched GEMM, and builds a GPU kernel's launch for it.
 
-    The parts are a convolution's groups, or a matmul's batch if its weights have one.
+    `start` passes the arguments that all GEMM kernels share, and `launch` sizes the grid. The
+    products of the batch, called parts, are a convolution's groups, or a matmul's batch if its
+    weights have one.
     """
 
     op: FusedOp
@@ -128,7 +134,10 @@ class GemmProblem:
         )
 
     def gathers(self, vector: int, aligned: bool = False) -> bool:
-        """Whether the data cannot be read `vector` channels at a time."""
+        """Whether the input must be loaded element by element, not `vector` channels at a time.
+
+        With `aligned`, vector loads also need each vector's address to be aligned.
+        """
         if self.prologue:
             return False
         (axis,) = self.data_index_map[-1]
@@ -140,7 +149,7 @@ class GemmProblem:
         )
 
     def matrices(self) -> Constant:
-        """The constant weights as [*parts, depth, columns]."""
+        """The constant weights as the GEMM's right-hand matrices: [*batch or groups, K, N]."""
         weights, descriptor = self.op.layer.inputs[1].constant, self.op.layer.descriptor
         if isinstance(descriptor, layers.MatMul):
             return Constant.derive(_transposed, weights, descriptor.transpose_b)
@@ -149,7 +158,11 @@ class GemmProblem:
     def read_packed(
         self, kernel: KernelBuilder, name: str, packed: Constant, dtype: Any, *shape: int
     ) -> None:
-        """Pass a packed constant that has one block of `shape` for each matrix of the weights."""
+        """Pass a constant derived from the weights, such as their packed form, as `name`.
+
+        It holds one block of `shape` for each weight matrix. The kernel's coordinates for it are
+        the index in the GEMM's batch, and then the block's axes.
+        """
         parts = self.weights.shape[: len(self.weights_index_map[0])]
         own = self.op.layer.inputs[1].shape[:-2]
         if not isinstance(self.op.layer.descriptor, layers.MatMul):
@@ -159,7 +172,11 @@ class GemmProblem:
         kernel.read(name, packed, [range(len(parts)), *inner], layout)
 
     def start(self, template: str, tile: AnyTile, width: int) -> KernelBuilder:
-        """Begin a kernel with the arguments of `gpu/product.cl`, to store vectors of `width`."""
+        """Return a KernelBuilder for `template`, with the arguments that all GEMM kernels share.
+
+        Those are the tile, sizes, input and output; the caller adds the weights. `width` is the
+        number of output columns that the kernel stores at once.
+        """
         layer, sizes, window = self.op.layer, self.sizes, self.window
         kernel = KernelBuilder(self.reader or self.op, template)
         axes = "" if window is None else "zyx" if len(window.spatial_axes) == 3 else "yx"

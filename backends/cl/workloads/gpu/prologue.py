@@ -66,7 +66,10 @@ def _on_tensor_cores(op: FusedOp) -> bool:
 
 
 def _streams(op: FusedOp) -> bool:
-    """Whether the prologue's large operands can be read in vectors along the channels."""
+    """Whether the elementwise layers fused before a GEMM can load vectors along the channels.
+
+    That needs contiguous channels in each of their inputs that is not broadcast.
+    """
     assert op.before
     (axis,) = GemmProblem.of(op).data_index_map[-1]
     made = {layer.output for layer in op.before.epilogue}
@@ -78,7 +81,10 @@ def _streams(op: FusedOp) -> bool:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The tiles estimated to beat a separate elementwise launch, best first. There may be none."""
+    """The GEMM tiles with which fusing in the preceding elementwise layers is estimated to pay.
+
+    The best comes first. There may be none.
+    """
     sizes, target, itemsize = GemmShape(*map(typical, GemmProblem.of(op).sizes)), op.target, 4
     plain: Mapping[Any, TileCost] = costs.PORTABLE
     fused: Mapping[Any, TileCost] = costs.TABLES["portable_prologue"]

@@ -72,9 +72,10 @@ def _on_tensor_cores(op: FusedOp) -> bool:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The tiles estimated to beat two separate launches, best first.
+    """The tiles with which a fused depthwise and pointwise convolution should beat two launches.
 
-    There may be none, as each tile along the columns repeats the depthwise work.
+    The best comes first. There may be none, as each tile along the columns repeats the depthwise
+    work.
     """
     product, target = _product(op), op.target
     if product.gathers(8, aligned=True):

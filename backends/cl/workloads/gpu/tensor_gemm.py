@@ -25,7 +25,10 @@ _CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
 
 
 def operand_kind(layer: Layer[Any], target: CLTarget) -> str | None:
-    """The PTX type of the data, if tensor cores can take the layer."""
+    """The PTX type in which tensor cores would multiply a convolution's or matmul's input.
+
+    It is "f16", "tf32", "s8" or "u8", or None if they cannot take the layer's types.
+    """
     data, weights = layer.inputs[:2]
     if data.dtype == weights.dtype == np.float32 and target.tf32 and not target.fp16:
         return "tf32"
@@ -55,7 +58,10 @@ def tensor_needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 @dataclass(frozen=True)
 class TensorCoreOperands:
-    """The types, sizes and weights of a GEMM, in the form that tensor cores take."""
+    """Converts a GEMM's sizes and weights to the form that tensor cores take.
+
+    `declare` passes a kernel the operand types, and the correction for the input's zero point.
+    """
 
     product: GemmProblem
 
@@ -71,7 +77,8 @@ class TensorCoreOperands:
 
     @property
     def columns(self) -> int:
-        """The number of columns, rounded up to a multiple of PANEL."""
+        """The GEMM's N, rounded up to a multiple of PANEL, the width in which weights are
+        packed."""
         return self.sizes.columns + -self.sizes.columns % PANEL
 
     @property
@@ -135,7 +142,10 @@ def start_tensor_gemm(product: GemmProblem, tile: TensorTile) -> KernelBuilder:
 
 
 def _operands(matrices: NDArray[Any], chunk: int) -> NDArray[Any]:
-    """Convert weights to the type that tensor cores multiply: int8, float16 or TF32."""
+    """Convert weights to the type that tensor cores multiply.
+
+    `chunk`, the number of values in 16 bytes, selects it: 16 is int8, 8 float16, and 4 TF32.
+    """
     if chunk == 16:
         return (matrices ^ 128).view(np.int8) if matrices.dtype == np.uint8 else matrices
     if chunk == 8:
@@ -145,7 +155,10 @@ def _operands(matrices: NDArray[Any], chunk: int) -> NDArray[Any]:
 
 
 def _fragments(matrices: NDArray[Any], steps: int, columns: int) -> NDArray[np.uint32]:
-    """Pack weights as matrix-instruction fragments, in the order that a warp's lanes load them."""
+    """Pack [..., K, N] weights as `mma` fragments, in the order that a warp's lanes load them.
+
+    K is zero-padded to `steps` of 64 bytes, and N to `columns`. Returns a flat array of words.
+    """
     whole = padded(matrices, steps * 64 // matrices.itemsize, columns)
     words = np.ascontiguousarray(whole.swapaxes(-1, -2)).view(np.uint32)
     # A column is (panel, lane / 4, block, upper row); a word is (step, lane % 4, half, second).
@@ -154,5 +167,8 @@ def _fragments(matrices: NDArray[Any], steps: int, columns: int) -> NDArray[np.u
 
 
 def _excess(matrices: NDArray[np.int8], zero: int, columns: int) -> NDArray[np.int32]:
-    """What the data's zero point adds to each column's sum."""
+    """`zero` times the sum of each weight column, zero-padded to `columns`.
+
+    It is what an input zero point of `zero` adds to the GEMM's sums, for the kernel to subtract.
+    """
     return padded((matrices.sum(-2, np.int64) * zero).astype(np.int32), columns)

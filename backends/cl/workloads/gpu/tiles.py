@@ -47,14 +47,17 @@ class Tile:
 
     @property
     def depth(self) -> int:
-        """How much of k one K iteration takes."""
+        """How many elements along K a work-group consumes in each iteration of its main loop."""
         return self.split_k * self.steps * 4
 
     def tiles_in_n(self, columns: int) -> int:
         return -(-columns // self.columns)
 
     def local_bytes(self, sum_bytes: int) -> int:
-        """A work-group's local memory, which staging buffers and split-K sums use in turn."""
+        """The bytes of local memory that a work-group needs, with accumulators of `sum_bytes`.
+
+        Staging buffers and split-K sums use the same memory in turn.
+        """
         shares = self.split_k * self.rows * self.columns * sum_bytes if self.split_k > 1 else 0
         return max(shares, self.stages * self._stage_bytes(sum_bytes))
 
@@ -88,7 +91,7 @@ class TensorTile(Tile):
         return not self.stages and self.steps * self.item_rows <= 4
 
     def tiles_in_n(self, columns: int) -> int:
-        """How many tiles cover `columns`, rounded up to whole panels as those are permuted."""
+        """How many tiles cover `columns`, once padded to a multiple of PANEL, as weights are."""
         return super().tiles_in_n(columns + -columns % PANEL)
 
     def _stage_bytes(self, sum_bytes: int) -> int:
