@@ -13,7 +13,7 @@ class ModelError(Error):
 
 
 class UnsupportedLayerError(Error):
-    """The model is valid, but no reader or no chosen backend can take part of it."""
+    """The model is valid, but has an operator that the engine or the chosen backends lack."""
 
 
 class InputError(Error):
@@ -41,7 +41,7 @@ class RunTimeoutError(BackendError, TimeoutError):
 
 
 class LimitError(Error):
-    """The model asks for more than a stated limit allows."""
+    """The model exceeds a resource limit, such as one of `Limits`."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -112,7 +112,7 @@ class IBackendInternal:
 
     @_hookspec
     def before_load(self, context: Any, model_context: Any) -> None:
-        """Called before the workloads of a plan are created."""
+        """Called before the workloads of a plan (a graph compiled for some shapes) are created."""
 
     @_hookspec
     def after_load(self, context: Any, model_context: Any) -> None:
@@ -120,7 +120,7 @@ class IBackendInternal:
 
     @_hookspec
     def after_run(self, context: Any, model_context: Any) -> None:
-        """Called in the running thread when a run of a plan that uses the backend is complete."""
+        """Called after each complete run of a plan that uses this backend, in that run's thread."""
 
     @_hookspec
     def before_unload(self, context: Any, model_context: Any) -> None:

@@ -33,9 +33,9 @@ class BackendRep(base.BackendRep):
         self._outputs = base.namedtupledict("Outputs", list(model.outputs))
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Run on a list of arrays, a dict of them, or one array.
+        """Run on a list of arrays, a dict of them, or one array, and return a tuple of outputs.
 
-        Index outputs by number or name.
+        The tuple can be indexed by position or by output name.
         """
         if not isinstance(inputs, Mapping):
             names = list(self.model.inputs)
@@ -67,7 +67,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Load a message, a path or bytes. Other keywords are those of `load`."""
+        """Load a ModelProto, a path or bytes, ready to run. Other keywords are those of `load`."""
         if not cls.supports_device(device):
             raise OptionError(f"the device must be 'CPU', not {device!r}; choose with `using`")
         # ONNX's test runner hands its tolerances to the backend as well.

@@ -22,7 +22,7 @@ log = logging.getLogger("backend_core")
 
 
 class Predictor:
-    """Loads a model once in each worker, on the GPU that Ray gave to that worker.
+    """A callable for `map_batches` that runs a model, loaded once on each Ray worker's GPU.
 
         dataset.map_batches(Predictor, fn_constructor_args=["model.onnx"], num_gpus=1, ...)
 
@@ -95,10 +95,10 @@ def _assigned_gpus() -> list[int | str] | None:
 
 
 def _instance(status: BackendStatus, gpus: Sequence[int | str]) -> str | None:
-    """Choose which of a backend's devices this worker uses, given its `gpus`, and return its id.
+    """Return the id of the backend's device for a Ray worker that was assigned `gpus`, or None.
 
     Most drivers show a worker only its own GPUs. Where one shows more, Ray's GPU number picks among
-    them. A worker that was given no GPU takes the first device that is not one, or None.
+    them. A worker with no GPU gets the first device that is not a GPU, or None if all are.
     """
     if not status.instances:
         return status.id

@@ -13,7 +13,7 @@ _FIGURES = ("min", "p50", "p90")
 
 @dataclass(frozen=True)
 class Change:
-    """One column's median latency against the baseline's."""
+    """How one backend list's median latency compares with the baseline: `ratio` is new / old."""
 
     backends: Sequence[str]
     ratio: float
@@ -27,7 +27,7 @@ class Change:
 
 
 class Baseline:
-    """The latencies of an earlier run, read from a file that `bench --json` printed."""
+    """Reads an earlier `bench --json` output, and checks new results against it for slowdowns."""
 
     def __init__(self, path: Path, model: str, threads: int):
         self._path = path
@@ -54,12 +54,11 @@ class Baseline:
                 raise OptionError(f"{self._path} has no column {','.join(column)}, only: {known}")
 
     def change(self, result: Mapping[str, Any], threshold: float) -> Change:
-        """Compare a result with the baseline.
+        """Compare one of `bench`'s results with the baseline's for the same backends.
 
-        The median may grow by the fraction `threshold` plus the baseline's own spread.
-
-        Other work on the machine slows some runs but seldom all, so the fastest run must have
-        grown by `threshold` too.
+        It has regressed if its median grew by more than the fraction `threshold` plus the
+        baseline's own spread (p90 / p50 - 1), and its fastest run also grew by more than
+        `threshold`. Other work on the machine slows some runs, but seldom all.
         """
         old, new = self._latencies[tuple(result["backends"])], result["latency_ms"]
         ratio, allowed = new["p50"] / old["p50"], threshold + old["p90"] / old["p50"]

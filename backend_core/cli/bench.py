@@ -100,9 +100,10 @@ def bench(
 def _inputs(
     source: str, keywords: Mapping[str, Any], model: Model, given: InputFlags, out: Output
 ) -> dict[str, Array]:
-    """Return the inputs to time `model` on. Symbolic shapes are fitted on a separate `ref` model.
+    """Return the input arrays to time `model` on, without making `model` compile anything.
 
-    Fitting inputs plans a model, which would take that time out of its first run.
+    Choosing values for symbolic shapes builds a plan, which would shorten the first timed run. So
+    it is done on a second copy of the model, loaded on `ref`.
     """
     if not all(spec.is_static for spec in model.inputs.values()):
         with (
@@ -128,7 +129,10 @@ def _columns(loading: LoadFlags, runtime: Runtime, out: Output) -> list[list[str
 
 
 def _narrowed(keywords: Mapping[str, Any], column: Sequence[str]) -> dict[str, Any]:
-    """Return `load`'s keywords for one column, with the pins and options that apply to it."""
+    """Return `load`'s keywords for the backends in `column`, without pins to any others.
+
+    Exclusions and per-device options for other backends are dropped too.
+    """
     return {
         **keywords,
         "backends": column,

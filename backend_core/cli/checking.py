@@ -12,7 +12,7 @@ from .loading import flag
 
 @dataclass(frozen=True, kw_only=True)
 class CheckFlags:
-    """How a backend under test is judged, and where it runs."""
+    """The flags for testing a backend: its assumed precision, timeout and process isolation."""
 
     precision: Annotated[
         str | None,

@@ -45,7 +45,10 @@ class SampleFlags(InputFlags):
     ] = None
 
     def of_model(self, out: Output) -> SamplesOfModel:
-        """Return the input samples that these flags describe. `--input` applies to every sample."""
+        """Return a source of the samples that these flags describe, made once a model is loaded.
+
+        `--input` applies to every sample.
+        """
         if sum(map(bool, (self.each, self.labelled, self.samples > 1))) > 1:
             raise OptionError("give only one of --each, --labelled and --samples")
         if self.labels and not self.labelled:
@@ -137,7 +140,7 @@ def compare(
 
 @dataclass(frozen=True)
 class _ComparisonRequest:
-    """A comparison as plain data, which a worker process can carry out."""
+    """The arguments of `compare`, picklable for a child process. `run` does the comparison."""
 
     source: str
     loading: LoadFlags
@@ -163,7 +166,7 @@ class _ComparisonRequest:
 
 
 class _Relay(Output):
-    """A worker process's Output: runs a comparison, and forwards its messages to the parent."""
+    """Runs a comparison in a child process, and sends its notes and warnings to the parent."""
 
     def __init__(self, verbose: bool):
         super().__init__(verbose=verbose)

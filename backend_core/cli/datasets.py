@@ -24,7 +24,7 @@ def files_of(paths: Sequence[Path] | None) -> list[Path]:
 
 
 def labelled_files(root: Path) -> list[Path]:
-    """The files in the folders of `root`, each of which is named for a class."""
+    """Return the files in the subfolders of `root`, where each subfolder is named for a class."""
     if not root.is_dir():
         raise OptionError(f"there is no folder {root}")
     if not (folders := list(filter(Path.is_dir, _entries(root)))):
@@ -33,7 +33,11 @@ def labelled_files(root: Path) -> list[Path]:
 
 
 def classes_of(files: Sequence[Path], labels: Path | None, model: Model, out: Output) -> list[int]:
-    """The index of each file's class among the model's scores, by the name of its folder."""
+    """Return each file's true class, as an index into the model's scores, from its folder's name.
+
+    A folder is named by its index or by a name in the `labels` file. Failing that, if there is one
+    folder for each class, they are numbered in order.
+    """
     shapes = [spec.shape for spec in model.outputs.values() if is_scores(spec.shape or ())]
     if len(shapes) != 1:
         raise InputError(f"accuracy needs just one output that is a row of scores: {model.outputs}")

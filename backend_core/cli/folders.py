@@ -1,4 +1,4 @@
-"""`conform --export` and `--judge`, for a board with no Python."""
+"""`conform --export` and `--judge`, which test a device that has no Python through files."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ from .output import Output
 
 @dataclass(frozen=True, kw_only=True)
 class FolderFlags:
-    """The flags with which `conform` exports or judges test folders, and runs no backend."""
+    """The flags `--export` and `--judge` of `conform`, with the methods that carry them out.
+
+    The first writes the cases as ONNX test folders. The second checks the outputs that the user's
+    own runner has added to them.
+    """
 
     export: Annotated[
         Path | None, flag(metavar="FOLDER", help="Write the cases as ONNX test folders.")

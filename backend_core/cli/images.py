@@ -1,4 +1,4 @@
-"""An image file as a model's input."""
+"""Reads an image file, and resizes and normalizes it to be a model's input."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ _PRESETS = {
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFlags:
-    """The flags that say how an image file is prepared as an input."""
+    """The flags for resizing and normalizing an image. `image` reads a file and applies them."""
 
     resize: Annotated[
         Literal["stretch", "crop", "pad", "none"],

@@ -22,7 +22,7 @@ from .output import Output
 
 @dataclass(frozen=True, kw_only=True)
 class InputFlags(ImageFlags):
-    """The flags that give the values of a model's inputs."""
+    """The flags `--input` and `--seed`, with methods that make a model's input arrays from them."""
 
     input: Annotated[
         Many,
@@ -44,7 +44,11 @@ class InputFlags(ImageFlags):
     def described(
         self, specs: NamedSpecs, out: Output, model: Model | None = None
     ) -> tuple[dict[str, Array], dict[str, str]]:
-        """Return an array for each input, and a description of each one's source, both by name."""
+        """Return two dicts by input name: the arrays, and where each came from, such as its file.
+
+        Inputs that were not given are random. `model`, if given, is used to choose sizes that it
+        accepts for their symbolic dimensions.
+        """
         arrays: dict[str, Array] = {}
         sources: dict[str, str] = {}
         for text in self.input or ():
@@ -99,7 +103,7 @@ class InputFlags(ImageFlags):
 
 
 def _split(text: str, specs: NamedSpecs) -> tuple[str | None, str]:
-    """Split "[NAME=]SOURCE" into an input's name, or None, and the source.
+    """Split an `--input` value, "[NAME=]VALUE", into (input name or None, file or number).
 
     Both names and paths may hold "=", so the model's input names decide where to split.
     """

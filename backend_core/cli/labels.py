@@ -1,4 +1,4 @@
-"""Class names, from the kinds of file that they are published in."""
+"""Reads class names from label files: plain lines, CSV, JSON or a TensorFlow label map."""
 
 import ast
 import csv
@@ -49,10 +49,10 @@ def read_labels(path: Path) -> Labels:
 
 
 def fitted(labels: Labels, classes: int) -> Labels | None:
-    """Align `labels` with an output of `classes` scores, or return None if they do not fit.
+    """Return `labels` renumbered for an output of `classes` scores, or None if they do not fit.
 
-    ImageNet models and their label files come with and without a first, background class. A first
-    line that is one too many may also be a title or a comment.
+    A first label may be added or dropped. ImageNet models and their label files come with and
+    without a leading background class, and a file's first line may be a title or a comment.
     """
     count, first = max(labels) + 1, labels.get(0, "background").lower()
     if count == classes:

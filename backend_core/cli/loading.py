@@ -76,7 +76,7 @@ class BackendFlags(PluginFlags):
         return (self._named or None) if self.remote is None else routed_ids(self._named)
 
     def id_of(self, name: str) -> str:
-        """The id that a named backend has in the runtime, which `--remote` changes."""
+        """Return the id for a `--backend` name: itself, or "remote@name" with `--remote`."""
         return dict(zip(self._named, self.backends or (), strict=False)).get(name, name)
 
     @property
@@ -84,7 +84,7 @@ class BackendFlags(PluginFlags):
         return [name.strip() for ids in self.backend or () for name in ids.split(",")]
 
     def options(self, runtime: Runtime) -> dict[str, dict[str, Any]]:
-        """The options for `load`, each in the type that its backend declares."""
+        """Parse the `--option` flags into {backend id: {name: typed value}}, for `load`."""
         options: dict[str, dict[str, Any]] = {}
         for text in self.option or ():
             key, equals, value = text.partition("=")
@@ -107,7 +107,7 @@ class BackendFlags(PluginFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class LoadFlags(BackendFlags):
-    """The flags that stand for the keywords of `load`."""
+    """The flags that stand for the keywords of `load`, and a method to load a model with them."""
 
     pin: Annotated[
         Many, flag(metavar="LAYERS=ID", help="Run a name, pattern or type on that backend.")
@@ -164,9 +164,10 @@ class LoadFlags(BackendFlags):
 def under_test(
     backend: str, settings: Many, remote: str | None
 ) -> tuple[str, Mapping[str, object]]:
-    """Return the one backend that a command tests, and its options parsed from `settings`.
+    """Return (backend, options) for a command that tests one backend, such as `conform`.
 
-    The id before an option's name, which other commands need, may be left out here.
+    `settings` are its `--option` values, as "NAME=VALUE" or "ID.NAME=VALUE". With `remote`, a
+    command that starts a worker on another machine, the result selects the backend there.
     """
     if not (settings := settings or []) and remote is None:
         return backend, {}

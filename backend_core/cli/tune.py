@@ -1,7 +1,7 @@
-"""`backend-core tune`.
+"""The subcommand `backend-core tune`, which runs a backend's kernel autotuner on a model.
 
-A backend takes part by declaring the option `tuning`, whose value is a level, and perhaps
-`tuning_file`. It reports each problem to the function in its option `on_tuned`.
+A backend takes part by declaring the option `tuning`, whose value is the effort level, and perhaps
+`tuning_file`. It passes each TuningResult to the function in its option `on_tuned`.
 """
 
 import logging
@@ -89,7 +89,7 @@ def _as_json(result: TuningResult) -> dict[str, Any]:
 
 @contextmanager
 def _logged_results(problems: list[dict[str, Any]]) -> Iterator[None]:
-    """Collects the results of backends written for plugin API 1.0, which log them."""
+    """Append to `problems` the tuning results that plugin API 1.0 backends log in the block."""
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -19,10 +19,11 @@ _FOR_BOTH_SIDES = ("runtime", "limits", "passes", "max_plans")
 
 
 class SessionCheck:
-    """Checks the outputs of one session's calls against the reference backend.
+    """Checks the outputs of each `InferenceSession.run` against the reference backend.
 
-    `compare` knows the rules of agreement and finds the layer at fault, but reloads the model. So
-    it runs only for the first call, and for any outside the tolerances that it last applied.
+    The full `testing.compare` derives the tolerances and finds the layer at fault, but reloads the
+    model. So it runs only for the first call, and for a call whose outputs are outside the
+    tolerances that it last derived.
     """
 
     def __init__(
@@ -84,7 +85,10 @@ class SessionCheck:
 def _differences(
     actual: Mapping[str, Array], expected: Mapping[str, Array], rules: Mapping[str, Tolerance]
 ) -> str:
-    """A line for each output that disagrees. One without a rule must be identical."""
+    """Return a line for each output outside its tolerance in `rules`, or "" if all agree.
+
+    An output with no tolerance must be identical.
+    """
     verdicts = {
         name: check_agreement(actual[name], array, rules.get(name, Tolerance()))
         for name, array in expected.items()

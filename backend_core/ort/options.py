@@ -39,7 +39,7 @@ class ExecutionOrder(enum.IntEnum):
 
 @dataclass(eq=False)
 class SessionOptions(StandIn):
-    """As `onnxruntime.SessionOptions`."""
+    """Stands in for `onnxruntime.SessionOptions`. Most settings are accepted, with no effect."""
 
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
@@ -71,7 +71,7 @@ class SessionOptions(StandIn):
         self._sizes[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Has no effect: the model takes that size like any other."""
+        """Has no effect: the dimension stays symbolic, and takes its size from each run."""
 
     def add_initializer(self, *arguments: object) -> NoReturn:
         _refuse("SessionOptions.add_initializer", "put the values in the model")

@@ -1,4 +1,4 @@
-"""Puts this package in ONNX Runtime's place, and takes it out again."""
+"""`patched`, which makes `import onnxruntime` give this engine's classes for a while."""
 
 from __future__ import annotations
 
@@ -83,7 +83,10 @@ def _is_installed() -> bool:
 
 @contextmanager
 def _replaced() -> Iterator[None]:
-    """Swap the names in the installed package, and in the modules that have imported them."""
+    """For the block, replace the installed ONNX Runtime's classes and functions with ours.
+
+    Modules that have already imported them by name are patched too.
+    """
     package = importlib.import_module(_PACKAGE)
     ORIGINALS.update({name: getattr(package, name) for name in _REPLACEMENTS})
     for subclass in ORIGINALS["InferenceSession"].__subclasses__():
@@ -101,7 +104,10 @@ _Holder = tuple[ModuleType, str, str]
 
 
 def _holders(objects: Mapping[str, object]) -> list[_Holder]:
-    """Find the module globals that refer to `objects`, except in ONNX Runtime's own bindings."""
+    """Return (module, global's name, key in `objects`) for each global that is one of `objects`.
+
+    The modules of `onnxruntime.capi` are not searched.
+    """
     names = {id(value): name for name, value in objects.items()}
     return [
         (module, key, names[id(value)])

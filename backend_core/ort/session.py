@@ -33,7 +33,10 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or output. In `shape`, a symbolic size is its name, or None if it has none."""
+    """Describes a model's input or output, as `onnxruntime.NodeArg` does.
+
+    In `shape`, a symbolic size is its name, or None if it has none.
+    """
 
     name: str
     type: str
@@ -194,7 +197,7 @@ class InferenceSession(StandIn):
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Check the providers' names, and warn of any but the CPU's. They choose no backend."""
+        """Check the providers' names, and warn of any but the CPU one. No backend changes."""
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if not name.endswith("ExecutionProvider"):

@@ -116,7 +116,10 @@ class _Bindable(Protocol):
 
 
 class IOBinding(StandIn):
-    """As `onnxruntime.IOBinding`. Each run reads the inputs and copies to the bound outputs."""
+    """Stands in for `onnxruntime.IOBinding`, on host memory only.
+
+    Each run reads the bound inputs, and copies its results into the bound output buffers.
+    """
 
     def __init__(self, session: _Bindable):
         self._names = [output.name for output in session.get_outputs()]

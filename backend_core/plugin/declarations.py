@@ -19,7 +19,7 @@ _BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 @dataclass(frozen=True)
 class Option:
-    """A setting that users give as `options={"backend": {"name": value}}`."""
+    """Declares a backend setting, given by users as `options={"backend": {"name": value}}`."""
 
     name: str
     type: type
@@ -35,7 +35,10 @@ class Option:
     """
 
     def check(self, value: object) -> Any:
-        """Return `value` if it has the right type and is a valid choice, or raise OptionError."""
+        """Return `value` if it has the right type and is a valid choice, or raise OptionError.
+
+        An int is converted for a float option, and the default is always accepted.
+        """
         if value is self.default:
             return value
         if self.type is float and type(value) is int:

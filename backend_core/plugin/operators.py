@@ -10,7 +10,7 @@ from ..graph.tensor import Tensor
 
 @dataclass(frozen=True)
 class FileOperator:
-    """Reads one operator of a format into layers: the engine's, or the plugin's own.
+    """A plugin's reader for one ONNX or TFLite operator, which converts a node into layers.
 
     `name` is "domain.Operator" for ONNX, with no prefix in the default domain, and the custom
     code or the builtin's name for TFLite. It takes precedence over the engine's own reader.

@@ -41,7 +41,7 @@ class Precision:
 
     @classmethod
     def parse(cls, text: str) -> Precision:
-        """Parse text such as "float16, steps=1, error=1e-3, flushes_denormals", as `str` writes."""
+        """Parse text such as "float16, steps=1, error=1e-3, flushes_denormals". Inverts `str`."""
         given: dict[str, Any] = {}
         for word in text.split(","):
             name, equals, value = (part.strip() for part in word.partition("="))

@@ -9,9 +9,9 @@ T = TypeVar("T")
 
 
 class RunSizes:
-    """The values of the symbolic sizes in the next run. A workload gets it as `Buffers.sizes`.
+    """Tells a workload the values of its symbolic sizes in the next run, as `Buffers.sizes`.
 
-    This base class is for plans that have no symbolic sizes.
+    This base class serves plans that have no symbolic sizes, and returns every value unchanged.
     """
 
     def evaluate(self, value: T) -> T:
@@ -24,7 +24,7 @@ class RunSizes:
     def watch(self, sizes: Sequence[int], update: Callable[[Sequence[int]], object]) -> None:
         """Call `update` with the values of `sizes` now, and before each run in which they differ.
 
-        It is for a workload that `resizes`. No step is pending at the time, and `evaluate` already
-        gives the coming run's sizes.
+        Use it in a Workload with `resizes=True`. When `update` is called, no step is pending, and
+        `evaluate` already gives the coming run's sizes.
         """
         update(sizes)

@@ -66,7 +66,7 @@ class WorkloadTable:
         dtypes: Iterable[DTypeLike] | None = None,
         quantized: bool = False,
     ) -> Callable[[F], F]:
-        """Decorate a function that takes a layer and returns its Workload."""
+        """Decorate a function that takes a layer of one of `types` and returns its Workload."""
         allowed = _types(dtypes)
 
         def register(create: F) -> F:
@@ -85,9 +85,10 @@ class WorkloadTable:
         dtypes: Iterable[DTypeLike] | None = None,
         quantized: bool = False,
     ) -> Callable[[F], F]:
-        """Decorate a function that takes a layer and its input arrays, and returns its outputs.
+        """Decorate `function(layer, *input_arrays)`, which returns the layer's output arrays.
 
-        Even with `dynamic_shapes`, the layer that it is given has plain sizes.
+        The function runs on the host in each run. Even with `dynamic_shapes`, the layer that it is
+        given has concrete sizes.
         """
         add = self.workload(*types, check=check, dtypes=dtypes, quantized=quantized)
 
@@ -106,8 +107,8 @@ class WorkloadTable:
     ) -> None:
         """Accept layers whose output holds the same bytes as their input, such as a reshape.
 
-        They need no workload. Use the table's `optimize_subgraph_view` as the hook, or start your
-        own hook from the views that it returns.
+        They need no workload, as the table's `optimize_subgraph_view` deletes them. Use that method
+        as the backend's hook, or start your own hook from the views that it returns.
         """
         for kind in types:
             self._entries.setdefault(kind, []).append(

@@ -1,4 +1,4 @@
-"""A backend's answer to `optimize_subgraph_view`."""
+"""`OptimizationViews`, in which a backend records its fusions and other subgraph changes."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ class OptimizationViews:
     def fuse(
         self, layers: Iterable[AnyLayer], descriptor: Descriptor, *, constants: bool = True
     ) -> AnyLayer:
-        """Replace `layers` by one layer, and return it.
+        """Replace `layers` by one new layer with this `descriptor`, and return the new layer.
 
-        Its inputs are the tensors that they read from outside, once each, in order of first use.
-        Its outputs are those that are needed outside. Pass `constants=False` to leave the
-        constants out of its inputs, when they are compiled into the descriptor.
+        Its inputs are the tensors that `layers` read from outside the group, once each, in order of
+        first use. Its outputs are the tensors needed outside the group. Pass `constants=False` to
+        leave the constants out of its inputs, when they are compiled into the descriptor.
         """
         group = self.subgraph.view(layers)
         read = dict.fromkeys(t for layer in group for t in layer.inputs if not group.producer(t))

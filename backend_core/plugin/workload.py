@@ -1,4 +1,4 @@
-"""Workloads: compiled layers, created once for a plan and bound once for each working memory."""
+"""`Workload`, a compiled layer, and the `Buffers` that it is bound to before it can run."""
 
 from __future__ import annotations
 
@@ -41,9 +41,10 @@ class Buffers:
 
 @dataclass(frozen=True)
 class Workload:
-    """A compiled layer, as the hook `create_workload` returns it.
+    """A compiled layer, whose `bind` takes buffers and returns the functions that run it.
 
-    All threads share it, so anything that a run changes must be created inside `bind`.
+    The hook `create_workload` returns it. All threads share one workload, so anything that a run
+    changes must be created inside `bind`.
     """
 
     bind: Callable[[Buffers], Step | Sequence[Step]]
@@ -103,7 +104,10 @@ class Workload:
 
 
 def steps_of(workload: Workload, buffers: Buffers) -> list[Step]:
-    """Bind a workload to `buffers` and return its steps. Raises TypeError for a non-callable."""
+    """Bind a workload to `buffers`, and return the functions to call in order in each run.
+
+    Raises TypeError if `bind` returns something that is not callable.
+    """
     bound = workload.bind(buffers)
     steps = list(bound) if isinstance(bound, Sequence) else [bound]
     if not all(map(callable, steps)):

@@ -23,7 +23,7 @@ REMOTE = "remote"
 
 
 class Backend:
-    """One instance of a plugin, opened for one model with its options."""
+    """A plugin opened on one device for one model. It calls hooks with that model's contexts."""
 
     def __init__(
         self,
@@ -90,7 +90,10 @@ class Backend:
 
 
 class BackendSet:
-    """The backends that are open for one model, in order of preference, and their programs."""
+    """Owns the backends that are open for one model, and iterates them in order of preference.
+
+    It also holds the model's cache of compiled programs.
+    """
 
     def __init__(
         self,
@@ -123,7 +126,7 @@ class BackendSet:
         return self._reference
 
     def close(self) -> None:
-        """Close the model contexts."""
+        """Call `close_model_context` on each backend. The devices stay open for other models."""
         self._cleanup.close()
 
     def __iter__(self) -> Iterator[Backend]:

@@ -17,7 +17,7 @@ GROUP = "backend_core.backends"
 
 
 def find() -> dict[str, list[EntryPoint]]:
-    """The entry points for each backend id. Nothing is imported."""
+    """Return the installed backends' entry points, listed by backend id. Nothing is imported."""
     found: dict[str, list[EntryPoint]] = {}
     for entry in entry_points(group=GROUP):
         found.setdefault(entry.name, []).append(entry)
@@ -25,10 +25,11 @@ def find() -> dict[str, list[EntryPoint]]:
 
 
 def load(entry: EntryPoint) -> object:
-    """Import what an entry point names, from its own distribution even if that is shadowed.
+    """Import and return what an entry point names, even if another package shadows its module.
 
-    A user's `backends` package hides ours. The distribution's folder is then mounted as a package
-    under a private name, which works for a backend whose imports of itself are relative.
+    A user's own `backends` package, for example, hides ours. The plugin's installed folder is then
+    mounted as a package under a private name, which works if the plugin's imports of itself are
+    relative.
     """
     name = entry.module
     if entry.dist and (home := _home(entry.dist, name)) and not _resolves_into(name, home):
@@ -42,7 +43,7 @@ def load(entry: EntryPoint) -> object:
 
 
 def _home(distribution: Distribution, module: str) -> Path | None:
-    """The folder from which the distribution's own copy of `module` is imported."""
+    """Return the import root that holds the distribution's own copy of `module`, or None."""
     roots = [Path(str(distribution.locate_file("")))]
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if origin.get("dir_info", {}).get("editable"):

@@ -60,9 +60,11 @@ class Plugin:
         label: str = "",
         **arguments: Any,
     ) -> Any:
-        """Call a hook and check the type of its result, which is None if it is not implemented.
+        """Call a hook and return its result, or None if the plugin does not implement it.
 
-        Exceptions come out as BackendError, but for those in `passing`.
+        The result must be an instance of `returns`, or None unless `required` is set. A wrong
+        result, or an exception whose type is not in `passing`, raises a BackendError that calls the
+        backend `label`.
         """
         if hook not in self._implemented:
             return None
@@ -78,7 +80,11 @@ class Plugin:
         return result
 
     def resolve_options(self, given: Mapping[str, Any], label: str) -> dict[str, Any]:
-        """Every declared option, with its checked value from `given` or its default."""
+        """Return every declared option's value by name: the one in `given`, or else its default.
+
+        An unknown, invalid or missing required option raises an OptionError that names the backend
+        `label`.
+        """
         declared = {option.name: option for option in self.info.options}
         values = {name: option.default for name, option in declared.items()}
         if not isinstance(given, Mapping):
@@ -148,7 +154,7 @@ def lost_backend(error: DeviceLostError) -> str | None:
 
 
 def failure(backend: str, during: str, layer: AnyLayer | None, error: Exception) -> BackendError:
-    """Wrap a plugin's exception in a BackendError that names the backend, activity and layer.
+    """Return a BackendError for a plugin's exception, naming the backend, activity and layer.
 
     A DeviceLostError keeps its class. Raise the result `from error`.
     """

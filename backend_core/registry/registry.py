@@ -31,7 +31,7 @@ OPTIONS_VARIABLE = "BACKEND_CORE_OPTIONS"
 
 @dataclass(frozen=True)
 class BackendStatus:
-    """A backend, and its instances by id or the reason why it has none."""
+    """Whether a backend is usable: its devices by id, or the `problem` that leaves it with none."""
 
     id: str
     info: BackendInfo | None
@@ -45,7 +45,10 @@ class BackendStatus:
 
 
 class Registry:
-    """Loads each plugin when it is first wanted, and remembers its instances and contexts."""
+    """Finds plugins, loads them on first use, and opens them for models.
+
+    It caches each plugin's list of devices and its device contexts, which models share.
+    """
 
     def __init__(self, plugins: Iterable[object] = ()):
         self._lock = threading.RLock()
@@ -73,7 +76,10 @@ class Registry:
     def select(
         self, wanted: Sequence[object] | None, options: BackendOptions | None, programs: Programs
     ) -> BackendSet:
-        """Open the backends that are wanted, by id or as plugins, or else all that can work."""
+        """Open backends for one model, and return them in order of preference.
+
+        `wanted` lists ids or plugin objects. With None, every available backend is opened.
+        """
         options = {} if options is None else options
         if isinstance(wanted, str) or (wanted is not None and not wanted):
             raise OptionError(f"backends must be a list such as ['cl', 'ref'], not {wanted!r}")
@@ -99,7 +105,7 @@ class Registry:
         return selection
 
     def retire(self, backend: Backend) -> None:
-        """Forget a backend's context and devices, so that the next model opens them afresh."""
+        """Drop a backend's cached context and device list, so that the next model reopens them."""
         with self._lock:
             self._instances.pop(backend.plugin, None)
             self._contexts = [
@@ -206,8 +212,8 @@ class Registry:
     def _open(self, choice: object, options: BackendOptions, programs: Programs) -> Backend:
         """Open one backend for a model. `choice` is a plugin object or an id.
 
-        An id is "name", or "name:number" for an instance. An "@alias" after it gives the backend a
-        name of the user's, under which it has options of its own.
+        An id is "name", or "name:number" for one of several devices. A suffix "@alias" lets the
+        user open the same backend again with different options.
         """
         with self._lock:
             listed, at, alias = choice.partition("@") if isinstance(choice, str) else ("", "", "")

@@ -1,7 +1,7 @@
 """Shows what the optimizer made of a model: as data, as a page and as a drawing.
 
-Each function takes an OptimizedNetwork, several of them, or an open Model. A model with symbolic
-shapes or several stages stands for the plans of this thread's last run.
+Each function takes an OptimizedNetwork, several of them, or an open Model. For a Model with
+symbolic shapes or control flow, it shows the plans that this thread's last run used.
 """
 
 from .drawing import dot

@@ -1,4 +1,4 @@
-"""A model as boxes and arrows: what the page and the dot output both draw."""
+"""Turns a model into boxes and arrows, for both the HTML report and the Graphviz output."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _brief.maxtuple, _brief.maxother, _brief.maxstring = 8, 80, 80
 
 @dataclass
 class Box:
-    """A layer, or one of the model's inputs and outputs."""
+    """A node of the diagram: a layer, or one of the model's inputs or outputs."""
 
     name: str
     type: str
@@ -40,7 +40,7 @@ class Box:
 
 @dataclass(frozen=True)
 class Arrow:
-    """A tensor on its way from one box to another, which are given by their indices."""
+    """An edge of the diagram: a tensor that flows between two boxes, given by their indices."""
 
     source: int
     target: int
@@ -50,7 +50,7 @@ class Arrow:
 
 
 class Diagram:
-    """The boxes and arrows of a model's stages. Every arrow points to a later box."""
+    """Builds `boxes` and `arrows` from optimized networks. Every arrow points to a later box."""
 
     def __init__(self, stages: Sequence[OptimizedNetwork]):
         self.boxes: list[Box] = []

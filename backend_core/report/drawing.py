@@ -1,4 +1,4 @@
-"""Output in Graphviz's dot language."""
+"""Draws a model's graph in Graphviz's dot language."""
 
 from .diagram import Diagram
 from .explanation import Networks, listed

@@ -30,7 +30,7 @@ class PartitionSummary:
 
 @dataclass(frozen=True)
 class Fusion:
-    """Nodes of the file that a pass made one layer, or layers that a backend runs as one."""
+    """A report of one fusion: the resulting layer, and the file's nodes or the layers in it."""
 
     layer: str
     type: str
@@ -61,7 +61,10 @@ class Refused:
 
 @dataclass(frozen=True)
 class Gap:
-    """A layer type that a backend refuses, and the transfers that supporting it would save."""
+    """A layer type that a backend refuses, and the transfers that supporting it would save.
+
+    `layers` counts the refused layers. The other three counts are the savings.
+    """
 
     backend: str
     type: str
@@ -135,7 +138,7 @@ def _plans_of(model: Model) -> list[OptimizedNetwork]:
 
 
 def fused_groups(stage: OptimizedNetwork) -> Iterator[tuple[Backend, Sequence[AnyLayer]]]:
-    """The sets of layers that a backend replaced together."""
+    """Yield (backend, layers) for each group of two or more layers that a backend fused."""
     for partition in stage.partitions:
         groups = {id(task.originals): task.originals for task in partition.tasks}
         yield from ((partition.backend, group) for group in groups.values() if len(group) > 1)
@@ -177,7 +180,10 @@ def _traffic(
     homes: Mapping[AnyLayer, Backend],
     moves: Mapping[AnyLayer, Backend],
 ) -> tuple[int, int, int]:
-    """Count the crossings, copies and copied bytes of `tensors` if layers moved as in `moves`."""
+    """Return (transfers between backends, those that copy, bytes copied) for `tensors`.
+
+    Each layer is taken to run on its backend in `moves`, or else on the one in `homes`.
+    """
     crossings = copies = nbytes = 0
     for tensor in tensors:
         users = [stage.graph.producer(tensor), *stage.graph.consumers(tensor)]

@@ -62,9 +62,10 @@ def lay_out(count: int, arrows: Sequence[Arrow]) -> DiagramGeometry:
 
 
 def _shortest(count: int, pairs: Sequence[_BoxPair]) -> list[_BoxPair]:
-    """Choose the arrows to route around boxes: the shortest, up to `_MOST_BENDS` bends in all.
+    """Return the (source, target) box pairs whose arrows will be routed around other boxes.
 
-    They include one into each box that has any.
+    The shortest arrows are taken, up to `_MOST_BENDS` bends in all. They include one into each box
+    that has an incoming arrow.
     """
     ranks = [0] * count
     for source, target in pairs:
@@ -111,7 +112,7 @@ def _components(
 
 
 def _through(points: Sequence[Point]) -> str:
-    """Return an SVG path through `points`: straight within rows, and curved between them."""
+    """Return SVG path data for an arrow via `points`: vertical in a row, curved between rows."""
     half = HEIGHT // 2
     path = f"M{points[0][0]},{points[0][1] + half}"
     for index, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise(points)):

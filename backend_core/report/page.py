@@ -29,9 +29,10 @@ def html(
 ) -> str:
     """Return an HTML report: the graph coloured by backend, layer details, and memory over time.
 
-    `times` (in seconds), `errors` and `faults` go by the names in the placement; a fused group
-    goes by its first layer's. `facts`, such as the device and the seed, are listed as given. The
-    page opens with the lines of `summary`, the first as a headline.
+    `times` (in seconds) and `errors` (deviations from a reference) are keyed by the layer names in
+    the model's `placement`, and `faults` names the layers to mark as wrong. A fused group has its
+    first layer's name. `facts`, such as the device and the seed, are listed as given. The page
+    opens with the lines of `summary`, the first as a headline.
     """
     stages = listed(networks)
     diagram = Diagram(stages)

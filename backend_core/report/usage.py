@@ -9,9 +9,10 @@ from ..runtime.selection import OptimizedNetwork
 
 
 def live_bytes(stage: OptimizedNetwork) -> list[tuple[AnyLayer, dict[str, int]]]:
-    """For each step, its first placed layer and the bytes of the tensors that each backend holds.
+    """Return (layer, live tensor bytes by backend id) for each workload, in running order.
 
-    Aliases and shared tensors count once. Weights and scratch memory do not count.
+    A fused workload is given as its first layer. Aliases and shared tensors count once. Weights and
+    scratch memory do not count.
     """
     storage = {x: entry for part in stage.partitions for x, entry in part.storage.items()}
     copies = {(edge.tensor, edge.destination.id) for edge in stage.edges if edge.kind == "copy"}

@@ -1,6 +1,6 @@
-"""The worker, which lets another process use this one's backends, and the messages to it.
+"""The worker: a server process that runs this machine's backends for another machine.
 
-`backend-core worker` serves the requests that the backend `remote` makes. See docs/board.md.
+`backend-core worker` starts it, and the backend `remote` is its client. See docs/board.md.
 """
 
 from .channel import PROTOCOL_VERSION, Channel, Message

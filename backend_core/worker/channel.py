@@ -1,8 +1,9 @@
-"""Messages over a pair of byte streams.
+"""Frames and checksums the messages between the backend `remote` and its worker process.
 
-A message is a marker, the length of its header, that header, and its blocks of bytes. The header
-is JSON: the message's fields and the sizes of its blocks. A checksum follows the length, the header
-and the last block, so no damaged size is ever waited for.
+A message is a marker, the length of its header, that header, and its blocks of bytes. The header is
+JSON: the message's fields and the sizes of its blocks. A checksum follows the length, the header
+and the last block, so that a corrupted size is detected before the reader waits for that many
+bytes.
 """
 
 from __future__ import annotations
@@ -31,7 +32,10 @@ _PAGE_BYTES = 4096
 
 @dataclass(frozen=True)
 class Message:
-    """Fields that fit in JSON, and blocks of data. A received block is an array of bytes."""
+    """One request or reply on a Channel: JSON fields, and binary blocks such as tensor data.
+
+    Blocks are received as arrays of bytes.
+    """
 
     fields: dict[str, Any]
     blocks: Sequence[Array | bytes] = ()

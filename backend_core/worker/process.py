@@ -1,4 +1,4 @@
-"""The worker as a process: its streams, its loop, and the ways in which it ends."""
+"""The main loop of `backend-core worker`, which serves requests over stdin and stdout."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _answer_next(channel: Channel, server: Server) -> None:
 
 
 def _exit_after_hangup(descriptor: int) -> None:
-    """Wait for the other side to hang up, and end the process after a grace period.
+    """Wait for the client to close `descriptor`, and end this process after a grace period.
 
     A worker that is busy reads nothing, and so would not notice that the link has dropped.
     """

@@ -1,4 +1,4 @@
-"""What `--remote COMMAND` means: the backends that are named run on that worker."""
+"""Translates `--remote COMMAND` into the ids and options that run backends on another machine."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,10 +8,10 @@ from ..registry.backend import REFERENCE, REMOTE
 
 
 def routed_ids(named: Sequence[str]) -> list[str]:
-    """Map backend names to the ids that run them on the worker, as `cl` to `remote@cl`.
+    """Map backend names to the ids that run them on the remote worker, as `cl` to `remote@cl`.
 
-    The reference stays local unless it is the only one named. With none named, the result is the
-    worker's first backend, and then the reference.
+    `ref` stays local unless it is the only one named. With none named, the result is `["remote",
+    "ref"]`, where `remote` uses the worker's first available backend.
     """
     if not named:
         return [REMOTE, REFERENCE]
@@ -26,9 +26,10 @@ def routed_id(name: str) -> str:
 def routed_options(
     command: str, ids: Sequence[str], given: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, dict[str, Any]]:
-    """Return the `load` options that run the `ids` from `routed_ids` on `command`'s worker.
+    """Return `load`'s options by backend id, to run `ids` on the worker that `command` starts.
 
-    `given` holds each backend's own options by its name, and the link's under `remote`.
+    `ids` come from `routed_ids`. `given` holds each backend's own options under its plain name,
+    such as `cl`, and the connection's options under `remote`.
     """
     options = {REFERENCE: dict(given[REFERENCE])} if REFERENCE in given and REFERENCE in ids else {}
     for name in ids:

@@ -1,4 +1,7 @@
-"""The worker's request handlers. The client chooses the handle of every object held for it."""
+"""Handles the requests of the backend `remote`: open a backend, store weights, load and run.
+
+Each object that is kept between requests has an integer handle, which the client chooses.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,8 @@ class Server:
     def _open(self, *, model: int, backend: str, options: Mapping[str, Any]) -> Message:
         """Open a backend under the handle `model`, and reply with its description.
 
-        `ref` is selected after it, to convert layouts and to catch the layers that it rejects.
+        `ref` is opened as a fallback, to convert layouts and to take the layers that the backend
+        rejects.
         """
         from ..formats.onnx.exact import layer_types
 
@@ -162,7 +166,7 @@ class Server:
 
 
 def failure_reply(error: BaseException) -> Message:
-    """Return a reply with the error's class and text. An underlying traceback goes to stderr."""
+    """Return a reply with the error's class name and text, and print any underlying traceback."""
     if error.__cause__ or not isinstance(error, Error):
         traceback.print_exception(error.__cause__ or error, limit=-3)
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

@@ -21,9 +21,11 @@ from .weights import WeightsMissing
 
 
 def support_answers(network: Network, selection: Selection) -> Iterator[dict[str, Any]]:
-    """Yield the first backend's answer for each layer: a precision, a refusal or "needs_weights".
+    """Yield a dict for each layer, saying whether the first backend of `selection` supports it.
 
-    A layer is offered as the optimizer offers it: in the backend's layout, and then decomposed.
+    The dict has the backend's precision, its reason for refusing, or "needs_weights" if it must
+    first be sent the weights. A layer is offered as the optimizer offers it: in the backend's
+    layout, and then decomposed.
     """
     backend, fold = next(iter(selection)), constant_folder(selection)
     graph = Graph(network.layers, network.outputs.values())

@@ -22,13 +22,20 @@ class WeightsMissing(BaseException):
 
 
 class WeightStore:
-    """The weights sent to the worker, as bytes by handle. A network may name unsent ones."""
+    """Holds the weights that the client has sent, by handle, and builds networks that use them.
+
+    A network may refer to weights that have not arrived. Reading those raises WeightsMissing.
+    """
 
     def __init__(self) -> None:
         self.blocks: dict[int, Array] = {}
 
     def network(self, data: bytes, handles: Sequence[int | None]) -> Network:
-        """Parse a network from `to_onnx(exact=True)`. Inputs with a handle become weights."""
+        """Parse the bytes of `to_onnx(exact=True)` into a network that uses the stored weights.
+
+        `handles` has an entry for each input: the handle of the weights that replace it, or None
+        for a real input.
+        """
         from ..formats.onnx import exact, tensors, wire
 
         model, initializers = wire.parse(data)

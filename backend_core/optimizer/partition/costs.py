@@ -171,8 +171,7 @@ class _CostModel:
         self._prices = [prices[layer] or dict.fromkeys(transfers, 0.0) for layer in graph]
 
     def candidates(self) -> list[Assignment]:
-        """Return two assignments of a backend to each layer, each the cheapest under one
-        assumption.
+        """Return two assignments of backends to layers, each the cheapest under one assumption.
 
         The first assumes that switching backends transfers every live tensor, and the second only
         the next layer's inputs. Both are exact for a chain of layers.

@@ -36,7 +36,7 @@ class Edge:
 
 
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:
-    """Return a kind of shareable memory, such as "malloc", that both sides support, or None."""
+    """Return a kind of shareable memory, such as HOST, that both sides support, or None."""
     return min(exporter.export_flags & importer.import_flags, default=None)
 
 

@@ -16,7 +16,7 @@ _MOST_MATMULS = 8
 def eliminate_common_subexpressions(
     layer: AnyLayer, upstream: Upstream, net: Draft
 ) -> Rewrite | None:
-    """Merge equal layers on the same inputs, except those of a plugin's types, as maybe impure.
+    """Merge equal layers on the same inputs. Plugins' layer types may be impure, and are kept.
 
     Needs `eliminate_identities` before it, so that equal values are the same tensor.
     """
