@@ -25,7 +25,10 @@ ArgumentsListener = Callable[[bytes, int], None]
 
 
 class ArgumentSlots(Protocol):
-    """Where a launch's arguments are stored: in a kernel object, or in a launch list's record."""
+    """The interface for setting a launch's arguments and global size.
+
+    It is implemented on an OpenCL kernel object, and on a host-memory record for batched launches.
+    """
 
     items: Any
     """The number of work-items along each dimension, as a ctypes array of `size_t`."""
@@ -43,7 +46,11 @@ def bind_arguments(
     sizes: RunSizes,
     listener: ArgumentsListener | None = None,
 ) -> None:
-    """Fill `slots` for a launch on `handles`, and have `sizes` update them in later runs."""
+    """Set a launch's arguments in `slots`, taking each operand's memory from `handles`.
+
+    Arguments that depend on symbolic sizes are registered with `sizes`, which sets them again when
+    those change. `listener` is told each time that the scalar arguments are set.
+    """
     offsets = []
     for index, (operand, itemsize, first, _) in enumerate(launch.pointers):
         if isinstance(operand, SizedTable):
@@ -67,7 +74,11 @@ def _set_table(
 
 
 class _Scalars:
-    """Keeps a launch's grid, and the struct `Arguments` of `kernels/prelude.cl`, up to date."""
+    """Packs a launch's scalars and pointer offsets into one struct, and sets its global size.
+
+    `update` does both again, given new values for the symbolic `sizes` that they depend on. The
+    struct is `Arguments` in `kernels/prelude.cl`.
+    """
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ Starting one takes about as long as compiling two programs, and uses 200 MB.
 
 @dataclass(frozen=True)
 class CLProgram:
-    """One built kernel."""
+    """A built OpenCL program of one kernel, with its binary and the key it is cached under."""
 
     handle: cl.Program
     name: str
@@ -41,7 +41,10 @@ class CLProgram:
 
 
 class CLCompiler:
-    """Builds the programs of one context. A cached one is found without rendering its source."""
+    """Compiles the OpenCL programs of one context, and caches them in memory and as binaries.
+
+    A cached program is found without rendering its source.
+    """
 
     def __init__(self, context: cl.Context, device: cl.Device):
         self._context, self._device = context, device
@@ -66,7 +69,11 @@ class CLCompiler:
         self._identity = (platform.name, platform.version, device.name, device.version)
 
     def start_batch(self, specs: Iterable[ProgramSpec], cache: ProgramCache) -> None:
-        """Start compiling uncached programs in helper processes. `get` collects each result."""
+        """Start compiling uncached programs in helper processes, without waiting for them.
+
+        `get` collects each result. This does nothing except on PoCL, and there only if helpers
+        would gain time or are the only way to link.
+        """
         if not (self._only_helpers_link or pocl.compiles_in_other_processes(self._device)):
             return
         with self._lock:
@@ -85,7 +92,10 @@ class CLCompiler:
                 self._start_helpers(missing[1:], helpers)  # This process compiles the first.
 
     def get(self, spec: ProgramSpec, cache: ProgramCache) -> CLProgram:
-        """The built program: from memory, the cache, its batch, or else its source."""
+        """Return the built program for `spec`, compiling it and saving it in `cache` if need be.
+
+        It looks in memory, in `cache`, and for a helper process's result, before compiling here.
+        """
         if program := self._built.get(spec):
             cache.keep(program.key, program.binary)
             return program
@@ -95,7 +105,7 @@ class CLCompiler:
         return self._built[spec]
 
     def work_group_function(self, program: CLProgram) -> pocl_abi.WorkGroupFunction:
-        """The native function that PoCL built for a program. Raises OSError if there is none."""
+        """Load the native function that runs one work-group of a PoCL program; or raise OSError."""
         if (function := self._functions.get(program.key)) is None:
             if program.folder is None:
                 raise OSError(f"PoCL did not unpack {program.name} into {pocl_cache.folder()}")

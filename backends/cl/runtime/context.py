@@ -1,4 +1,4 @@
-"""The OpenCL context to work in: the caller's, or a new one on all or part of a device."""
+"""Opens the OpenCL context to work in: the caller's, or a new one on all or part of a device."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -26,7 +26,11 @@ log = logging.getLogger("backend_core.cl")
 
 
 class CLDevice:
-    """The backend's context: what all models on one device in one runtime share."""
+    """Opens an OpenCL device, and owns its context, allocator and compiler.
+
+    It also makes command queues and code generation targets. It is `cl`'s backend context, which
+    all the models on that device in one runtime share.
+    """
 
     def __init__(self, device: cl.Device, options: Mapping[str, Any]):
         self.context, device = open_context(device, options)
@@ -53,7 +57,10 @@ class CLDevice:
         self._workarounds.close()
 
     def target(self, options: Mapping[str, Any], cache: ProgramCache) -> CLTarget:
-        """Return the target for one model's options, probing tensor cores if they may be used."""
+        """Return the settings for generating kernels on this device, under one model's options.
+
+        If tensor cores may be used, it runs small test kernels to see whether they work.
+        """
         schedule, limit = options["schedule"], self.properties.max_work_group
         tensor_cores = _tensor_cores(self, schedule, cache)
         for_cpu = schedule == "cpu" or (schedule == "auto" and self.properties.is_cpu)

@@ -23,7 +23,7 @@ from .stream import CLQueue
 
 @dataclass(frozen=True)
 class BuiltLaunch:
-    """A launch whose program is built, and allows work-groups of its size."""
+    """A launch paired with its compiled program. `bind` makes a callable that enqueues it."""
 
     launch: Launch
     program: CLProgram
@@ -49,7 +49,11 @@ class BuiltLaunch:
         sizes: RunSizes,
         listener: ArgumentsListener | None = None,
     ) -> Step:
-        """Return the step that runs the launch on `handles`. It adapts to each run's sizes."""
+        """Return a callable that enqueues the kernel on `queue`, with the memory in `handles`.
+
+        Its arguments and grid follow the symbolic `sizes` of each run. `listener` is told each time
+        that the scalar arguments are set.
+        """
         launch, kernel = self.launch, cl.Kernel(self.program.handle, self.program.name)
         slots = _KernelSlots(kernel, launch, queue.queue.context)
         bind_arguments(launch, slots, handles, queue, sizes, listener)
@@ -57,7 +61,10 @@ class BuiltLaunch:
 
 
 class _KernelSlots:
-    """The arguments of a kernel object. It holds the tables' buffers, which the kernel does not."""
+    """Sets a launch's arguments on an OpenCL kernel object.
+
+    It also uploads lookup tables and keeps their buffers alive, which a kernel object does not.
+    """
 
     def __init__(self, kernel: cl.Kernel, launch: Launch, context: cl.Context):
         self._kernel, self._context, self._tables = kernel, context, dict[int, cl.Buffer]()

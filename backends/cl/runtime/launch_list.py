@@ -1,7 +1,8 @@
-"""Runs all of a queue's waiting launches as one, through `kernels/cpu/launch_list.cl`.
+"""Batches many launches on PoCL's CPU device into one, of `kernels/cpu/launch_list.cl`.
 
-A launch is bound to a record in host memory, in place of a kernel object. Its step only adds the
-record to the queue's list, which is enqueued when the queue is next used or waited for.
+That kernel calls the native code of each launch in turn. A launch's arguments are in a record in
+host memory, in place of a kernel object. Running the launch only adds the record to the queue's
+list, which is enqueued when the queue is next used or waited for.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ _LIST = struct.Struct("<3Q")
 
 
 class _ListProgramSpec(ProgramSpec):
-    """A program that needs no prelude."""
+    """A ProgramSpec whose source is its template alone, without `kernels/prelude.cl`."""
 
     def render(self) -> str:
         return render_template(self.template, dict(self.values))
@@ -54,32 +55,39 @@ PROGRAM = _ListProgramSpec(
 
 
 def can_list(launch: Launch) -> bool:
-    """Whether the launch is a row of single work-items. Those declare one local array at most."""
+    """Whether a launch can be batched with others into a single launch on PoCL's CPU device.
+
+    It needs a one-dimensional grid, work-groups of one work-item, and not too many pointers. Such
+    kernels declare one local array at most.
+    """
     return launch.group_size == (1,) and len(launch.pointers) < _MOST_POINTERS
 
 
 def wants_list(launches: Iterable[Launch]) -> bool:
-    """Whether a plan with these launches gains from a list."""
+    """Whether two or more of these launches can be batched into one on PoCL's CPU device."""
     return sum(map(can_list, launches)) > 1
 
 
 @dataclass(frozen=True)
 class ListedLaunch:
-    """A launch, with the native function of its kernel. `runner` is `PROGRAM`, built."""
+    """A launch that is run in a batch, by a call to its kernel's native `function`.
+
+    `runner` is the built `cpu/launch_list` program, whose one launch runs the whole batch.
+    """
 
     launch: Launch
     function: pocl_abi.WorkGroupFunction
     runner: CLProgram
 
     def is_on_host(self, handles: Mapping[KernelOperand, TensorHandle]) -> bool:
-        """Whether all its memory has a host address. A caller's own buffer may have none."""
+        """Whether every buffer of the launch has a host address. A caller's own may have none."""
         buffers = (x for x in self.launch.operands if not isinstance(x, SizedTable))
         return all(handles[x].block.host is not None for x in buffers)
 
     def bind(
         self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
     ) -> Step:
-        """Return the step that adds the launch to the queue's list."""
+        """Return a callable that adds the launch to the queue's next batch, enqueueing nothing."""
         record = _Record(self.function, self.launch)
         bind_arguments(self.launch, record, handles, queue, sizes)
         if not isinstance(queue.launch_together, _ListLauncher):
@@ -88,7 +96,10 @@ class ListedLaunch:
 
 
 class _Record:
-    """The kernel's struct `Record`: a launch's function, work-group count and arguments."""
+    """Writes one launch's native function, work-group count and arguments into host memory.
+
+    The format is the struct `Record`, which `kernels/cpu/launch_list.cl` reads.
+    """
 
     def __init__(self, function: pocl_abi.WorkGroupFunction, launch: Launch):
         pointers = len(launch.pointers) + (launch.assertion is not None)
@@ -112,7 +123,11 @@ class _Record:
 
 
 class _ListLauncher:
-    """One queue's kernel object for lists, with the counters by which its workers share them."""
+    """A callable that enqueues a batch of launch records as one `cpu/launch_list` kernel.
+
+    That kernel has one work-item per core, and these share out the work through counters in a
+    buffer that this object owns.
+    """
 
     def __init__(self, program: CLProgram, queue: CLQueue):
         context, device = queue.queue.context, queue.queue.device

@@ -25,7 +25,7 @@ _INDEX_LIMIT = 2**31 - _PAGE
 
 
 class CLAllocator(TensorHandleFactory):
-    """The tensor handle factory for OpenCL buffers.
+    """Allocates, copies, maps and imports the OpenCL buffers that hold the engine's tensors.
 
     Kernels take a whole buffer and an offset, as drivers disagree about sub-buffers.
     """
@@ -34,7 +34,10 @@ class CLAllocator(TensorHandleFactory):
     alignment = 128
 
     def __init__(self, queue: cl.CommandQueue, device: cl.Device, share: bool):
-        """`queue` is attached to the pyopencl arrays that `unwrap` returns."""
+        """`queue` is attached to the pyopencl arrays that `unwrap` returns.
+
+        `share` lets a device use host memory in place if it can.
+        """
         self._queue, self._context = queue, queue.context
         self.max_allocation = min(device.max_mem_alloc_size, _INDEX_LIMIT)
         self.shared = share and is_cpu(device) and _shares_host_memory(self._context)

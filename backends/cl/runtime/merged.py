@@ -1,8 +1,11 @@
-"""Runs consecutive small launches as one, through `kernels/merged.cl`.
+"""Runs a sequence of small launches as one persistent kernel, `kernels/merged.cl`.
 
-The engine still calls a step for each launch. All but the last of a sequence only note themselves
-on the queue, and the last launches the merged kernel. If anything else comes between them, as when
-a debugger looks at each layer, the noted ones run as the plain launches that they are.
+The engine still calls a step for each launch. All but the last of a sequence only add themselves to
+the queue's deferred list, and the last launches the merged kernel. If anything else comes between
+them, as when a debugger looks at each layer, the deferred ones run as separate launches.
+
+The merged kernel's work-groups are called workers. They read each launch's arguments from a table
+in a buffer, and claim shares of its work, called tickets, from a counter.
 """
 
 from __future__ import annotations
@@ -39,7 +42,11 @@ _COUNTER_BYTES = 256
 
 
 class MergedStage(NamedTuple):
-    """How the workers of a merged kernel run one launch."""
+    """How one original launch is divided among the work-groups of a merged kernel.
+
+    `group_size` is the launch's own work-group size, and `tickets` the number of shares of its work
+    that the merged kernel's work-groups can claim.
+    """
 
     body: int
     """The index of the merged program's function that runs this launch."""
@@ -53,7 +60,7 @@ class MergedStage(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MergedSequence:
-    """Consecutive launches of a plan, and the program that can run them all."""
+    """Consecutive launches, and the merged program that runs them all on `workers` work-groups."""
 
     program: CLProgram
     stages: Sequence[MergedStage]
@@ -62,7 +69,11 @@ class MergedSequence:
 
 @dataclass(eq=False)
 class PlannedLaunch:
-    """A launch of a plan. Once the whole plan is known, it may join a list or a sequence."""
+    """A compiled launch, and the choice of how to run it, which `bind` turns into a callable.
+
+    It runs alone unless `LaunchMerger` later sets `listed`, to batch it on a CPU, or `sequence` and
+    `position`, to make it part of a merged kernel. Under profiling it always runs alone.
+    """
 
     built: BuiltLaunch
     listed: ListedLaunch | None = None
@@ -86,7 +97,7 @@ class PlannedLaunch:
 
 @dataclass(eq=False)
 class _HostTable:
-    """The host's copy of a merged kernel's table."""
+    """The host's copy of a merged kernel's table of launch arguments; `changed` if not uploaded."""
 
     data: bytearray = field(default_factory=bytearray)
     changed: bool = False
@@ -94,7 +105,10 @@ class _HostTable:
 
 @dataclass(eq=False)
 class _TableEntry:
-    """The part of a table that changes with a run's sizes: a launch's arguments and group count."""
+    """Keeps one launch's scalar arguments and work-group count current in a merged kernel's table.
+
+    `update` is called whenever a run's symbolic sizes change them.
+    """
 
     group_size: int
     packed: bytes = b""
@@ -113,7 +127,7 @@ class _TableEntry:
 
 @dataclass(frozen=True, eq=False)
 class _DeferredLaunch:
-    """A bound launch that waits on the queue. Calling it runs it alone."""
+    """A launch held back to run in a merged kernel. Calling it enqueues it separately instead."""
 
     plain: Step
     planned: PlannedLaunch
@@ -129,9 +143,10 @@ class _DeferredLaunch:
 
 
 class _SequenceEnd:
-    """The step of a sequence's last launch, which launches the merged kernels.
+    """The callable for a sequence's last launch: it enqueues the whole sequence as merged kernels.
 
-    It binds them on the first run, when the deferred launches reveal their memory.
+    It sets those up on the first run, from the earlier launches deferred on the queue. If what is
+    deferred there is not exactly the sequence, the launches are enqueued one by one.
     """
 
     def __init__(self, last: _DeferredLaunch, sequence: MergedSequence, queue: CLQueue):
@@ -150,7 +165,7 @@ class _SequenceEnd:
             self._queue.run_deferred()
 
     def _bind(self, steps: list[Step]) -> bool:
-        """Bind the merged kernels. Return False unless `steps` are the whole sequence, in order."""
+        """Set up the merged kernels and return True, if `steps` are the whole sequence in order."""
         sequence, members = self._sequence, [x for x in steps if isinstance(x, _DeferredLaunch)]
         found = [(member.planned.sequence, member.planned.position) for member in members]
         if found != [(sequence, position) for position in range(len(sequence.stages))]:
@@ -161,7 +176,7 @@ class _SequenceEnd:
 
 
 def _parts(members: Sequence[_DeferredLaunch]) -> Iterator[list[_DeferredLaunch]]:
-    """Split the launches into parts that each fit one kernel's buffer and table limits."""
+    """Split consecutive launches into lists that each fit one merged kernel's argument limits."""
     part: list[_DeferredLaunch] = []
     buffers: set[object] = set()
     table_bytes, most_buffers = 0, _FIRST_BUFFERS
@@ -207,7 +222,11 @@ def phase_starts(launches: Sequence[Sequence[MemoryRange]]) -> list[int]:
 
 
 class _MergedKernel:
-    """One launch of the merged kernel, with the table that describes its members."""
+    """Runs several launches as one launch of a merged program.
+
+    It builds the table of their arguments, and uploads it again when symbolic sizes change. If a
+    launch has then grown too large to merge, `run` enqueues them all separately.
+    """
 
     def __init__(
         self, sequence: MergedSequence, members: Sequence[_DeferredLaunch], queue: CLQueue
@@ -253,9 +272,11 @@ class _MergedKernel:
     def _write_table(
         self, stages: Sequence[MergedStage], members: Sequence[_DeferredLaunch]
     ) -> int:
-        """Fill the host's table with each launch's header and arguments.
+        """Fill the host's copy of the merged kernel's table with each launch's header and
+        arguments.
 
-        Returns the total number of tickets, which are the units of work that workers claim.
+        Returns the total number of shares of work ("tickets") for the kernel's work-groups to
+        claim.
         """
         firsts = list(accumulate((x.tickets for x in stages), initial=0))
         starts = phase_starts([self._ranges(member) for member in members])
@@ -291,7 +312,11 @@ class _MergedKernel:
         return ranges
 
     def _weights(self, member: _DeferredLaunch) -> tuple[int, int]:
-        """Return the buffer index and size of the largest constant to prefetch, or (0, 0)."""
+        """Pick a launch's constant to prefetch: the largest within the limit that starts a buffer.
+
+        Returns (its buffer's index among the kernel's arguments, bytes), or (0, 0) if there is
+        none.
+        """
         handles = [member.handles[x] for x in member.launch.operands if _is_constant(x)]
         sizes = [
             (x.nbytes // 16 * 16, self._index(x.block.buffer)) for x in handles if not x.offset

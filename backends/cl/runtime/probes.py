@@ -1,4 +1,4 @@
-"""Whether NVIDIA's tensor cores can be reached, which takes inline PTX that no query promises.
+"""Tests whether NVIDIA's tensor cores work through inline PTX, which no OpenCL query reveals.
 
 Each probe multiplies two small matrices on them, and returns what went wrong, or None.
 """
@@ -30,7 +30,7 @@ _VALUES = {
 def probe_tensor_cores(
     context: cl.Context, compiler: CLCompiler, cache: ProgramCache
 ) -> str | None:
-    """Test a warp-level product, in the layouts of `kernels/gpu/warp.cl`.
+    """Run a small matmul with NVIDIA's per-warp tensor core instructions, and check the result.
 
     Returns what went wrong, or None if it works.
     """
@@ -45,7 +45,7 @@ def probe_tensor_cores(
 
 
 def probe_warpgroups(context: cl.Context, compiler: CLCompiler, cache: ProgramCache) -> str | None:
-    """Test a warpgroup product, in the layouts of `kernels/gpu/warpgroup.cl`.
+    """Run a small matmul with Hopper's warpgroup matrix instructions, and check the result.
 
     Returns what went wrong, or None if it works.
     """

@@ -24,7 +24,10 @@ One core is slower than the bus.
 
 
 class StagingBuffer:
-    """One queue's pinned area: a mapped ALLOC_HOST_PTR buffer that grows to what a run moves."""
+    """Moves one queue's uploads and downloads through pinned host memory, in chunks.
+
+    The memory is a mapped ALLOC_HOST_PTR buffer, which grows as needed up to a limit.
+    """
 
     def __init__(self, queue: cl.CommandQueue):
         self._queue = queue
@@ -62,7 +65,7 @@ class StagingBuffer:
         return events
 
     def settle(self) -> None:
-        """Wait for all transfers and deliver the downloads. The whole area is then free."""
+        """Wait for all transfers, and copy the downloads from pinned memory to their arrays."""
         reads, writes = self._reads, self._writes
         self._reads, self._writes = [], []
         copies = []

@@ -24,12 +24,19 @@ _CHECK_SECONDS = 0.02
 
 
 class CLQueue(Stream):
-    """The engine's Stream on an OpenCL command queue."""
+    """Enqueues kernels and transfers on an in-order OpenCL queue; it is `cl`'s Stream.
+
+    It can hold launches back to enqueue several as one. `finish` waits for everything, and raises
+    InputError if a kernel's device-side assertion failed.
+    """
 
     def __init__(
         self, queue: cl.CommandQueue, pinned: bool, shared: bool, restore_files: Callable[[], None]
     ):
-        """`pinned` and `shared` say how the device reaches host memory, as in `CLAllocator`."""
+        """`pinned` sends transfers through pinned memory; `shared` says that host memory is shared.
+
+        `restore_files` has PoCL unpack its programs again, if their cache folders get deleted.
+        """
         self.queue, self._shared = queue, shared
         self._restore_files, self._next_check = restore_files, 0.0
         self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
@@ -49,9 +56,11 @@ class CLQueue(Stream):
     def launcher(
         self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
     ) -> Step:
-        """The step that launches a kernel whose arguments are set. PoCL loads it from `folder`.
+        """Return a callable that enqueues `kernel`, whose arguments are already set.
 
-        `items` is a ctypes array of `size_t`, which the caller may change between launches.
+        `items` is the global size, as a ctypes array of `size_t` that the caller may change between
+        launches, and `group` the local size. `folder` is where PoCL keeps the kernel's code, if
+        any.
         """
         self._next_check = 0.0
         if self.profiles:
@@ -69,7 +78,7 @@ class CLQueue(Stream):
         return step
 
     def run_deferred(self) -> None:
-        """Enqueue the launches that are waiting."""
+        """Enqueue the launches that were held back to be merged or batched."""
         if self.deferred:
             launches = self.deferred.copy()
             self.deferred.clear()
@@ -78,7 +87,7 @@ class CLQueue(Stream):
     def launch(
         self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
     ) -> cl.Event:
-        """Enqueue the waiting launches, and then this kernel.
+        """Enqueue any held-back launches, then `kernel` with global size `items` and local `group`.
 
         PoCL aborts the process if it must load a kernel from a `folder` that was deleted. It loads
         one at its first launch, and again after many others, so the folder is checked now and then.
@@ -92,7 +101,7 @@ class CLQueue(Stream):
         return cl.enqueue_nd_range_kernel(self.queue, kernel, items, group)
 
     def keep_until_finished(self, memory: object) -> None:
-        """Keep alive host memory that queued work reads."""
+        """Keep a reference to host memory that queued work reads, until the next `finish`."""
         self._in_use.append(memory)
 
     def write(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:

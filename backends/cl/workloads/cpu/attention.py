@@ -22,9 +22,9 @@ _TALLEST = 8
 
 
 def _width(layer: Layer[Any], target: CLTarget) -> int:
-    """The vector width, in queries. A symbolic count gets the full width, whatever its value.
+    """How many queries the attention kernel puts in one SIMD vector, one in each lane.
 
-    Spare lanes then repeat the last query.
+    A symbolic number of queries gets the device's full width. Spare lanes repeat the last query.
     """
     queries = layer.output.shape[-2]
     return vector_width(

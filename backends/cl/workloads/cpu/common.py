@@ -53,7 +53,10 @@ def product_type(layer: Layer[Any], terms: int) -> str:
 def pass_pixels(
     kernel: KernelBuilder, data: KernelOperand, layout: StridedLayout, window: SlidingWindow
 ) -> None:
-    """Pass channels-last data, its window, and its strides as `step_batch` and `step_z|y|x`."""
+    """Pass a convolution's channels-last input to the kernel as `data`, with its window geometry.
+
+    The input's strides are passed too, as `step_batch`, `step_z`, `step_y` and `step_x`.
+    """
     kernel.read("data", data, [[window.channel_axis]], layout)
     steps = [0] * (3 - len(window.spatial_axes)) + [layout.strides[a] for a in window.spatial_axes]
     kernel.integers(step_batch=layout.strides[0], step_z=steps[0], step_y=steps[1], step_x=steps[2])
@@ -61,7 +64,7 @@ def pass_pixels(
 
 
 def pass_weight_zeros(kernel: KernelBuilder, name: str, weights: Tensor, channels: int) -> None:
-    """Pass the zero point of each output channel, unless they are all 0."""
+    """Pass the weights' zero points as `name`, one for each output channel, unless all are 0."""
     if weights.quantization and any(weights.quantization.zero_points):
         layout = StridedLayout.dense([channels], np.dtype(np.int32))
         kernel.read(name, weight_zero_points(weights, channels), [[0]], layout)

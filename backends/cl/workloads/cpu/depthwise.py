@@ -130,9 +130,11 @@ def cpu_expand_depthwise(op: FusedOp, span: int) -> list[Launch]:
 
 
 def _bands(window: SlidingWindow, lines: int, panels: int, target: CLTarget) -> int:
-    """Return the number of horizontal strips to split the output image into.
+    """Choose how many horizontal strips a fused pointwise and depthwise convolution is done in.
 
-    `lines` is how many lines of the input one core can keep in its cache.
+    `window` is the depthwise one's, `lines` how many lines of its input one core can keep in cache,
+    and `panels` how many blocks of channels there are. Raises DoesNotFit if the strips would be so
+    thin that they mostly recompute each other's overlap.
     """
     reach, height = (window.window[1] - 1) * window.dilation[1] + 1, window.output[1]
     band = (lines - reach) // window.stride[1] + 1
@@ -157,7 +159,10 @@ def _balances(count: int, cores: int) -> bool:
 
 
 def _pass_taps(kernel: KernelBuilder, span: int) -> None:
-    """Pass the depthwise weights and window to `kernels/cpu/taps.cl`, and declare the epilogue."""
+    """Pass a depthwise convolution's weights and window to the kernel, and declare its output.
+
+    `span` is how many neighbouring outputs along x `kernels/cpu/taps.cl` computes together.
+    """
     layer = kernel.op.layer
     window, weights = SlidingWindow.of(layer), layer.inputs[1]
     reach: dict[int, tuple[tuple[int, int], ...]] = {}

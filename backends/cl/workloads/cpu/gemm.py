@@ -113,7 +113,7 @@ def is_pointwise(window: SlidingWindow) -> bool:
 
 
 def convolution_weights(op: FusedOp, groups: int = 1, transposed: bool = False) -> Weights:
-    """A convolution's weights, viewed as [group, *taps, input channel, output channel]."""
+    """A convolution's weights, viewed as [group, *window, input channel, output channel]."""
     tensor = op.layer.inputs[1]
     grouped = op.layout(tensor).reshaped((groups, tensor.shape[0] // groups, *tensor.shape[1:]))
     assert grouped, "one axis can always be split"

@@ -20,9 +20,10 @@ from ..weights import packed_type
 
 @dataclass(frozen=True)
 class Panels:
-    """The format of packed weights: [batch, panel, depth, vectors * width].
+    """Packs GEMM weight matrices into panels: strips of `vectors` SIMD vectors of `width` columns.
 
-    A vector that would pass the last column is moved back to end there.
+    The packed format is [batch, panel, K, vectors * width]. A vector that would pass the last of
+    the `columns` is moved back to end there.
     """
 
     columns: int
@@ -61,7 +62,11 @@ class Panels:
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's weights, viewed through `layout` as [*batch, *taps, input channels, columns]."""
+    """A layer's weights as the right-hand matrices of a CPU GEMM, which `packed` packs for it.
+
+    `layout` views the tensor as [*batch, *window, input channels, output columns], where the first
+    `batch_rank` axes are the batch.
+    """
 
     tensor: Tensor
     layout: StridedLayout
@@ -79,7 +84,11 @@ class Weights:
     def packed(
         self, op: FusedOp, panels: Panels
     ) -> tuple[KernelOperand, StridedLayout, list[Launch]]:
-        """The panels, their layout as [*batch, panel, element], and the launches that make them."""
+        """Pack the weights in the format of `panels`; return (operand, layout, launches).
+
+        The layout is [*batch, panel, element]. Constant weights give a constant and no launch.
+        Others give scratch memory, and the launch that packs them into it on each run.
+        """
         dtype, batch = packed_type(self.tensor, op.target), self.layout.shape[: self.batch_rank]
         shape = (*batch, panels.count, self.depth * panels.vectors * panels.width)
         if constant := self.tensor.constant:
@@ -99,7 +108,11 @@ class Weights:
         return scratch, layout, [kernel.launch_over(layout.size // line, line)]
 
     def corrections(self, data_zero: int) -> Constant:
-        """For each column, the term that cancels unsigned data's zero point in a VNNI sum."""
+        """An int32 constant with, for each output column, the term to add to its VNNI sum.
+
+        That is `-data_zero * sum(weight - weight zero point)`, which cancels the input's zero
+        point.
+        """
         arguments = (self.layout, self.batch_rank, self.tensor.quantization, data_zero)
         return Constant.derive(_corrections, self.tensor.constant, *arguments)
 

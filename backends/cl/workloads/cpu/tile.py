@@ -1,4 +1,4 @@
-"""The register tile of `kernels/cpu/tile.cl`: its shapes, and the arguments that it needs."""
+"""Chooses register tile shapes for the CPU's GEMM, and passes `kernels/cpu/tile.cl` arguments."""
 
 import math
 
@@ -26,9 +26,10 @@ _SIXTEEN_REGISTERS = [(6, 2), (4, 3), (5, 2)]
 
 
 def shapes(target: CLTarget, rows: int, vectors: int, spare: int = 0) -> list[Variant]:
-    """Register tile shapes for `rows` rows and `vectors` vectors of columns, the best guess first.
+    """The register tiles to try for a GEMM output of `rows` rows by `vectors` SIMD vectors.
 
-    A tile's width depends on the columns alone, so that every batch size packs the weights the same
+    Each is `{"height": rows, "vectors": vectors}` of one tile, and the best guess is first. A
+    tile's width depends on the columns alone, so that every batch size packs the weights the same
     way. `spare` is how many more registers each row needs.
     """
     roomy = target.device.vector_width == 16
@@ -55,7 +56,11 @@ def variants(op: FusedOp) -> list[Variant]:
 def pack(
     kernel: KernelBuilder, op: FusedOp, weights: Weights, vectors: int, sums: str
 ) -> tuple[Panels, KernelOperand, StridedLayout, list[Launch]]:
-    """Pack a layer's weights, and pass the zero points that go with them."""
+    """Pack a GEMM's weights in panels `vectors` vectors wide, and pass `kernel` the zero points.
+
+    `sums` is the accumulators' C type. Returns the panel format, the packed operand, its layout,
+    and any launches that must run first to pack weights that are not constant.
+    """
     data, columns = op.layer.inputs[0], weights.layout.shape[-1]
     channels = columns * getattr(op.layer.descriptor, "groups", 1)
     panels = Panels(columns, vector_width(op.target, columns, sums), vectors, interleave(op))
@@ -77,7 +82,10 @@ def pack(
 def pass_panels(
     kernel: KernelBuilder, packed: KernelOperand, layout: StridedLayout, panels: Panels, height: int
 ) -> None:
-    """Pass packed weights, laid out as [*batch, panel, element], and the tile's shape."""
+    """Pass `kernel` the packed weights, and the shape of its register tile of `height` rows.
+
+    `layout` is that of `packed`: [*batch, panel, element].
+    """
     rank = len(layout.shape)
     kernel.read("weights", packed, [range(rank - 2), [rank - 1]], layout)
     kernel.define(height=height, vectors=panels.vectors, width=panels.width)
@@ -86,7 +94,10 @@ def pass_panels(
 
 
 def pass_fetching(kernel: KernelBuilder, layout: StridedLayout, panels: Panels, tiles: int) -> None:
-    """Pass the steps that spread the next panel's prefetch over `tiles` tiles; 0 turns it off."""
+    """Pass the byte steps by which a GEMM kernel prefetches the next panel of packed weights.
+
+    The prefetch is spread over the `tiles` register tiles that use the current panel; 0 means none.
+    """
     line = panels.vectors * panels.width * panels.interleave
     step = (
         -(-line * layout.dtype.itemsize // maximum(tiles, 1)) if is_symbolic(tiles) or tiles else 0
@@ -126,9 +137,10 @@ def _run_and_columns(op: FusedOp) -> tuple[int, int]:
 
 
 def interleave(op: FusedOp) -> int:
-    """How many depths one instruction multiplies and adds for the layer.
+    """How many consecutive K elements one multiply-add instruction takes for this op: 4, 2 or 1.
 
-    VNNI takes four bytes. AVX2 takes two, widened to 16 bits: its product of bytes would saturate.
+    It is 1 except for 8-bit operands with constant weights. VNNI takes four bytes. AVX2 takes two,
+    widened to 16 bits, as its product of bytes would saturate.
     """
     data, weights = op.layer.inputs[:2]
     run, columns = _run_and_columns(op)

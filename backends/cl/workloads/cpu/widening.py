@@ -29,7 +29,10 @@ _WORTH_A_LAUNCH = 1 << 20
 
 @dataclass(frozen=True)
 class Data:
-    """A GEMM's first operand, with the launches that widen it, if any."""
+    """A CPU GEMM's left operand, with any launches that first convert it to a wider type.
+
+    `zero` is the zero point that the GEMM must still subtract from it.
+    """
 
     op: FusedOp
     """The op, with the layout of `operand` as that of its first input."""
@@ -41,7 +44,10 @@ class Data:
 
 
 def widened(op: FusedOp, depth: int) -> Data:
-    """The data of a layer that sums `depth` products for each result, widened if that pays."""
+    """Return a GEMM's left operand, converted to a wider type by an extra launch if that pays.
+
+    `depth` is the GEMM's K.
+    """
     layer, tensor = op.layer, op.layer.inputs[0]
     sums = product_type(layer, depth)
     small = typical(layer.output.info.size * depth) < _WORTH_A_LAUNCH
@@ -53,14 +59,20 @@ def widened(op: FusedOp, depth: int) -> Data:
 
 
 def widened_if_paired(op: FusedOp) -> Data:
-    """The layer's data as it is, or as 16-bit integers if the tile multiplies pairs of those."""
+    """Return a GEMM's left operand, converted to int16 if the kernel uses AVX2's paired products.
+
+    Otherwise it is the op's first input, unchanged.
+    """
     if interleave(op) == 2:
         return _converted(op, np.dtype(np.int16), "int")
     return Data(op, op.layer.inputs[0], zero_point(op.layer.inputs[0]), sum_type(op.layer))
 
 
 def _converted(op: FusedOp, dtype: np.dtype[Any], sums: str) -> Data:
-    """The layer's data less its zero point, in scratch memory of `dtype`."""
+    """Describe a launch that writes the op's first input, less its zero point, to scratch memory.
+
+    Returns the scratch, of type `dtype`, as the GEMM's operand, together with that launch.
+    """
     layer, tensor = op.layer, op.layer.inputs[0]
     layout = op.layout(tensor)
     wide = StridedLayout.dense(layout.shape, dtype, layout.order)

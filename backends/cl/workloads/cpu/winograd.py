@@ -47,9 +47,9 @@ def refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The output tile sizes and register tiles to try, the best guess first.
+    """The variants to try, best guess first: Winograd output tile `size`, and GEMM register tile.
 
-    Large output tiles quadruple the weights, which pays only where many tiles share them.
+    A size of 4 quadruples the weights, which pays only where many tiles share them.
     """
     window = SlidingWindow.of(op.layer)
     vectors = -(-window.outputs // op.target.device.vector_width)
@@ -118,7 +118,10 @@ def cpu_winograd(op: FusedOp, size: int, height: int, vectors: int) -> list[Laun
 
 @functools.cache
 def _matrices(size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """The transforms of the input, the weights and the output, by Toom and Cook's construction."""
+    """Return Winograd's (B^T, G, A^T) for F(`size`, 3), by Toom and Cook's construction.
+
+    They transform the input, the weights and the output.
+    """
     points = np.array(_POINTS[size], float)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = np.array(
