@@ -46,15 +46,13 @@ class Connection:
         self.held: set[int] = set()
 
     def new_handle(self, owner: object) -> int:
-        """Return an unused id for an object on the worker, to be freed when `owner` is
-        collected."""
+        """Return a new id for an object on the worker, freed once `owner` is garbage-collected."""
         handle = next(self._handles)
         weakref.finalize(owner, self._released.append, handle).atexit = False
         return handle
 
     def release(self, handle: int) -> None:
-        """Have the next request tell the worker to free this object. Safe to call in a
-        finalizer."""
+        """Have the next request tell the worker to free an object. A finalizer may call this."""
         self._released.append(handle)
 
     def handle_of(self, constant: bc.Constant) -> int:

@@ -55,13 +55,11 @@ class FusedOp:
 
     @property
     def chain(self) -> list[FusedOp]:
-        """The producer ops fused in front of this one (`before`), then this op, in running
-        order."""
+        """The producer ops fused in front of this one, and then this op, in running order."""
         return [*(self.before.chain if self.before else ()), self]
 
     def layout(self, tensor: Tensor) -> StridedLayout:
-        """The layout assigned to one of the op's tensors; row-major if none was, as for a
-        constant."""
+        """The layout assigned to a tensor of the op; row-major if it has none, like a constant."""
         return self.layouts.get(tensor) or StridedLayout.logical(tensor)
 
 

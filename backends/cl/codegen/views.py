@@ -61,8 +61,7 @@ def is_reversible(layer: Layer[Any]) -> bool:
 
 
 def input_layout(layer: Layer[Any], layout: StridedLayout) -> StridedLayout | None:
-    """The layout that the input of a Reshape, Transpose or Cast needs for its output to be
-    `layout`.
+    """The input layout with which a Reshape, Transpose or Cast has the output `layout`.
 
     Returns None for a reshape that the strides do not allow.
     """

@@ -98,8 +98,7 @@ class _SubgraphLowering:
         return self._order_like(members[0].inputs[:1], output)
 
     def _prepared(self, group: FusionGroup, needs: LayoutRequirements) -> tuple[Tensor, ...]:
-        """Return the inputs for a group's main layer, emitting a copy of each that fails
-        `needs`."""
+        """Return a group's main layer's inputs, emitting a copy of each that fails `needs`."""
         assert group.anchor
         inputs = list(group.anchor.inputs)
         demands = _demands(group, needs)

@@ -48,8 +48,7 @@ Larger layers outlast their launches, and gain from having the whole device.
 
 
 def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
-    """Return `target`, with `merges_launches` off if the subgraph's layers are too large to
-    gain."""
+    """`target`, with `merges_launches` off if the subgraph's layers are too large to gain."""
     if not target.merges_launches:
         return target
     heavy = [x for x in subgraph if not (is_pointwise(x) or is_view(x) or x.type == "Concat")]
@@ -60,8 +59,7 @@ def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
 
 @dataclass(frozen=True)
 class _Mergeable:
-    """A launch that can be inlined in a merged kernel, with its work-group count and sizes
-    there."""
+    """A launch that can be inlined in a merged kernel, with its sizes in that kernel."""
 
     planned: PlannedLaunch
     body: MergedBody

@@ -99,8 +99,7 @@ class LayoutAssignment:
         return StridedLayout.dense(tensor.shape, self.stored_type(tensor), order)
 
     def _write_ahead(self, tensor: Tensor, order: Sequence[int] | None) -> bool:
-        """Try to place `tensor` inside the later tensor that it would be copied to, saving the
-        copy.
+        """Try to save a copy, by placing `tensor` inside the tensor that it would be copied to.
 
         Returns False if there is no such tensor, or if the innermost axis of `order` would not be
         contiguous there.

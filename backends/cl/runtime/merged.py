@@ -272,8 +272,7 @@ class _MergedKernel:
     def _write_table(
         self, stages: Sequence[MergedStage], members: Sequence[_DeferredLaunch]
     ) -> int:
-        """Fill the host's copy of the merged kernel's table with each launch's header and
-        arguments.
+        """Write each launch's header and arguments to the host's copy of the kernel's table.
 
         Returns the total number of shares of work ("tickets") for the kernel's work-groups to
         claim.

@@ -100,8 +100,7 @@ def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> 
 def _normalization(
     graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor
 ) -> Layer[Any] | None:
-    """The last-axis layer normalization that produces `source`, if only `region`'s layers read
-    it."""
+    """The last-axis layer normalization that produces `source`, if only `region` reads that."""
     layer = graph.producer(source)
     if not layer or type(layer.descriptor) is not layers.LayerNormalization:
         return None

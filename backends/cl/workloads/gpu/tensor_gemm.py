@@ -77,8 +77,7 @@ class TensorCoreOperands:
 
     @property
     def columns(self) -> int:
-        """The GEMM's N, rounded up to a multiple of PANEL, the width in which weights are
-        packed."""
+        """The GEMM's N, rounded up to a multiple of PANEL, as the packed weights have it."""
         return self.sizes.columns + -self.sizes.columns % PANEL
 
     @property
