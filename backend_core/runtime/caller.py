@@ -1,4 +1,4 @@
-"""Dispatches the calls of one model or network to its session."""
+"""`Caller`, through which every run of a model passes on its way to the session."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from .state import Compute, State, Variables
 
 
 class Caller:
-    """The entry point of every run of one model or network.
+    """Starts each run of one model or network, and owns its default State.
 
-    It registers the call with the session, picks its state, and moves it to another thread if it
-    may time out.
+    It registers the run as in flight with the session, adds the state's variables to the inputs,
+    and moves the run to a background thread if it is submitted or may time out.
     """
 
     def __init__(self, session: Session, initial: Variables):
@@ -45,7 +45,7 @@ class Caller:
         self._thread.plans = plans
 
     def variables(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        """Return the default state's variables, for planning a run on `inputs`."""
+        """Return the default state's current values by name, for planning a run on `inputs`."""
         return self.state._given(inputs)
 
     def new_state(self) -> State:

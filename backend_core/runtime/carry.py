@@ -1,8 +1,8 @@
-"""`carry=`: turns pairs of a model's outputs and inputs into state.
+"""Implements `load(carry=...)`, which feeds outputs back as the next run's inputs.
 
 A tensor that grows from run to run is stored with its growing axis first. Its next value then
-starts with the bytes of its last one, so a key-value cache can grow where it lies, and cutting it
-back moves nothing.
+starts with the bytes of its last one, so a key-value cache can grow in place, and truncating it
+moves nothing.
 """
 
 from __future__ import annotations
@@ -26,7 +26,10 @@ _CACHE_RANK, _CACHE_AXIS = 4, 2
 
 @dataclass(frozen=True)
 class CarriedTensor:
-    """An input that takes its value from an output of the run before."""
+    """Describes an input that is fed from an output of the run before, such as a KV cache.
+
+    It holds no values. Its methods make the first value and check each next one.
+    """
 
     input: str
     output: str
@@ -46,7 +49,7 @@ class CarriedTensor:
         return tuple(sorted(range(len(self.start)), key=lambda axis: axis != self.growing_axis))
 
     def zeros(self, inputs: Mapping[str, Array]) -> Array:
-        """Return the zeros that a stream starts with, sized to fit its first run's `inputs`."""
+        """Return the value before the first run: zeros in stored axis order, to fit `inputs`."""
         sizes = [
             x if isinstance(x, int) else inputs[x[0]].shape[x[1]] if x[0] in inputs else 1
             for x in self.start
@@ -77,9 +80,10 @@ class CarriedTensor:
 def with_carry(
     graph: ImportedGraph, patterns: object
 ) -> tuple[ImportedGraph, dict[str, CarriedTensor]]:
-    """Rewrite the graph so that each output and input paired by `patterns` forms a variable.
+    """Rewrite the graph so that the outputs in `patterns` become its inputs' next values.
 
-    Returns the new graph, and the carried tensors by stored name.
+    `patterns` is `load`'s `carry`: {output name: input name}, with `*` wildcards. Returns the new
+    graph, and a CarriedTensor for each pair, keyed by its input's name in that graph.
     """
     pairs: dict[str, str] = {}
     for output, name in _pairs(graph, patterns):
@@ -150,10 +154,10 @@ def _pairs(graph: ImportedGraph, patterns: object) -> Iterator[tuple[str, str]]:
 def _carried(
     graph: ImportedGraph, name: str, output: str, others: Mapping[str, TensorSpec]
 ) -> CarriedTensor:
-    """Describe the input `name` as carried from `output`, and infer its starting shape.
+    """Return the CarriedTensor that feeds `output` back to input `name`, with its first shape.
 
-    A symbolic dimension takes its size from another input or from the output, or starts at 0 if it
-    grows, or else is taken to be the batch.
+    A symbolic dimension takes its size from one of the `others` (the ordinary inputs) or from the
+    output. Failing that, it starts at 0 if it grows, or else is taken to be the batch.
     """
     given, made = graph.inputs[name], graph.outputs[output]
     if given.shape is None or (given.quantization and given.quantization.axis is not None):

@@ -40,7 +40,10 @@ def constant_folder(selection: Selection) -> Folder:
 
 
 class Inspector:
-    """A view of one model's plans."""
+    """Gives tools access to a model's insides: its optimized graphs, guards and file metadata.
+
+    It can also run the model with a callback for each stage, and load some of its layers alone.
+    """
 
     def __init__(self, model: Model):
         self.model = model
@@ -56,7 +59,7 @@ class Inspector:
 
     @property
     def is_static(self) -> bool:
-        """Whether the model has one plan for all inputs. Any other is planned by its runs."""
+        """Whether the model has one plan for all inputs, rather than plans made as it runs."""
         return self.model._only_plan() is not None
 
     @property
@@ -70,19 +73,19 @@ class Inspector:
 
     @property
     def fixed_sizes(self) -> Mapping[str, int]:
-        """By a dimension's name, the size that `shapes=` gave it in some input."""
+        """The sizes that `load(shapes=...)` gave to symbolic dimensions, by dimension name."""
         return self.model._imported.fixed_sizes
 
     def networks(self) -> list[OptimizedNetwork]:
-        """Return the optimized network of each stage of this thread's last run, at its sizes.
+        """Return the optimized networks that this thread's last run executed, at concrete sizes.
 
-        Stages that have been unloaded are left out. Before any run, a static model returns its only
-        network.
+        A model has several if data decides its shapes or control flow. Any that has since been
+        unloaded is left out. Before any run, a static model returns its only network.
         """
         return [self._network(plan, sizes) for plan, sizes in self._last_plans()]
 
     def guards(self) -> list[Guard]:
-        """Return the guards that a run must satisfy to reuse this thread's last run's plans."""
+        """Return the conditions on inputs under which the last run's plans can be reused."""
         entries = (self.model._specializer.cache.holding(plan) for plan, _ in self._last_plans())
         guards = (guard for entry in entries if entry for guard in entry.specialization.guards())
         return list(dict.fromkeys(guards))
@@ -92,7 +95,7 @@ class Inspector:
         self.model._specializer.history.assume_all_vary = True
 
     def run(self, inputs: Mapping[str, Any], on_stage: OnStage) -> dict[str, Array]:
-        """Run like `Model.run`, calling `on_stage` before each stage is computed.
+        """Run like `Model.run`, calling `on_stage(network, inputs)` before each plan executes.
 
         A plan that runs again at the same sizes is passed as the same network object.
         """

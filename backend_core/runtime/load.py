@@ -53,11 +53,12 @@ def load(
 
     `backends` are ids or plugins in order of preference; by default, all that are available.
     `options` holds a dict for each backend id. Without a `runtime`, the model has one of its own.
-    `shapes` fixes an input's shape, or a symbolic dimension by its name. `signature` picks one of
-    a TFLite file's. At most `max_plans` plans are kept. `extra_outputs` names values inside the
-    model to return as well, which keeps them from being fused away. `carry` maps outputs to the
-    inputs that they are in the next run, as in `{"present.*": "past_key_values.*"}`. Those become
-    state, which starts as zeros or empty, and leave `inputs` and `outputs`.
+    `shapes` fixes an input's shape, or a symbolic dimension by its name. `signature` picks one of a
+    TFLite file's signatures. At most `max_plans` compiled plans, for different shapes, are kept.
+    `extra_outputs` names values inside the model to return as well, which keeps them from being
+    fused away. `carry` maps outputs to the inputs that they feed in the next run, as in
+    `{"present.*": "past_key_values.*"}`. Those become state, which starts as zeros or empty, and
+    are removed from the model's `inputs` and `outputs`.
     """
     return open_model(
         source,

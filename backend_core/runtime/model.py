@@ -1,4 +1,4 @@
-"""A loaded model: one static plan, or else plans that its runs make, each for a range of sizes."""
+"""`Model`, which runs a loaded file: by one static plan, or by plans compiled as shapes vary."""
 
 from __future__ import annotations
 
@@ -85,9 +85,10 @@ class Model(Runner):
 
     @property
     def placement(self) -> tuple[PlacementRow, ...]:
-        """Where each layer ran in this thread's last run, or else in the plan made at load.
+        """Each layer's backend in this thread's last run, or else in the plan made at load.
 
-        For symbolic shapes, that plan is for a size of 1, and is empty if the model needs more.
+        With symbolic shapes, the plan at load takes each as 1. The result is empty before the first
+        run if the model cannot work at that size.
         """
         return (
             tuple(row for plan in self._last_plans() for row in plan.placement) or self._placement
@@ -105,10 +106,11 @@ class Model(Runner):
         return self._session.backends.programs.report()
 
     def prepare(self, shapes: Mapping[str, Sequence[int] | Array], *, pin: bool = True) -> None:
-        """Make a static plan for just these input shapes, and keep it if `pin` is set.
+        """Compile a plan for exactly these input shapes now, so that a later run need not.
 
-        Give an array for an input whose value decides a shape or a branch. Static inputs may be
-        left out. Stages that depend on computed data are still planned by a run.
+        With `pin`, it is never evicted from the plan cache. Give an array for an input whose value
+        decides a shape or a branch. Static inputs may be left out. Parts of the model that depend
+        on computed data are still compiled by a run.
         """
         values, guessed = placeholders(self._specs(shapes), shapes)
         with self._session.admitted(owner=self._caller) as run:
@@ -131,7 +133,7 @@ class Model(Runner):
     def save_programs(self, path: FilePath) -> None:
         """Write what has been compiled so far to one file, for `load(..., programs=path)`.
 
-        It covers all the sizes that the plans so far hold for.
+        The file serves every input size that the plans made so far accept.
         """
         with self._session.admitted(owner=self._caller):
             self._session.backends.programs.save(path, self._specializer.history.saved())
@@ -260,7 +262,7 @@ def _initial_values(imported: ImportedGraph) -> dict[str, Constant]:
 
 
 def _stateless(imported: ImportedGraph) -> ImportedGraph:
-    """The graph with each variable as one more input and output."""
+    """Return the graph with each state variable made an input, and its next value an output."""
     specs = {name: TensorSpec.of(start.info) for name, (start, _) in imported.variables.items()}
     updates = {next_name(name): update for name, (_, update) in imported.variables.items()}
     return replace(

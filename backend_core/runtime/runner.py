@@ -35,7 +35,7 @@ class WorkingMemory:
         self._release = session.release_with(self, functools.partial(session.close_pool, pool))
 
     def close(self) -> None:
-        """Wait for its runs, and free it."""
+        """Wait for the runs that use this memory, and then free it."""
         self._session.retire_pool(self._pool)
         self._release()
 
@@ -47,7 +47,10 @@ class WorkingMemory:
 
 
 class Runner(ABC):
-    """Runs, binds and profiles whatever a subclass computes. Any thread may call any method."""
+    """The base class of Model and LoadedNetwork, with `run`, `submit`, `bind` and `profile`.
+
+    Any thread may call any method.
+    """
 
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
@@ -103,10 +106,10 @@ class Runner(ABC):
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
     ) -> Binding:
-        """Tie inputs and outputs to memory once, to run many times with no copy where that can be.
+        """Return a Binding, which runs repeatedly on these tensors, without copies if possible.
 
-        Each is a numpy array, a DLPack producer on the host, a DeviceTensor, or an object of a
-        backend's own, such as a pyopencl array. Those left out are allocated on their device.
+        Each is a numpy array, a DLPack producer on the host, a DeviceTensor, or a backend's native
+        object, such as a pyopencl array. Those left out are allocated on their device.
         """
         given = ({} if inputs is None else inputs, {} if outputs is None else outputs)
         return Binding(
@@ -128,7 +131,7 @@ class Runner(ABC):
         return Profile(tuple(profiler.runs[1:]))
 
     def working_memory(self) -> WorkingMemory:
-        """Allocate a working memory for the caller alone, outside `max_working_memories`."""
+        """Allocate private buffers for `run(memory=)`, not counted in `max_working_memories`."""
         memory = WorkingMemory(self._session, self._session.own_pool())
         with self._session.admitted(memory._pool, self._caller) as run:
             if plan := self._only_plan():
@@ -174,7 +177,7 @@ class Runner(ABC):
 
     @abstractmethod
     def _lease(self, values: Mapping[str, Array]) -> PlanLease:
-        """The plan for inputs like these, which stays loaded until the lease is given back."""
+        """Return a lease on the plan for inputs like `values`, which keeps that plan loaded."""
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         return checked_inputs(self.inputs, inputs)

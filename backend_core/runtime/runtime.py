@@ -20,7 +20,7 @@ from .settings import RuntimeOptions, RuntimeSettings, require_seconds
 
 
 class Runtime:
-    """Knows the installed backends and those in `plugins`, and opens each device once.
+    """Finds the installed backends and those in `plugins`, and owns the devices that they open.
 
     Models that share a runtime share its devices and compiled programs. Nothing is global.
     """

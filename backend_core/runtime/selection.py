@@ -1,4 +1,4 @@
-"""The steps of `load` one by one: a selection of backends, and a network optimized for it."""
+"""`Selection` and `optimize`, with which a user can do the steps of `load` one at a time."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .session import Session
 
 
 class Selection:
-    """The backends of one model, in order of preference, from `Runtime.select`.
+    """The backends that `Runtime.select` opened for one model, in order of preference.
 
     Networks that are optimized for one selection share its weights and working memory.
     """

@@ -59,10 +59,10 @@ class MemoryReport:
 
 
 class Session:
-    """Compiles and runs plans on one set of backends, from the first load to the close.
+    """Owns one model's backends, memory and threads, and compiles and runs its plans.
 
-    Its plans share the constants and the working memories. `peers` holds the open sessions of its
-    runtime, which lose a device together. A session is among them until it is closed.
+    Its plans share the constants and the working memories. `peers` is the runtime's set of open
+    sessions, which this one is in until it closes. They are told when a shared device is lost.
     """
 
     def __init__(self, backends: BackendSet, settings: RuntimeSettings, peers: dict[Session, None]):
@@ -95,11 +95,12 @@ class Session:
         earlier: Plan | None = None,
         appends: Mapping[str, str] | None = None,
     ) -> Plan:
-        """Compile a partitioned graph to a Plan, moving the layers that a backend fails on.
+        """Compile a partitioned graph to a Plan. A layer that fails is moved to another backend.
 
         `earlier` is a plan of the same graph for other sizes, whose workloads are reused where
-        possible. The graph's guards are settled by then, so a backend's failure is raised.
-        `appends` maps each output that only adds rows to an input to that input.
+        possible. With it, no layer is moved, and a backend's failure is raised. `appends` maps the
+        name of each output that only adds rows to an input, as a KV cache does, to that input's
+        name.
         """
         limits = partitioned.settings.limits
         self._notify("before_load")
@@ -178,7 +179,7 @@ class Session:
     def own_pool(
         self, external: ExternalBuffers | None = None, profiling: bool = False
     ) -> WorkspacePool:
-        """Create a pool of one working memory, which `max_working_memories` does not count."""
+        """Create a private pool of one workspace, which `max_working_memories` does not count."""
         pool = WorkspacePool(
             self.admission,
             1,
@@ -188,7 +189,7 @@ class Session:
         return pool
 
     def retire_pool(self, pool: WorkspacePool) -> None:
-        """Close a pool once the runs on it have ended."""
+        """Wait for the runs that use a workspace pool to end, and then free it."""
 
         def using(run: Ticket) -> bool:
             return _computes_in(pool, run) and not run.failed
@@ -200,7 +201,7 @@ class Session:
             self.close_pool(pool)
 
     def close_pool(self, pool: WorkspacePool) -> None:
-        """Free a pool, unless a run that timed out still computes in it. This takes no lock."""
+        """Close a workspace pool with no wait or lock. It is freed only if no run is using it."""
         pool.closed = True
         if not self.admission.forked and not any(
             _computes_in(pool, run) for run in list(self.admission.runs)
@@ -255,9 +256,9 @@ class Session:
         )
 
     def report_loss(self, error: DeviceLostError, finder: Ticket) -> None:
-        """Handle a lost device: fail the runs of this session and of every peer on that device.
+        """Handle a lost device: fail the runs of this session and of all others on that device.
 
-        `finder`, the run that met `error`, keeps its own error.
+        `finder` is the run that met `error`, and keeps its own error.
         """
         if self.admission.lost:
             return
@@ -271,10 +272,10 @@ class Session:
         self.admission.lose(str(error))
 
     def close(self, timeout: float | None = None) -> None:
-        """Refuse new runs, and free everything once those in flight have ended.
+        """Refuse new runs, wait for those in flight, and free everything.
 
-        After `timeout` they are failed. While a failed run's thread is still in a backend, nothing
-        can be freed: another thread then does that, if it ever returns.
+        After `timeout` seconds, the remaining runs are failed and RunTimeoutError is raised. If one
+        is stuck inside a backend, a background thread frees the memory when it returns.
         """
         require_seconds("timeout", timeout)
         if self.admission.forked or self._abandoned:

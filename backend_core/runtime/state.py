@@ -27,7 +27,7 @@ Variables = Mapping[str, Constant | CarriedTensor]
 
 
 class State:
-    """The variables that one stream of inputs keeps from run to run.
+    """The variables, such as a KV cache, that a model keeps between the runs of one sequence.
 
     They stay on their device. Runs that share a state execute one at a time.
     """
@@ -40,7 +40,7 @@ class State:
         self.reset()
 
     def __copy__(self) -> State:
-        """Fork the stream. The copy has values of its own, as a cache grows in place."""
+        """Return an independent State with a copy of each value, to branch the sequence."""
         fork = State(self._initial)
         with self._lock:
             fork._values = {name: np.array(value) for name, value in self._values.items()}

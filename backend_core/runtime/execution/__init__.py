@@ -1,1 +1,1 @@
-"""Runs a plan in a working memory, and observes such runs."""
+"""Runs a compiled plan on one set of buffers and streams, and profiles or debugs such runs."""

@@ -1,4 +1,4 @@
-"""Shows each tensor of a run to a callback."""
+"""Implements `run(debug=...)`, which passes each computed tensor to the user's callback."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

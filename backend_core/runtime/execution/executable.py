@@ -1,4 +1,4 @@
-"""A plan once it is bound to the buffers of one working memory."""
+"""`Executable`: a compiled plan that is bound to actual buffers, and so can run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from .steps import Observer, StepGroup, blame
 
 @dataclass
 class Executable:
-    """A flat list of steps on actual buffers, with the waits and copies between backends."""
+    """Runs one plan on fixed buffers: writes the inputs, calls each step, and reads the outputs.
+
+    The steps are those of the layers, and the waits and copies between backends.
+    """
 
     resizer: Resizer
     residents: ResidentPool
@@ -50,7 +53,7 @@ class Executable:
         self._steps = [step for _, step in self._owned_steps()]
 
     def resize(self, sizes: SizeValues) -> None:
-        """Set the steps for a run's sizes, which the buffers must have room for."""
+        """Update the steps for a run's symbolic sizes. The buffers must already be big enough."""
         interrupted = self.resizer.sizes is None
         if self.resizer.resize(sizes) or interrupted:
             self.flatten()
@@ -58,9 +61,10 @@ class Executable:
     def run(
         self, inputs: Mapping[str, Array], observer: Observer | None, resident: Collection[str]
     ) -> dict[str, Array]:
-        """Run on checked inputs. After an exception, the streams must be drained.
+        """Run on validated inputs, and return the outputs by name.
 
-        The outputs named in `resident` stay on their device.
+        Outputs named in `resident` stay on their device. An `observer`, such as the profiler, is
+        given each group of steps to run. After an exception, the caller must drain the streams.
         """
         sizes = self.resizer.sizes
         assert sizes

@@ -1,4 +1,4 @@
-"""Binds a plan's inputs and outputs to memory that its workspace does not own."""
+"""Lets a plan read inputs and write outputs directly in the caller's memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .executable import Executable
 
 @dataclass
 class ExternalBuffers:
-    """The inputs and outputs that are bound to the caller's memory when a plan is linked.
+    """Records which of a plan's inputs and outputs are bound to the caller's memory, and where.
 
     A run neither takes these inputs as arguments nor returns these outputs.
     """
@@ -37,7 +37,7 @@ class ExternalBuffers:
     """The outputs that are copied, to the host or inside their backend's memory."""
 
     def place(self, buffers: BufferTable, tensor: Tensor, handle: TensorHandle) -> str | None:
-        """Bind the buffer of `tensor` to the memory of `handle`. Return None, or why it failed."""
+        """Make `tensor` live in the memory of `handle`. Returns None, or why that is impossible."""
         if reason := buffers.why_not_movable(tensor):
             return reason
         root, places = buffers.root((tensor, buffers.home(tensor)))[0], {}
@@ -64,7 +64,10 @@ def overwritten_inputs(plan: Plan, executable: Executable) -> set[str]:
 
 
 def import_block(owner: TensorHandleFactory, block: Any, user: TensorHandleFactory) -> Any | None:
-    """Import a block of `owner` into `user`, or return None if that needs a copy."""
+    """Return a memory block of `owner` as a block that `user` can access, with no copy.
+
+    Returns None if the two kinds of memory cannot share it.
+    """
     if owner is user:
         return block
     try:

@@ -45,9 +45,10 @@ def link(
     memory: Blocks,
     external: ExternalBuffers | None,
 ) -> Executable:
-    """Bind a plan to a workspace's buffers, and return the executable, set for `sizes`.
+    """Bind a plan's workloads to the buffers in `memory`, and return an Executable for `sizes`.
 
-    It can be resized to any other sizes that `assignment` has room for.
+    `assignment` says where each buffer lies, and `external` which lie in the caller's memory
+    instead. The result can be resized to any other sizes that `assignment` has room for.
     """
     executable = Executable(Resizer(sizes), memory.residents)
     _Linker(plan, assignment, memory, external or ExternalBuffers(), executable).link()
@@ -98,7 +99,10 @@ class _Linker:
         return self._handle(tensor, backend, tensor.info)
 
     def _whole(self, what: Hashable, backend: Backend, handle: TensorHandle) -> TensorHandle:
-        """Return a flat handle on a buffer's whole capacity, or `handle` if its size is static."""
+        """Return a 1-D handle on all the space reserved for a buffer of symbolic size.
+
+        A `handle` of static size is returned as it is.
+        """
         if not is_symbolic(*handle.info.shape, handle.nbytes):
             return handle
         root, inside = self._buffers.root((what, self._buffers.memory(what, backend)))
@@ -112,7 +116,7 @@ class _Linker:
         return StepGroup(backend, self._memory.stream(backend), subject)
 
     def _add(self, group: StepGroup) -> StepGroup:
-        """Add one backend's steps, after a wait for the backend that worked last."""
+        """Schedule `group`, after a wait for the previous group if that is on another backend."""
         executable, busy = self._executable, self._busy
         if busy and busy.backend is not group.backend and type(busy.stream) is not Stream:
             executable.schedule.append((busy, busy.stream.finish))
@@ -229,7 +233,10 @@ def _bind_workload(
 def _bind_copy(
     group: StepGroup, move: Callable[..., None], operands: Sequence[Any], sizes: GroupSizes
 ) -> None:
-    """Set the group's step to a copy between a handle and either a handle or host bytes."""
+    """Set the group's only step to `move`, an upload, download or copy, at the current sizes.
+
+    `operands` are a tensor handle, and either another handle or an array of host bytes.
+    """
     handle, other = _sized(operands[0], sizes), operands[1]
     other = _sized(other, sizes) if isinstance(other, TensorHandle) else other[: handle.nbytes]
     group.steps = [functools.partial(move, handle, other, group.stream)]

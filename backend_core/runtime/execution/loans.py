@@ -1,8 +1,8 @@
 """Chooses the arrays that a dynamic-shape plan uses in place, without copying them.
 
-They are the caches that grow in place, and large inputs that many runs are given, such as the
-keys and values that a speech decoder has from its encoder. Steps are bound to addresses, so each
-set of such arrays has its own executable, which is dropped when one of the arrays' owners is.
+They are the caches that grow in place, and large inputs that many runs are given, such as the keys
+and values that a speech decoder has from its encoder. Steps are bound to addresses, so each set of
+such arrays has its own executable, which is dropped when one of the arrays is freed.
 """
 
 from __future__ import annotations
@@ -51,7 +51,11 @@ class _Linked:
 
 
 class Loans:
-    """Tracks one workspace's recurring arrays, and caches the executables bound to them."""
+    """Picks the arrays that a run uses in place, and caches an executable for each such set.
+
+    Those are growing caches, and large inputs that have been passed to many runs. Each workspace
+    has its own Loans.
+    """
 
     def __init__(self, residents: ResidentPool):
         self._residents = residents
@@ -103,7 +107,7 @@ class Loans:
         return linked.executable
 
     def forget(self, plan: Plan | None = None) -> None:
-        """Drop the executables of a plan, or of all plans."""
+        """Drop the cached executables of `plan`, or of all plans if it is None."""
         if plan is None:
             self._linked.clear()
         else:
@@ -154,7 +158,10 @@ def _external(plan: Plan, loan: Loan, copied: Collection[str]) -> ExternalBuffer
 
 
 def _unowned(value: Any) -> TensorHandle | None:
-    """Return a handle that does not keep the array alive, or None if it needs a copy."""
+    """Return a handle on an array's memory that does not keep the array alive.
+
+    Returns None for a host array that is not contiguous.
+    """
     if isinstance(value, ResidentArray):
         return value.handle
     if not value.flags.c_contiguous:

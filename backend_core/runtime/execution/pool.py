@@ -1,4 +1,4 @@
-"""Hands out working memories, one to each run."""
+"""A pool of workspaces (buffers and streams), so that concurrent runs each have their own."""
 
 from __future__ import annotations
 

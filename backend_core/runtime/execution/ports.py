@@ -18,7 +18,7 @@ LARGE_ARRAY = 256 << 10
 
 
 class Port:
-    """One input's or output's buffer in a working memory. Its shape may vary from run to run."""
+    """Copies one model input into its buffer, or one output out of it, at each run's shape."""
 
     def __init__(self, name: str, group: StepGroup, handle: TensorHandle):
         """`handle` must cover the buffer's whole capacity."""
@@ -42,9 +42,10 @@ class Port:
             memory.upload(self._view, as_bytes(np.asarray(value)), stream)
 
     def read(self, shape: Shape, pool: ResidentPool | None = None) -> Array:
-        """Return a copy of the output. With a `pool`, device memory is copied on the device.
+        """Return a new array with the output's values, on the device if a `pool` is given.
 
-        If `on_host`, finish the stream before this call. Otherwise finish it afterwards.
+        If `on_host`, the result is always a host array, and the stream must be finished before this
+        call. Otherwise the copy is only queued, and the stream must be finished afterwards.
         """
         if shape != self._shape:
             self._reshape(shape)

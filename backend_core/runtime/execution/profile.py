@@ -34,7 +34,10 @@ class ProfileEvent:
 
 @dataclass(frozen=True)
 class ProfileRow:
-    """A layer as its backend runs it, or a copy. Times and measurements are medians over runs."""
+    """The profiled time and work of one layer, after backend fusion, or of one copy.
+
+    Times and measurements are medians over runs.
+    """
 
     layer: str
     type: str

@@ -1,4 +1,4 @@
-"""The profiler, which times each task and copy of a run. Unprofiled runs do not use it."""
+"""The profiler, which times each layer and copy of a run. Unprofiled runs do not use it."""
 
 from __future__ import annotations
 

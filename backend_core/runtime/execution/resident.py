@@ -31,8 +31,8 @@ _FIRST_ROWS, _LARGEST_FIRST_BLOCK = 256, 4 << 20
 class ResidentArray:
     """An immutable array in a backend's memory. It is downloaded only if the host reads it.
 
-    It stands in for a numpy array, and type checkers are told that it is one. Its rows, and a stack
-    of such arrays, are on the device too.
+    It stands in for a numpy array, and type checkers are told that it is one. Iterating over its
+    rows, and `np.stack` of such arrays, keep the data on the device.
     """
 
     def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
@@ -73,7 +73,7 @@ class ResidentArray:
 
     @property
     def allocation(self) -> Allocation:
-        """The allocation that holds the array. Rows from iteration do not have one."""
+        """The device allocation that holds the array. Not available on a row from iteration."""
         return self._owner.allocation  # type: ignore[no-any-return]
 
     def head(self, length: int) -> Array:
@@ -106,7 +106,10 @@ def _on_host(value: Any) -> Any:
 
 
 class _Borrowed:
-    """Owns a block, and returns it to the free list when the last array on it is dropped."""
+    """Holds a pooled device block, and puts it back on the `free` list when garbage-collected.
+
+    Each array in the block refers to this object.
+    """
 
     def __init__(self, allocation: Allocation, free: list[Allocation], variable: str):
         self.allocation, self._free = allocation, free
@@ -118,7 +121,10 @@ class _Borrowed:
 
 
 class ResidentPool:
-    """Makes one session's resident arrays. Their blocks come in powers of two, and are reused."""
+    """Allocates and transfers the arrays that stay on a device between runs, for one session.
+
+    Block sizes are rounded up to powers of two, and a block is reused once its arrays are dropped.
+    """
 
     def __init__(self, manager: MemoryManager):
         self._manager = manager
@@ -131,10 +137,11 @@ class ResidentPool:
     def allocate(
         self, backend: Backend, memory: TensorHandleFactory, info: TensorInfo, variable: str = ""
     ) -> ResidentArray:
-        """Return an uninitialized array. The caller must finish filling it before sharing it.
+        """Return an uninitialized device array. The caller must fill it before sharing it.
 
-        With the name of a growing `variable`, the block has spare room. Each variable gets its own
-        blocks back, so that steps bound to them can be reused for the next stream of inputs.
+        With the name of a growing `variable`, such as a KV cache, the block has spare room. Each
+        variable gets its own blocks back, so that steps bound to them are reused by the next
+        sequence.
         """
         least = info.nbytes // info.shape[0] * _FIRST_ROWS if variable else 0
         wanted = max(info.nbytes, min(least, _LARGEST_FIRST_BLOCK), _SMALLEST_BLOCK)
@@ -160,9 +167,10 @@ class ResidentPool:
         memory: TensorHandleFactory,
         info: TensorInfo,
     ) -> ResidentArray:
-        """Return an array of `info` that starts with the rows of `last`. The rest are unset.
+        """Return a longer device array, shaped as `info`, whose first rows are those of `last`.
 
-        It shares the block of `last` if that is this variable's and has room. Otherwise it copies.
+        The new rows are uninitialized. Nothing is copied if `last` lies in a block that was
+        allocated for this `variable` and has room.
         """
         here = type(last) is ResidentArray and last.pool is self and last.handle
         if here and here.factory is memory:

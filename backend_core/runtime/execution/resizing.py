@@ -45,7 +45,7 @@ class _Current:
 
 
 class GroupSizes(RunSizes):
-    """The RunSizes given to one group as it is bound. Records which sizes its steps depend on.
+    """Gives a workload or copy the values of symbolic sizes, and records which ones it reads.
 
     Steps may keep this object, so it must not refer to them: a reference cycle would delay freeing
     their memory until garbage collection.
@@ -73,9 +73,10 @@ class GroupSizes(RunSizes):
 
 
 class Resizer:
-    """Updates an executable's steps when the sizes change.
+    """Updates an executable's steps when the values of symbolic sizes change between runs.
 
-    It evaluates each watched size once per run, and updates only the groups that use a changed one.
+    It evaluates each watched size once per run, and touches only the workloads and copies that use
+    a changed one.
     """
 
     def __init__(self, sizes: SizeValues):

@@ -1,4 +1,4 @@
-"""The steps of one task or copy, and the error that names it when one of them fails."""
+"""`StepGroup`, the functions that run one layer or copy, and the errors that name it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from ...registry.plugin import failure
 
 @dataclass(eq=False)
 class StepGroup:
-    """The steps of one task, or of one copy."""
+    """The functions to call in each run for one layer or one tensor copy, and their stream.
+
+    `subject` is the layer's Task, or the tensor that is copied.
+    """
 
     backend: Backend
     stream: Stream
@@ -28,7 +31,7 @@ class StepGroup:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Turn an exception into the error that names this group's backend and layer."""
+        """Re-raise an exception from the block as an error that names the backend and layer."""
         try:
             yield
         except Exception as error:

@@ -45,7 +45,10 @@ class RunTimer:
         self.has_run = False
 
     def time(self, candidates: Sequence[PartitionedGraph]) -> Sequence[Timing]:
-        """Time each candidate. They take turns, so that background load slows all alike."""
+        """Return each placement's median run time, and its time by layer.
+
+        The candidates take turns, so that background load slows all alike.
+        """
         log.info("Timing %d placements", len(candidates))
         self.has_run = True
         with ExitStack() as cleanup:
@@ -84,7 +87,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def sample_input(x: Tensor) -> Array:
-    """Return an input for timing: random floats, or zeros, as integers may be indices."""
+    """Return an input for timing: random for floats, and zeros for integers, which may index."""
     if x.info.is_float:
         return np.asarray(np.random.default_rng(0).uniform(0, 1, x.shape), x.dtype)
     return np.zeros(x.shape, x.dtype)

@@ -1,4 +1,4 @@
-"""The buffers and queues that one run at a time owns."""
+"""`Workspace`: the buffers and streams that a run has to itself while it executes."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ log = logging.getLogger("backend_core")
 
 
 class Workspace:
-    """A working memory: the blocks, streams and executables that one run at a time uses.
+    """Owns the memory blocks and streams that one run at a time uses, and runs plans in them.
 
-    It serves every plan of a model, and grows to fit the largest.
+    It serves every plan of a model, and grows to fit the largest. Users know it as a working
+    memory.
     """
 
     def __init__(
@@ -134,7 +135,7 @@ class Workspace:
     def _lay_out(
         self, plan: Plan, sizes: SizeValues, earlier: BufferAssignment | None
     ) -> BufferAssignment:
-        """Assign the plan's buffers to blocks.
+        """Return the block and offset of each of the plan's buffers, for a run at `sizes`.
 
         A dynamic-shape plan gets spare room for larger runs, if the limits and the device allow.
         """

@@ -31,7 +31,7 @@ ComputeResident = Callable[[Mapping[str, Array], RunContext, Collection[str]], d
 
 
 class Binding:
-    """Inputs and outputs tied to fixed memory for repeated runs, as returned by `model.bind`.
+    """Runs a model repeatedly on inputs and outputs in fixed memory. `model.bind` returns it.
 
     It has a working memory of its own, so its runs execute one at a time.
 
@@ -183,9 +183,10 @@ class Binding:
         return BoundTensor(allocated, tensor=allocated)
 
     def _share(self, plan: Plan, cleanup: ExitStack) -> WorkspacePool:
-        """Bind the plan to the caller's memory, without copies where possible, and return its pool.
+        """Bind the plan to the caller's memory, and return a pool with that one workspace.
 
-        Only binding reveals which inputs a backend overwrites. Those are then bound as copies.
+        Tensors are used in place where possible. Only binding reveals which inputs a backend
+        overwrites, so the plan is bound again with those copied.
         """
         inputs, outputs = _handles(self._sources), _handles(self._targets)
         overwritten: set[str] = set()
@@ -228,7 +229,7 @@ def _require_writable(outputs: Mapping[str, BoundTensor]) -> None:
 
 
 def _samples(specs: Mapping[str, TensorSpec], given: Mapping[str, BoundTensor]) -> dict[str, Array]:
-    """Return an array for each input to plan with. Only host inputs have their real values."""
+    """Return an array for each input to plan with: the caller's if on the host, or else zeros."""
     samples = {}
     for name, spec in specs.items():
         if operand := given.get(name):

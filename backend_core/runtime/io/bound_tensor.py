@@ -22,7 +22,10 @@ from .inputs import host_array
 
 @dataclass(frozen=True)
 class BoundTensor:
-    """One of the caller's tensors. It has an array, a DeviceTensor, or both."""
+    """Reads and writes one input or output of a Binding, whether on the host or on a device.
+
+    `value` is the caller's object. It is accessed as a numpy `array`, a DeviceTensor, or both.
+    """
 
     value: Any
     array: Array | None = None

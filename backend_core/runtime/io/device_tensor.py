@@ -20,7 +20,7 @@ from ..session import Session
 
 
 class Allocations:
-    """Owns the memory blocks of a binding's DeviceTensors.
+    """Allocates a binding's DeviceTensors, and owns their memory and transfer streams.
 
     They are freed when the last such tensor is dropped, or when the model is closed.
     """
@@ -65,9 +65,10 @@ class Allocations:
 
 
 class DeviceTensor:
-    """An input or output that a Binding allocated. Bind it to another model to pass it on there.
+    """A tensor in a backend's memory, which a Binding allocated as an input or output.
 
-    It is valid until the model that made it is closed. Each run overwrites an output.
+    Bind it to another model to pass data on with no trip through the host. It is valid until the
+    model that made it is closed. Each run overwrites an output.
     """
 
     def __init__(self, handle: TensorHandle, backend: Backend, allocations: Allocations):

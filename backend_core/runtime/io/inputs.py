@@ -115,7 +115,10 @@ def placeholders(
 
 
 def with_shapes(specs: Mapping[str, TensorSpec], shapes: object) -> dict[str, TensorSpec]:
-    """Return `specs` narrowed by `load`'s `shapes`: whole shapes, and named dimensions."""
+    """Return the input `specs` with the sizes in `shapes` filled in, or raise OptionError.
+
+    `shapes` maps an input's name to its whole shape, or a symbolic dimension's name to its size.
+    """
     if not isinstance(shapes, Mapping):
         raise OptionError(f"shapes must be a dict by input or dimension name, not {shapes!r}")
     symbols = {n: None for spec in specs.values() for n in spec.shape or () if isinstance(n, str)}

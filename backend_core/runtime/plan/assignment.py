@@ -28,9 +28,9 @@ class Location:
 
 
 class BufferAssignment:
-    """The block and offset of each buffer of a plan in a working memory.
+    """Packs a plan's buffers into memory blocks by lifetime, giving each a block and an offset.
 
-    A buffer of symbolic size gets a capacity, so one assignment serves every run that fits.
+    A buffer of symbolic size gets a fixed capacity, so one assignment serves every run that fits.
     """
 
     def __init__(

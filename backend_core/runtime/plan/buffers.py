@@ -21,7 +21,7 @@ BufferKey = tuple[Hashable, TensorHandleFactory]
 
 @dataclass(frozen=True)
 class Lifetime:
-    """The live range of a buffer that is no alias: the first and last step that use it."""
+    """The size of a buffer with storage of its own, and the first and last steps that use it."""
 
     key: BufferKey
     nbytes: int
@@ -30,9 +30,9 @@ class Lifetime:
 
 
 class BufferTable:
-    """The sizes, lifetimes and aliases of a plan's buffers, valid for all of the plan's sizes.
+    """Works out the size, lifetime and aliasing of each buffer that a partitioned graph needs.
 
-    `BufferAssignment` gives each buffer a place.
+    Sizes may be symbolic. `BufferAssignment` then chooses the offsets.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class BufferTable:
             self._members.setdefault(self.root(key)[0], []).append(key)
 
     def memory(self, what: Hashable, backend: Backend) -> TensorHandleFactory:
-        """The memory in which a backend sees a tensor or a scratch buffer."""
+        """Return the kind of memory in which `backend` accesses a tensor or scratch buffer."""
         return self._memories.get((what, backend), backend.memory)
 
     def home(self, tensor: Tensor) -> TensorHandleFactory:
@@ -130,7 +130,7 @@ class BufferTable:
         return time
 
     def root(self, key: BufferKey) -> tuple[BufferKey, int]:
-        """Return the buffer that `key` lies in and its byte offset, with path compression."""
+        """Follow aliases from `key`, and return (the buffer that owns its bytes, byte offset)."""
         chain = []
         while key in self._aliases:
             chain.append(key)

@@ -1,4 +1,4 @@
-"""Constants in the memory of a backend, once for all plans of a model."""
+"""Uploads each constant to a backend's memory once, for all plans of a model to share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ class DeviceConstant:
         self.constant, self.handle = constant, handle
 
     def handle_of(self, operand: Tensor | Constant) -> TensorHandle:
-        """Return the handle with `operand`'s quantization, as a constant's users may differ."""
+        """Return the constant's handle, with the type and quantization of `operand` if a Tensor.
+
+        Tensors that share a constant may differ in quantization.
+        """
         return (
             replace(self.handle, info=operand.info) if isinstance(operand, Tensor) else self.handle
         )

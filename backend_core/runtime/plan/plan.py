@@ -28,7 +28,7 @@ def next_name(variable: str) -> str:
 
 @dataclass(frozen=True)
 class Copy:
-    """A copy that every run makes."""
+    """A report of one tensor that each run copies: its size, from where to where, and why."""
 
     tensor: str
     nbytes: int
@@ -59,9 +59,9 @@ class PlanSummary:
 
 
 class Plan:
-    """What a graph compiles to: its workloads and its buffers, for one or for many sizes.
+    """A compiled graph: its workloads and buffer layout, for one set of shapes or for a range.
 
-    It never changes, and all threads share it. Variables count as inputs and outputs.
+    It never changes, and all threads share it. State variables count as inputs and outputs.
     """
 
     def __init__(
@@ -169,7 +169,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class PlanLease:
-    """A plan that stays loaded for one user, such as a binding, until `give_back` is called."""
+    """A plan that cannot be evicted until its user, such as a Binding, calls `give_back`."""
 
     plan: Plan | None
     """The plan, or None if a run needs several plans, or inputs that the host computes."""

@@ -9,7 +9,7 @@ from ...optimizer.partition.partitioner import PartitionedGraph
 
 
 class FileWeights:
-    """The large constants read from a model file, tracked so that the file's buffer can be freed.
+    """Frees a model file's large constants, once the backends have their own copies.
 
     Most are views of one buffer that holds the whole file, and any one of them keeps it alive.
     """
@@ -19,9 +19,10 @@ class FileWeights:
         self._initial = list(initial.values())
 
     def detach_kept(self, partitioned: PartitionedGraph) -> None:
-        """Give the weights that must stay their own memory, if they are under half of the bytes.
+        """Copy the weights still needed on the host out of the file's buffer, so it can be freed.
 
-        Call this before workloads take views of them.
+        Nothing is copied if they are half of the weights' bytes or more. Call this before workloads
+        take views of them.
         """
         kept = self._weights & self._kept(partitioned)
         if 2 * _nbytes(kept) < _nbytes(self._weights):
@@ -42,7 +43,10 @@ class FileWeights:
 
 
 def _sources(constants: Iterable[Constant | None]) -> set[Constant]:
-    """Return the large sources of `constants`. Small ones are shared with other models."""
+    """Return the large original constants from which `constants` are derived.
+
+    Small ones are left out, since they are shared with other models.
+    """
     sources = {source for constant in set(constants) if constant for source in sources_of(constant)}
     return {source for source in sources if source.value.nbytes > SMALL_BYTES}
 

@@ -22,7 +22,7 @@ from .constants import ConstantStore, DeviceConstant
 
 @dataclass(frozen=True)
 class CompiledTask:
-    """A task's workload, with the constants that it reads uploaded to the backend's memory."""
+    """One layer's workload, with the constants that it reads uploaded to the backend's memory."""
 
     workload: Workload
     inputs: Sequence[Tensor | Constant]
@@ -33,9 +33,10 @@ class CompiledTask:
 def create_workloads(
     partitioned: PartitionedGraph, store: ConstantStore, earlier: Mapping[Task, CompiledTask]
 ) -> tuple[dict[Task, CompiledTask], list[LateFailure]]:
-    """Create a workload for each task that has work to do. Return them, and backends' failures.
+    """Compile each layer, and return (the workloads by task, the backends' failures).
 
-    Matching workloads in `earlier` are reused.
+    Deleted layers and those with only empty outputs get no workload. Matching workloads in
+    `earlier` are reused.
     """
     reusable = {compiled.identity: compiled for compiled in earlier.values()}
     created: dict[Task, CompiledTask] = {}
@@ -62,10 +63,10 @@ def is_empty(tensor: Tensor) -> bool:
 
 
 def _identities(partition: Partition) -> Sequence[Hashable]:
-    """Return a key for each task. Tasks have equal keys only if one workload can serve both.
+    """Return a key for each of the partition's tasks, equal only if one workload can serve both.
 
-    A partition made for concrete sizes is rebuilt when the sizes change. Its tasks are then new
-    objects, but those for unchanged layers, on tensors stored as before, do the same work.
+    A partition made for concrete sizes is rebuilt when the sizes change. The keys let its unchanged
+    layers keep their workloads, although their tasks are new objects.
     """
     if partition.plain is None:
         return partition.tasks

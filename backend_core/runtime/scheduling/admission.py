@@ -1,4 +1,4 @@
-"""The runs in flight on one model, and the reasons for which no more may start."""
+"""Tracks a model's runs in flight, and refuses new ones after a close, device loss or fork."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ class Closable(Protocol):
 
 
 class Ticket:
-    """Tracks one call in flight. The first `claim` or `fail` decides whether it may succeed."""
+    """Tracks one run in flight, and settles the race between its completion and its failure.
+
+    The run calls `claim` before it commits its results. A timeout, a close or a lost device calls
+    `fail`. Whichever comes first wins.
+    """
 
     __slots__ = ("_verdicts", "admission", "on_failure", "owner", "since", "thread")
 
@@ -35,9 +39,9 @@ class Ticket:
         self._verdicts: list[Error | None] = []
 
     def fail(self, error: Error) -> None:
-        """Fail the call with `error`, unless it is already claimed or failed.
+        """Fail the run with `error`, unless it has already completed or failed.
 
-        Its caller is told at once, and its thread stops at its next `check`.
+        Whoever waits for the run is told at once, and its thread stops at its next `check`.
         """
         self._verdicts.append(error)
         if self._verdicts[0] is error:
@@ -46,7 +50,7 @@ class Ticket:
             self.admission.notify()
 
     def claim(self) -> bool:
-        """Make it too late to fail the run. Returns False if it has been failed."""
+        """Mark the run as complete, so `fail` has no effect. Returns False if it already failed."""
         self._verdicts.append(None)
         return self._verdicts[0] is None
 
@@ -64,7 +68,7 @@ class Ticket:
 
 
 class Admission:
-    """The runs in flight in one session, and whether more may start.
+    """Registers one session's runs in flight, and refuses new ones once it is closed or lost.
 
     Entering takes no lock. A run adds itself and then reads the flags, while closing sets the flag
     and then reads the runs, so one of the two always sees the other.

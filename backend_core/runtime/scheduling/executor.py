@@ -49,7 +49,7 @@ class _QueuedRun:
 
 
 class Executor:
-    """Gives a thread to each run that is submitted or may time out, and watches the deadlines.
+    """Runs submitted and time-limited runs on background threads, and enforces their deadlines.
 
     No thread outlives its work, so an idle model has none, and a hung one only delays an exit.
     """

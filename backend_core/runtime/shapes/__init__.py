@@ -1,1 +1,1 @@
-"""Models whose sizes vary: specializing them, and finding the plan whose guards hold."""
+"""Compiles and caches plans for models with dynamic shapes, and picks the one for each run."""

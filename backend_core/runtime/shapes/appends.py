@@ -1,4 +1,4 @@
-"""Finds the variables whose next value only adds rows to their last one."""
+"""Finds the state variables, such as KV caches, that each run only appends rows to."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..plan.plan import next_name
 
 
 def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
-    """Find the appending variables, and rewrite key-value cache Concats as CacheUpdates.
+    """Find the state variables that only grow, and rewrite KV-cache Concats as CacheUpdates.
 
     Returns the new network, and a map from each appending output's name to its input's. Such an
     output may share its input's memory, since it starts with the same bytes. The exception is a

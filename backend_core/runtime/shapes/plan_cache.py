@@ -23,7 +23,7 @@ from .symbols import InputSymbols
 
 @dataclass(frozen=True)
 class StageInputs:
-    """One stage of a model's graph, with the input values that a run gives it."""
+    """The part of a model's graph that a run has yet to execute, and that part's input values."""
 
     graph: ImportedGraph
     values: Mapping[str, Array]
@@ -36,10 +36,11 @@ class StageInputs:
 
 
 class Specialization:
-    """One stage of a graph, for all the inputs under which its guards hold.
+    """A graph specialized for some inputs: checks whether others fit, and holds its plans.
 
-    It has one plan. Only if a backend without `dynamic_shapes` has layers of symbolic size is there
-    a plan for each set of values of those sizes.
+    It covers one stage, which is as much of the graph as can be planned before data decides a
+    shape, a branch or a loop. It has one plan, unless a backend without `dynamic_shapes` has layers
+    of symbolic size. Then it has a plan for each set of values of those sizes.
     """
 
     def __init__(self, given: StageInputs, symbols: InputSymbols, stage: Stage, plan: Plan):
@@ -54,9 +55,10 @@ class Specialization:
         self._plain_sizes = list({id(size): size for size in symbolic_sizes(layers)}.values())
 
     def check(self, given: StageInputs, shapes: Sequence[Shape]) -> SizeValues | str:
-        """Return the run's sizes if the guards hold, or else the node behind a failed guard.
+        """Return the symbolic sizes' values if these inputs satisfy the guards, or else a string.
 
-        The node's name is "" if the input shapes do not fit.
+        The string names the graph node that imposed the failed guard, or is "" if the input shapes
+        do not fit.
         """
         if (sizes := self.symbols.sizes_of(given.values, shapes, given.inherited)) is None:
             return ""
@@ -76,7 +78,7 @@ class Specialization:
 
 @dataclass(eq=False)
 class CachedPlan:
-    """A loaded plan, with the use count and the pin that protect it from eviction."""
+    """An entry of the PlanCache: a plan, which is not evicted while it has `users` or is pinned."""
 
     specialization: Specialization
     key: Hashable

@@ -1,4 +1,4 @@
-"""Finds the plan for a stage's inputs, and makes one when no plan's guards hold."""
+"""Finds a cached plan that fits a run's inputs, and compiles a new one when none does."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ _REPLANS_BEFORE_WARNING = 5
 
 
 class Specializer:
-    """Finds or makes one model's plans. Making a plan does not block runs of existing ones."""
+    """Finds a cached plan that fits a run's input shapes, or specializes and compiles a new one.
+
+    There is one for each model. Compiling does not block runs of existing plans.
+    """
 
     def __init__(self, session: Session, settings: OptimizerSettings, max_plans: int):
         self.session, self.settings = session, settings
@@ -42,14 +45,18 @@ class Specializer:
         self._replans: Counter[str] | None = Counter()
 
     def specialize(self, graph: ImportedGraph, inputs: Mapping[str, TensorInfo]) -> Stage:
-        """Specialize the graph's first stage for inputs whose values are not known."""
+        """Lower the graph to layers for these input types and shapes, without compiling it.
+
+        The result stops where data decides a shape, a branch or a loop, and its `rest` holds what
+        is left.
+        """
         folds = (self._folding.fold_keeping_quantized, self._folding.fold)
         return specialize(graph, inputs, {}, *folds, self.settings.limits)
 
     def acquire(self, given: StageInputs, *, static: bool = False) -> tuple[CachedPlan, SizeValues]:
-        """Return a plan for the inputs, made if necessary, and the run's sizes in that plan.
+        """Return (a plan that fits the inputs, its symbolic sizes' values), compiling if needed.
 
-        Release the plan to the cache afterwards. With `static`, it is a plan for just these sizes.
+        Call `cache.release` on the plan afterwards. With `static`, the plan has no symbolic sizes.
         """
         if found := self._find(given, static, planning=False):
             return found

@@ -1,4 +1,4 @@
-"""Runs a graph stage by stage, and drives its loops between them."""
+"""Runs a model in stages, split where computed data decides a shape, a branch or a loop."""
 
 from __future__ import annotations
 
@@ -19,7 +19,11 @@ from .specializer import Specializer
 
 
 class StagedRun:
-    """One run of a model that has no single static plan. Data stays on devices between stages."""
+    """Executes one run of a model that has no single static plan, one stage after another.
+
+    A stage is as much of the graph as can be planned before more data is known. Loops are driven
+    from the host between stages, and data stays on the devices.
+    """
 
     def __init__(self, specializer: Specializer, run: RunContext):
         self._specializer, self._session, self._run = specializer, specializer.session, run
@@ -29,9 +33,10 @@ class StagedRun:
     def run(
         self, graph: ImportedGraph, values: Mapping[str, Array], resident: Collection[str] | None
     ) -> dict[str, Array]:
-        """Run the graph's stages in order, and return its outputs.
+        """Run the graph's stages in order, and return its outputs by name.
 
-        Those named in `resident` stay on their device; with None, all in `Specialization.data` do.
+        The outputs named in `resident` stay on their device. With None, all do except small integer
+        and boolean tensors, which may decide shapes or branches.
         """
         sizes = NO_SIZES
         while True:
@@ -87,9 +92,10 @@ class StagedRun:
 
 
 def _computed_inputs(entry: CachedPlan, sizes: SizeValues) -> tuple[SizeValues, dict[str, Array]]:
-    """Return the run's sizes, and the plan's inputs that are computed from them.
+    """Return `sizes`, and the plan's extra inputs that the host makes, by name.
 
-    If the symbols are as in the plan's last run, all but random inputs are reused from that run.
+    They are tensors computed from symbolic sizes, and random ones. If the sizes are as in the
+    plan's last run, only the random ones are made again.
     """
     symbols, last = sizes.symbols, entry.last_inputs
     sizes, known = last[1:] if last and last[0] == symbols else (sizes, {})

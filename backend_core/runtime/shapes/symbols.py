@@ -27,7 +27,7 @@ _LONGEST_AXIS = 1 << 59
 
 
 class SymbolSource(NamedTuple):
-    """Where to find a symbol's value in a run."""
+    """Identifies where a run supplies a symbolic size's value, such as an axis of an input."""
 
     kind: Literal["dimension", "element", "inherited"]
     """Whether it is an input's dimension, an input's element, or a previous stage's symbol."""
@@ -37,7 +37,7 @@ class SymbolSource(NamedTuple):
 
 
 class SizeHistory:
-    """What one model's runs have shown about its sizes."""
+    """Records which input sizes have changed between a model's runs, to make those symbolic."""
 
     def __init__(self, saved: bytes | None = None) -> None:
         """Start empty, or from the result of `saved` in an earlier process.
@@ -70,7 +70,7 @@ class SizeHistory:
 
 
 class InputSymbols:
-    """The input shapes that one stage is planned for, as integers and symbols of one scope."""
+    """Chooses which input sizes of a plan are symbolic, and reads their values in later runs."""
 
     def __init__(
         self,
@@ -111,7 +111,10 @@ class InputSymbols:
             self.graph = replace(graph, constants={**graph.constants, **adopt(computed)})
 
     def as_sizes(self, name: str, value: Array) -> Sequence[int] | None:
-        """The elements of a small integer input as symbols, or None if none of them varies."""
+        """Return a small integer input's elements, with a symbol for each that has varied.
+
+        Returns None if none has. The values are also recorded in the history.
+        """
         if self._history is None:
             return None
         elements, limits = value.ravel().tolist(), np.iinfo(value.dtype)
