@@ -245,7 +245,7 @@ def _by_l2(
 
 
 def severity(verdict: Agreement) -> tuple[bool, float]:
-    """Return a sort key that orders verdicts from best to worst."""
+    """Return a sort key that orders results from best to worst: (failed, error / allowed)."""
     excess = verdict.error / verdict.allowed if verdict.allowed else verdict.error and math.inf
     return not verdict, excess
 
@@ -289,7 +289,7 @@ def _describe(x: Array) -> str:
 
 
 def _only_moves(layer: AnyLayer) -> bool:
-    """Whether each output element is an input element, or a conversion with one right answer."""
+    """Whether the layer only copies, selects or casts elements, so its result must be exact."""
     match layer.descriptor:
         case layers.Movement() | layers.Select() | layers.Cast() | layers.CacheUpdate():
             return True

@@ -46,7 +46,11 @@ class _CannotEmulate(Exception):
 
 
 class Allowance:
-    """Checks the outputs of some layers on given inputs, allowing for each layer's precision."""
+    """Checks a graph's outputs, with tolerances widened for the precision that backends declare.
+
+    If the standard tolerance fails, it emulates the graph on `ref` with rounding and injected
+    errors, to measure how far a correct backend may drift on these inputs.
+    """
 
     def __init__(
         self,
@@ -71,8 +75,9 @@ class Allowance:
     ) -> tuple[Agreement, Tolerance]:
         """Compare `actual` with `expected`, and return the verdict and the tolerance used.
 
-        `base` is the tolerance if no precision were declared. If `fixed_rule` fails, it is widened
-        by the error that the tensor inherits in emulation.
+        `base` is the tolerance for full precision. It is first loosened for the declared
+        precisions. If that fails, it is widened by the error that earlier layers cause in an
+        emulated run.
         """
         rule = self.fixed_rule(tensor, base)
         verdict = check_agreement(actual, expected, rule, tensor.quantization)
@@ -82,9 +87,10 @@ class Allowance:
         return check_agreement(actual, expected, rule, tensor.quantization), rule
 
     def overflows(self, tensor: Tensor) -> Array | None:
-        """Return a mask of the elements that the declared formats alone make infinite or NaN.
+        """Return a mask of the tensor's elements that become infinite or NaN only in low precision.
 
-        Return None if the tensor is not a float, no narrow format is declared, or emulation fails.
+        Returns None if the tensor is not a float, no layer declares a format below float32, or
+        emulation fails.
         """
         if not tensor.info.is_float or not any(
             p.floats in FORMATS for p in self._precisions.values()
@@ -133,7 +139,12 @@ class Allowance:
     def _trial(
         self, direction: int | None, random: np.random.Generator
     ) -> tuple[Mapping[Tensor, Array], Mapping[Tensor, Array]]:
-        """Emulate one run. Return the outputs without their last layer's error, and with it."""
+        """Emulate one run with rounding and injected errors, and return the outputs twice.
+
+        The first mapping leaves out the error of each output's own layer, and the second includes
+        it. `direction` is 0 for rounding alone, None for random errors, or 1 or -1 to move every
+        quantized result up or down.
+        """
         values, before = dict(self._inputs), {}
         for layer in self._layers:
             precision = self._precisions.get(layer, EXACT)

@@ -44,7 +44,11 @@ def are_unnamed(arrays: Mapping[str, Array], specs: NamedSpecs) -> bool:
 
 
 def random_array(info: TensorInfo, generator: np.random.Generator, what: str) -> Array:
-    """Return random values that any model accepts for `info`. `what` names the tensor in errors."""
+    """Return a random array like `info`: floats in [-1, 1], and bytes over their full range.
+
+    Quantized values also span their type. Booleans and other integers, which may be indices, are 0
+    or 1. `what` names the tensor in errors.
+    """
     Limits().check("tensor_bytes", info.nbytes, what)
     if info.is_float:
         return np.asarray(generator.uniform(-1, 1, info.shape), info.dtype)

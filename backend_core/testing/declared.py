@@ -84,7 +84,7 @@ def summarized(precisions: Iterable[tuple[str, Precision]]) -> dict[str, list[st
 
 
 def in_words(summary: Mapping[str, Iterable[str]]) -> list[str]:
-    """Format the result of `summarized` as report lines, one for each precision."""
+    """Format {precision's text: layer types} as report lines, one for each precision."""
     return [f"declared precision: {text} in {', '.join(kinds)}" for text, kinds in summary.items()]
 
 
@@ -112,7 +112,11 @@ def rounded(x: Array, precision: Precision) -> Array:
 
 
 def representable(x: Array, precision: Precision, *, clamp: bool) -> Array:
-    """Like `rounded`, but a value that would overflow is clamped, or else left as it is."""
+    """Round floats to the format of `precision`, without overflowing to infinity.
+
+    With `clamp`, a value too large for it becomes the format's largest power of two, with the same
+    sign. Otherwise it is left as it is.
+    """
     y = rounded(x, precision)
     if y is x or not (form := FORMATS.get(precision.floats)):
         return y

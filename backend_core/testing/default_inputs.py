@@ -1,4 +1,4 @@
-"""Makes up the inputs that a user does not give."""
+"""Generates seeded random values for the model inputs that a user does not give."""
 
 from __future__ import annotations
 
@@ -102,7 +102,11 @@ def _distinct_sizes(specs: NamedSpecs, decided: Mapping[str, int]) -> dict[str, 
 def _sizes_by_axis(
     specs: NamedSpecs, distinct: Mapping[str, int], decided: Mapping[str, int]
 ) -> dict[str, int]:
-    """Give each undecided symbol the largest size on its axis among inputs of the same rank."""
+    """Return a size for each symbolic dimension, making those on the same axis equal.
+
+    One that is not in `decided` gets the largest known size on its axis among inputs of the same
+    rank, or its size in `distinct` if none exceeds 1.
+    """
     shapes, sizes = [_symbols(spec) for spec in specs.values()], dict(decided)
     for shape in shapes:
         for axis, symbol in enumerate(shape):

@@ -40,7 +40,7 @@ class RenamedPlugin:
 def resolve(backend: object) -> object:
     """Load "file.py", "file.py:name" or "module:name". An id or a plugin is returned as it is.
 
-    A file whose id is that of an installed plugin is a working copy, and gets the id "ID-local".
+    If another installed plugin has the same id, the loaded one is renamed "ID-local".
     """
     if not isinstance(backend, str | Path):
         return backend

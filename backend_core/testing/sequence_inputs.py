@@ -74,7 +74,7 @@ def related_values(arrays: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def _axes(shapes: NamedShapes) -> list[int | str | None]:
-    """The lengths of the new tokens, of the cache and of the mask, or None where there is none."""
+    """Return the sequence lengths of [new tokens, KV cache, mask], with None for one not found."""
 
     def length(pattern: re.Pattern[str], least_rank: int, axis: int) -> int | str | None:
         found = (

@@ -17,7 +17,10 @@ from .locating import resolve
 
 
 class Subject:
-    """The backend under test, opened in its own runtime. `precision` overrides what it declares."""
+    """Opens the backend under test in a Runtime of its own, for many test cases to share.
+
+    `precision` overrides the precision that the backend declares.
+    """
 
     def __init__(
         self, backend: object, options: Mapping[str, Any], seed: int, precision: Precision | None

@@ -44,7 +44,7 @@ _FAMILIES = (
 
 @functools.cache
 def core_cases() -> tuple[Case, ...]:
-    """Return the cases written one by one for each layer's variants, not the systematic ones."""
+    """Return the cases listed for each layer type, without the generated sweeps and edge cases."""
     return tuple(case for family in _FAMILIES for case in family.cases())
 
 

@@ -57,10 +57,10 @@ def _products(
     low_bits: bool = False,
     rounding: layers.Rounding = "half_even",
 ) -> Tensor:
-    """Build the layer `_SUMS[name]` with data and weights near their largest magnitudes.
+    """Add the integer convolution or matmul `_SUMS[name]`, with operands near their maximum.
 
-    Each output channel's weights have one sign, so nothing cancels. With `low_bits`, a bias brings
-    the sums back near zero.
+    Each output channel's weights have one sign, so nothing cancels. `last` selects channels-last.
+    With `low_bits`, a bias brings the sums back near zero, so that their lowest bits show.
     """
     layer, shape, filters, groups = _SUMS[name]
     layout: layers.Layout = "channels_last" if last else "channels_first"

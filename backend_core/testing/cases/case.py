@@ -30,7 +30,10 @@ WIDTHS = "float32* float16 qint8 int64 bool"
 
 @dataclass(frozen=True)
 class Case:
-    """A small network on which every backend that takes it must agree with `ref`."""
+    """A conformance test: builds a small network, its seeded inputs and its tolerances.
+
+    Every backend that accepts the network must agree with `ref` on it.
+    """
 
     layer: str
     """The name of the layer type under test, or "chain" for several."""
@@ -53,7 +56,7 @@ class Case:
         return network
 
     def inputs(self, seed: int = 0) -> dict[str, Array]:
-        """New input arrays. Every seed gives valid ones."""
+        """Return new random input arrays by name. Every seed gives valid ones."""
         return self._build().sample(np.random.default_rng([self._seed, seed]))
 
     def tolerances(self) -> dict[str, Tolerance]:

@@ -1,4 +1,4 @@
-"""Conformance cases for short chains of layers, which backends fuse, alias or lay out their way.
+"""Conformance cases for short chains of layers, which a backend may fuse, alias or re-lay out.
 
 In a quantized chain only the last layer may round differently from `ref`, so the tolerance for one
 layer holds. The layers before it are integer sums, moves, or clamps that keep their scale.
@@ -76,7 +76,11 @@ def cases() -> Iterator[Case]:
 
 
 def strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
-    """Build a chain with `recipe`, and hold it to its layers' tolerances, not a whole model's."""
+    """Add the layers of `recipe` to `net`, set a tight tolerance, and return the outputs.
+
+    Unless the recipe sets its own, that is one step for an inexact quantized chain, or the sum of
+    the layers' tolerances in half precision. The default for a whole model would be looser.
+    """
     outputs: Tensor | Sequence[Tensor] = recipe(net, *arguments)
     if net.tolerance:
         return outputs
@@ -284,7 +288,7 @@ def _matmul_by_itself(net: CaseBuilder) -> Tensor:
 def _elementwise_branches(net: CaseBuilder) -> list[Tensor]:
     """Build elementwise branches that share one intermediate result.
 
-    The result is smaller than one reader's output, and meets another again after a reduction.
+    One reader broadcasts it to a larger shape, and another combines it with a reduction of that.
     """
     shared = net.unary(net.data((5, 1)), "exp")
     wide = net.multiply(shared, net.data((3, 5, 7)))

@@ -79,10 +79,11 @@ def _matrix(
     zeros: str = "",
     constant: bool = True,
 ) -> tuple[tuple[CodeBits, int], list[Tensor]]:
-    """Add random block-quantized weights. Return (bits, block size) and their tensors.
+    """Add a random block-quantized matrix, and return ((bits, block size), its tensors).
 
-    The tensors are the codes, the scales and any zero points. The scales keep a product about as
-    large as its data.
+    The tensors are the packed codes, the scales, and zero points if `zeros` is set: "uint8" for
+    integer ones, or any other text for floats. The scales keep a product about as large as its
+    data.
     """
     blocks, limit = -(-columns // size), 4 / 2**bits / columns**0.5
     parts = [

@@ -92,7 +92,7 @@ def _steps(net: CaseBuilder) -> Tensor:
 
 
 def _nearest_step(net: CaseBuilder, apply: Apply) -> Tensor:
-    """Requantize whole numbers to a scale of 3, and require an exact result.
+    """Apply a layer to whole numbers with an output scale of 3, and require an exact result.
 
     Thirds are far from a tie, so only a backend that truncates is a step off.
     """
@@ -101,7 +101,7 @@ def _nearest_step(net: CaseBuilder, apply: Apply) -> Tensor:
 
 
 def _channel_zero_points(net: CaseBuilder, layer: type[layers.Descriptor]) -> Tensor:
-    """Weights whose zero point differs from one output channel to the next."""
+    """Add a convolution or matmul whose weights have a different zero point in each channel."""
     shape = (3, _SHAPE[-1]) if layer is layers.MatMul else (3, _SHAPE[1], 2, 2)
     middle = 128 * (net.type == "quint8")
     scales = Quantization((0.002, 0.003, 0.001), np.add(middle, (-40, 0, 25)), axis=0)

@@ -88,13 +88,13 @@ def _pair(
 
 
 def _kept(net: CaseBuilder, first: str) -> list[Tensor]:
-    """Output a producer's result as well as its ReLU, so that fusion must not drop the former."""
+    """Return a ReLU and the `PRODUCERS[first]` result under it, which fusion must not drop."""
     y = PRODUCERS[first](net, net.data(_SHAPE))
     return [net.relu(y), y]
 
 
 def _vector(net: CaseBuilder, y: Tensor) -> Tensor:
-    """Add a constant per channel of `y`, which a backend may fold into the producer's weights."""
+    """Return a new constant with one value for each channel of `y`, shaped to broadcast to it."""
     descriptor = net.layers[-1].descriptor
     first = getattr(descriptor, "layout", LAST) != LAST
     return net.data((y.shape[1], 1, 1) if first else y.shape[-1:], constant=True)

@@ -209,7 +209,7 @@ def convolve(
     groups: int = 1,
     **attributes: Any,
 ) -> Tensor:
-    """A convolution of `x` with made-up weights."""
+    """Add a convolution of `x` to `outputs` channels, with random weights and bias."""
     shape = (outputs, x.shape[-1 if layout == LAST else 1] // groups, *window)
     operands = _operands(net, x, shape, math.prod(shape[1:]), 0, outputs, attributes)
     return net.convolution(x, *operands, groups=groups, layout=layout, **attributes)
@@ -220,7 +220,7 @@ def matmul(net: CaseBuilder, a: Shape, b: Shape, **attributes: Any) -> Tensor:
 
 
 def multiply(net: CaseBuilder, x: Tensor, shape: Shape, **attributes: Any) -> Tensor:
-    """The product of `x` and made-up weights."""
+    """Add a matmul of `x` by random weights of `shape`, with a random bias by default."""
     inner, outer = (-1, -2) if attributes.get("transpose_b") else (-2, -1)
     operands = _operands(net, x, shape, shape[inner], outer, shape[outer], attributes)
     return net.matmul(x, *operands, **attributes)
@@ -246,7 +246,7 @@ def transpose_convolve(
     groups: int = 1,
     **attributes: Any,
 ) -> Tensor:
-    """A transposed convolution of `x` with made-up weights."""
+    """Add a transposed convolution of `x` to `outputs` channels, with random weights and bias."""
     channels = x.shape[-1 if layout == LAST else 1]
     filters = (channels, outputs // groups, *window)
     operands = _operands(net, x, filters, 2 * channels // groups, 1, outputs, attributes)
@@ -262,10 +262,11 @@ def _operands(
     outputs: int,
     attributes: dict[str, Any],
 ) -> tuple[Tensor, Tensor | None]:
-    """Add random weights and a bias (or None) for `x`, and return both.
+    """Add random weights of `shape` for `x` and a bias of `outputs` values, and return both.
 
-    It pops "constant", "per_channel", "weights" and "bias" from `attributes`, and sets a default
-    "quantization" there if `x` is quantized.
+    `depth` is the length of each sum, and `axis` is the weights' output-channel axis. It pops
+    "constant", "per_channel", "weights" and "bias" from `attributes`, and sets a default
+    "quantization" there if `x` is quantized. The bias is None if "bias" is false.
     """
     constant = attributes.pop("constant", True)
     scaled_axis = axis if attributes.pop("per_channel", True) else None
@@ -291,7 +292,10 @@ def _matmul_of_nan(net: CaseBuilder) -> Tensor:
 
 
 def _extreme_sums(net: CaseBuilder) -> Tensor:
-    """Products that overflow 16 bits in pairs, in sums that float32 cannot hold exactly."""
+    """Add a quantized matmul whose products overflow 16 bits in pairs, and float32 in sums.
+
+    Such sums have too many bits for float32 to hold exactly.
+    """
     dtype, depth = np.dtype(net.type[1:]), 2051
     top = np.iinfo(dtype).max
     x = net.given(np.full((3, depth), top) - np.arange(3)[:, None], span=(0, 1))
@@ -304,9 +308,10 @@ def _extreme_sums(net: CaseBuilder) -> Tensor:
 def _ties(
     net: CaseBuilder, rounding: layers.Rounding, spatial: bool = False, scale: float = 4.0
 ) -> Tensor:
-    """Requantize every sum from -128 to 127 to `scale`, to tell the rounding modes apart.
+    """Add a layer that divides every integer from -128 to 127 by `scale`, under `rounding`.
 
-    They differ on halves and quarters.
+    The rounding modes differ on the halves and quarters that result. It is a 1x1 convolution if
+    `spatial`, or else a matmul.
     """
     sums = np.arange(-128, 128).reshape((1, 1, 16, 16) if spatial else (256, 1))
     info = net.constant(sums, net.type[1:], Quantization(1)).info

@@ -192,7 +192,10 @@ def _lengths(net: CaseBuilder, steps: int, batch: int) -> Tensor:
 
 
 def _cell(net: CaseBuilder, batch: int, units: int, bits: int) -> Tensor:
-    """Add an int16 cell state input, mostly small but with some values at the type's limits."""
+    """Add a random int16 LSTM cell state input, of shape [batch, units] and scale `2**-bits`.
+
+    Its values are heavy-tailed: mostly small, with some at the type's limits.
+    """
     info = TensorInfo((batch, units), np.int16, Quantization(2.0**-bits))
     return net.drawn(
         info, lambda random: np.clip(random.standard_cauchy(info.shape) * 2**bits, -32768, 32767)

@@ -76,7 +76,10 @@ _WEIGHTS = {
 
 @dataclass(frozen=True)
 class SymbolicCase(Case):
-    """A case made from an ONNX model with symbolic dimensions. Its `network` has `SIZES[0]`."""
+    """A conformance case from an ONNX model with symbolic dimensions, to run at several sizes.
+
+    Its `network` is the model fixed at the first of `SIZES`.
+    """
 
     key: str = field(repr=False, compare=False)
 

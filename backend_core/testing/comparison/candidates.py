@@ -14,9 +14,10 @@ from ..locating import RenamedPlugin, resolve
 
 
 class Candidate:
-    """One entry of `compare`'s `backends`: a backend, or several in order of preference.
+    """One backend, or preference list of backends, that `compare` tests as a unit.
 
-    `ref` is added last, to run the layers that they refuse.
+    It resolves the plugins, adds `ref` last for the layers that they refuse, and picks out the
+    `load` keywords that apply to them.
     """
 
     def __init__(self, entry: object):

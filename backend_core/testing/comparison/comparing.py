@@ -61,14 +61,14 @@ def compare(
     `inputs` is a dict of arrays or a .npz file, a list of those, or a function that makes such a
     list from the model's input specs. Left out, `samples` sets are drawn from `seed`. `expected`
     holds saved outputs in the same forms, to judge by in place of the reference's. `tolerance`
-    replaces the usual rule, for all outputs or by name. `precision` replaces what the backends
-    declare. `classes` holds the right class of each sample, to measure accuracy by.
+    replaces the usual rule, for all outputs or by name. `precision` overrides the precision that
+    the backends declare. `classes` holds the right class of each sample, to measure accuracy by.
 
     A backend fails unless it ran some of the work, and at least `min_share` of it. Layers are
-    examined after a mismatch, in arithmetic that is declared to be coarse, or always with
+    checked one by one after a mismatch, when a backend declares low precision, or always with
     `every_layer`. A test of a backend's worst fault is written in the folder `reproducers`. Times
-    are the best of `repeats` further runs. Other keywords are those of `load`, except that a late
-    failure is an error by default.
+    are the best of `repeats` further runs. Other keywords are those of `load`, except that
+    `late_failure` defaults to "error".
     """
     _check_numbers(min_share, samples=(samples, 1), seed=(seed, 0), repeats=(repeats, 0))
     with ExitStack() as cleanup:

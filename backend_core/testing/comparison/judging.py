@@ -1,4 +1,4 @@
-"""Judges one candidate on every sample, and on a mismatch looks for the layers at fault."""
+"""Checks one backend's outputs on every sample, and on a mismatch finds the faulty layers."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .reproducer import write_test
 
 @dataclass(frozen=True)
 class Terms:
-    """The samples, expected outputs and settings that every candidate of a comparison shares."""
+    """The inputs, expected outputs and settings that `compare` applies to each backend it tests."""
 
     inputs: Sequence[Mapping[str, Any]]
     expected: Sequence[Mapping[str, Any]]
@@ -45,7 +45,7 @@ class Terms:
 
 
 class Judge:
-    """Runs one candidate, and gathers the verdicts on its outputs and its layers."""
+    """Runs one backend on every sample, checks its outputs, and finds the layers at fault."""
 
     def __init__(self, candidate: Recorder, suspects: Sequence[str], terms: Terms):
         self._candidate, self._suspects, self._terms = candidate, suspects, terms
@@ -164,10 +164,11 @@ class Judge:
     def _look_behind(
         self, stage: RecordedStage, verdicts: dict[str, Agreement], emulate: bool
     ) -> None:
-        """Update `verdicts` with checks on intermediate tensors behind the outputs.
+        """Add checks of some intermediate tensors to `verdicts`, and remove excusable failures.
 
-        The logits of a final softmax or sigmoid are checked too. An output that differs after a
-        choice such as ArgMax is excused if the choice's inputs agree and no layer from it on errs.
+        The logits of a final softmax or sigmoid are checked. An output that differs after a
+        discrete choice, such as ArgMax, is excused if that layer's inputs agree and no layer from
+        there on is faulty.
         """
         graph = stage.optimized.graph
         after_choice = rules.after_choice(graph, self._declared(stage))
@@ -254,9 +255,9 @@ class Judge:
 
 
 def _ranked(failing: Sequence[Finding]) -> list[Finding]:
-    """Sort findings worst first, keeping one for each set of layers.
+    """Sort failures by error over allowed error, worst first, with one for each set of layers.
 
-    Findings with at least half the worst one's excess stay in running order.
+    Those with at least half the worst ratio count as tied, and stay in running order.
     """
     ceiling = max((finding.excess for finding in failing), default=0) / 2
     ranked: dict[tuple[str, ...], Finding] = {}

@@ -24,7 +24,7 @@ ExaminedPart = tuple[AnyLayer, ...]
 
 @dataclass(frozen=True)
 class Finding:
-    """The result of running a few layers in isolation on one backend, by their worst output."""
+    """The result of running a few layers alone on one backend: their worst output's verdict."""
 
     backend: str
     part: SubgraphView
@@ -86,7 +86,7 @@ class Localizer:
         return found
 
     def _groups(self) -> Iterator[tuple[str, ExaminedPart]]:
-        """Yield the backend and layers to try: single layers, fused groups, then partitions."""
+        """Yield (backend id, layers) to test alone: each layer, fused group, then partition."""
         for partition in self._partitions:
             yield from ((partition.backend.id, (layer,)) for layer in partition.subgraph)
         for partition in self._partitions:
@@ -96,9 +96,9 @@ class Localizer:
         yield from ((p.backend.id, p.subgraph.layers) for p in self._partitions)
 
     def _shrunk(self, backend: str, part: ExaminedPart) -> ExaminedPart:
-        """Minimize a failing run of layers: bisect to a prefix, then to a suffix of that.
+        """Return a minimal subset of the failing layers `part` that still fails on `backend`.
 
-        Inner layers that the failure does not need are then dropped.
+        It bisects to a prefix, then to a suffix of that, and then drops unneeded inner layers.
         """
         sizes = range(1, len(part))
         size = bisect.bisect_left(sizes, True, key=lambda n: self._fails(backend, part[:n])) + 1

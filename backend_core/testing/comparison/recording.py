@@ -136,7 +136,10 @@ def _run_part(
 
 
 def shares(runs: Sequence[RecordedRun]) -> dict[str, float]:
-    """Return each backend's fraction of the work: arithmetic operations, or elements moved."""
+    """Return each backend's fraction of the work in `runs`, by backend id, largest first.
+
+    A layer's work is its arithmetic operations, or its output elements if it has none.
+    """
     work: Counter[str] = Counter()
     for run in runs:
         for optimized, trips in run.trips.items():

@@ -19,7 +19,7 @@ _SHOWN_FAULTS = 5
 
 @dataclass(frozen=True)
 class Fault:
-    """A layer that is wrong by itself, or several that are wrong only together."""
+    """A layer that `compare` found to be wrong by itself, or several wrong only together."""
 
     backend: str
     nodes: tuple[str, ...]

@@ -36,7 +36,10 @@ def whole_rule(graph: Graph, tensor: Tensor, precisions: Precisions) -> Toleranc
 def staged_rule(
     stages: Sequence[RecordedStage], output: TensorInfo, precision: Precision
 ) -> Tolerance:
-    """Return the tolerance for an output of a run that executed several networks, as loops do."""
+    """Return the tolerance for an output of a run that took several networks, as a loop does.
+
+    It is the whole-model tolerance for all their layers, loosened for `precision`.
+    """
     graphs = {stage.optimized.graph for stage in stages}
     rule = _model_rule(output, [layer for graph in graphs for layer in graph], precision)
     return loosened(rule, output, precision)
@@ -67,9 +70,9 @@ def logits(graph: Graph, output: Tensor) -> Tensor | None:
 
 
 def after_choice(graph: Graph, precisions: Precisions) -> Graph:
-    """Return the layers that make a discrete choice on inexact values, and all that follow them.
+    """Return the subgraph of ArgMax, TopK and NMS layers on inexact inputs, and all after them.
 
-    After such a choice, as by ArgMax or TopK, a permitted error may change the results entirely.
+    Past such a discrete choice, a permitted error may change the results entirely.
     """
     after: dict[AnyLayer, None] = {}
     for layer in graph:

@@ -20,7 +20,7 @@ Samples = Sample | Iterable[Sample] | Callable[[NamedSpecs], Iterable[Sample]]
 
 @dataclass(frozen=True)
 class SamplesOfModel:
-    """Samples that are made from the loaded model, and not from its specs alone."""
+    """Callbacks that make `compare`'s input samples, and their true classes, from the Model."""
 
     make: Callable[[Model], Iterable[Sample]]
     classes: Callable[[Model], Sequence[int]] | None = None

@@ -37,7 +37,10 @@ class BrokenContract(Exception):
 
 
 class CaseTrial:
-    """Runs the checks of one case on one backend, stopping at the first that fails."""
+    """Runs one conformance case on one backend, stopping at the first check that fails.
+
+    It checks the results, writes outside buffers, repeated and concurrent runs, and leaks.
+    """
 
     def __init__(self, subject: Subject, case: Case):
         self._subject, self._case, self._runtime = subject, case, subject.runtime
@@ -98,9 +101,10 @@ class CaseTrial:
         return Verifier(optimized, self._tolerances, precisions, self._subject.fold)
 
     def _consult_reference(self) -> None:
-        """Draw two sets of inputs, and compute the outputs that `ref` gives for them.
+        """Generate two sets of inputs, and store the outputs that `ref` gives for them.
 
-        Each is run from a fresh state, and the second also from the state that the first leaves.
+        Each set is run from a fresh state, and the second also from the state that the first
+        leaves.
         """
         seeds = (self._subject.seed, self._subject.seed + 1)
         self._inputs = [self._verifier.fed(self._case.inputs(seed)) for seed in seeds]
@@ -214,10 +218,10 @@ def _afresh(loaded: LoadedNetwork, inputs: Mapping[str, Array]) -> dict[str, Arr
 
 
 def _reweighted(network: Network) -> Iterator[tuple[Tensor, Network]]:
-    """Yield (constant, network) with one constant changed: the first, the second, then the last.
+    """Yield (constant, a copy of the network with its values changed), for up to three constants.
 
-    Only the later half of its values moves, by one place. So they stay valid, and a cache key that
-    holds only a sum or a prefix of them does not change.
+    They are the first, second and last. The later half of the values is rotated by one place, so
+    they stay valid, and a backend that keys a cache on their sum or prefix is caught.
     """
     constants = [x for layer in network for x in layer.inputs if x.constant and x.info.size]
     for tensor in dict.fromkeys(constants[:2] + constants[-1:]):

@@ -1,4 +1,4 @@
-"""Turns each case of a suite into a result, in this process or in a worker."""
+"""Runs conformance cases on a backend, in this process or in a child process."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Examiner:
 
 
 class IsolatedExaminer:
-    """An `Examiner` in a worker process, where a crash or a hang costs only one case."""
+    """Runs conformance cases in a child process, so that a crash or hang fails only one case."""
 
     def __init__(self, *arguments: object, timeout: float):
         self._worker = WorkerProcess(Examiner, *arguments, timeout=timeout)

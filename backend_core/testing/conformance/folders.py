@@ -1,8 +1,8 @@
-"""Exports the cases as ONNX test folders for a board with no Python, and judges its outputs.
+"""Exports conformance cases as ONNX test folders, and checks the outputs that come back.
 
-A case's folder has the layout of ONNX's own backend tests: `model.onnx`, and `test_data_set_0`
-with `input_N.pb` and `output_N.pb`. `data.json` holds the tolerances. The board adds `actual_N.pb`
-or `actual_N.raw` for each output.
+This tests a device that has no Python. A case's folder has the layout of ONNX's own backend tests:
+`model.onnx`, and `test_data_set_0` with `input_N.pb` and `output_N.pb`. `data.json` holds the
+tolerances. The user's runner adds `actual_N.pb` or `actual_N.raw` for each output.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def judge_outputs(
     known_failures: Listing = (),
     precision: str | None = None,
 ) -> ConformanceReport:
-    """Check the outputs that a board added to an exported folder, and return the report.
+    """Check the `actual_N` output files added to an exported folder, and return the report.
 
     The expected values and tolerances are the folder's own, whichever release wrote it. A case with
     no output at all counts as refused.

@@ -54,7 +54,7 @@ class KnownFailures:
         return replace(result, status="failed", check="known failures", detail=detail)
 
     def stale(self, refused: Callable[[Listed], bool]) -> list[str]:
-        """Return a message for each entry whose cases the backend all refuses."""
+        """Return a message for each obsolete entry: one for which every case is `refused`."""
         return [
             f"the backend refuses every case of the known failure {entry!r}; take it off the list"
             for entry, cases in self._cases.items()

@@ -52,10 +52,11 @@ class Ledger:
 
 
 def leak(cycle: Callable[[Ledger], object], reported: Callable[[], int]) -> str | None:
-    """Call `cycle` repeatedly, and describe the memory that every call leaks, or return None.
+    """Call `cycle` up to 40 times, and describe the memory that every call leaks, or return None.
 
-    A cache stops growing; a leak does not. `reported` gives the bytes that the backend itself says
-    that it holds.
+    `cycle` loads and unloads a model, counting its device blocks in the Ledger that it is given.
+    `reported` gives the bytes that the backend says it holds. A cache stops growing; a leak does
+    not.
     """
     started = not tracemalloc.is_tracing()
     if started:

@@ -34,7 +34,7 @@ _PAGE = """\
 
 
 class SupportMatrix:
-    """A table of what a backend supports, by layer and data type, as Markdown or HTML.
+    """Renders a table of what a backend supports, by layer and data type, as Markdown or HTML.
 
     Each of `entries` holds a row's name, a data type, and the status of one case.
     """

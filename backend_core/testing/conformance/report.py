@@ -121,7 +121,10 @@ class ConformanceReport:
         }
 
     def to_junit(self) -> str:
-        """JUnit XML. Refusals and known failures are skipped tests; a problem is a failed one."""
+        """Return the results as JUnit XML, with refusals and known failures as skipped tests.
+
+        Each of `problems`, which concern the whole run, is one more failed test.
+        """
         counts = self.counts
         root = ElementTree.Element("testsuites")
         suite = _element(
@@ -151,11 +154,14 @@ class ConformanceReport:
         return ElementTree.tostring(root, encoding="unicode", xml_declaration=False)
 
     def to_markdown(self) -> str:
-        """A support matrix: what passes and what is refused, by layer, function and type."""
+        """Return a Markdown table of the cases passed, failed or refused, by layer and data type.
+
+        A layer with several functions, such as Activation, has a row for each.
+        """
         return self._matrix().markdown()
 
     def to_html(self) -> str:
-        """The support matrix as a page."""
+        """Return the table of `to_markdown`, results by layer and data type, as an HTML page."""
         return self._matrix().html()
 
     def _matrix(self) -> SupportMatrix:

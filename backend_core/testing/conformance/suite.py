@@ -35,14 +35,14 @@ def conform(
     precision: Precision | str | None = None,
     suite: SuiteName = "layers",
 ) -> ConformanceReport:
-    """Run every case that a backend claims against `ref`, and check its side of the contract.
+    """Test a backend on every case that it accepts: results against `ref`, memory and threads.
 
     `backend` is an id, a plugin, or "file.py[:name]", and `options` are its own. `cases` narrows
-    the run to names, patterns or layer types, and `quick` to a share that touches every layer.
+    the run to names, patterns or layer types, and `quick` to a subset that covers every layer type.
     A case that crashes the backend, or stalls for `timeout` seconds, fails alone. That needs a
-    worker process; pass `isolate=False` to stay in this one, for a debugger. `progress` is given
-    each result, and the number of cases. `precision` replaces what the backend declares. The
-    `suite` "onnx" is ONNX's own node tests, in place of our cases.
+    child process; pass `isolate=False` to stay in this one, for a debugger. `progress` is given
+    each result, and the number of cases. `precision` overrides the precision that the backend
+    declares. The `suite` "onnx" is ONNX's own node tests, in place of our cases.
     """
     results = []
     with closing(_open(backend, options, seed, timeout, isolate, precision, suite)) as examiner:

@@ -34,7 +34,10 @@ class Verifier:
         self._allowances: dict[int, tuple[object, Allowance]] = {}
 
     def fed(self, inputs: Arrays) -> Arrays:
-        """Round inputs to the declared formats, so that both sides compute on the same values."""
+        """Return `inputs` rounded to the backend's declared float formats, clamping overflows.
+
+        The backend and the reference then compute on the same values.
+        """
         for precision in dict.fromkeys(self.precisions.values()):
             inputs = {name: representable(x, precision, clamp=True) for name, x in inputs.items()}
         return inputs

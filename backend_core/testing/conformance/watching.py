@@ -47,7 +47,7 @@ class _WatchedWorkload:
 
 
 class _Memory:
-    """Stands in for a tensor handle factory, and remembers the handle behind each view."""
+    """Wraps a tensor handle factory, to record which handle each buffer view was made from."""
 
     def __init__(self, factory: TensorHandleFactory, handles: dict[int, tuple[Any, TensorHandle]]):
         self._factory, self._handles = factory, handles
@@ -81,7 +81,10 @@ class MemoryWatch:
         vars(backend)["call"] = self._intercept
 
     def fill(self, byte: int) -> None:
-        """Fill every output and scratch buffer with `byte`, to imitate stale contents."""
+        """Fill every output and scratch buffer with `byte`, and reset the guard bytes around them.
+
+        This imitates stale contents, to expose outputs that are not fully written.
+        """
         written = [(h, b.stream) for b in self._bindings for h in b.written if h.nbytes]
         for handle, stream in written:
             _write(_with_surroundings(handle), _GUARD_VALUE, stream)
@@ -90,7 +93,7 @@ class MemoryWatch:
 
     @contextlib.contextmanager
     def guarding(self) -> Iterator[list[tuple[CheckName, str]]]:
-        """Yield a list that gains an entry when a workload changes memory that is not its own."""
+        """Yield a list that gains (check, message) when a workload writes where it must not."""
         self._offences = []
         try:
             yield self._offences
@@ -99,7 +102,7 @@ class MemoryWatch:
 
     @contextlib.contextmanager
     def in_lockstep(self, threads: int) -> Iterator[None]:
-        """Make that many runs start each step together, so that they do overlap."""
+        """In the block, make `threads` concurrent runs wait for each other before each step."""
         self._barrier = threading.Barrier(threads, timeout=_MEETING_SECONDS)
         try:
             yield

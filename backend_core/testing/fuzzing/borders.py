@@ -29,7 +29,10 @@ _LAYOUT_CHANGES = (*_MOVEMENTS, computing.convolution, computing.convolution, co
 
 
 def stored_input(net: Growth) -> Tensor:
-    """Add a plain integer input, and cast it to a quantized type among random layout changes."""
+    """Add an 8-bit integer input, cast it to a quantized type, and return the result.
+
+    A transpose may come before the cast, and a random data movement after it.
+    """
     scaled = info_of((), net.pick(QUANTIZED[:2]))
     x = net.data(new_shape(net), (0, 100), scaled.dtype.name)
     x = moving.transpose(net, x) if net.one_in(2) else x

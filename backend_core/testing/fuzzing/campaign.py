@@ -37,7 +37,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class FuzzReport:
-    """What `fuzz` found."""
+    """The result of `fuzz`: the failing networks, and statistics on all that were tried."""
 
     backend: str
     sizes: Sequence[int]
@@ -76,9 +76,9 @@ def fuzz(
     """Test a backend on `count` random networks, seeded from `seed` up, and shrink any that fail.
 
     `backend` is an id or a plugin, and `options` are its own. With "ref", only the optimizer's
-    passes are under test. `progress` is told each seed before it is tried. `precision` replaces
-    what the backend declares. With `isolate` the backend runs in a worker process, and a crash, or
-    a stall of `timeout` seconds, is one network's failure.
+    passes are under test. `progress` is told each seed before it is tried. `precision` overrides
+    the precision that the backend declares. With `isolate` the backend runs in a child process, and
+    a crash, or a stall of `timeout` seconds, is one network's failure.
     """
     if min(count, max_failures) < 1:
         raise OptionError(f"count and max_failures must be positive, not {count}, {max_failures}")
@@ -113,7 +113,7 @@ def fuzz(
 
 
 class _Target:
-    """The backend under test, in this process. Without a `runtime` it has one of its own."""
+    """Opens the backend under test in this process, and checks random networks on it."""
 
     def __init__(
         self,
@@ -139,7 +139,7 @@ class _Target:
 
 
 class _IsolatedTarget:
-    """A `_Target` in a worker process."""
+    """Checks random networks on a backend in a child process, reporting a crash as a fault."""
 
     def __init__(self, arguments: Sequence[object], timeout: float):
         self._worker = WorkerProcess(_Target, *arguments, timeout=timeout)

@@ -32,7 +32,7 @@ _FAILURES = (BackendError, InputError, LimitError, ModelError, UnsupportedLayerE
 
 @dataclass(frozen=True)
 class NetworkFault:
-    """What went wrong on a network."""
+    """A backend's failure on a random network: a wrong result, an error, a crash or a hang."""
 
     optimized: bool
     """True if the fault arose with the optimizer's passes, False if in the layer-by-layer run."""
@@ -85,7 +85,7 @@ class NetworkOutcome:
 
 @dataclass(frozen=True)
 class Checker:
-    """Checks networks as `check_network` does, always on the same backends and options."""
+    """Runs random networks on fixed backends and options, and compares the results with `ref`."""
 
     runtime: Runtime
     backends: Sequence[object]

@@ -111,7 +111,7 @@ def _block(net: Growth, x: Tensor) -> Tensor:
 
 
 def _pair(net: Growth, x: Tensor) -> Tensor:
-    """Apply two consecutive steps whose layers an optimizer pass may merge."""
+    """Add a random pair of layers on `x` that a pass may merge, such as two transposes."""
     first, second = net.pick(_PAIRS)
     return second(net, first(net, x))
 

@@ -35,9 +35,10 @@ Results that are all tiny are mostly rounding error, and large ones overflow flo
 
 
 class Growth(CaseBuilder):
-    """Builds a random network, taking its choices from `below` and tracking each tensor's value.
+    """Builds a random network for the fuzzer, computing each tensor's value as layers are added.
 
-    Adding a layer raises Unfit if the layer is too large, or correct backends could disagree on it.
+    `below(n)` supplies each random choice, as an integer in `range(n)`. Adding a layer raises Unfit
+    if the layer is too large, or correct backends could disagree on it.
     """
 
     def __init__(self, below: Below, fold: Folder):
@@ -103,13 +104,16 @@ class Growth(CaseBuilder):
         return super().weights(x, shape, depth, axis, type, constant)
 
     def within(self, low: float, high: float) -> LayerOptions:
-        """Ignore the given range: `layer` derives an output's quantization from its values."""
+        """Return no quantization, whatever the range: the fuzzer derives it from actual values."""
         return {"quantization": None}
 
     def layer(
         self, descriptor: layers.Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
     ) -> tuple[Tensor, ...]:
-        """Add and evaluate a layer, or at times its decomposition, for the passes to recognise."""
+        """Add and evaluate a layer, and return its outputs.
+
+        One time in four, its decomposition is added instead, for the optimizer to fuse again.
+        """
         draft = Network()
         draft.layer(descriptor, *inputs, **options)
         (layer,) = draft.layers
@@ -135,7 +139,7 @@ class Growth(CaseBuilder):
         return x.value if x.constant else self.values[x]
 
     def covering(self, x: Tensor, type: str) -> Quantization:
-        """A quantization for the values of `x`, a few of which may saturate."""
+        """Return quantization parameters of `type` whose range roughly covers the values of `x`."""
         return self._covering(_real(self.value(x), x.info), type, least=_MAGNITUDES[0])
 
     def _scale_for(self, layer: AnyLayer, arrays: Sequence[Array]) -> Quantization | None:

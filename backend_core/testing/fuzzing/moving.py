@@ -128,7 +128,7 @@ def scatter(net: Growth, x: Tensor) -> Tensor:
 
 
 def _multiple(net: Growth, x: Tensor, factors: dict[int, int]) -> Tensor:
-    """`x` padded so that each of these axes is a multiple of its factor."""
+    """Return `x` padded so that each axis in `factors` is a multiple of its factor."""
     pairs = [(0, -size % factors.get(axis, 1)) for axis, size in enumerate(x.shape)]
     return net.pad(x, pairs, "edge") if any(map(any, pairs)) else x
 

@@ -53,7 +53,10 @@ def recent(net: Growth) -> Tensor:
 
 
 def converted(net: Growth, x: Tensor, type: str) -> Tensor:
-    """`x` in another type, with about the same real values."""
+    """Add layers that convert `x` to `type`, such as "float16" or "qint8", and return the result.
+
+    Real values are roughly kept, except that a bool is `x > 0` and integers become floats modulo 7.
+    """
     if type_of(x) == type:
         return x
     if type in QUANTIZED:
@@ -111,7 +114,7 @@ def fitted(net: Growth, x: Tensor, info: TensorInfo) -> Tensor:
 
 
 def like(net: Growth, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """An input or a constant with the type and the quantization of `x`."""
+    """Add a random input or constant of `shape`, with the type and quantization of `x`."""
     if not x.quantization:
         return net.data(
             shape, None if x.dtype == bool else (-2, 3), type_of(x), constant=net.one_in(2)
@@ -125,7 +128,10 @@ def like(net: Growth, x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def partner(net: Growth, x: Tensor, span: tuple[float, float] = (-2, 3)) -> Tensor:
-    """A second operand for `x`: an earlier tensor, for a skip connection, or one to broadcast."""
+    """Return a second operand that broadcasts with `x`: an earlier tensor, or a new random one.
+
+    A new one has real values in `span`.
+    """
     earlier = [
         other
         for other in net.values

@@ -43,7 +43,11 @@ class _Inexact:
 
 
 class Drift:
-    """Tracks the rounding errors that accumulate as a network grows, and places checkpoints."""
+    """Simulates the rounding error of each tensor in a random network, as layers are added.
+
+    Where it would outgrow the tolerance, tensors are added to `checkpoints`. Those become outputs,
+    from which the reference continues with the backend's own values.
+    """
 
     def __init__(self, evaluate: Evaluate, random: np.random.Generator):
         self._evaluate, self._random = evaluate, random
@@ -51,9 +55,10 @@ class Drift:
         self.checkpoints: list[Tensor] = []
 
     def follow(self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """Propagate errors through a new layer, given its input and output values.
+        """Propagate simulated errors through a new layer, given its input and output values.
 
-        If they grow too large, its inputs become checkpoints. If that is not enough, raise Unfit.
+        If they grow too large, the layer's inexact inputs become checkpoints, where the comparison
+        restarts with no error. If that is not enough, raise Unfit.
         """
         exact = all(layer_tolerance(layer, index) == IDENTICAL for index in range(len(outputs)))
         if not exact and not is_discontinuous(layer):

@@ -1,4 +1,4 @@
-"""Records what a worker process is doing, in shared memory that survives its crash."""
+"""Records what a child process is doing, in shared memory that survives its crash."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ class BackendCall(NamedTuple):
 
 
 class Board:
-    """A memory-mapped file with a worker's current phase, latest backend call and change count."""
+    """A memory-mapped file in which a child process records what it is doing, for its parent.
+
+    It holds the current phase, the latest backend call, and a counter that shows progress.
+    """
 
     def __init__(self, file: IO[bytes]):
         file.truncate(_CALL.stop)
@@ -72,23 +75,26 @@ _synchronous = False
 
 
 def publish_on(board: Board, synchronous: bool) -> None:
-    """Make this worker record its activity on `board`. It is called once, at start-up.
+    """Make this child process record its activity on `board`. It is called once, at start-up.
 
-    If `synchronous`, the worker waits for each workload's queued steps to finish before the next.
+    If `synchronous`, the process waits for each workload's queued steps to finish before the next.
     """
     global _board, _synchronous
     _board, _synchronous = board, synchronous
 
 
 def begin(phase: str) -> None:
-    """Record which phase of its task the worker is starting. Outside a worker it does nothing."""
+    """Record the phase that this child process is starting, so that a crash can be traced to it.
+
+    It does nothing outside a process started by WorkerProcess.
+    """
     if _board:
         _board.write(_PHASE, phase.encode())
         _board.write(_CALL, b"")
 
 
 class TracedRuntime(Runtime):
-    """A runtime that records each backend call on the worker's `Board`, when run in a worker."""
+    """A Runtime that, in a test's child process, records each backend call for crash reports."""
 
     def select(self, *arguments: Any, **keywords: Any) -> Selection:
         selection = super().select(*arguments, **keywords)

@@ -1,4 +1,4 @@
-"""Pickles a plugin for a worker process, even one that is defined in a test or a script."""
+"""Pickles a plugin for a child process, even one that is defined in a test or a script."""
 
 import io
 import pickle
@@ -14,7 +14,7 @@ from ..locating import execute
 class _FilePickler(pickle.Pickler):
     """Pickles modules, classes and functions by name and source file.
 
-    The file is needed because a worker cannot import a test module by its name alone.
+    The file is needed because a child process cannot import a test module by its name alone.
     """
 
     def persistent_id(self, value: object) -> tuple[str, str, str] | None:

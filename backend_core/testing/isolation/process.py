@@ -1,4 +1,4 @@
-"""An object that lives in a worker process, whose methods the parent calls.
+"""Runs an object in a child process (the worker), and lets the parent call its methods.
 
 The two sides exchange pickles over the worker's standard input and output. Whatever the backend
 prints goes to a log, the end of which explains a crash.
@@ -41,7 +41,7 @@ _sending = threading.Lock()
 
 @dataclass(frozen=True)
 class Crash:
-    """Describes a worker process's crash or hang. A field that is not known is an empty string."""
+    """Describes a child process's crash or hang. A field that is not known is an empty string."""
 
     kind: Literal["crash", "hang"]
     ending: str
@@ -65,10 +65,10 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    """Builds `factory(*arguments)` in a worker process, and calls that object's methods.
+    """Builds `factory(*arguments)` in a child process, and calls that object's methods.
 
-    The object must have a `close` method. A worker that crashes or hangs is replaced at the next
-    call. It counts as hung if it begins no hook or step for `timeout` seconds.
+    The object must have a `close` method. A process that crashes or hangs is replaced at the next
+    call. It counts as hung if it starts no backend hook or workload step for `timeout` seconds.
     """
 
     def __init__(
@@ -87,9 +87,9 @@ class WorkerProcess:
         self._start()
 
     def call(self, method: str, *arguments: object) -> Any:
-        """Call a method in the worker, and return its result or raise the engine error it raised.
+        """Call a method in the child process, and return its result or re-raise its engine error.
 
-        It raises WorkerLost if the worker crashes or hangs.
+        Raises WorkerLost if the process crashes or hangs.
         """
         try:
             return self._call(method, arguments)
@@ -175,7 +175,7 @@ class WorkerProcess:
         raise WorkerLost(self._lose(seconds if answer == () else None))
 
     def _next(self, seconds: float) -> Any:
-        """The next answer: None if the process has ended, and () if it has stalled."""
+        """Wait for the child's next message: None if it exited, () if it stalled for `seconds`."""
         seen, since = self._board.changes, time.monotonic()
         while time.monotonic() - since < seconds:
             with contextlib.suppress(queue.Empty):
@@ -213,12 +213,12 @@ def require_timeout(timeout: float) -> None:
 
 
 def tell(message: object) -> None:
-    """From a worker, pass a message to its parent's listener."""
+    """From a child process, send `message` to the `listener` of the parent's WorkerProcess."""
     _answer("message", message)
 
 
 def serve() -> None:
-    """Run the worker's main loop: build the object, then answer the parent's calls until EOF."""
+    """Run the child process's main loop: build the object, then answer calls until EOF."""
     global _answers
     requests, _answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
