@@ -1,7 +1,7 @@
-"""Speed, start-up and memory on the CPU, against ONNX Runtime, LiteRT and tinygrad.
+"""Speed, start-up and memory on the CPU, against ONNX Runtime, OpenVINO, LiteRT and tinygrad.
 
     pip install -e ".[test]" tinygrad torch torchvision transformers onnxscript
-    python benchmarks/cpu.py [--models FOLDER] [--only steady models startup memory tinygrad]
+    python benchmarks/cpu.py [--models FOLDER] [--only steady models cores startup memory tinygrad]
 
 Outputs are checked first. Engines then take turns on the same cores, from host array to host
 array, with default settings and a thread for each core. A pause after each turn lets a spinning
@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ import backend_core as bc
 from backend_core.testing import Tolerance, check_agreement
 from backends import cl, ref
 
-PARTS = ("steady", "models", "startup", "memory", "tinygrad")
+PARTS = ("steady", "models", "cores", "startup", "memory", "tinygrad")
 _TURNS, _TURN_SECONDS, _PAUSE_SECONDS = 5, 0.4, 0.25
 _ENVIRONMENT = dict(os.environ)
 """As it was before `cl` set anything in it, which a peer must not inherit."""
@@ -45,22 +46,36 @@ def check(name: str, actual: list[Any], expected: list[Any], exact: bool) -> Non
         raise SystemExit(f"{name}: the outputs are constant, or differ: {verdict}")
 
 
-def race(path: Path, inputs: Inputs, engine: str = "ours", exact: bool = False) -> dict[str, Any]:
-    """Medians of one of ours and of the format's own runtime, in turns."""
-    peer = "litert" if path.suffix == ".tflite" else "onnxruntime"
-    runs = {name: ENGINES[name](path) for name in (engine, peer)}
+def race(
+    path: Path, inputs: Inputs, engine: str = "ours", exact: bool = False, also: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Time one of ours in turns with its peers: the format's own runtime, and those in `also`.
+
+    The ratio is of our median to the fastest peer's.
+    """
+    own = "litert" if path.suffix == ".tflite" else "onnxruntime"
+    runs = {name: ENGINES[name](path) for name in (engine, own, *also)}
     # LiteRT's fast kernels round otherwise than its reference ones, and can pick other detections.
-    oracle = cpu_engines.litert(path, reference=True) if peer == "litert" else runs[peer]
-    check(path.name, runs[engine](inputs), oracle(inputs), exact)
+    oracle = cpu_engines.litert(path, reference=True) if own == "litert" else runs[own]
+    for name in (engine, *also):
+        check(f"{path.name} on {name}", runs[name](inputs), oracle(inputs), exact)
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_TURNS):
         for name, run in runs.items():
             time.sleep(_PAUSE_SECONDS)
             times[name] += cpu_engines.milliseconds(run, inputs, _TURN_SECONDS)
-    low, mine, high = statistics.quantiles(times[engine], n=4)
-    theirs = statistics.median(times[peer])
-    report(f"{path.name} on {engine}", mine, theirs, "ms", peer, f"quartiles {low:.2f}-{high:.2f}")
-    return {"ms": mine, "peer_ms": theirs, "ratio": mine / theirs}
+    low, mine, high = statistics.quantiles(times.pop(engine), n=4)
+    peers = {name: statistics.median(each) for name, each in times.items()}
+    for peer, theirs in peers.items():
+        note = f"quartiles {low:.2f}-{high:.2f}"
+        report(f"{path.name} on {engine}", mine, theirs, "ms", peer, note)
+    return {"ms": mine, "peers_ms": peers, "ratio": mine / min(peers.values())}
+
+
+def summarize(results: dict[str, Any]) -> dict[str, Any]:
+    ratios = [result["ratio"] for result in results.values()]
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {max(ratios):.2f}x")
+    return results
 
 
 def report(case: str, mine: float, theirs: float, unit: str, peer: str, note: str = "") -> None:
@@ -72,8 +87,10 @@ def in_new_process(
     engine: str, path: Path, inputs: Inputs, caches: Path, steady: bool = False
 ) -> dict[str, Any]:
     """Every cache that any engine or driver keeps is under `caches`."""
-    folders = ("XDG_CACHE_HOME", "POCL_CACHE_DIR", "BACKEND_CORE_CACHE", "CUDA_CACHE_PATH")
+    folders = ("XDG_CACHE_HOME", "BACKEND_CORE_CACHE", "CUDA_CACHE_PATH")
     environment = _ENVIRONMENT | {name: str(caches / name) for name in folders}
+    environment.pop("POCL_CACHE_DIR", None)
+    environment["POCL_MAX_PTHREAD_COUNT"] = str(cpu_engines.cores())  # It ignores the affinity.
     with tempfile.TemporaryDirectory() as folder:
         given, returned = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
         np.savez(given, **inputs)
@@ -107,7 +124,7 @@ def sample_inputs(path: Path, folder: Path) -> Inputs:
 
 
 def heavy_models(folder: Path) -> dict[str, Any]:
-    """The models that take their own runtime over a millisecond."""
+    """The models that take their own runtime half a millisecond or more."""
     results = {}
     for path in sorted([*folder.glob("*.onnx"), *folder.glob("*.tflite")]):
         inputs = sample_inputs(path, folder)
@@ -116,11 +133,37 @@ def heavy_models(folder: Path) -> dict[str, Any]:
         except (ValueError, RuntimeError) as error:
             print(f"{path.name}: left out, as its own runtime refuses it: {str(error)[:60]}")
             continue
-        if statistics.median(cpu_engines.milliseconds(peer, inputs, 0.3)) > 1:
+        if statistics.median(cpu_engines.milliseconds(peer, inputs, 0.3)) >= 0.5:
             results[path.name] = race(path, inputs)
-    ratios = [result["ratio"] for result in results.values()]
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {max(ratios):.2f}x")
+    return summarize(results)
+
+
+def by_cores(path: Path, inputs: Inputs) -> dict[int, Any]:
+    """Steady times on 1, 2, 4 and more of the cores, each in a new process that is held to them."""
+    everywhere, results = sorted(os.sched_getaffinity(0)), {}
+    with tempfile.TemporaryDirectory() as caches:
+        for count in (1 << n for n in range(len(everywhere).bit_length())):
+            os.sched_setaffinity(0, everywhere[:count])
+            try:
+                mine, theirs = (
+                    in_new_process(name, path, inputs, Path(caches), steady=True)
+                    for name in ("ours", "onnxruntime")
+                )
+            finally:
+                os.sched_setaffinity(0, everywhere)
+            check(path.name, mine["outputs"], theirs["outputs"], exact=True)
+            report(f"{path.name} on {count} cores", mine["ms"], theirs["ms"], "ms", "onnxruntime")
+            results[count] = {"ms": mine["ms"], "ratio": mine["ms"] / theirs["ms"]}
     return results
+
+
+def cold(engine: str, path: Path, inputs: Inputs) -> float:
+    """The median of the seconds to a first result, over new processes whose caches are empty."""
+    seconds = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as caches:
+            seconds.append(in_new_process(engine, path, inputs, Path(caches))["seconds"])
+    return statistics.median(seconds)
 
 
 def warm(engines: list[str], path: Path, inputs: Inputs, figure: str) -> dict[str, float]:
@@ -166,15 +209,22 @@ def main() -> None:
     }
     results: dict[str, Any] = {}
     if "steady" in arguments.only:
-        results["steady"] = {name: race(*case, exact=True) for name, case in cases.items()}
+        results["steady"] = summarize(
+            {name: race(*case, exact=True, also=["openvino"]) for name, case in cases.items()}
+        )
         results["ref"] = race(*cases["resnet50"], engine="ref", exact=True)
     if "models" in arguments.only and arguments.models:
         results["models"] = heavy_models(arguments.models)
+    if "cores" in arguments.only:
+        results["cores"] = {name: by_cores(*case) for name, case in cases.items()}
     if "startup" in arguments.only:
-        engines = ["ours", "imports_only", "onnxruntime"]
-        seconds = results["startup"] = warm(engines, *cases["mobilenet_v2"], "seconds")
-        for peer in engines[1:]:
-            report("mobilenet_v2 first result, warm", seconds["ours"], seconds[peer], "s", peer)
+        engines, case = ["ours", "onnxruntime"], cases["mobilenet_v2"]
+        results["startup"] = {
+            "warm": warm(engines, *case, "seconds"),
+            "cold": {engine: cold(engine, *case) for engine in engines},
+        }
+        for caches, seconds in results["startup"].items():
+            report(f"mobilenet_v2 first result, {caches}", *seconds.values(), "s", "onnxruntime")
     if "memory" in arguments.only:
         peak = results["memory"] = warm(["ours", "onnxruntime"], *cases["resnet50"], "peak_mib")
         report("resnet50 peak memory", peak["ours"], peak["onnxruntime"], "MiB", "onnxruntime")

@@ -45,6 +45,16 @@ def onnxruntime(path: Path) -> Run:
     return lambda inputs: session.run(None, dict(inputs))
 
 
+def openvino(path: Path) -> Run:
+    sys.modules.setdefault("openvino_telemetry", None)  # Else importing it sends usage data.
+    import openvino
+
+    # Left alone, it computes in bfloat16 on processors that have that.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": cores()}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda inputs: list(request.infer(dict(inputs), share_inputs=True).values())
+
+
 def litert(path: Path, reference: bool = False) -> Run:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -83,16 +93,7 @@ def tinygrad(path: Path) -> Run:
     return lambda inputs: [y.numpy() for y in jitted(**{k: Tensor(x) for k, x in inputs.items()})]
 
 
-def imports_only(path: Path) -> Run:
-    """The floor for any engine of our kind."""
-    import onnx  # noqa: F401
-    import pyopencl
-
-    pyopencl.Context(pyopencl.get_platforms()[0].get_devices()[:1])
-    return lambda inputs: []
-
-
-ENGINES = {f.__name__: f for f in (ours, ref, onnxruntime, litert, tinygrad, imports_only)}
+ENGINES = {f.__name__: f for f in (ours, ref, onnxruntime, openvino, litert, tinygrad)}
 
 
 def milliseconds(run: Run, inputs: Inputs, seconds: float) -> list[float]:
