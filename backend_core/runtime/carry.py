@@ -65,10 +65,12 @@ class CarriedTensor:
         Merged decoders mark an unchanged cache with an empty output. Raises InputError if an axis
         other than the growing one changes size.
         """
-        if last.size and not output.size:
+        if 0 in last.shape:
+            return output
+        if 0 in output.shape:
             return last
         fixed = 0 if self.growing_axis is None else 1
-        if last.size and output.shape[fixed:] != last.shape[fixed:]:
+        if output.shape[fixed:] != last.shape[fixed:]:
             before, after = (list(self.logical(x).shape) for x in (last, output))
             raise InputError(
                 f"carried input {self.input!r} was {before}, but {self.output!r} came out as "

@@ -11,14 +11,15 @@ import ctypes
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...graph.constant import Array
 from ...graph.tensor import Tensor, TensorInfo
-from ...memory.handles import HOST, HOST_MEMORY, TensorHandle
-from ...sizes.values import SizeValues
+from ...memory.handles import HOST, HOST_MEMORY, TensorHandle, TensorHandleFactory
+from ...registry.backend import Backend
+from ...sizes.values import SizeValues, key_of
 from ..plan.plan import Plan, PlanSummary
 from .executable import Executable
 from .external import ExternalBuffers, overwritten_inputs
@@ -39,6 +40,27 @@ class Loan:
     """The inputs that have been passed often enough to be worth binding to, by name."""
     summary: PlanSummary
     """The plan's summary. `Loans.executable` removes from it the copies that are avoided."""
+
+
+class _Loanable(NamedTuple):
+    """A plan's inputs, sorted once for all its runs. A decoder has dozens of caches alike."""
+
+    growing: list[tuple[TensorInfo, Backend, TensorHandleFactory, list[tuple[str, str]]]]
+    """For each shape, type and memory, the (output, input) names of the caches that have it."""
+    others: list[tuple[str, Tensor]]
+    """The other inputs that a backend reads, with their names."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> _Loanable:
+        growing: dict[Hashable, Any] = {}
+        for output, name in plan.appends.items():
+            x = plan.outputs[output]
+            place = (plan.buffers.homes[x], plan.buffers.home(x))
+            key = (*map(key_of, x.shape), x.dtype, *place)
+            growing.setdefault(key, (x.info, *place, []))[-1].append((output, name))
+        extended, read = set(plan.appends.values()), plan.buffers.homes
+        others = [(n, x) for n, x in plan.inputs.items() if x in read and n not in extended]
+        return cls(list(growing.values()), others)
 
 
 @dataclass
@@ -62,21 +84,20 @@ class Loans:
         self._visits: dict[int, list[Any]] = {}
         """Maps a large array's `id` to a weak reference and the number of runs it was passed to."""
         self._linked: dict[Plan, dict[Hashable, _Linked]] = {}
+        self._loanable: dict[Plan, _Loanable] = {}
 
     def choose(self, plan: Plan, inputs: Mapping[str, Array], sizes: SizeValues) -> Loan | None:
-        grown, infos = {}, dict[Hashable, TensorInfo]()
-        for output, name in plan.appends.items():
-            tensor, last = plan.outputs[output], inputs[name]
-            key = (sizes.of(tensor.shape[0]), last.shape, last.dtype)
-            if key not in infos:
-                infos[key] = TensorInfo((key[0], *last.shape[1:]), last.dtype)
-            place = (plan.buffers.homes[tensor], plan.buffers.home(tensor))
-            grown[output] = self._residents.extended(name, last, *place, infos[key])
+        if (loanable := self._loanable.get(plan)) is None:
+            loanable = self._loanable[plan] = _Loanable.of(plan)
+        grown = {}
+        for like, backend, memory, pairs in loanable.growing:
+            info = TensorInfo(sizes.shape(like.shape), like.dtype)
+            for output, name in pairs:
+                grown[output] = self._residents.extended(name, inputs[name], backend, memory, info)
         steady, copied = {}, 0
-        for name, tensor in plan.inputs.items():
-            large = (value := inputs[name]).nbytes >= LARGE_ARRAY and tensor in plan.buffers.homes
+        for name, tensor in loanable.others:
             if (
-                large
+                (value := inputs[name]).nbytes >= LARGE_ARRAY
                 and self._can_share(plan, tensor, value)
                 and (visits := self._visit(value)) > 1
             ):
@@ -110,8 +131,10 @@ class Loans:
         """Drop the cached executables of `plan`, or of all plans if it is None."""
         if plan is None:
             self._linked.clear()
+            self._loanable.clear()
         else:
             self._linked.pop(plan, None)
+            self._loanable.pop(plan, None)
 
     def _can_share(self, plan: Plan, tensor: Tensor, value: Any) -> bool:
         """Whether the plan may read the input array `value` in place.
@@ -151,7 +174,7 @@ def _external(plan: Plan, loan: Loan, copied: Collection[str]) -> ExternalBuffer
         external.written.add(output)
     for name, value in loan.steady.items():
         handle, tensor = _unowned(value), plan.inputs[name]
-        wanted = name not in copied and name not in external.shared
+        wanted = name not in copied
         if wanted and handle and external.place(buffers, tensor, handle) is None:
             external.shared.add(name)
     return external

@@ -5,6 +5,7 @@ They are a model's state, and what passes between stages and between the trips o
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,6 +36,8 @@ class ResidentArray:
     rows, and `np.stack` of such arrays, keep the data on the device.
     """
 
+    __slots__ = ("__weakref__", "_host", "_owner", "backend", "dtype", "handle", "pool", "shape")
+
     def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
         self.pool, self.backend, self._owner = pool, backend, owner
         self.handle: TensorHandle | None = handle
@@ -42,10 +45,20 @@ class ResidentArray:
 
         The values are then on the host, if they could be read.
         """
-        info = handle.info
-        self.shape, self.dtype, self.ndim = info.shape, info.dtype, info.rank
-        self.size, self.nbytes = info.size, info.nbytes
+        self.shape, self.dtype = handle.info.shape, handle.info.dtype
         self._host: Array | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self._host is None:
@@ -130,7 +143,7 @@ class ResidentPool:
         self._manager = manager
         self._free: dict[tuple[TensorHandleFactory, int, str], list[Allocation]] = {}
         self._allocations: set[Allocation] = set()
-        self._arrays: weakref.WeakSet[ResidentArray] = weakref.WeakSet()
+        self._arrays: set[weakref.ref[ResidentArray]] = set()
         self._lock = threading.RLock()
         self._streams: dict[Backend, Stream] = {}
 
@@ -156,7 +169,8 @@ class ResidentPool:
         return self.array(backend, handle, _Borrowed(allocation, free, variable))
 
     def array(self, backend: Backend, handle: TensorHandle, owner: object) -> ResidentArray:
-        self._arrays.add(array := ResidentArray(self, backend, handle, owner))
+        array = ResidentArray(self, backend, handle, owner)
+        self._arrays.add(weakref.ref(array, self._arrays.discard))
         return array
 
     def extended(
@@ -241,8 +255,9 @@ class ResidentPool:
             steps.callback(self._free.clear)
             while self._allocations:
                 steps.callback(self._manager.release, self._allocations.pop())
-            for array in list(self._arrays):
-                steps.callback(array.move_to_host, not lost)
+            for reference in self._arrays.copy():
+                if (array := reference()) is not None:
+                    steps.callback(array.move_to_host, not lost)
 
     def _write(self, backend: Backend, target: TensorHandle, value: Array) -> None:
         data = as_bytes(value)

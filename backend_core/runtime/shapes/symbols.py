@@ -20,7 +20,7 @@ from ...graph.instantiation import Instantiation
 from ...graph.tensor import Shape, TensorInfo, TensorSpec
 from ...sizes.guards import Guard, caused_by
 from ...sizes.size import SizeScope
-from ...sizes.values import SizeValues
+from ...sizes.values import SizeValues, key_of
 
 _LONGEST_AXIS = 1 << 59
 """The upper bound of a symbolic dimension, as numpy cannot index a longer axis."""
@@ -88,7 +88,9 @@ class InputSymbols:
         self._history, self._plain, self._inherited = history, plain, inherited
         self._named: dict[tuple[str, int], int] = {}
         self._dimensions: list[SymbolSource] = []
-        self._patterns: list[Shape] = []
+        self._patterns: dict[Hashable, tuple[Shape, list[int]]] = {}
+        """Each distinct symbolic shape, with the positions of the inputs that have it."""
+        self._ranks: list[int] = []
         self._fixed: dict[str, None] = {}
         """Guard texts, such as "batch == 1", for the dynamic dimensions that are fixed here."""
         adopt = Instantiation(SizeValues(inherited.scope, self._inherit).of)
@@ -138,7 +140,7 @@ class InputSymbols:
 
         The caller must still check the guards.
         """
-        if list(map(len, shapes)) != list(map(len, self._patterns)):
+        if list(map(len, shapes)) != self._ranks:
             return None
         by_name = dict(zip(self.infos, shapes, strict=True))
         if any(by_name[source.key][source.position] < 2 for source in self._dimensions):
@@ -155,8 +157,10 @@ class InputSymbols:
             else:
                 return None
         sizes = SizeValues(self.scope, found.__getitem__)
-        pairs = zip(self._patterns, shapes, strict=True)
-        return sizes if all(sizes.shape(pattern) == shape for pattern, shape in pairs) else None
+        for pattern, positions in self._patterns.values():
+            if set(map(shapes.__getitem__, positions)) != {sizes.shape(pattern)}:
+                return None
+        return sizes
 
     def describe(self) -> list[Guard]:
         names = (self.scope.symbols[source] for source in self._dimensions)
@@ -170,7 +174,9 @@ class InputSymbols:
             if isinstance(declared, str):
                 declared = self._dimension(SymbolSource("dimension", name, axis), declared, size)
             sizes.append(declared)
-        self._patterns.append(tuple(sizes))
+        _, positions = self._patterns.setdefault(tuple(map(key_of, sizes)), (tuple(sizes), []))
+        positions.append(len(self._ranks))
+        self._ranks.append(len(sizes))
         return tuple(sizes)
 
     def _dimension(self, source: SymbolSource, declared: str, size: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -89,35 +90,33 @@ class _Scalars:
     ):
         self._listener = listener
         self._set, self._items = slots.set_struct, slots.items
-        self._group_size = launch.group_size
         layout = "<" + "".join(_FORMATS[kind] for kind, _ in launch.scalars) + "i" * len(offsets)
         self._nbytes = struct.calcsize(layout)
         self._pack = struct.Struct(layout + "x" * (-self._nbytes % 8)).pack
-        self._values: list[Any] = [*(_in_range(*scalar) for scalar in launch.scalars), *offsets]
-        self._count = len(self._values)
-        self._values += launch.groups
-        self._places = [
-            place
-            for place, value in enumerate(self._values)
-            if isinstance(value, Size | SizeFunction)
-        ]
-        varying = [self._values[place] for place in self._places]
+        values: list[Any] = [*(_in_range(*scalar) for scalar in launch.scalars), *offsets, *launch.groups]
+        varying: dict[int, Any] = {id(x): x for x in values if isinstance(x, Size | SizeFunction)}
+        self.sizes = [x.size if isinstance(x, SizeFunction) else x for x in varying.values()]
+        """The symbolic sizes, whose values `update` takes in this order."""
         self._functions = [
-            (place, value.function)
-            for place, value in zip(self._places, varying, strict=True)
-            if isinstance(value, SizeFunction)
+            (place, x.function)
+            for place, x in enumerate(varying.values())
+            if isinstance(x, SizeFunction)
         ]
-        self.sizes = [x.size if isinstance(x, SizeFunction) else x for x in varying]
+        # `update` puts the values that vary before these, and picks from the two together.
+        self._constants = tuple(values)
+        places = {key: place for place, key in enumerate(varying)}
+        picks = [places.get(id(x), len(places) + n) for n, x in enumerate(values)]
+        self._pick, self._count = operator.itemgetter(*picks), len(values) - len(launch.groups)
+        self._grid = [(axis, self._count + axis, n) for axis, n in enumerate(launch.group_size)]
 
     def update(self, sizes: Sequence[int]) -> None:
-        values = self._values
-        for place, size in zip(self._places, sizes, strict=True):
-            values[place] = size
+        given: list[Any] = [*sizes, *self._constants]
         for place, function in self._functions:
-            values[place] = function(values[place])
+            given[place] = function(given[place])
+        values = self._pick(given)
         self._set(packed := self._pack(*values[: self._count]))
-        for axis, count in enumerate(values[self._count :]):
-            self._items[axis] = max(count, 1) * self._group_size[axis]
+        for axis, place, size in self._grid:
+            self._items[axis] = (values[place] if values[place] > 0 else 1) * size
         if self._listener:
             self._listener(packed[: self._nbytes], self._items[0])
 
