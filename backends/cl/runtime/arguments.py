@@ -93,7 +93,11 @@ class _Scalars:
         layout = "<" + "".join(_FORMATS[kind] for kind, _ in launch.scalars) + "i" * len(offsets)
         self._nbytes = struct.calcsize(layout)
         self._pack = struct.Struct(layout + "x" * (-self._nbytes % 8)).pack
-        values: list[Any] = [*(_in_range(*scalar) for scalar in launch.scalars), *offsets, *launch.groups]
+        values: list[Any] = [
+            *(_in_range(*scalar) for scalar in launch.scalars),
+            *offsets,
+            *launch.groups,
+        ]
         varying: dict[int, Any] = {id(x): x for x in values if isinstance(x, Size | SizeFunction)}
         self.sizes = [x.size if isinstance(x, SizeFunction) else x for x in varying.values()]
         """The symbolic sizes, whose values `update` takes in this order."""

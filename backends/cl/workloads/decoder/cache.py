@@ -9,6 +9,9 @@ from ...selection.implementations import LayoutRequirements, implements
 from ...selection.ranks import Rank
 from .rotary import follows_rotation, pass_source
 
+_CPU_SPAN = 64
+"""The rows that one index covers on a CPU. It skips those that are in place all at once."""
+
 
 @implements(layers.CacheUpdate, needs=lambda layer, target: LayoutRequirements(output_axis=3))
 def cache_update(op: FusedOp, rotates: bool = False) -> list[Launch]:
@@ -17,15 +20,16 @@ def cache_update(op: FusedOp, rotates: bool = False) -> list[Launch]:
     index_map = [[0], [1], [2], [3]]
     kernel = KernelBuilder(op, "decoder/cache_update")
     width = pass_source(kernel, op.chain[0] if rotates else op, index_map)
-    lanes = 1 if op.target.schedule == "cpu" else depth // width
+    lanes, span = (1, _CPU_SPAN) if op.target.schedule == "cpu" else (depth // width, 1)
+    spans = -(-length // span)
     kernel.read("cache", cache, index_map)
     kernel.read("starts", starts, [[0]])
-    kernel.define(width=width)
-    kernel.integers(heads=heads, length=length, depth=depth, lanes=lanes)
+    kernel.define(width=width, span=span)
+    kernel.integers(heads=heads, length=length, depth=depth, lanes=lanes, spans=spans)
     kernel.integers(steps=new.shape[2], past=cache.shape[2])
     kernel.device_assert("the new steps start outside the cache, or end beyond its room")
     kernel.result(index_map)
-    return [kernel.launch_over(batch * heads * length * lanes, depth)]
+    return [kernel.launch_over(batch * heads * spans * lanes, depth * span)]
 
 
 @implements(layers.CacheUpdate, rank=Rank.MULTI_OP, absorbs=follows_rotation)
