@@ -128,7 +128,9 @@ class KernelBuilder(KernelArguments):
         self.integers(each_count=count)
         if self.target.schedule == "cpu":
             most = _CHUNKS_PER_CORE * self.target.device.compute_units
-            return self._launch([minimum(count * cost // _CHUNK_COST, most)], (1,))
+            return self._launch(
+                [minimum(count * minimum(cost, _CHUNK_COST) // _CHUNK_COST, most)], (1,)
+            )
         size = min(256, self.target.max_work_group)
         while size > 32 and typical(count) < size * self.target.device.compute_units:
             size //= 2

@@ -24,6 +24,7 @@ from backend_core.plugin import RunSizes, Step, TensorHandle
 from ..codegen.launch import KernelOperand, Launch, SizedTable
 from ..codegen.program import ProgramSpec, render_template
 from ..drivers import pocl_abi
+from ..drivers.cores import usable_cores
 from ..drivers.launching import bytes_setter
 from .arguments import bind_arguments
 from .buffer import CLBuffer
@@ -131,7 +132,8 @@ class _ListLauncher:
 
     def __init__(self, program: CLProgram, queue: CLQueue):
         context, device = queue.queue.context, queue.queue.device
-        workers, kernel = device.max_compute_units, cl.Kernel(program.handle, program.name)
+        workers = min(device.max_compute_units, usable_cores())
+        kernel = cl.Kernel(program.handle, program.name)
         zeros = bytearray(_COUNTER_BYTES * (workers + 2))
         self._counters = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros)
         kernel.set_arg(0, self._counters)

@@ -1,7 +1,10 @@
 """On PoCL, a run's launches reach the device as one list."""
 
 import logging
+import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +16,7 @@ import pytest
 import backend_core as bc
 import backends.cl
 from backends.cl.drivers import pocl_abi
+from backends.cl.drivers.cores import usable_cores
 from backends.cl.drivers.discovery import find_devices
 from tests.backends.cl.test_merging import rolls, shuffles
 
@@ -49,6 +53,23 @@ def test_more_lists_than_cores_all_finish(runtime):
     with bc.load(net, ["cl"], runtime=runtime) as model, ThreadPoolExecutor(8) as pool:
         for outputs in pool.map(model.run, [inputs] * 64):
             np.testing.assert_array_equal(outputs["y"], expected)
+
+
+def test_far_more_workers_than_cores_give_the_same_result():
+    code = """
+import os
+os.sched_getaffinity = lambda _: range(13)
+import backend_core as bc
+from tests.backends.cl.test_merging import shuffles
+
+for size in (96, 20_000, 300_000):
+    net, inputs, expected = shuffles(20, size)
+    with bc.load(net, ["cl"]) as model:
+        assert all((model.run(inputs)["y"] == expected).all() for _ in range(10))
+"""
+    environment = os.environ | {"POCL_MAX_PTHREAD_COUNT": "13"}
+    root = Path(__file__).parents[3]
+    subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, check=True, timeout=300)
 
 
 def test_an_assertion_fails_only_its_own_run(runtime, enqueued):
@@ -93,6 +114,18 @@ def test_an_unknown_version_of_pocl_gets_plain_launches(enqueued, monkeypatch, c
         np.testing.assert_array_equal(model.run(inputs)["y"], expected)
     assert enqueued == ["gather"] * 5
     assert "one by one" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("limit", "cores"),
+    [(None, 6), ("max 100000", 6), ("150000 100000", 2), ("900000 100000", 6), ("1000 100000", 1)],
+)
+def test_workers_are_held_to_the_affinity_and_the_quota(monkeypatch, tmp_path, limit, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2, 8, 9, 10})
+    monkeypatch.setattr("backends.cl.drivers.cores._QUOTA", file := tmp_path / "cpu.max")
+    if limit:
+        file.write_text(f"{limit}\n")
+    assert usable_cores() == cores
 
 
 def test_no_kernel_for_the_cpu_declares_two_local_arrays():

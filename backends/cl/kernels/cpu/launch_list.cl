@@ -42,12 +42,26 @@ static inline __attribute__((always_inline)) void call(ulong function, ulong fir
 
 #define LOAD(counter) __atomic_load_n(&(counter)->value, __ATOMIC_ACQUIRE)
 
+#define RECORD(list, n) ((global const Record *)((global const ulong *)(list).records)[n])
+
+/* The work-groups of the launch that a typical work-group is in. More workers would only spin, on
+   cores that another run could use. */
+static inline ulong useful_workers(const List list) {
+    ulong total = 0, squares = 0;
+    for (ulong n = 0; n < list.count; n++) {
+        const ulong groups = RECORD(list, n)->context[0];
+        total += groups, squares += groups * groups;
+    }
+    return (squares + total / 2) / total;
+}
+
 /* Inside the kernel, PoCL 5 and 6 abort as they turn these loops into a work-group's. */
-__attribute__((noinline)) void work(global Counter *counters, ulong local_memory, const List list, uint worker, uint workers) {
+__attribute__((noinline)) void work(global Counter *counters, ulong local_memory, const List list, uint worker, uint launched) {
+    const uint workers = min((ulong)launched, useful_workers(list));
     global Counter *const done = counters, *const left = counters + 1, *const next = counters + 2;
     ulong arguments[{{ most_pointers + 2 }}], start = 0;
-    for (ulong n = 0; n < list.count; n++) {
-        global const Record *const record = (global const Record *)((global const ulong *)list.records)[n];
+    for (ulong n = 0; n < list.count && worker < workers; n++) {
+        global const Record *const record = RECORD(list, n);
         const ulong groups = record->context[0], end = start + groups;
         const uint pointers = record->pointer_count;
         for (uint i = 0; i <= pointers; i++) arguments[i] = (ulong)(record->words + i);
@@ -72,7 +86,7 @@ __attribute__((noinline)) void work(global Counter *counters, ulong local_memory
         start = end;
     }
     /* The last worker to leave clears the counters for the next list. */
-    if (__atomic_add_fetch(&left->value, 1, __ATOMIC_ACQ_REL) == workers)
+    if (__atomic_add_fetch(&left->value, 1, __ATOMIC_ACQ_REL) == launched)
         for (uint i = 0; i < workers + 2; i++) counters[i].value = 0;
 }
 
