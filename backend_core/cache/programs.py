@@ -54,7 +54,7 @@ class ProgramCache:
     also written by `model.save_programs`. It is thread-safe.
     """
 
-    def __init__(self, programs: Programs, plugin: str, device: str):
+    def __init__(self, programs: ProgramStore, plugin: str, device: str):
         self._programs, self._plugin, self._device = programs, plugin, device
         self._entries: dict[str, bytes | None] = {}
         self._origins: dict[str, str] = {}
@@ -130,7 +130,7 @@ class ProgramCache:
         return contents
 
 
-class Programs:
+class ProgramStore:
     """Creates the `ProgramCache` of each of a model's backends, and saves them all to one file.
 
     `path` is such a file from an earlier save, in which the caches look first. `progress` is called

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from types import MappingProxyType
 from typing import Any
 
-from ..cache.programs import Programs
+from ..cache.programs import ProgramStore
 from ..errors import BackendUnavailableError, OptionError
 from ..graph.layer import AnyLayer
 from ..memory.handles import HOST_MEMORY, TensorHandleFactory
@@ -32,7 +32,7 @@ class Backend:
         instance: Instance,
         context: Any,
         options: Mapping[str, Any],
-        programs: Programs,
+        programs: ProgramStore,
     ):
         self.id, self.plugin, self.instance, self.context = id, plugin, instance, context
         self.options = MappingProxyType(dict(options))
@@ -97,7 +97,7 @@ class BackendSet:
 
     def __init__(
         self,
-        programs: Programs,
+        programs: ProgramStore,
         open_reference: Callable[[], Backend],
         retire: Callable[[Backend], None],
     ):

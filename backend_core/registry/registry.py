@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from typing import Any
 
-from ..cache.programs import Programs
+from ..cache.programs import ProgramStore
 from ..errors import BackendError, BackendUnavailableError, OptionError, suggest
 from ..plugin.declarations import BackendInfo, Instance
 from . import discovery
@@ -74,7 +74,10 @@ class Registry:
             return sorted(map(self._status, names), key=_default_order)
 
     def select(
-        self, wanted: Sequence[object] | None, options: BackendOptions | None, programs: Programs
+        self,
+        wanted: Sequence[object] | None,
+        options: BackendOptions | None,
+        programs: ProgramStore,
     ) -> BackendSet:
         """Open backends for one model, and return them in order of preference.
 
@@ -209,7 +212,7 @@ class Registry:
             raise BackendUnavailableError(*instances.args) from instances.__cause__
         return instances
 
-    def _open(self, choice: object, options: BackendOptions, programs: Programs) -> Backend:
+    def _open(self, choice: object, options: BackendOptions, programs: ProgramStore) -> Backend:
         """Open one backend for a model. `choice` is a plugin object or an id.
 
         An id is "name", or "name:number" for one of several devices. A suffix "@alias" lets the

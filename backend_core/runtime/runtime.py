@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Self, Unpack
 
-from ..cache.programs import Programs
+from ..cache.programs import ProgramStore
 from ..errors import Error, OptionError
 from ..registry.registry import BackendOptions, BackendStatus, Registry
 from .loaded_network import LoadedNetwork
@@ -54,7 +54,7 @@ class Runtime:
         """Open backends for one model: ids or plugins in order of preference, or all that work."""
         self._require_open()
         settings = RuntimeSettings.of(keywords)
-        programs = Programs(settings.programs, settings.progress)
+        programs = ProgramStore(settings.programs, settings.progress)
         with self._lock, ExitStack() as on_error:
             self._require_open()
             opened = self._registry.select(backends, options, programs)

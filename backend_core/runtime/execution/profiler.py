@@ -22,6 +22,8 @@ from .steps import StepGroup
 
 
 class Profiler:
+    """Runs each layer's steps alone, and records their times and the instruments' readings."""
+
     def __init__(self, instruments: Sequence[Instrument]):
         if not all(hasattr(x, "start") and hasattr(x, "stop") for x in instruments):
             raise OptionError("an instrument has the methods start and stop")

@@ -37,6 +37,8 @@ class DeviceConstant:
 
 
 class ConstantStore:
+    """Uploads each constant once to each memory that reads it, for all the plans of a session."""
+
     def __init__(self, manager: MemoryManager):
         self._manager = manager
         self._lock = threading.Lock()

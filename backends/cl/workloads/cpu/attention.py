@@ -15,7 +15,7 @@ from ...codegen.launch import Launch
 from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements, implements
 from ...selection.ranks import Rank
-from .common import refuse_other_schedules, vector_width
+from .common import product_width, refuse_other_schedules
 
 _HELD_BYTES = 512 << 10
 _TALLEST = 8
@@ -27,7 +27,7 @@ def _width(layer: Layer[Any], target: CLTarget) -> int:
     A symbolic number of queries gets the device's full width. Spare lanes repeat the last query.
     """
     queries = layer.output.shape[-2]
-    return vector_width(
+    return product_width(
         target, target.device.vector_width if is_symbolic(queries) else max(queries, 1)
     )
 
@@ -66,7 +66,9 @@ def cpu_attention(op: FusedOp) -> list[Launch]:
         index_map = [outer, inner, rows] if name == "mask" else [outer, rows, inner]
         kernel.read(name, tensor, index_map, op.layout(tensor).broadcast((*batch, *sizes)))
     width = _width(layer, target)
-    height = min(vector_width(target, columns), _TALLEST if target.device.vector_width == 16 else 4)
+    height = min(
+        product_width(target, columns), _TALLEST if target.device.vector_width == 16 else 4
+    )
     kernel.define(width=width, height=height, held_vectors=_held_vectors(layer, target))
     kernel.define(short=is_symbolic(queries))
     tiles = -(-queries // (2 * width))

@@ -28,7 +28,7 @@ def channels_last(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
     return LayoutRequirements(contiguous={0: channel_axis(layer)}, output_axis=channel_axis(layer))
 
 
-def vector_width(target: CLTarget, columns: int, sums: str = "float") -> int:
+def product_width(target: CLTarget, columns: int, sums: str = "float") -> int:
     """The device's vector width, or a smaller power of two if `columns` cannot fill a vector."""
     widest = target.device.vector_width // (2 if sums == "long" else 1)
     if is_symbolic(columns):  # Two classes of size: a whole vector, or less.

@@ -24,10 +24,10 @@ from .common import (
     pass_pixels,
     pass_weight_zeros,
     product_type,
+    product_width,
     refuse_other_schedules,
-    vector_width,
 )
-from .gemm import convolution_weights, is_pointwise
+from .gemm import convolution_weights, is_one_by_one
 from .widening import widened_if_paired
 
 _WIDEST_WINDOW = 32
@@ -61,7 +61,7 @@ def _spans(op: FusedOp) -> list[Variant]:
 def cpu_depthwise(op: FusedOp, span: int) -> list[Launch]:
     layer, window = op.layer, SlidingWindow.of(op.layer)
     kernel = KernelBuilder(op, "cpu/depthwise")
-    width = vector_width(op.target, window.outputs, sum_type(layer))
+    width = product_width(op.target, window.outputs, sum_type(layer))
     kernel.define(width=width)
     _pass_taps(kernel, span)
     pass_pixels(kernel, layer.inputs[0], op.layout(layer.inputs[0]), window)
@@ -79,7 +79,7 @@ def _follows_expansion(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
         return False
     expansion = SlidingWindow.of(first)
     return (
-        is_pointwise(expansion)
+        is_one_by_one(expansion)
         and first.descriptor.groups == 1
         and first.descriptor.layout == last.descriptor.layout
         and first.inputs[1].constant is not None

@@ -86,7 +86,7 @@ def cpu_convolution(op: FusedOp, height: int, vectors: int) -> list[Launch]:
     data = widened(op, run * window.taps)
     layout = data.op.layout(layer.inputs[0])
     kernel = KernelBuilder(op, "cpu/gemm")
-    plain = groups == 1 and is_pointwise(window)
+    plain = groups == 1 and is_one_by_one(window)
     kernel.define(windowed=not plain)
     if plain:
         kernel.read("data", data.operand, [[], *window.output_index_map], layout)
@@ -103,7 +103,7 @@ def cpu_convolution(op: FusedOp, height: int, vectors: int) -> list[Launch]:
     return _multiply(kernel, data, weights, (groups,), window.pixels, height, vectors)
 
 
-def is_pointwise(window: SlidingWindow) -> bool:
+def is_one_by_one(window: SlidingWindow) -> bool:
     """Whether each output pixel is made from the input pixel at the same place."""
     return (
         window.taps == 1 == max(window.stride)

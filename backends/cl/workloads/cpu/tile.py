@@ -15,7 +15,7 @@ from ...codegen.layout import StridedLayout
 from ...codegen.target import CLTarget
 from ...selection.implementations import Variant
 from ..products import SlidingWindow, weight_zero_points, zero_point
-from .common import pass_weight_zeros, vector_width
+from .common import pass_weight_zeros, product_width
 from .panels import Panels, Weights
 
 _RESIDENT_BYTES = 128 << 10
@@ -48,7 +48,7 @@ def variants(op: FusedOp) -> list[Variant]:
     """Return the register tile shapes to try for a convolution or matmul, the best guess first."""
     _, columns = _run_and_columns(op)
     rows = op.layer.output.info.size // (columns * getattr(op.layer.descriptor, "groups", 1))
-    width = vector_width(op.target, columns, sum_type(op.layer))
+    width = product_width(op.target, columns, sum_type(op.layer))
     row_sums = interleave(op) == 4 and _has_signed_zeros(op.layer.inputs[1])
     return shapes(op.target, rows, -(-typical(columns) // width), int(row_sums))
 
@@ -63,7 +63,7 @@ def pack(
     """
     data, columns = op.layer.inputs[0], weights.layout.shape[-1]
     channels = columns * getattr(op.layer.descriptor, "groups", 1)
-    panels = Panels(columns, vector_width(op.target, columns, sums), vectors, interleave(op))
+    panels = Panels(columns, product_width(op.target, columns, sums), vectors, interleave(op))
     kernel.define(sum=sums)
     if panels.interleave == 4:
         vector = StridedLayout.dense([channels], np.dtype(np.int32))
