@@ -82,6 +82,7 @@ class Registry:
         """Open backends for one model, and return them in order of preference.
 
         `wanted` lists ids or plugin objects. With None, every available backend is opened.
+        Without `wanted`, a backend that fails to open is skipped with a warning.
         """
         options = {} if options is None else options
         if isinstance(wanted, str) or (wanted is not None and not wanted):

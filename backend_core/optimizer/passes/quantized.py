@@ -210,6 +210,7 @@ def _integer_bias(
     """Quantize a float bias to the accumulator's scale, which is that of `x` times the weights'.
 
     Returns None if it would overflow, or move by over 1/64 of the quantization step of `result`.
+    The result is int32, or int64 if `x` is wider than 8 bits.
     """
     if not (bias.constant and x.quantization and weights.quantization and result.quantization):
         return None

@@ -56,11 +56,11 @@ class CLQueue(Stream):
     def launcher(
         self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
     ) -> Step:
-        """Return a callable that enqueues `kernel`, whose arguments are already set.
+        """Return a step that enqueues any waiting launches, and then a kernel that is set up.
 
         `items` is the global size, as a ctypes array of `size_t` that the caller may change between
-        launches, and `group` the local size. `folder` is where PoCL keeps the kernel's code, if
-        any.
+        launches, and `group` the local size. `folder` is PoCL's cache folder for the kernel, if
+        any, which is restored if it has been deleted.
         """
         self._next_check = 0.0
         if self.profiles:

@@ -85,12 +85,13 @@ def _region(
 
 
 def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> bool:
-    """Whether one gather from `source` would be faster than the data-movement layers in `region`.
+    """Whether one gather from `source` would be faster than the movement layers in `region`.
 
-    Views are free, and one copy is no worse than a gather unless the gather fuses.
+    With Concats it is, unless one reads `source` directly, which can then be written in place.
+    Without any, it is only if the region needs a copy and the gather can fuse with a neighbour.
     """
     if concats := [layer for layer in region if type(layer.descriptor) is layers.Concat]:
-        return not any(source in layer.inputs for layer in concats)  # Or it is written in place.
+        return not any(source in layer.inputs for layer in concats)
     if views.viewed(region, StridedLayout.logical(source)):
         return False
     reader = graph.sole_consumer(region[-1].output)

@@ -137,6 +137,7 @@ class GemmProblem:
         """Whether the input must be loaded element by element, not `vector` channels at a time.
 
         With `aligned`, vector loads also need each vector's address to be aligned.
+        It is False whenever elementwise layers are fused before the product.
         """
         if self.prologue:
             return False
