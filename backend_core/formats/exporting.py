@@ -37,8 +37,8 @@ def to_onnx(
 
     The standard form is for other engines and compilers. It uses the operators of `opset`, and
     raises UnsupportedLayerError for layers that they cannot express. A warning names the layers
-    whose rounding is lost. ONNX does not say what a maximum, its index or a quantization makes
-    of NaN; `strict_nan` adds nodes so that they act as the layers do.
+    whose rounding is lost. Runtimes differ on what activations, maxima, softmax and quantization
+    make of NaN and infinity; `strict_nan` adds nodes so that they act as the layers do.
 
     The exact form holds each layer as it is, and `load` and `read` give the same network back.
 

@@ -6,9 +6,8 @@ import backend_core as bc
 from backend_core.testing import Tolerance, assert_backends_agree, check_agreement, conform
 
 
-def test_the_quick_cases_conform(outside, examples):
-    known = examples / "onnxruntime_backend/tests/known_failures.txt"
-    report = conform(outside, quick=True, isolate=False, known_failures=known)
+def test_the_quick_cases_conform(outside):
+    report = conform(outside, quick=True, isolate=False)
     assert report.passed, str(report)
     assert {"Convolution", "MatMul", "Pooling", "Binary"} <= {
         result.layer for result in report.results if result.status == "passed"

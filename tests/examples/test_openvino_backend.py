@@ -5,6 +5,7 @@ import pytest
 import backend_core as bc
 from backend_core.formats.hub import fetch
 from backend_core.testing import Tolerance, assert_backends_agree, check_agreement, conform
+from tests.formats.onnx.export import non_finite
 
 
 def test_it_is_at_most_60_lines(examples):
@@ -13,12 +14,23 @@ def test_it_is_at_most_60_lines(examples):
 
 
 @pytest.mark.long
-def test_the_quick_cases_conform(openvino, examples):
-    known = examples / "openvino_backend/tests/known_failures.txt"
-    report = conform(openvino, quick=True, isolate=False, known_failures=known)
+def test_the_quick_cases_conform(openvino):
+    report = conform(openvino, quick=True, isolate=False)
     assert report.passed, str(report)
     passed = {result.layer for result in report.results if result.status == "passed"}
     assert {"Attention", "Convolution", "Lstm", "MatMul", "Pooling", "Resize"} <= passed
+
+
+@pytest.mark.long
+def test_nan_and_infinity_are_kept_by_a_compiler_whose_operators_lose_them(openvino):
+    import openvino as compiler  # After the plugin, which turns its telemetry off.
+
+    exported = bc.to_onnx(non_finite.network(), strict_nan=True).SerializeToString()
+    core = compiler.Core()
+    model = core.compile_model(
+        core.read_model(exported), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    non_finite.check(model(non_finite.INPUTS))
 
 
 @pytest.mark.long

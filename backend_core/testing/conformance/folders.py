@@ -114,14 +114,16 @@ def _export(
     case: Case, folder: Path, settings: ExportSettings, seed: int, runtime: Runtime
 ) -> None:
     network, inputs = case.network(), case.inputs(seed)
-    special = any(x.dtype in FLOATS and not np.isfinite(x).all() for x in inputs.values())
     # A variable is one more input. Its next value is left out, as the case has no rule for it.
     state = {name: variable.tensor for name, variable in network.variables.items()}
     inputs |= {name: variable.initial.value for name, variable in network.variables.items()}
     network = Network.of(network.inputs | state, network.layers, network.outputs)
-    model, rounded = write_standard(network, replace(settings, strict_nan=special))
     with load(network, [REFERENCE], runtime=runtime, passes=False) as reference:
         expected = reference.run(inputs)
+    constants = [x.value for layer in network for x in layer.inputs if x.constant]
+    values = (*inputs.values(), *constants, *expected.values())
+    special = any(x.dtype in FLOATS and not np.isfinite(x).all() for x in values)
+    model, rounded = write_standard(network, replace(settings, strict_nan=special))
     rules = {
         name: Tolerance(absolute=1) if rounded and rule == Tolerance() else rule
         for name, rule in case.tolerances().items()

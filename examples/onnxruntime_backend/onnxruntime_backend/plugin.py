@@ -35,7 +35,10 @@ def backend_info() -> BackendInfo:
         (1, 1),
         description="Whole subgraphs on ONNX Runtime",
         priority=50,
-        options=[Option("threads", int, 0, "Threads for each subgraph; 0 for one on each core.")],
+        options=[
+            Option("threads", int, 0, "Threads for each subgraph; 0 for one on each core."),
+            Option("strict_nan", bool, True, "Keep NaN and infinity, at some cost."),
+        ],
     )
 
 
@@ -50,11 +53,11 @@ def create_model_context(cache: ProgramCache) -> ProgramCache:
 
 
 @hookimpl
-def is_layer_supported(layer: Layer[Any]) -> Support:
+def is_layer_supported(layer: Layer[Any], options: Mapping[str, Any]) -> Support:
     for tensor in layer.inputs + layer.outputs:
         if tensor.dtype != "float32" or not tensor.info.size:
             return Support.no(f"it takes float32 tensors that are not empty, not {tensor.info}")
-    return onnx_support(layer)
+    return onnx_support(layer, strict_nan=options["strict_nan"])
 
 
 @hookimpl
@@ -69,9 +72,9 @@ def optimize_subgraph_view(subgraph: SubgraphView) -> OptimizationViews:
 def create_workload(
     layer: Layer[layers.Precompiled], model_context: ProgramCache, options: Mapping[str, Any]
 ) -> Workload:
-    key = digest(layer.descriptor.payload, _COMPILER)
+    key = digest(layer.descriptor.payload, _COMPILER, options["strict_nan"])
     if (model := model_context.get(key)) is None:
-        model_context.put(key, model := _compile(layer))
+        model_context.put(key, model := _compile(layer, options["strict_nan"]))
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options["threads"]
     # Threads that spin after a subgraph would take the cores from the backend that runs next.
@@ -80,9 +83,9 @@ def create_workload(
     return Workload(functools.partial(_bind, session))
 
 
-def _compile(layer: Layer[layers.Precompiled]) -> bytes:
+def _compile(layer: Layer[layers.Precompiled], strict_nan: bool) -> bytes:
     """The exported model, after those of ONNX Runtime's rewrites that suit any processor."""
-    model = to_onnx(layer.descriptor.payload)
+    model = to_onnx(layer.descriptor.payload, strict_nan=strict_nan)
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     settings.intra_op_num_threads = 1

@@ -7,20 +7,23 @@ import openvino
 import backend_core as bc
 from backend_core import plugin
 
+_core = openvino.Core()
+
 
 @plugin.hookimpl
 def backend_info() -> plugin.BackendInfo:
-    return plugin.BackendInfo("openvino", (1, 1), description="OpenVINO on the CPU", priority=50)
+    options = [plugin.Option("strict_nan", bool, True, "Keep NaN and infinity, at some cost.")]
+    return plugin.BackendInfo("openvino", (1, 1), priority=50, options=options)
 
 
 @plugin.hookimpl
-def is_layer_supported(layer: bc.Layer[Any]) -> plugin.Support:
+def is_layer_supported(layer: bc.Layer[Any], options: Any) -> plugin.Support:
     for tensor in layer.inputs + layer.outputs:
         if tensor.dtype != "float32" or not tensor.info.size:
             return plugin.Support.no(f"it takes float32 that is not empty, not {tensor.info}")
-    support = bc.onnx_support(layer)
-    if misread := support.operators & {"DFT", "LRN"}:
-        return plugin.Support.no(f"OpenVINO reads {min(misread)} otherwise than ONNX defines it")
+    support = bc.onnx_support(layer, strict_nan=options["strict_nan"])
+    if misread := support.operators & {"DFT", "LRN", "Mod"}:
+        return plugin.Support.no(f"OpenVINO computes {min(misread)} otherwise than ONNX defines it")
     return support
 
 
@@ -32,10 +35,10 @@ def optimize_subgraph_view(subgraph: bc.SubgraphView) -> plugin.OptimizationView
 
 
 @plugin.hookimpl
-def create_workload(layer: bc.Layer[bc.layers.Precompiled]) -> plugin.Workload:
-    core = openvino.Core()
-    model = core.read_model(bc.to_onnx(layer.descriptor.payload).SerializeToString())
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+def create_workload(layer: bc.Layer[bc.layers.Precompiled], options: Any) -> plugin.Workload:
+    exported = bc.to_onnx(layer.descriptor.payload, strict_nan=options["strict_nan"])
+    model = _core.read_model(exported.SerializeToString())
+    compiled = _core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 
     def bind(buffers: plugin.Buffers) -> plugin.Step:
         request = compiled.create_infer_request()

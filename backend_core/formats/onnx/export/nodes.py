@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ....errors import OptionError, UnsupportedLayerError
 from ....graph.constant import Array, Constant
-from ....graph.tensor import FLOATS, DType, Tensor, TensorInfo
+from ....graph.tensor import DType, Tensor, TensorInfo
 from ..tensors import type_code
 
 _OLDEST_OPSET = 13
@@ -132,15 +132,6 @@ class NodeList:
 
     def maker(self, x: OnnxValue) -> OnnxNode | None:
         return next((node for node in reversed(self.nodes) if x in node.outputs), None)
-
-    def nan_marks(self, x: OnnxValue) -> OnnxValue | None:
-        """Add nodes for a float32 mask that is 1 where `x` is NaN and 0 elsewhere, and return it.
-
-        Returns None, and adds nothing, unless `strict_nan` is set and `x` is floating point.
-        """
-        if not self.strict_nan or x.dtype not in FLOATS:
-            return None
-        return self.cast(self.test("IsNaN", x), np.float32)
 
     def slice(self, x: OnnxValue, axis: int, start: int, stop: int) -> OnnxValue:
         return self("Slice", x, int64s([start]), int64s([stop]), int64s([axis]))

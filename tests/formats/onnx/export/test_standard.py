@@ -9,6 +9,7 @@ import pytest
 import backend_core as bc
 from backend_core import layers
 from backend_core.testing import Tolerance, all_cases, check_agreement
+from tests.formats.onnx.export import non_finite
 from tests.formats.onnx.export.oracle import in_onnxruntime
 
 NEVER = (
@@ -49,6 +50,20 @@ def faults_of(case, opset, runtime):
 def test_conformance_cases_agree_or_are_refused_by_name(opset, quick, runtime):
     cases = (case for case in all_cases() if case.quick or not quick)
     assert [fault for case in cases for fault in faults_of(case, opset, runtime)] == []
+
+
+def test_strict_nan_spells_out_nan_and_infinity():
+    exported = bc.to_onnx(non_finite.network(), strict_nan=True)
+    non_finite.check(in_onnxruntime(exported, non_finite.INPUTS))
+
+
+def test_strict_nan_adds_nothing_where_no_nan_can_be():
+    net = bc.Network()
+    net.relu(net.input("x", (2,), np.int8, bc.Quantization(0.5, 3)))
+    net.reduce(net.input("n", (2,), np.int32), "max", 0)
+    assert "Relu" in (operators := bc.onnx_support(net.layers[0], strict_nan=True).operators)
+    assert "IsNaN" not in operators
+    assert bc.onnx_support(net.layers[1], strict_nan=True).operators == {"ReduceMax"}
 
 
 def test_inputs_outputs_nodes_and_weights_keep_their_names():

@@ -10,18 +10,27 @@ from .....graph.layer import Layer
 from .....graph.tensor import FLOATS, INTEGERS
 from ..conversions import saturated, widened
 from ..nodes import NodeList, OnnxValue, literal
+from ..non_finite import may_be_non_finite, nan_passed_on
 from .table import refuse_unless, writes
 
 _PLAIN_BINARY = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
-_PLAIN_BINARY |= {"maximum": "Max", "minimum": "Min"}
 _RELATIONS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
 _RELATIONS |= {"greater": "Greater", "greater_equal": "GreaterOrEqual"}
 
 
 @writes(layers.Activation)
 def _activation(add: NodeList, layer: Layer[layers.Activation], x: OnnxValue) -> OnnxValue:
-    function = layer.descriptor.function
-    alpha, beta = float(layer.descriptor.alpha), float(layer.descriptor.beta)
+    y = _activated(add, layer.descriptor, x)
+    if not may_be_non_finite(add, layer.inputs[0]):
+        return y
+    if layer.descriptor.function == "gelu":
+        # A runtime's approximation may subtract infinity from infinity.
+        return add.where(add.test("Less", x, math.inf), y, x)
+    return nan_passed_on(add, x, y)
+
+
+def _activated(add: NodeList, activation: layers.Activation, x: OnnxValue) -> OnnxValue:
+    function, alpha, beta = activation.function, float(activation.alpha), float(activation.beta)
     match function:
         case "clip":
             return add("Clip", x, alpha, beta)
@@ -59,12 +68,19 @@ def _unary(add: NodeList, layer: Layer[layers.Unary], x: OnnxValue) -> OnnxValue
             return add("Sub", literal(-1, x.dtype), x)
         case "neg" if x.dtype.kind == "u":
             return add("Sub", 0, x)
+        case "exp" | "sign" if may_be_non_finite(add, layer.inputs[0]):
+            return nan_passed_on(add, x, add(function.capitalize(), x))
     return add(function.capitalize(), x)
 
 
 @writes(layers.Binary)
 def _binary(add: NodeList, layer: Layer[layers.Binary], a: OnnxValue, b: OnnxValue) -> OnnxValue:
     match function := layer.descriptor.function:
+        case "maximum" | "minimum":
+            y = add("Max" if function == "maximum" else "Min", a, b)
+            for x, tensor in zip((a, b), layer.inputs, strict=True):
+                y = nan_passed_on(add, x, y) if may_be_non_finite(add, tensor) else y
+            return y
         case _ if function in _PLAIN_BINARY:
             return add(_PLAIN_BINARY[function], a, b)
         case "squared_difference":

@@ -1,6 +1,7 @@
 """Exports the gather and scatter layers to ONNX."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ..... import layers
 from .....graph.layer import Layer
 from ..conversions import widened
 from ..nodes import NodeList, OnnxValue, int64s
+from ..non_finite import may_be_non_finite
 from .table import refuse_unless, writes
 
 _REDUCTIONS = {"add": ("add", 16), "multiply": ("mul", 16)}
@@ -62,7 +64,16 @@ def _scatter(
         attributes["reduction"], opset = _REDUCTIONS[descriptor.reduction]
         add.require_opset(opset, f"scattering with {descriptor.reduction}")
         data, updates = widened(add, data), widened(add, updates)
-    if isinstance(descriptor, layers.ScatterElements):
-        return add("ScatterElements", data, indices, updates, axis=descriptor.axis, **attributes)
-    refuse_unless(layer.inputs[1].shape[-1], "ScatterND needs at least one coordinate")
-    return add("ScatterND", data, add.cast(indices, np.int64), updates, **attributes)
+
+    def scattered(into: OnnxValue, values: OnnxValue, **how: Any) -> OnnxValue:
+        if isinstance(descriptor, layers.ScatterElements):
+            return add("ScatterElements", into, indices, values, axis=descriptor.axis, **how)
+        refuse_unless(layer.inputs[1].shape[-1], "ScatterND needs at least one coordinate")
+        return add("ScatterND", into, add.cast(indices, np.int64), values, **how)
+
+    y = scattered(data, updates, **attributes)
+    compares = descriptor.reduction in ("maximum", "minimum")
+    if compares and any(may_be_non_finite(add, x) for x in layer.inputs):
+        marks = (add.cast(add.test("IsNaN", x), np.float32) for x in (data, updates))
+        return add.where(add.cast(scattered(*marks, reduction="max"), bool), math.nan, y)
+    return y

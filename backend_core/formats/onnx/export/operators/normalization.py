@@ -10,6 +10,7 @@ from .....graph.layer import Layer
 from .....graph.tensor import FLOATS
 from ..conversions import widened
 from ..nodes import NodeList, OnnxValue, int64s, literal
+from ..non_finite import may_be_non_finite, strict_extreme
 from .spatial import from_channels_first, to_channels_first
 from .table import refuse_unless, writes
 
@@ -21,7 +22,13 @@ _REDUCTIONS |= {"max": "ReduceMax", "min": "ReduceMin"}
 def _softmax(add: NodeList, layer: Layer[layers.Softmax], x: OnnxValue) -> OnnxValue:
     descriptor = layer.descriptor
     x = x if descriptor.beta == 1 else add("Mul", x, descriptor.beta)
-    return add("LogSoftmax" if descriptor.log else "Softmax", x, axis=descriptor.axis)
+    y = add("LogSoftmax" if descriptor.log else "Softmax", x, axis=descriptor.axis)
+    if may_be_non_finite(add, layer.inputs[0]):
+        # The row's maximum is subtracted from it, so one that is not finite makes all of it NaN.
+        maximum = functools.partial(add.reduce, "ReduceMax", axes=[descriptor.axis], keep_dims=True)
+        highest = strict_extreme(add, x, maximum(x), -math.inf, maximum)
+        return add.where(add.test("Less", add("Abs", highest), math.inf), y, math.nan)
+    return y
 
 
 @writes(layers.BatchNormalization)
@@ -85,10 +92,9 @@ def _reduce(add: NodeList, layer: Layer[layers.Reduce], x: OnnxValue) -> OnnxVal
         wide = add.cast(x, f"{x.dtype.kind}8")
         return add("Div", add.reduce("ReduceSum", wide, axes, keep_dims), count)
     y = add.reduce(_REDUCTIONS[function], x, axes, keep_dims)
-    if function in ("max", "min") and (marks := add.nan_marks(x)):
-        return add.where(
-            add.cast(add.reduce("ReduceMax", marks, axes, keep_dims), bool), math.nan, y
-        )
+    if function in ("max", "min") and may_be_non_finite(add, layer.inputs[0]):
+        maximum = functools.partial(add.reduce, "ReduceMax", axes=axes, keep_dims=keep_dims)
+        return strict_extreme(add, x, y, _identity(function, x.dtype), maximum)
     return y
 
 

@@ -12,6 +12,7 @@ from ..... import layers
 from .....graph.layer import Layer
 from ..conversions import widened
 from ..nodes import NodeList, OnnxValue, int64s, literal
+from ..non_finite import may_be_non_finite
 from .table import refuse_unless, writes
 
 
@@ -20,7 +21,8 @@ def _arg_min_max(add: NodeList, layer: Layer[layers.ArgMinMax], x: OnnxValue) ->
     axis, keep_dims, x = layer.descriptor.axis, layer.descriptor.keep_dims, widened(add, x)
     operator = f"Arg{layer.descriptor.function.capitalize()}"
     found = add(operator, x, dtype=np.int64, axis=axis, keepdims=keep_dims)
-    if marks := add.nan_marks(x):
+    if may_be_non_finite(add, layer.inputs[0]):
+        marks = add.cast(add.test("IsNaN", x), np.float32)
         first = add("ArgMax", marks, dtype=np.int64, axis=axis, keepdims=keep_dims)
         any_nan = add.cast(add.reduce("ReduceMax", marks, [axis], keep_dims), bool)
         return add.where(any_nan, first, found)

@@ -12,6 +12,7 @@ from .....graph.layer import Layer
 from .....graph.layers.base import split_shape
 from .....graph.tensor import FLOATS
 from ..nodes import NodeList, OnnxValue, int64s, pads
+from ..non_finite import may_be_non_finite, strict_extreme
 from .table import refuse_unless, writes
 
 _PRECISE_POSITIONS = 128
@@ -56,10 +57,13 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
             x = add.cast(x, np.float32 if source.dtype.itemsize < 4 else np.float64)
             lowest = np.iinfo(source.dtype).min
         window |= {"pads": pads(padding)} if usual else {}
-        y = add("MaxPool", x if usual else add.pad(x, everywhere, lowest), **window)
-        if marks := add.nan_marks(x):
-            found = add("MaxPool", marks if usual else add.pad(marks, everywhere), **window)
-            y = add.where(add.cast(found, bool), math.nan, y)
+
+        def pooled(z: OnnxValue, fill: float = 0) -> OnnxValue:
+            return add("MaxPool", z if usual else add.pad(z, everywhere, fill), **window)
+
+        y = pooled(x, lowest)
+        if may_be_non_finite(add, source):
+            y = strict_extreme(add, x, y, lowest, pooled)
         return from_channels_first(add, layer, y)
     x, full = add("Mul", x, x) if descriptor.function == "l2" else x, math.prod(descriptor.window)
     if usual and ((plain := np.array_equal(counted, inside)) or (counted == full).all()):
