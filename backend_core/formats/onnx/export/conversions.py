@@ -26,7 +26,13 @@ def dequantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
     bias = x.dtype == np.int32 and not any(quantization.zero_points)
     if (bias or _has_operator(add, x.dtype)) and not add.float_weights:
         return _linear(add, "DequantizeLinear", x, quantization, x.dtype, np.float32)
-    scales, zero_points = quantization.arrays(info.rank)
+    return dequantized_by_arithmetic(add, x, info)
+
+
+def dequantized_by_arithmetic(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
+    """Dequantize `x` by nodes that no runtime fuses into an integer operator."""
+    assert info.quantization
+    scales, zero_points = info.quantization.arrays(info.rank)
     centred = add("Sub", add.cast(x, np.int64 if x.dtype.itemsize > 2 else np.int32), zero_points)
     return add("Mul", add.cast(centred, np.float32), scales)
 

@@ -16,6 +16,7 @@ from ....graph.names import UniqueNames
 from ....graph.tensor import Tensor
 from ..building import add_initializer, claim_name, new_model, printable, value_info
 from .nodes import ExportSettings, OnnxValue
+from .sinking import sink_dequantization
 from .translation import Translation, translate
 
 _SHOWN_REFUSALS = 20
@@ -102,6 +103,7 @@ class _GraphWriter:
                 copy = helper.make_node("Identity", [source], [name], self._node_names.claim(name))
                 self._graph.node.append(copy)
             self._graph.output.append(value_info(name, tensor.info))
+        sink_dequantization(self._graph, self._node_names, self._value_names)
 
     def _read(self, value: OnnxValue, layer: AnyLayer) -> str:
         if isinstance(source := value.source, Tensor):

@@ -59,11 +59,10 @@ def test_strict_nan_spells_out_nan_and_infinity():
 
 def test_strict_nan_adds_nothing_where_no_nan_can_be():
     net = bc.Network()
-    net.relu(net.input("x", (2,), np.int8, bc.Quantization(0.5, 3)))
-    net.reduce(net.input("n", (2,), np.int32), "max", 0)
-    assert "Relu" in (operators := bc.onnx_support(net.layers[0], strict_nan=True).operators)
-    assert "IsNaN" not in operators
-    assert bc.onnx_support(net.layers[1], strict_nan=True).operators == {"ReduceMax"}
+    net.output("y", net.maximum(net.input("x", (2,)), 2))
+    net.output("m", net.reduce(net.input("n", (2,), np.int32), "max", 0))
+    nodes = bc.to_onnx(net, strict_nan=True).graph.node
+    assert [node.op_type for node in nodes] == ["Max", "IsNaN", "Where", "ReduceMax"]
 
 
 def test_inputs_outputs_nodes_and_weights_keep_their_names():

@@ -8,7 +8,7 @@ import numpy as np
 from ..... import layers
 from .....graph.layer import Layer
 from .....graph.tensor import FLOATS, Quantization, Tensor, TensorInfo
-from ..conversions import dequantized
+from ..conversions import dequantized, dequantized_by_arithmetic
 from ..nodes import NodeList, OnnxValue, int64s, literal, pads
 from .spatial import from_channels_first, to_channels_first
 from .table import refuse_unless, writes
@@ -69,18 +69,38 @@ def _matmul(add: NodeList, layer: Layer[layers.MatMul], *given: OnnxValue) -> On
             for x in layer.inputs[:2]
         )
         return _real_sums(add, layer, add("MatMul", *_matrices(add, layer, a, b)), 0)
-    plain = layer.output.rank == 2 and a.dtype in FLOATS
-    if plain and layer.inputs[1].quantization:
+    plain, weights = layer.output.rank == 2 and a.dtype in FLOATS, layer.inputs[1]
+    if layer.output.quantization and weights.rank == 2:
+        return _quantized_gemm(add, layer, a, b, *bias)
+    if plain and weights.quantization:
         return add("Gemm", a, b, *bias, transA=flips[0], transB=flips[1])
-    if layer.output.quantization and layer.inputs[1].rank == 2 and not flips[0]:
-        # Only Gemm has a bias between DequantizeLinear and QuantizeLinear.
-        rows = add.reshape(a, [-1, layer.inputs[0].shape[-1]])
-        return add.reshape(add("Gemm", rows, b, *bias, transB=flips[1]), layer.output.shape)
+    if weights.rank > 2 and weights.quantization and weights.quantization.axis is not None:
+        # ONNX Runtime would fuse the QDQ form into an operator that rejects these scales.
+        b = dequantized_by_arithmetic(add, _stored(weights), weights.info)
     matrices = _matrices(add, layer, a, b)
     if plain and bias:
         return add("Gemm", *matrices, *bias)
     y = add("MatMul", *matrices)
     return add("Add", y, *bias) if bias else y
+
+
+def _quantized_gemm(
+    add: NodeList, layer: Layer[layers.MatMul], a: OnnxValue, b: OnnxValue, *bias: OnnxValue
+) -> OnnxValue:
+    """Write a quantized product with one matrix of weights as a Gemm.
+
+    No other product has a bias between DequantizeLinear and QuantizeLinear.
+    """
+    data, transpose_b = layer.inputs[0], layer.descriptor.transpose_b
+    *batch, rows, depth = range(data.rank)
+    if layer.descriptor.transpose_a:
+        a, depth = add.transpose(a, [*batch, depth, rows]), rows
+    if data.dtype.itemsize > 1 and not transpose_b:
+        # With weights that are not transposed, ONNX Runtime would round the data to 8 bits.
+        b, transpose_b = add.transpose(b, [1, 0]), True
+    a = add.reshape(a, [-1, data.shape[depth]]) if batch else a
+    y = add("Gemm", a, b, *bias, transB=transpose_b)
+    return add.reshape(y, layer.output.shape) if batch else y
 
 
 def _matrices(

@@ -11,6 +11,7 @@ from .....graph.constant import Array
 from .....graph.layer import Layer
 from .....graph.layers.base import split_shape
 from .....graph.tensor import FLOATS
+from ..conversions import dequantized_by_arithmetic
 from ..nodes import NodeList, OnnxValue, int64s, pads
 from ..non_finite import may_be_non_finite, strict_extreme
 from .table import refuse_unless, writes
@@ -45,6 +46,9 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
     window: dict[str, Any] = {"kernel_shape": descriptor.window, "strides": descriptor.strides}
     if max(descriptor.dilations) > 1:
         window["dilations"] = descriptor.dilations
+        if source.quantization and descriptor.function == "average":
+            # ONNX Runtime would fuse the QDQ form into an operator that has no dilations.
+            x = dequantized_by_arithmetic(add, OnnxValue(source.dtype, source), source.info)
     # Runtimes want less padding than window, and make what they like of a window of padding alone.
     usual = inside.all() and all(
         max(p) < k for p, k in zip(padding, descriptor.window, strict=True)
@@ -75,7 +79,7 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
 
 
 def _geometry(layer: Layer[layers.Pooling]) -> tuple[list[tuple[int, int]], Array, Array]:
-    """Return a pooling layer's padding, extended to cover its last window, and two count arrays.
+    """Return a pooling layer's padding, made to end with its last window, and two count arrays.
 
     Both have the output's spatial shape. The first counts each window's elements inside the input,
     and the second is each window's divisor in an average.
@@ -86,7 +90,9 @@ def _geometry(layer: Layer[layers.Pooling]) -> tuple[list[tuple[int, int]], Arra
     for axis, (size, (before, after)) in enumerate(zip(sizes, pool.padding, strict=True)):
         starts = np.arange(counts[axis])[:, None] * pool.strides[axis] - before
         places = starts + np.arange(pool.window[axis]) * pool.dilations[axis]
-        padding.append((before, max(after, int(places.max()) + 1 - size)))
+        # `ceil_mode` may add a window, and also drops one that would start in the padding.
+        reach = int(places.max()) + 1 - size
+        padding.append((before, max(min(after, reach + pool.strides[axis] - 1), reach, 0)))
         inside.append(((places >= 0) & (places < size)).sum(1))
         counted.append((places < size + after).sum(1) if pool.count_padding else inside[-1])
     outer = functools.partial(functools.reduce, np.multiply.outer)
