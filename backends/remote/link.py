@@ -76,7 +76,7 @@ class WorkerLink:
 
     @property
     def ending(self) -> str:
-        """Wait for the worker to exit, and say how it did, such as "ended: exit status 1", in words."""
+        """Wait for the worker to exit, and describe how it did: "ended: exit status 1", say."""
         status = self._process.wait()
         return f"ended: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}"
 
