@@ -30,6 +30,8 @@ class SizeValues:
         if type(size) is not Size:
             return size  # type: ignore[no-any-return]
         if (value := self._sizes.get(size._number)) is None:
+            if not self.scope.variables:  # A plan is static too if guards have fixed all its sizes.
+                return simplest(size)  # type: ignore[no-any-return]
             value = self._sizes[size._number] = poly.evaluate(size._polynomial, self._variable)
         return value
 

@@ -97,8 +97,8 @@ def test_node_cases(name, stride, node_cases, runtime):
             taken.append(check_sequence(model, sequence, *configuration(name), runtime)[0])
         except bc.UnsupportedLayerError:
             continue  # test_node_suite.py holds these to its list of refusals.
-        except (AssertionError, bc.Error) as error:
-            wrong[case.name] = str(error)[:300]
+        except Exception as error:
+            wrong[case.name] = repr(error)[:300]
     assert not wrong
     assert np.mean(taken) > 5
 
