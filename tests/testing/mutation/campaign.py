@@ -183,10 +183,12 @@ def main():
     parser.add_argument("target", choices=targets.FOLDERS)
     parser.add_argument("--share", type=float, default=1.0, help="of the mutants, from 0 to 1")
     parser.add_argument("--seed", type=int, default=0, help="which share")
+    parser.add_argument("--rest", action="store_true", help="the mutants outside that share")
     parser.add_argument("--networks", type=int, default=100, help="how many random networks")
     parser.add_argument("--only", type=Path, help="a file of the mutants' names, one a line")
     given = parser.parse_args()
-    chosen = [m for m in targets.mutants(given.target) if m.draw(given.seed) < given.share]
+    mutants = targets.mutants(given.target)
+    chosen = [m for m in mutants if (m.draw(given.seed) < given.share) != given.rest]
     if given.only:
         names = given.only.read_text(encoding="utf-8").splitlines()
         chosen = [mutant for mutant in chosen if mutant.name in names]

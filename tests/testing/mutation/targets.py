@@ -14,6 +14,8 @@ from tests.testing.mutation.operators import C_FUNCTION, mutants_of
 ROOT = Path(__file__).parents[3]
 FOLDERS = {"c": ROOT / "examples/c_backend/c_backend", "ref": ROOT / "backends/ref"}
 ID = "mutant"
+_NO_RESULTS = ("library.py", "temporaries.py")
+"""Files that compute nothing: one calls the compiler, and the other estimates memory."""
 
 
 def mutants(target):
@@ -22,7 +24,7 @@ def mutants(target):
     return [
         mutant
         for path in paths
-        if path.name != "library.py"  # It only calls the compiler.
+        if path.name not in _NO_RESULTS
         for mutant in mutants_of(path, f"{target}/{path.relative_to(folder).as_posix()}")
     ]
 
