@@ -12,6 +12,7 @@ import pytest
 
 import backend_core as bc
 from backend_core.testing import all_cases
+from backend_core.testing.cases.pairwise import covering_rows
 
 
 def test_names_are_distinct():
@@ -91,6 +92,14 @@ def test_every_pair_that_backends_fuse_has_a_chain():
     wanted |= {*itertools.product(["add", "multiply", "average"], after[:2], types)}
     wanted |= {("Convolution", "BatchNormalization", "float32"), ("Pad", "Convolution", "qint8")}
     assert not wanted - met
+
+
+def test_covering_rows_hold_every_pair_in_few_rows():
+    factors = {name: dict.fromkeys("xyz") for name in "abcdefgh"}
+    rows = list(covering_rows(factors, "seed"))
+    for first, second in itertools.combinations(factors, 2):
+        assert len({(row[first], row[second]) for row in rows}) == 9
+    assert len(rows) < 25
 
 
 @pytest.mark.parametrize("kind", ["float32", "qint8"])

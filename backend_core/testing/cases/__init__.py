@@ -12,15 +12,21 @@ from . import (
     fusions,
     indexing,
     linear,
+    magnitudes,
     movement,
+    multipliers,
     normalization,
+    pairwise,
+    parameters,
     recurrent,
     reduction,
     selection,
+    siblings,
     signal,
     spatial,
     sweeps,
     symbolic,
+    ties,
 )
 from .case import Case
 
@@ -42,6 +48,21 @@ _FAMILIES = (
 )
 
 
+_SYSTEMATIC = (
+    accumulators,
+    edge_values,
+    extents,
+    fusions,
+    magnitudes,
+    multipliers,
+    pairwise,
+    parameters,
+    siblings,
+    symbolic,
+    ties,
+)
+
+
 @functools.cache
 def core_cases() -> tuple[Case, ...]:
     """Return the cases listed for each layer type, without the generated sweeps and edge cases."""
@@ -51,6 +72,5 @@ def core_cases() -> tuple[Case, ...]:
 @functools.cache
 def all_cases() -> tuple[Case, ...]:
     """Every case, in a fixed order. Nothing is built until a case is asked for its network."""
-    systematic = (accumulators, edge_values, extents, fusions, symbolic)
-    rest = (case for family in systematic for case in family.cases())
+    rest = (case for family in _SYSTEMATIC for case in family.cases())
     return (*core_cases(), *sweeps.cases(core_cases()), *rest)

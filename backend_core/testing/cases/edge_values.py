@@ -36,23 +36,52 @@ _LAYERS: dict[tuple[type[layers.Descriptor], str], Apply] = {
 }
 _ON_WHOLE_STEPS: dict[tuple[type[layers.Descriptor], str], Apply] = {
     (layers.Activation, "relu"): lambda net, x, given: net.relu(x, **given),
+    (layers.Activation, "leaky_relu"): lambda net, x, given: net.activation(
+        x, "leaky_relu", 2, **given
+    ),
     (layers.Binary, "add"): lambda net, x, given: net.add(x, _steps(net), **given),
     (layers.Binary, "multiply"): lambda net, x, given: net.multiply(x, _steps(net), **given),
     (layers.Pooling, "max"): lambda net, x, given: net.pooling(x, "max", 2, **given),
     (layers.Reduce, "sum"): lambda net, x, given: net.reduce(x, "sum", -1, **given),
 }
+# Layers that need no arithmetic if their result is quantized as their input is.
+_COPIED_IF_ALIKE: dict[tuple[type[layers.Descriptor], str], Apply] = {
+    (layers.Activation, "relu"): _LAYERS[layers.Activation, "relu"],
+    (layers.Binary, "maximum"): lambda net, x, given: net.binary(
+        x, _steps(net), "maximum", **given
+    ),
+    (layers.Concat, "channels"): lambda net, x, given: net.concat([x, _steps(net)], 1, **given),
+    (layers.Pooling, "average"): _LAYERS[layers.Pooling, "average"],
+    (layers.Pooling, "max"): _ON_WHOLE_STEPS[layers.Pooling, "max"],
+    (layers.Reduce, "max"): lambda net, x, given: net.reduce(x, "max", -1, **given),
+    (layers.Reduce, "mean"): lambda net, x, given: net.reduce(x, "mean", (1, 2), **given),
+    (layers.Resize, "nearest"): lambda net, x, given: net.apply(
+        layers.Resize((2, 5, 14, 12)), x, **given
+    ),
+}
+_ALMOST_ALIKE = {"scale": Quantization(0.1, -3), "zero_point": Quantization(1, 40)}
 _OTHER_TYPE = {"qint8": "quint8", "quint8": "qint16"}
 
 
 def cases() -> Iterator[Case]:
     for (layer, name), apply in _LAYERS.items():
         yield from each(layer, f"saturated_{name}", Q, _saturated, apply)
+        yield from each(layer, f"far_saturated_{name}", "qint8", _saturated, apply, 0.003)
         yield from each(layer, f"other_type_{name}", "qint8 quint8", _in_another_type, apply)
         yield from each(layer, f"denormal_{name}", "float32 float16", _denormal, apply)
+    for (layer, name), apply in _COPIED_IF_ALIKE.items():
+        for part, result in _ALMOST_ALIKE.items():
+            yield from each(layer, f"other_{part}_only_{name}", "qint8", _rescaled, apply, result)
+    yield from each(layers.Binary, "distant_scales_add", "qint8 quint8", _distant_scales)
     for layer in (layers.Convolution, layers.MatMul):
         yield from each(layer, "channel_zero_points", "qint8 quint8", _channel_zero_points, layer)
     for (layer, name), on_steps in _ON_WHOLE_STEPS.items():
-        yield from each(layer, f"nearest_step_{name}", "qint8 quint8", _nearest_step, on_steps)
+        yield from each(layer, f"nearest_step_{name}", "qint8 quint8", _exact, on_steps, 3)
+        yield from each(layer, f"both_ends_{name}", "qint8 quint8", _exact, on_steps, 1 / 16)
+        for rounding in ("half_even", "single"):
+            yield from each(
+                layer, f"ties_{rounding}_{name}", "qint8", _exact, on_steps, 4, rounding
+            )
 
 
 def _like(net: CaseBuilder, x: Tensor) -> Tensor:
@@ -64,12 +93,13 @@ def _smallest_normal(net: CaseBuilder) -> float:
     return float(np.finfo(net.type).smallest_normal)
 
 
-def _saturated(net: CaseBuilder, apply: Apply) -> Tensor:
+def _saturated(net: CaseBuilder, apply: Apply, width: float = 1) -> Tensor:
     """Apply a layer with so narrow an output range that most results saturate.
 
-    Some lie past an end by more than the type's whole range.
+    Some lie past an end by more than the type's whole range, and with a small `width`, by more
+    than 16 bits hold.
     """
-    return apply(net, net.data(_SHAPE), net.within(-0.3, 0.4))
+    return apply(net, net.data(_SHAPE), net.within(-0.3 * width, 0.4 * width))
 
 
 def _in_another_type(net: CaseBuilder, apply: Apply) -> Tensor:
@@ -91,13 +121,31 @@ def _steps(net: CaseBuilder) -> Tensor:
     return net.drawn(info, lambda random: zero + random.integers(-15, 16, _SHAPE))
 
 
-def _nearest_step(net: CaseBuilder, apply: Apply) -> Tensor:
-    """Apply a layer to whole numbers with an output scale of 3, and require an exact result.
+def _exact(
+    net: CaseBuilder, apply: Apply, scale: float, rounding: layers.Rounding = "half_even"
+) -> Tensor:
+    """Apply a layer to whole numbers with the output scale `scale`, and require an exact result.
 
-    Thirds are far from a tie, so only a backend that truncates is a step off.
+    Thirds are far from a tie, and show a backend that truncates. Quarters hold exact ties.
+    Sixteenths need no rounding, and show one that saturates a step early, as at -127.
+    The zero point is even, so it may be added before rounding, as ONNX Runtime's sums do.
     """
-    net.tolerance = IDENTICAL
-    return apply(net, _steps(net), {"quantization": Quantization(3, 100 * (net.type == "quint8"))})
+    net.tolerance, net.rounding = IDENTICAL, rounding
+    result = Quantization(scale, 100 if net.type == "quint8" else 4)
+    return apply(net, _steps(net), {"quantization": result})
+
+
+def _rescaled(net: CaseBuilder, apply: Apply, result: Quantization) -> Tensor:
+    return apply(net, _steps(net), {"quantization": result})
+
+
+def _distant_scales(net: CaseBuilder) -> Tensor:
+    """Add operands whose scales are 300 times apart, into the steps of the finer one."""
+    coarse = info_of(_SHAPE, net.type, (-600, 900))
+    assert coarse.quantization
+    zero = coarse.quantization.zero_point
+    a = net.drawn(coarse, lambda random: zero + random.choice([-1, 0, 0, 0, 1], _SHAPE))
+    return net.add(a, net.data(_SHAPE), **net.within(-4, 5))
 
 
 def _channel_zero_points(net: CaseBuilder, layer: type[layers.Descriptor]) -> Tensor:

@@ -51,6 +51,12 @@ FOLLOWERS: dict[str, AddLayer] = {
     "scale": lambda net, y: net.multiply(y, _vector(net, y), **net.within(-9, 9)),
     "two_clamps": lambda net, y: net.relu(_CLAMPS["clip"](net, y)),
 }
+_UNUSUAL: dict[str, AddLayer] = {
+    "steep_leaky_relu": _activation("leaky_relu", 1.5),
+    "positive_clip": _activation("clip", 0.5, 1.25),
+    "subtracted_from": lambda net, y: net.subtract(net.data(y.shape), y, **net.within(-5, 6)),
+    "added_to_itself": lambda net, y: net.add(y, y, **net.within(-6, 5)),
+}
 _SUMS = ("convolution", "convolution_last", "depthwise", "transpose_convolution", "matmul")
 
 
@@ -70,6 +76,10 @@ def cases() -> Iterator[Case]:
                 yield from case(first, second, "qint8 quint8", follow)
         for second, follow in _CLAMPS.items():
             yield from case(first, f"{second}_nan", "float32", follow, np.nan)
+        yield from case(first, "relu_large", "float32", _CLAMPS["relu"], 500)
+    for first in ("convolution", "matmul"):
+        for second, follow in _UNUSUAL.items():
+            yield from case(first, second, "float32 qint8", follow)
     for first in ("convolution", "transpose_convolution"):
         yield from case(first, "normalization", "float32", batch_normalization)
         yield from case(

@@ -42,31 +42,31 @@ def cases() -> Iterator[Case]:
     for kind, types in {layers.Lstm: "float32", layers.QLstm: "qint8"}.items():
         case = functools.partial(each, kind)
         every = F if kind is layers.Lstm else types
-        yield from case("plain", f"{every} {types}*", _lstm, kind)
-        yield from case("all_options", every, _lstm, kind, **_ALL)
+        yield from case("plain", f"{every} {types}*", lstm, kind)
+        yield from case("all_options", every, lstm, kind, **_ALL)
         for variant, options in _OPTIONS.items():
-            yield from case(variant, types, _lstm, kind, **options)
+            yield from case(variant, types, lstm, kind, **options)
         for variant, sizes in _SHAPES.items():
-            yield from case(variant, types, _lstm, kind, sizes)
-        yield from case("wide_all_options", types, _lstm, kind, _SHAPES["wide"], **_ALL)
-        yield from case("coupled_to_input", types, _lstm, kind, coupling="forget_from_input")
-        yield from case("run_time_weights", types, _lstm, kind, constant=False, **_ALL)
+            yield from case(variant, types, lstm, kind, sizes)
+        yield from case("wide_all_options", types, lstm, kind, _SHAPES["wide"], **_ALL)
+        yield from case("coupled_to_input", types, lstm, kind, coupling="forget_from_input")
+        yield from case("run_time_weights", types, lstm, kind, constant=False, **_ALL)
 
     case = functools.partial(each, layers.Lstm)
-    yield from case("int8_weights", "float32 float16", _lstm, layers.Lstm, weights="qint8", **_ALL)
-    yield from case("lengths", "float32", _lstm, layers.Lstm, lengths=True)
-    yield from case("lengths_reversed", "float32", _lstm, layers.Lstm, lengths=True, **_ALL)
+    yield from case("int8_weights", "float32 float16", lstm, layers.Lstm, weights="qint8", **_ALL)
+    yield from case("lengths", "float32", lstm, layers.Lstm, lengths=True)
+    yield from case("lengths_reversed", "float32", lstm, layers.Lstm, lengths=True, **_ALL)
     yield from case(
         "activations",
         "float32",
-        _lstm,
+        lstm,
         layers.Lstm,
         cell_activation=layers.Activation("relu"),
         output_activation=layers.Activation("leaky_relu", 0.2),
         **_UNUSUAL,
     )
     for bits in (9, 15):
-        yield from each(layers.QLstm, f"cell_{bits}", "qint8", _lstm, layers.QLstm, cell_bits=bits)
+        yield from each(layers.QLstm, f"cell_{bits}", "qint8", lstm, layers.QLstm, cell_bits=bits)
 
     case = functools.partial(each, layers.QuantizedLstm)
     yield from case("plain", "quint8*", _quantized_lstm)
@@ -92,7 +92,7 @@ def cases() -> Iterator[Case]:
         yield from case(variant, "float32", _gru, sizes)
 
 
-def _lstm(
+def lstm(
     net: CaseBuilder,
     kind: type[layers.Lstm] | type[layers.QLstm],
     sizes: RecurrentSizes = _SIZES,
@@ -100,8 +100,10 @@ def _lstm(
     constant: bool = True,
     cell_bits: int = 12,
     outputs: int = 11,
+    silent: bool = False,
     **options: Any,
 ) -> Sequence[Tensor]:
+    """Build an LSTM. If it is `silent`, its gates' sums are zero, or within a step of it."""
     descriptor, (steps, batch, features, units) = kind(**options), sizes
     rows, outputs = len(descriptor.gates) * units, outputs if descriptor.projection else units
     x = _sequence(net, descriptor.time_major, sizes)
@@ -132,6 +134,11 @@ def _lstm(
         given["bias"] = net.data((rows,), (-(2**24), 2**24), "int32", constant=constant)
     else:
         given["bias"] = net.bias(x, given["weights"], rows, constant)
+    if silent:
+        for name in ("weights", "recurrent_weights", "bias"):
+            like = given[name]
+            values = np.zeros(like.shape) if name != "bias" else net.random.integers(-2, 3, rows)
+            given[name] = net.constant(values, like.dtype, like.quantization)
     if isinstance(descriptor, layers.QLstm):
         given["cell"] = _cell(net, batch, units, cell_bits)
         scales = (2e-4, 3e-4, 2.5e-4, 1.5e-4)[: len(descriptor.gates)]

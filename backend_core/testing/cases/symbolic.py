@@ -63,6 +63,16 @@ _MODELS: dict[str, tuple[type[layers.Descriptor] | str, str, str, str]] = {
     "to_last": (layers.Transpose, "float32", _IMAGE, "y = Transpose<perm = [0, 2, 3, 1]>(x)"),
     "twice": (layers.Concat, "float32", _IMAGE, "y = Concat<axis = 2>(x, x)"),
     "flatten": (layers.Reshape, "float32", _IMAGE, "y = Flatten(x)"),
+    "same_strided": (
+        layers.Convolution,
+        "float32",
+        _IMAGE,
+        'y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, filters)',
+    ),
+    "global": (layers.Pooling, "float32", _IMAGE, "y = GlobalMaxPool(x)"),
+    "doubled": (layers.Resize, "float32", _IMAGE, 'y = Resize<mode = "linear">(x, , zoom)'),
+    "border": (layers.Pad, "float32", _IMAGE, 'y = Pad<mode = "reflect">(x, margins)'),
+    "slopes": (layers.Prelu, "float32", _ROWS, "y = PRelu(x, vector)"),
     "fused": ("chain", "float32", _IMAGE, f"c = {_CONVOLUTION} y = Relu(c)"),
 }
 _WEIGHTS = {
@@ -71,6 +81,10 @@ _WEIGHTS = {
     "rows": (7, 5),
     "columns": (5, 7),
     "vector": (5,),
+}
+_ATTRIBUTES: dict[str, Array] = {
+    "zoom": np.array([1, 1, 2, 2], np.float32),
+    "margins": np.array([0, 0, 1, 2, 0, 0, 2, 1], np.int64),
 }
 
 
@@ -115,6 +129,9 @@ def _model(key: str) -> bytes:
         for each, array in ((name, values), (f"{name}8", (values * 250).astype(np.int8))):
             if each in used:
                 model.graph.initializer.append(numpy_helper.from_array(array, each))
+    model.graph.initializer.extend(
+        numpy_helper.from_array(array, name) for name, array in _ATTRIBUTES.items() if name in used
+    )
     return bytes(model.SerializeToString())
 
 

@@ -18,6 +18,7 @@ from ...runtime.load import load
 from ...runtime.loaded_network import LoadedNetwork
 from ...runtime.selection import OptimizedNetwork, Selection, optimize
 from ..cases import Case
+from ..cases.siblings import SiblingCase
 from ..cases.symbolic import SIZES, SymbolicCase
 from ..declared import Precisions, declared
 from ..isolation import begin
@@ -163,8 +164,11 @@ class CaseTrial:
 
     def _other_weights(self) -> None:
         self._start("other weights")
-        inputs = self._inputs[0]
-        for tensor, network in _reweighted(self.network):
+        inputs, case = self._inputs[0], self._case
+        others = [(f"the values of a constant ({x.info})", n) for x, n in _reweighted(self.network)]
+        if isinstance(case, SiblingCase):
+            others += [(f"its {what}", sibling.network()) for what, sibling in case.siblings()]
+        for difference, network in others:
             with self._runtime.select([REFERENCE]) as selection:
                 expected = self._runtime.load(_optimize(network, selection)).run(inputs)
             with self._subject.select() as selection:
@@ -172,8 +176,8 @@ class CaseTrial:
                 outputs = self._runtime.load(optimized).run(inputs)
                 self._require(
                     self._verifier_of(optimized).mismatch(outputs, expected, inputs),
-                    f"in a second model that differs only in the values of a constant "
-                    f"({tensor.info}), {{}}. A cache's key must cover all that its entry holds.",
+                    f"in a second model that differs only in {difference}, {{}}. "
+                    "A cache's key must cover all that its entry holds.",
                 )
 
     def _several_sizes(self, case: SymbolicCase) -> None:

@@ -38,7 +38,9 @@ def on_real(function: Callable[..., Array]) -> Callable[..., Array]:
     def kernel(layer: Layer[Any], *stored: Array) -> Array:
         pairs = zip(stored, layer.inputs, strict=True)
         reals = (_centred(x, tensor) * tensor.quantization.scale for x, tensor in pairs)
-        return _store(layer, np.rint(function(layer, *reals) / layer.output.quantization.scale))
+        steps = function(layer, *reals) / layer.output.quantization.scale
+        to_even = layer.descriptor.rounding == "half_even"
+        return _store(layer, np.rint(steps) if to_even else np.trunc(steps + np.sign(steps) / 2))
 
     return kernel
 
@@ -146,8 +148,8 @@ def _twice(product: Array, places: Any) -> Array:
 
 
 def _shift(x: Array, places: Array) -> Array:
-    """Shift right, and round a half up."""
-    return (x + (np.int64(1) << places >> 1)) >> places
+    """Shift right, and round a half up. `x` has at most 62 bits."""
+    return np.where(places > 62, 0, (x + (np.int64(1) << places >> 1)) >> places)
 
 
 def _store(layer: Layer[Any], steps: Array) -> Array:

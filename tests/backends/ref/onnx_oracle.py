@@ -257,7 +257,9 @@ def _(d, *arrays):
 
 @compute.register
 def _(d: layers.L2Normalization, x):
-    return op("LpNormalization", x, axis=d.axis)
+    # ONNX's operator has no epsilon, so a vector shorter than its root is scaled by hand.
+    short = op("ReduceSumSquare", x, np.int64([d.axis])) < d.epsilon
+    return np.where(short, x / x.dtype.type(d.epsilon**0.5), op("LpNormalization", x, axis=d.axis))
 
 
 @_spatial(layers.LocalResponseNormalization)
