@@ -233,6 +233,14 @@ class Judge:
     def _explain_no_fault(self) -> None:
         if not self._findings:
             return
+        if any(finding.accumulated for finding in self._findings):
+            note = (
+                "no layer is wrong: each is within its declared precision, on the backend's own "
+                "inputs too. But the errors add up, so that arithmetic is too coarse for this "
+                "model, or errs mostly in one direction"
+            )
+            self._notes[note] = None
+            return
         note = "no layer is wrong by itself: errors add up, or it goes wrong only on a later run"
         if self._terms.saved:
             note += ", or the reference differs from the expected outputs too"

@@ -16,7 +16,7 @@ from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
 from ..agreement import Agreement, Tolerance, check_agreement, output_tolerance, severity
 from ..allowance import Allowance
-from ..declared import EXACT, Precisions, coarsest, limits_of, representable
+from ..declared import EXACT, Precisions, coarsest, is_coarse, limits_of, representable
 from .recording import RecordedStage, Recorder, Values
 
 ExaminedPart = tuple[AnyLayer, ...]
@@ -35,6 +35,12 @@ class Finding:
     """The error divided by the allowed error, or by half a unit in the last place if that is 0."""
     tolerated: Agreement | None = None
     """The passing verdict under the user's own tolerance, if the layers pass only under that."""
+    accumulated: bool = False
+    """Whether the layers miss their bound only because errors that each declares add up."""
+
+    @property
+    def is_fault(self) -> bool:
+        return not self.verdict and not self.accumulated
 
 
 class Localizer:
@@ -113,7 +119,7 @@ class Localizer:
 
     def _fails(self, backend: str, part: ExaminedPart) -> bool:
         finding = self._try(backend, part)
-        return finding is not None and not finding.verdict
+        return finding is not None and finding.is_fault
 
     def _try(self, backend: str, part: ExaminedPart) -> Finding | None:
         if part not in self._findings:
@@ -145,7 +151,40 @@ class Localizer:
             by_user = (check_agreement(actual[y], expected[y], r, y.quantization) for r in own)
             excess, tolerated = _excess(verdict, expected[y], y), next(filter(None, by_user), None)
             findings.append(Finding(backend, view, inputs, rules, verdict, excess, tolerated))
-        return max(findings, key=lambda f: (not f.verdict, not f.tolerated, f.excess))
+        worst = max(findings, key=lambda f: (not f.verdict, not f.tolerated, f.excess))
+        if not worst.verdict and len(view.layers) > 1 and is_coarse(precision):
+            return replace(worst, accumulated=self._errors_accumulate(worst, actual))
+        return worst
+
+    def _errors_accumulate(self, group: Finding, actual: Values) -> bool:
+        """Whether a group's outputs, `actual`, follow from errors that its layers declare.
+
+        The group runs again with every tensor as an output. Each layer must then be right on the
+        inputs that the backend itself gave it, and the outputs must be as they were. A fault in
+        fusion or in shared memory fails the second condition, as this run has neither.
+        """
+        layers, fold = group.part.layers, self._reference.fold
+        made = [y for layer in layers for y in layer.outputs]
+        try:
+            values = {
+                **group.inputs,
+                **self._candidate.evaluate(layers, group.inputs, made, pin=group.backend),
+            }
+        except UnsupportedLayerError:
+            return False
+        whole = Allowance(layers, group.inputs, group.part.outputs, self._precisions, fold)
+        for y in group.part.outputs:
+            rule = whole.fixed_rule(y, replace(output_tolerance(layers, y), top_class=False))
+            if not check_agreement(actual[y], values[y], rule, y.quantization):
+                return False
+        for layer in layers:
+            inputs = {x: values[x] for x in layer.inputs if not x.constant}
+            expected = self._reference.evaluate([layer], inputs, layer.outputs)
+            own = Allowance([layer], inputs, layer.outputs, self._precisions, fold)
+            for y in layer.outputs:
+                if not own.judge(y, values[y], expected[y], output_tolerance([layer], y))[0]:
+                    return False
+        return True
 
 
 def _excess(verdict: Agreement, expected: Array, tensor: Tensor) -> float:
