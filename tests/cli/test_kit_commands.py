@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from backend_core.cli import app
 
 ROOT = Path(__file__).parents[2]
-FAULTY = ROOT / "tests/testing/faulty.py"
+FAULTY = ROOT / "tests/testing/faulty"
 DENSE = "MatMul-fully_connected-float32"
 NODE = "[red]x[/red]\x1b[2J<b>"
 
@@ -87,7 +87,14 @@ def test_from_nothing_to_a_tested_backend_in_a_fresh_environment(tmp_path):
 
 
 def test_conform_shows_layers_types_and_failures(cli):
-    backend = [f"{FAULTY}:IgnoredBias", "--in-process", "-k", DENSE, "-k", "MatMul-no_bias-*"]
+    backend = [
+        f"{FAULTY}/arithmetic.py:IgnoredBias",
+        "--in-process",
+        "-k",
+        DENSE,
+        "-k",
+        "MatMul-no_bias-*",
+    ]
     result = cli("conform", *backend, "-k", "Softmax", "--junit", "out.xml")
     assert result.exit_code == 1
     for words in ("float32 1/2, qint8 1/1", "Refused altogether: Softmax", f"{DENSE}: failed"):
@@ -115,7 +122,7 @@ def test_conform_cannot_run(cli, words, message):
 
 
 def test_compare_names_the_node_as_text_and_writes_a_test(cli, model):
-    planted = ["--plugin", f"{FAULTY}:Planted", "-b", "planted,ref", "--in-process"]
+    planted = ["--plugin", f"{FAULTY}/arithmetic.py:Planted", "-b", "planted,ref", "--in-process"]
     assert cli("compare", model, *planted, "--samples", 3, "--min-share", 1).exit_code == 0
     assert not Path("faults").exists()
     result = cli("compare", model, *planted, "-o", f"planted.node={NODE}")
@@ -128,7 +135,14 @@ def test_compare_names_the_node_as_text_and_writes_a_test(cli, model):
 
 
 def test_compare_draws_the_fault(cli, model):
-    planted = ["--plugin", f"{FAULTY}:Planted", "-b", "planted", "-o", f"planted.node={NODE}"]
+    planted = [
+        "--plugin",
+        f"{FAULTY}/arithmetic.py:Planted",
+        "-b",
+        "planted",
+        "-o",
+        f"planted.node={NODE}",
+    ]
     assert cli("compare", model, *planted, "--html", "report.html").exit_code == 1
     page = Path("report.html").read_text(encoding="utf-8")
     assert page.count('"fault":true') == 1
@@ -150,7 +164,15 @@ def test_compare_takes_folders_of_inputs_and_expected_outputs(cli, model):
 
 
 def test_compare_one_backend_under_two_sets_of_options(cli, model):
-    words = ["compare", model, "--plugin", f"{FAULTY}:Halving", "-b", "halving", "--in-process"]
+    words = [
+        "compare",
+        model,
+        "--plugin",
+        f"{FAULTY}/correct.py:Halving",
+        "-b",
+        "halving",
+        "--in-process",
+    ]
     result = cli(*words, "--reference", "halving", "-o", "halving.fp16=true")
     assert (result.exit_code, "relative L2" in result.stdout) == (0, True)
     result = cli(*words, "--reference", "halving")
@@ -167,7 +189,7 @@ def test_compare_one_backend_under_two_sets_of_options(cli, model):
 )
 def test_compare_survives_a_native_crash_or_a_hang(cli, model, backend, kind):
     own = backend.lower()
-    planted = ["--plugin", f"{FAULTY}:{backend}", "-b", own, "-o", f"{own}.node={NODE}"]
+    planted = ["--plugin", f"{FAULTY}/crashing.py:{backend}", "-b", own, "-o", f"{own}.node={NODE}"]
     result = cli("compare", model, *planted, "--json", "--timeout", 5 if kind == "hang" else 120)
     crash = json.loads(result.stdout)["crash"]
     assert (result.exit_code, crash["kind"], crash["backend"], crash["layer"]) == (
@@ -181,7 +203,7 @@ def test_compare_survives_a_native_crash_or_a_hang(cli, model, backend, kind):
 
 @pytest.mark.long
 def test_fuzz_survives_a_native_crash(cli):
-    result = cli("fuzz", f"{FAULTY}:CrashesAtNode", "--max-failures", 1, "--json")
+    result = cli("fuzz", f"{FAULTY}/crashing.py:CrashesAtNode", "--max-failures", 1, "--json")
     (failure,) = json.loads(result.stdout)["failures"]
     assert (result.exit_code, failure["crash"]["kind"]) == (1, "crash")
     assert "in give_up" in failure["crash"]["stack"]
@@ -189,7 +211,15 @@ def test_fuzz_survives_a_native_crash(cli):
 
 
 def test_conform_writes_a_matrix_and_takes_a_precision(cli):
-    words = ["conform", f"{FAULTY}:Halving", "--in-process", "-k", DENSE, "--matrix", "a.md"]
+    words = [
+        "conform",
+        f"{FAULTY}/correct.py:Halving",
+        "--in-process",
+        "-k",
+        DENSE,
+        "--matrix",
+        "a.md",
+    ]
     result = cli(*words, "--matrix", "a.html", "--precision", "tf32")
     assert (result.exit_code, "declared precision: tf32 in MatMul" in result.stdout) == (0, True)
     assert "| MatMul | yes |" in Path("a.md").read_text()
@@ -201,7 +231,15 @@ def test_compare_measures_accuracy_over_a_labelled_folder(cli, model):
     for name, best in (("tabby_cat/a", 1), ("tabby_cat/b", 0), ("2/a", 2), ("ant/a", 0)):
         Path("set", name).parent.mkdir(parents=True, exist_ok=True)
         np.save(f"set/{name}.npy", np.eye(3, dtype="f")[best, None])
-    words = ["compare", model, "-b", f"{FAULTY}:Correct", "--labelled", "set", "--in-process"]
+    words = [
+        "compare",
+        model,
+        "-b",
+        f"{FAULTY}/correct.py:Correct",
+        "--labelled",
+        "set",
+        "--in-process",
+    ]
     document = json.loads(cli(*words, "--labels", "labels.txt", "--json").stdout)
     assert document["reference_accuracy"] == {"top_1": 0.75, "top_5": 1}
     assert document["comparisons"][0]["accuracy"] == {"top_1": 0.75, "top_5": 1}
@@ -235,6 +273,9 @@ def test_a_working_copy_stands_beside_its_installed_release(cli, model):
     assert (result["backend"], result["fault"]["nodes"]) == ("ref-local", [NODE])
     done = subprocess.run([sys.executable, result["fault"]["reproducer"]], capture_output=True)
     assert b"on ref-local" in done.stderr
-    assert "ID=FILE" in cli(*words, "--in-process", "--plugin", f"ref={FAULTY}:Correct").stderr
-    renamed = ["--plugin", f"dev={FAULTY}:Correct", "-b", "dev", "--in-process"]
+    assert (
+        "ID=FILE"
+        in cli(*words, "--in-process", "--plugin", f"ref={FAULTY}/correct.py:Correct").stderr
+    )
+    renamed = ["--plugin", f"dev={FAULTY}/correct.py:Correct", "-b", "dev", "--in-process"]
     assert cli(*words, *renamed).exit_code == 0

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 import backend_core as bc
 from backend_core.ort import patched
 from backend_core.testing import check_agreement, model_tolerance
-from tests.testing.faulty import Planted
+from tests.testing.faulty.arithmetic import Planted
 
 pytestmark = pytest.mark.long
 

@@ -16,7 +16,8 @@ import backend_core as bc
 from backend_core import ort
 from backend_core.ort import InferenceSession as Ours
 from tests.formats.onnx.building import noise, parsed, single
-from tests.testing.faulty import Correct, Planted, SwappedOperands
+from tests.testing.faulty.arithmetic import Planted, SwappedOperands
+from tests.testing.faulty.correct import Correct
 
 ROOT = Path(__file__).parents[2]
 FEED = {"x": np.array([[1, 2]], np.float32), "n": np.array(1)}
@@ -176,7 +177,7 @@ def test_the_subcommand_passes_on_arguments_and_the_exit_status(how, path):
 @pytest.mark.long
 def test_the_subcommand_s_check(path):
     (path.parent / "script.py").write_text(SCRIPT)
-    plugin = f"{ROOT / 'tests/testing/faulty.py'}:{Planted.__name__}"
+    plugin = f"{ROOT / 'tests/testing/faulty/arithmetic.py'}:{Planted.__name__}"
     flags = ["--plugin", plugin, "-b", "planted,ref", "-o", "planted.node=weigh", "--check"]
     done = python(
         path.parent, "-m", "backend_core", "ort", *flags, "--reproducers", ".", "script.py"

@@ -4,7 +4,7 @@ import numpy as np
 
 from backend_core import bfloat16, layers
 from backend_core.plugin import BackendInfo, Option, Precision, Support, Workload, hookimpl
-from tests.testing.faulty import reference_outputs
+from tests.testing.faulty.correct import reference_outputs
 
 
 class Inexact:
@@ -77,5 +77,13 @@ class OneStep(Inexact):
         sums = layers.Convolution | layers.TransposeConvolution | layers.MatMul
         if isinstance(layer.descriptor, sums) and layer.output.quantization:
             (y,) = results
-            return [y - ((y % 3 > 0) & (y > np.iinfo(y.dtype).min)).astype(y.dtype)]
+            return [y - (self.errs(y) & (y > np.iinfo(y.dtype).min)).astype(y.dtype)]
         return results
+
+    def errs(self, y):
+        return y % 3 > 0
+
+
+class AlwaysAStepLow(OneStep):
+    def errs(self, y):
+        return True

@@ -12,9 +12,9 @@ from backend_core import layers
 from backend_core.plugin import BackendInfo, Capabilities, Workload, hookimpl
 from backend_core.testing import Tolerance, assert_backends_agree, compare
 from backend_core.testing.cases import core_cases
-from tests.testing import faulty
+from tests.testing.faulty import arithmetic, caching, correct, crashing, fusing
 
-PLANTED = [faulty.Planted, faulty.Precompiling]
+PLANTED = [arithmetic.Planted, fusing.Precompiling]
 
 
 def network(second="second"):
@@ -39,7 +39,7 @@ def onnx_model(text):
 
 
 def test_a_right_backend_agrees_and_its_share_is_its_arithmetic():
-    report = compare(network(), backends=[faulty.Correct(), "ref"], samples=2, seed=5)
+    report = compare(network(), backends=[correct.Correct(), "ref"], samples=2, seed=5)
     (result,) = report.comparisons
     assert report.passed
     assert (result.backend, result.outputs["y"].allowed, result.fault) == ("correct", 1e-4, None)
@@ -83,7 +83,7 @@ def test_a_fault_planted_in_quantized_mobilenet_v2(models, backend, index):
     assert report.fault.nodes == (node,)
 
 
-class Forgetful(faulty.IgnoredBias):
+class Forgetful(arithmetic.IgnoredBias):
     @hookimpl
     def backend_info(self):
         return BackendInfo(
@@ -91,7 +91,7 @@ class Forgetful(faulty.IgnoredBias):
         )
 
     def workload(self, layer, options):
-        return Workload.of_function(lambda a, b: -faulty.reference(layer, a, b))
+        return Workload.of_function(lambda a, b: -correct.reference(layer, a, b))
 
 
 def test_a_backend_that_lets_the_files_weights_go_is_still_examined():
@@ -104,17 +104,17 @@ def test_a_backend_that_lets_the_files_weights_go_is_still_examined():
 
 
 def test_a_precompiled_subgraph_is_bisected_to_the_layers_that_fail_together():
-    fault = compare(network(), backends=[faulty.BadFusion()]).fault
+    fault = compare(network(), backends=[fusing.BadFusion()]).fault
     assert fault.nodes == ("first", "first_relu")
     assert "wrong only together" in str(fault)
 
 
 def test_layers_that_disagree_on_storage_are_found_though_each_is_right():
-    assert compare(network(), backends=[faulty.WrongAlias()]).fault.nodes == ("first", "first_relu")
+    assert compare(network(), backends=[fusing.WrongAlias()]).fault.nodes == ("first", "first_relu")
 
 
 def test_a_fault_that_needs_a_second_run_fails_without_blaming_a_layer():
-    report = compare(network(), backends=[faulty.StaleOutput()], samples=2)
+    report = compare(network(), backends=[caching.StaleOutput()], samples=2)
     assert not report.passed
     assert report.fault is None
     assert "no layer is wrong by itself" in str(report)
@@ -124,8 +124,8 @@ def test_every_layer_finds_a_fault_that_the_outputs_hide():
     net = bc.Network()
     x = net.unary(net.input("x", (1, 8)), "abs", name="hidden")
     net.output("y", net.minimum(x, -1))
-    assert compare(net, **planting(faulty.Planted, "hidden")).passed
-    report = compare(net, every_layer=True, **planting(faulty.Planted, "hidden"))
+    assert compare(net, **planting(arithmetic.Planted, "hidden")).passed
+    report = compare(net, every_layer=True, **planting(arithmetic.Planted, "hidden"))
     assert (report.passed, report.fault.nodes) == (False, ("hidden",))
 
 
@@ -133,7 +133,7 @@ def test_logits_are_judged_behind_a_saturated_softmax():
     net = bc.Network()
     logits = net.add(net.input("x", (1, 3)), [0, 0, 100], name="logits")
     net.output("y", net.softmax(logits))
-    (result,) = compare(net, **planting(faulty.Planted, "logits")).comparisons
+    (result,) = compare(net, **planting(arithmetic.Planted, "logits")).comparisons
     assert {name: bool(v) for name, v in result.outputs.items()} == {
         "y": True,
         "logits of y": False,
@@ -141,11 +141,11 @@ def test_logits_are_judged_behind_a_saturated_softmax():
     assert result.fault.nodes == ("logits",)
 
 
-class LastBit(faulty.Correct):
+class LastBit(correct.Correct):
     takes = layers.Binary
 
     def compute(self, layer, *arrays):
-        y = faulty.reference(layer, *arrays)
+        y = correct.reference(layer, *arrays)
         y[..., -1] = np.nextafter(y[..., -1], np.inf)
         return y
 
@@ -158,7 +158,7 @@ def test_a_choice_is_judged_by_what_it_chose_from():
     assert report.passed
     assert "'y' differs, but follows a choice" in str(report)
     for node, x in (("scores", [[0.0, 0.01]]), ("choice", [[0.0, 1.0]])):
-        assert compare(net, {"x": x}, **planting(faulty.Planted, node)).fault.nodes == (node,)
+        assert compare(net, {"x": x}, **planting(arithmetic.Planted, node)).fault.nodes == (node,)
 
 
 def test_symbolic_shapes_and_data_dependent_stages():
@@ -172,13 +172,13 @@ def test_symbolic_shapes_and_data_dependent_stages():
             [summed] y = ReduceSum(s, axes)
         }""")
     inputs = [{"x": np.ones((rows, 4), np.float32)} for rows in (1, 3)]
-    assert compare(model, inputs, **planting(faulty.Planted, "")).passed
-    assert compare(model, inputs, **planting(faulty.Planted, "late")).fault.nodes == ("late",)
+    assert compare(model, inputs, **planting(arithmetic.Planted, "")).passed
+    assert compare(model, inputs, **planting(arithmetic.Planted, "late")).fault.nodes == ("late",)
 
 
-class WrongWhenLarge(faulty.Correct):
+class WrongWhenLarge(correct.Correct):
     def compute(self, layer, *arrays):
-        return np.minimum(faulty.reference(layer, *arrays), 2.5)
+        return np.minimum(correct.reference(layer, *arrays), 2.5)
 
 
 def test_state_carries_from_sample_to_sample():
@@ -206,7 +206,7 @@ def test_saved_outputs_and_tolerances_of_ones_own(tmp_path):
 
 
 def test_one_backend_under_two_sets_of_options():
-    backend = faulty.Halving()
+    backend = correct.Halving()
     sides = {"backends": [backend], "reference": backend, "options": {"halving": {"fp16": True}}}
     report = compare(network(), every_layer=True, **sides)
     verdict = report.comparisons[0].outputs["y"]
@@ -221,14 +221,14 @@ def test_one_backend_under_two_sets_of_options():
 
 def test_a_backend_that_ran_nothing_or_too_little_fails():
     with pytest.raises(AssertionError, match=r"claimsnothing ran none of the work.*not mine"):
-        assert_backends_agree(network(), backends=[faulty.ClaimsNothing(), "ref"])
+        assert_backends_agree(network(), backends=[correct.ClaimsNothing(), "ref"])
     assert compare(network(), backends=[LastBit()], min_share=0.01).passed
     assert "under 2.00%" in str(compare(network(), backends=[LastBit()], min_share=0.02))
-    assert not compare(network(), backends=[[faulty.Correct(), LastBit()]]).passed
+    assert not compare(network(), backends=[[correct.Correct(), LastBit()]]).passed
 
 
 def test_backends_are_tested_apart_or_in_one_order():
-    backends = [LastBit(), faulty.Planted(), [LastBit(), faulty.Planted()]]
+    backends = [LastBit(), arithmetic.Planted(), [LastBit(), arithmetic.Planted()]]
     report = compare(network(), backends=backends, options={"planted": {"node": "second"}})
     found = [(c.backend, c.fault and c.fault.backend) for c in report.comparisons]
     assert found == [("lastbit", None), ("planted", "planted"), ("lastbit+planted", "planted")]
@@ -237,14 +237,14 @@ def test_backends_are_tested_apart_or_in_one_order():
 def test_a_given_runtime_does_not_gain_the_plugins():
     with bc.Runtime() as runtime:
         for _ in range(2):
-            assert compare(network(), backends=[faulty.Correct()], runtime=runtime).passed
+            assert compare(network(), backends=[correct.Correct()], runtime=runtime).passed
         with pytest.raises(bc.BackendUnavailableError):
             runtime.select(["correct"])
 
 
 def test_a_layer_that_does_not_build_is_an_error_and_no_fallback():
     with pytest.raises(bc.BackendError, match="create_workload for layer 'first'") as caught:
-        compare(network(), backends=[faulty.FailsToBuild()])
+        compare(network(), backends=[crashing.FailsToBuild()])
     assert isinstance(caught.value.__cause__, RuntimeError)
 
 
@@ -271,12 +271,12 @@ def test_a_layer_that_does_not_build_is_an_error_and_no_fallback():
 )
 def test_bad_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
-        compare(network(), **{"backends": [faulty.Correct()]} | arguments)
+        compare(network(), **{"backends": [correct.Correct()]} | arguments)
 
 
 def test_the_reproducer_stands_alone_and_keeps_names_as_text(tmp_path):
     name = 'a\'"""\n); raise SystemExit(9) #{x}\\ \x1b[31m/../é'
-    fault = compare(network(name), reproducers=tmp_path, **planting(faulty.Planted, name)).fault
+    fault = compare(network(name), reproducers=tmp_path, **planting(arithmetic.Planted, name)).fault
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".npz", ".onnx", ".py"]
     assert "\x1b" not in str(fault)
     command = [sys.executable, "-m", "pytest", "-q", "--basetemp=t", fault.reproducer.name]
@@ -285,12 +285,12 @@ def test_the_reproducer_stands_alone_and_keeps_names_as_text(tmp_path):
     assert f"first at fault: {name!r}" in done.stdout
 
 
-class Switchable(faulty.Correct):
+class Switchable(correct.Correct):
     takes = layers.Descriptor
     broken = True
 
     def workload(self, layer, options):
-        inner = faulty.reference_workload(layer, None, None, {})
+        inner = correct.reference_workload(layer, None, None, {})
 
         def bind(buffers):
             def spoil():
@@ -330,15 +330,15 @@ def test_a_reproducer_fails_until_the_backend_is_mended(case, tmp_path, monkeypa
     test()
 
 
-class SmallThenGross(faulty.Correct):
+class SmallThenGross(correct.Correct):
     """A convolution is one step off, and an addition subtracts."""
 
     subtracts = True
 
     def compute(self, layer, *arrays):
         if layer.type == "Binary" and self.subtracts:
-            layer = faulty.changed(layer, function="subtract")
-        y = faulty.reference(layer, *arrays)
+            layer = correct.changed(layer, function="subtract")
+        y = correct.reference(layer, *arrays)
         return y ^ 1 if layer.type == "Convolution" else y
 
 
@@ -374,6 +374,6 @@ def test_accuracy_is_measured_on_both_sides():
     net = bc.Network()
     net.output("y", net.subtract(net.input("x", (1, 8)), 1))
     samples = [{"x": np.arange(8, dtype="f")[None]}] * 4
-    report = compare(net, samples, [faulty.SwappedOperands()], classes=[7, 7, 3, 0])
+    report = compare(net, samples, [arithmetic.SwappedOperands()], classes=[7, 7, 3, 0])
     ours, theirs = report.reference_accuracy, report.comparisons[0].accuracy
     assert (ours.top_1, ours.top_5, theirs.top_1, theirs.top_5) == (0.5, 0.75, 0.25, 0.5)

@@ -10,7 +10,7 @@ import pytest
 import backend_core as bc
 from backend_core.testing import conform
 from backend_core.testing.cases import core_cases
-from tests.testing import faulty
+from tests.testing.faulty import arithmetic, assuming, caching, correct, crashing, fusing, memory
 from tests.testing.shares import systematic_share
 
 DENSE = "MatMul-fully_connected-float32"
@@ -21,32 +21,39 @@ THREE = ["MatMul-fully_connected-*float*"]
 @pytest.mark.parametrize(
     ("backend", "cases", "check"),
     [
-        (faulty.OffByOnePadding, "Convolution-same-*", "results"),
-        (faulty.SwappedOperands, "Binary-*-float32", "results"),
-        (faulty.IgnoredDilation, "Convolution-dilated-float32", "results"),
-        (faulty.WrongRounding, "MatMul-ties*", "results"),
-        (faulty.IgnoredBias, DENSE, "results"),
-        (faulty.LostNan, "MatMul-nan-float32", "results"),
-        (faulty.BadFusion, "chain-convolution_relu-*", "results"),
-        (faulty.SwappedInFusion, "chain-subtract_relu-*", "results"),
-        (faulty.OperandsAsInputs, "chain-add_relu-*", "results"),
-        (faulty.StaleOutput, DENSE, "second run"),
-        (faulty.ModifiedInput, DENSE, "inputs unchanged"),
-        (faulty.ModifiedWeights, DENSE, "inputs unchanged"),
-        (faulty.UnwrittenTail, DENSE, "outputs written"),
-        (faulty.UnclearedScratch, DENSE, "outputs written"),
-        (faulty.ForgottenStream, DENSE, "outputs written"),
-        (faulty.SharedScratch, DENSE, "concurrent runs"),
-        (faulty.KeptBuffers, DENSE, "frees memory"),
-        (faulty.DeviceLeak, DENSE, "frees memory"),
-        (faulty.NativeLeak, DENSE, "frees memory"),
-        (faulty.FailsToBuild, DENSE, "builds"),
-        (faulty.Overrun, DENSE, "stays in bounds"),
-        (faulty.NarrowAccumulator, "MatMul-sum_25_bits-qint8", "results"),
-        (faulty.SizeOfFirstPlan, "Activation-sizes_relu-float32", "several sizes"),
-        (faulty.KeyWithoutBias, DENSE, "other weights"),
-        (faulty.ReluDropsNan, "Activation-nan-float32", "results"),
-        (faulty.FlushesDenormals, "Binary-denormal_add-*", "results"),
+        (arithmetic.OffByOnePadding, "Convolution-same-*", "results"),
+        (arithmetic.SwappedOperands, "Binary-*-float32", "results"),
+        (arithmetic.IgnoredDilation, "Convolution-dilated-float32", "results"),
+        (arithmetic.WrongRounding, "MatMul-ties*", "results"),
+        (arithmetic.IgnoredBias, DENSE, "results"),
+        (arithmetic.LostNan, "MatMul-nan-float32", "results"),
+        (fusing.BadFusion, "chain-convolution_relu-*", "results"),
+        (fusing.SwappedInFusion, "chain-subtract_relu-*", "results"),
+        (fusing.OperandsAsInputs, "chain-add_relu-*", "results"),
+        (caching.StaleOutput, DENSE, "second run"),
+        (memory.ModifiedInput, DENSE, "inputs unchanged"),
+        (memory.ModifiedWeights, DENSE, "inputs unchanged"),
+        (memory.UnwrittenTail, DENSE, "outputs written"),
+        (memory.UnclearedScratch, DENSE, "outputs written"),
+        (memory.ForgottenStream, DENSE, "outputs written"),
+        (memory.SharedScratch, DENSE, "concurrent runs"),
+        (memory.KeptBuffers, DENSE, "frees memory"),
+        (memory.DeviceLeak, DENSE, "frees memory"),
+        (memory.NativeLeak, DENSE, "frees memory"),
+        (crashing.FailsToBuild, DENSE, "builds"),
+        (memory.Overrun, DENSE, "stays in bounds"),
+        (arithmetic.NarrowAccumulator, "MatMul-sum_25_bits-qint8", "results"),
+        (caching.SizeOfFirstPlan, "Activation-sizes_relu-float32", "several sizes"),
+        (caching.KeyWithoutBias, DENSE, "other weights"),
+        (arithmetic.ReluDropsNan, "Activation-nan-float32", "results"),
+        (arithmetic.FlushesDenormals, "Binary-denormal_add-*", "results"),
+        (assuming.DepthwiseWithOneDilation, "Convolution-pairs_depthwise_*batch*-qint8", "results"),
+        (assuming.NarrowRange, "Binary-both_ends_add-qint8", "results"),
+        (assuming.TiesAway, "Binary-ties_half_even_add-qint8", "results"),
+        (assuming.LeakyReluAsMaximum, "Activation-steep_leaky_relu-float32", "results"),
+        (assuming.UsualAttentionScale, "Attention-own_scale-float32", "results"),
+        (assuming.SameScaleIsACopy, "Pooling-other_zero_point_only_max-qint8", "results"),
+        (assuming.KeyWithoutScales, "Convolution-siblings-qint8", "other weights"),
     ],
 )
 def test_each_fault_fails_the_check_that_names_it(backend, cases, check, tmp_path, monkeypatch):
@@ -60,12 +67,12 @@ def test_each_fault_fails_the_check_that_names_it(backend, cases, check, tmp_pat
 @pytest.mark.parametrize(
     "backend",
     [
-        faulty.OffByOnePadding,
-        faulty.SwappedOperands,
-        faulty.IgnoredDilation,
-        faulty.WrongRounding,
-        faulty.IgnoredBias,
-        faulty.BadFusion,
+        arithmetic.OffByOnePadding,
+        arithmetic.SwappedOperands,
+        arithmetic.IgnoredDilation,
+        arithmetic.WrongRounding,
+        arithmetic.IgnoredBias,
+        fusing.BadFusion,
     ],
 )
 def test_the_quick_share_finds_wrong_arithmetic_unprompted(backend):
@@ -73,7 +80,7 @@ def test_the_quick_share_finds_wrong_arithmetic_unprompted(backend):
 
 
 @pytest.mark.parametrize(
-    "backend", [faulty.Correct, faulty.OnDevice, faulty.HostAtTheEdges, faulty.Precompiling]
+    "backend", [correct.Correct, correct.OnDevice, correct.HostAtTheEdges, fusing.Precompiling]
 )
 def test_the_same_backends_pass_without_their_faults(backend):
     cases = [DENSE, "MatMul-ties*", "Convolution-dilated-float32", "chain-convolution_relu-*"]
@@ -90,18 +97,18 @@ def test_ref_keeps_the_contract():
 
 
 def test_a_function_of_arrays_says_that_it_cannot_run_on_addresses():
-    (failure,) = conform(faulty.FunctionsOfAddresses(), cases=DENSE, isolate=False).failures
+    (failure,) = conform(memory.FunctionsOfAddresses(), cases=DENSE, isolate=False).failures
     assert "needs memory whose `view` is a numpy array, not int" in failure.detail
 
 
 def test_a_failure_to_build_shows_the_backends_own_line():
-    (failure,) = conform(faulty.FailsToBuild(), cases=DENSE, isolate=False).failures
+    (failure,) = conform(crashing.FailsToBuild(), cases=DENSE, isolate=False).failures
     assert "failed in create_workload for layer 'matmul'" in failure.detail
     assert 'raise RuntimeError("no kernel for this size")' in failure.detail
 
 
 def test_a_backend_that_claims_nothing_does_not_pass():
-    report = conform(faulty.ClaimsNothing(), quick=True, isolate=False)
+    report = conform(correct.ClaimsNothing(), quick=True, isolate=False)
     assert not report.passed
     assert not report.failures
     assert "claims none of the cases" in str(report)
@@ -111,9 +118,9 @@ def test_a_backend_that_claims_nothing_does_not_pass():
 @pytest.mark.parametrize(
     ("backend", "check", "words"),
     [
-        (faulty.Crashes, "crash", ["Segmentation fault", "faulty.py", "in compute"]),
-        (faulty.Exits, "crash", ["exit status 3", "the driver gives up"]),
-        (faulty.Hangs, "hang", ["no answer in 3 s", "faulty.py", "in compute"]),
+        (crashing.Crashes, "crash", ["Segmentation fault", "crashing.py", "in compute"]),
+        (crashing.Exits, "crash", ["exit status 3", "the driver gives up"]),
+        (crashing.Hangs, "hang", ["no answer in 3 s", "crashing.py", "in compute"]),
     ],
 )
 def test_a_crash_or_a_hang_fails_one_case_and_the_run_goes_on(backend, check, words):
@@ -126,7 +133,7 @@ def test_a_crash_or_a_hang_fails_one_case_and_the_run_goes_on(backend, check, wo
     assert ElementTree.fromstring(report.to_junit()).find(".//failure").get("type") == check
 
 
-class DefinedInATest(faulty.Correct):
+class DefinedInATest(correct.Correct):
     def __init__(self, log):
         self.log = log
 
@@ -144,7 +151,7 @@ def test_one_worker_serves_all_cases_with_the_plugins_state_and_options(tmp_path
 
 
 def test_a_plugin_that_cannot_travel_says_what_to_do():
-    class Local(faulty.Correct):
+    class Local(correct.Correct):
         pass
 
     with pytest.raises(bc.OptionError, match="isolate=False"):
@@ -156,20 +163,20 @@ def test_a_plugin_in_the_main_script(tmp_path, guarded):
     script = tmp_path / "script.py"
     script.write_text(
         "from backend_core.testing import conform\n"
-        "from tests.testing.faulty import Correct\n"
+        "from tests.testing.faulty.correct import Correct\n"
         "class Mine(Correct): pass\n"
         f"if __name__ == '__main__' or {not guarded}: print(conform(Mine(), cases={DENSE!r}))\n"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert ("mine conforms: 1 passed" in done.stdout) == guarded
-    assert ("call conform under" in done.stderr) != guarded
+    assert ("Put the call under" in done.stderr) != guarded
 
 
 def test_known_failures_are_strict(tmp_path):
     def run(listing):
         cases = [DENSE, "MatMul-no_bias-float32", "Convolution-same-float32"]
-        return conform(faulty.IgnoredBias(), cases=cases, known_failures=listing, isolate=False)
+        return conform(arithmetic.IgnoredBias(), cases=cases, known_failures=listing, isolate=False)
 
     (tmp_path / "known.txt").write_text("# A comment.\n\nMatMul-fully_connected-*  # no bias yet\n")
     report = run(tmp_path / "known.txt")
@@ -204,7 +211,7 @@ def test_bad_arguments(arguments, message):
     [
         ("reff", "Did you mean 'ref'"),
         ("missing.py", "there is no file"),
-        (f"{faulty.__file__}:Corect", "Did you mean 'Correct'"),
+        (f"{correct.__file__}:Corect", "Did you mean 'Correct'"),
     ],
 )
 def test_a_backend_that_is_not_there(backend, message):
@@ -220,7 +227,7 @@ def test_a_broken_plugin_is_named_by_its_file(tmp_path):
 
 def test_reports_by_layer_and_type():
     cases = [DENSE, "MatMul-no_bias-*", "Softmax-*axis-float32"]
-    report = conform(faulty.IgnoredBias(), cases=cases, seed=7, isolate=False)
+    report = conform(arithmetic.IgnoredBias(), cases=cases, seed=7, isolate=False)
     document = json.loads(json.dumps(report.to_json()))
     one_each = {"passed": 1, "failed": 1, "known failure": 0, "refused": 0}
     assert document["layers"]["MatMul"]["float32"] == one_each
@@ -241,14 +248,14 @@ def test_reports_by_layer_and_type():
 
 def test_a_released_name_of_several_functions_still_lists_their_failures():
     name = "Activation-nan-float32"
-    report = conform(faulty.LostNan(), cases=name, known_failures=[name], isolate=False)
+    report = conform(arithmetic.LostNan(), cases=name, known_failures=[name], isolate=False)
     assert report.passed
     assert report.counts["known failure"] == 14
 
 
 def test_the_support_matrix_has_a_row_for_each_function():
     cases = ["Activation-relu-*", "Activation-tanh-float32", "Activation-nan_relu-float16"]
-    report = conform(faulty.ReluDropsNan(), cases=cases, isolate=False)
+    report = conform(arithmetic.ReluDropsNan(), cases=cases, isolate=False)
     report.environment["backends"]["reludropsnan"]["device"] = "<b>|x"
     markdown, page = report.to_markdown(), report.to_html()
     assert "| Layer | float32 | float16 | bfloat16 |" in markdown
@@ -260,6 +267,8 @@ def test_the_support_matrix_has_a_row_for_each_function():
 
 @pytest.mark.long
 def test_onnxs_node_tests_with_refusals_skipped():
-    report = conform(faulty.SwappedOperands(), suite="onnx", cases=["test_add", "test_sub", "Abs"])
+    report = conform(
+        arithmetic.SwappedOperands(), suite="onnx", cases=["test_add", "test_sub", "Abs"]
+    )
     found = {result.name: result.status for result in report.results}
     assert found == {"test_abs": "refused", "test_add": "passed", "test_sub": "failed"}

@@ -7,7 +7,8 @@ import backend_core as bc
 from backend_core.plugin import Precision
 from backend_core.testing import all_cases, compare, conform, fuzz
 from backend_core.testing.declared import rounded
-from tests.testing import faulty, inexact
+from tests.testing import inexact
+from tests.testing.faulty import arithmetic, fusing
 from tests.testing.shares import drawn
 
 HONEST = [inexact.Float16, inexact.BFloat16, inexact.OneStep]
@@ -60,7 +61,7 @@ def test_a_backend_is_judged_by_what_it_declares_and_that_is_printed(backend):
 
 def test_flushed_denormals_pass_once_declared():
     keywords = {"cases": "*-denormal_*", "precision": "flushes_denormals", "isolate": False}
-    assert conform(faulty.FlushesDenormals(), **keywords).passed
+    assert conform(arithmetic.FlushesDenormals(), **keywords).passed
 
 
 @pytest.mark.long
@@ -101,3 +102,36 @@ def test_compare_passes_an_honest_backend_and_ranks_a_planted_fault_first(backen
     for node in (f"layer{index}" for index in range(10)):
         assert run(node=node).fault.nodes == (node,)
         assert run(node=node, declare=False).fault.nodes == (node,)
+
+
+def identities(count):
+    """Each convolution copies its input, so a step that is lost in one stays lost."""
+    net = bc.Network()
+    x = net.input("x", (1, 1, 4, 4), np.int8, bc.Quantization(1))
+    x = net.relu(net.relu(x))
+    for _ in range(count):
+        x = net.convolution(x, net.constant([[[[1]]]], np.int8, bc.Quantization(1)))
+    net.output("y", x)
+    return net
+
+
+def test_declared_errors_that_ruin_an_output_fail_it_and_blame_no_layer():
+    def run(count):
+        inputs = {"x": np.full((1, 1, 4, 4), 10, np.int8)}
+        report = compare(identities(count), inputs, [inexact.AlwaysAStepLow()], repeats=0)
+        return report.comparisons[0]
+
+    assert run(4).passed
+    result = run(8)
+    assert not result.passed
+    assert result.outputs["y"].error == pytest.approx(0.8)
+    assert not result.faults
+    assert "the errors add up" in str(result)
+
+
+def test_a_fault_in_fusion_is_not_taken_for_errors_that_add_up():
+    net = bc.Network()
+    y = net.convolution(net.input("x", (1, 1, 4, 4)), np.ones((1, 1, 1, 1), "f"), name="first")
+    net.output("y", net.relu(y, name="second"))
+    report = compare(net, backends=[fusing.BadFusion()], precision="float16", repeats=0)
+    assert report.fault.nodes == ("first", "second")

@@ -131,15 +131,16 @@ def test_ref_against_itself_fails(run_pytest):
 
 
 def test_conformance_cases_in_an_authors_own_run(run_pytest):
-    faulty = Path(__file__).with_name("faulty.py")
+    faulty = Path(__file__).with_name("faulty")
+    wrong, idle = f"{faulty}/arithmetic.py:IgnoredBias", f"{faulty}/correct.py:ClaimsNothing"
     source = f"""
 from backend_core.testing import conformance_test
 
 cases = ["MatMul-fully_connected-*float*", "MatMul-no_bias-float32", "Convolution-same-float32"]
 test_wrong = conformance_test(
-    {f"{faulty}:IgnoredBias"!r}, cases=cases, known_failures={{"MatMul-*-float16": "no bias yet"}}
+    {wrong!r}, cases=cases, known_failures={{"MatMul-*-float16": "no bias yet"}}
 )
-test_idle = conformance_test({f"{faulty}:ClaimsNothing"!r}, cases=cases[1], isolate=False)
+test_idle = conformance_test({idle!r}, cases=cases[1], isolate=False)
 """
     status, text = run_pytest(source)
     assert status == 1

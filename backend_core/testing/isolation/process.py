@@ -79,7 +79,10 @@ class WorkerProcess:
         listener: Callable[[Any], object] = lambda message: None,
     ):
         if _answers:
-            raise OptionError("call conform under `if __name__ == '__main__':`")
+            raise OptionError(
+                "the worker process imports the file that defines the plugin, and that started "
+                "another worker. Put the call under `if __name__ == '__main__':`"
+            )
         require_timeout(timeout)
         self._setup, self._timeout = pack((factory, arguments)), timeout
         self._synchronous, self._listener = False, listener

@@ -8,11 +8,11 @@ If any output differs in one bit from the original's, it has survived; else it c
 
 import argparse
 import gc
+import itertools
 import multiprocessing
 import os
 import sys
 import tempfile
-import time
 import warnings
 from collections import Counter
 from contextlib import nullcontext, suppress
@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import backend_core as bc
+from backend_core.graph.work import count_operations
 from backend_core.testing import all_cases, check_agreement, conform, random_network
 from backend_core.testing.conformance.watching import with_guard_bytes
 from tests.testing.mutation import targets
@@ -29,6 +30,8 @@ _CONTRACT_CASES = 4
 """How many cases get all of `conform`'s checks, for faults that no output shows."""
 _OTHER_SEEDS = 60
 """How many cases run again on other data, to learn whether a mutant changes a result."""
+_LARGE = 100_000
+"""The operations and elements above which a case is screened on one seed only."""
 _HANG_SECONDS = 10
 _MEMORY_BYTES = 3 << 30
 
@@ -51,12 +54,15 @@ class Campaign:
         self.target, self.runtime, self.probes = target, bc.Runtime(), []
         self.original, _ = targets.load(target, None, None)
         for case in all_cases():
-            self._add(case, case.network(), lambda case=case: [case.inputs(s) for s in (0, 1, 7)])
+            self._add(case, case.network(), map(case.inputs, (0, 1, 7)))
+        taken = {probe.case for probe in self.probes}
+        types = {case.layer for case in taken}
+        self.refused = [c for c in all_cases() if c.layer in types and c not in taken]
         for seed in range(networks):
             sample = random_network(seed, runtime=self.runtime)
             for layer in sample.network:
                 part = sample.part([layer])
-                self._add(None, part.network, lambda part=part: [part.inputs])
+                self._add(None, part.network, [part.inputs])
         self.probes.sort(key=lambda probe: probe.work)
         gc.freeze()
 
@@ -75,7 +81,7 @@ class Campaign:
             child.join()
         return answer
 
-    def _add(self, case, network, draw):
+    def _add(self, case, network, samples):
         # Tracing is slow, and `ref` does its work in the run.
         loading = nullcontext(set()) if self.target == "ref" else targets.coverage(self.target)
         with loading as used:
@@ -83,7 +89,8 @@ class Campaign:
         with model:
             if all(row.backend != targets.ID for row in model.placement):
                 return
-            inputs = draw()
+            work = sum(map(_work, network))
+            inputs = list(itertools.islice(samples, 1 if work > _LARGE else None))
             with targets.coverage(self.target) as running:
                 originals = [model.run(inputs[0])]
             originals += map(model.run, inputs[1:])
@@ -91,7 +98,6 @@ class Campaign:
         if case and self.target != "ref":
             with bc.load(network, ["ref"], passes=False, runtime=self.runtime) as reference:
                 expected = list(map(reference.run, inputs[:2]))
-        work = sum(x.info.size for layer in network for x in layer.inputs + layer.outputs)
         self.probes.append(Probe(case, network, inputs, expected, originals, used | running, work))
 
     def _load(self, network, plugin, options):
@@ -136,10 +142,17 @@ class Campaign:
         for probe in cases[:: len(cases) // _CONTRACT_CASES + 1]:
             if answer := caught(probe.case):
                 return answer
-        if changes:
+        if changes:  # The mutant may take what the original left alone.
+            for case in self.refused:
+                expect("caught", f"{case}: crash or hang")
+                probe = Probe(case, case.network(), [case.inputs()], [], [], set(), 0)
+                claims = self._outputs(probe, plugin, options, slice(1)) != []
+                if claims and (answer := caught(case)):
+                    return answer
             return "survived", f"within the tolerance of {len(changes)} cases, such as {changes[0]}"
         others = [(probe, slice(1)) for probe in probes if not probe.case]
-        others += [(probe, slice(2, 3)) for probe in cases[:: len(cases) // _OTHER_SEEDS + 1]]
+        small = [probe for probe in cases if probe.work <= _LARGE]
+        others += [(probe, slice(2, 3)) for probe in small[:: len(small) // _OTHER_SEEDS + 1]]
         for probe, which in others:
             where = probe.case or f"{probe.network.layers[0].descriptor} of a random network"
             expect("survived", f"it crashes on {where}")
@@ -155,6 +168,10 @@ class Campaign:
                 return list(map(model.run, probe.inputs[which])) if claims else []
         except Exception:
             return None
+
+
+def _work(layer):
+    return count_operations(layer) + sum(x.info.size for x in layer.inputs + layer.outputs)
 
 
 def _differs(outputs, originals):
@@ -194,11 +211,11 @@ def main():
         chosen = [mutant for mutant in chosen if mutant.name in names]
     campaign, counts, known = Campaign(given.target, given.networks), Counter(), explained()
     for mutant in chosen:
-        started = time.perf_counter()
+        started = sum(os.times()[:4])
         verdict, grounds = campaign.verdict(mutant)
         counts[verdict] += 1
         counts["unexplained"] += verdict == "survived" and mutant.name not in known
-        seconds = f"{time.perf_counter() - started:.1f} s"
+        seconds = f"{sum(os.times()[:4]) - started:.1f} s of CPU"
         print(verdict, mutant.name, f"line {mutant.line}", grounds, seconds, sep="\t", flush=True)
     changing = counts["caught"] + counts["survived"]
     print(f"{dict(counts)}: {counts['caught'] / max(changing, 1):.1%} of {changing} are caught")

@@ -1,0 +1,1 @@
+"""Backends that are wrong on purpose, each in one way."""
