@@ -80,8 +80,8 @@ class WorkerProcess:
     ):
         if _answers:
             raise OptionError(
-                "the worker process imports the file that defines the plugin, and that started "
-                "another worker. Put the call under `if __name__ == '__main__':`"
+                "the child process imports the file that defines the plugin, and that started "
+                "another child. Put the call under `if __name__ == '__main__':`"
             )
         require_timeout(timeout)
         self._setup, self._timeout = pack((factory, arguments)), timeout

@@ -11,7 +11,8 @@ from backend_core.plugin import (
     hookimpl,
 )
 from backends.ref.plugin import create_workload as reference_workload
-from tests.testing.faulty.correct import Correct, changed, reference
+
+from .correct import Correct, changed, reference
 
 
 class OffByOnePadding(Correct):

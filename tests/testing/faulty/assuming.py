@@ -6,7 +6,8 @@ import numpy as np
 
 from backend_core import layers
 from backend_core.plugin import Workload, digest
-from tests.testing.faulty.correct import Correct, changed, reference
+
+from .correct import Correct, changed, reference
 
 
 class DepthwiseWithOneDilation(Correct):

@@ -8,7 +8,8 @@ from backend_core.plugin import (
     digest,
     hookimpl,
 )
-from tests.testing.faulty.correct import Correct, reference
+
+from .correct import Correct, reference
 
 
 class StaleOutput(Correct):

@@ -12,7 +12,8 @@ from backend_core.plugin import (
     Workload,
     hookimpl,
 )
-from tests.testing.faulty.correct import Correct, reference
+
+from .correct import Correct, reference
 
 
 class FailsToBuild(Correct):

@@ -7,8 +7,9 @@ from backend_core.plugin import (
     Workload,
     hookimpl,
 )
-from tests.testing.faulty.arithmetic import spoiled
-from tests.testing.faulty.correct import Correct, reference
+
+from .arithmetic import spoiled
+from .correct import Correct, reference
 
 
 class Precompiling(Correct):

@@ -10,7 +10,8 @@ from backend_core.plugin import (
     Workload,
     hookimpl,
 )
-from tests.testing.faulty.correct import Correct, OnDevice, Pool, reference
+
+from .correct import Correct, OnDevice, Pool, reference
 
 
 class ModifiedInput(Correct):
