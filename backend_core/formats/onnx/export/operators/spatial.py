@@ -70,9 +70,6 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
             y = strict_extreme(add, x, y, lowest, pooled)
         return from_channels_first(add, layer, y)
     x, full = add("Mul", x, x) if descriptor.function == "l2" else x, math.prod(descriptor.window)
-    # ONNX Runtime fuses a quantized AveragePool into an operator that has no dilations, and then
-    # rejects its own graph. The product after the other form keeps it from that.
-    usual = usual and not (source.quantization and "dilations" in window)
     if usual and ((plain := np.array_equal(counted, inside)) or (counted == full).all()):
         y = add("AveragePool", x, pads=pads(padding), count_include_pad=not plain, **window)
     else:
