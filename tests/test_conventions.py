@@ -12,8 +12,8 @@ MODULES = {
 }
 IMITATIONS = ("backend_core/onnx_backend.py", "backend_core/ort/")
 """Their names are those of the interfaces of ONNX and ONNX Runtime."""
-FOREIGN = {"_exit", "_tab", "_clear_type_cache", "_cl", "_Program", "_build"}
-"""Members of flatbuffers, os, sys and pyopencl that have no public equivalent."""
+FOREIGN = {"_handle", "_exit", "_tab", "_clear_type_cache", "_cl", "_Program", "_build"}
+"""Members of ctypes, flatbuffers, os, sys and pyopencl that have no public equivalent."""
 NAMED_TUPLES = {"_replace", "_asdict", "_fields", "_make"}
 
 
