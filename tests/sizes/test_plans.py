@@ -7,6 +7,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,6 +165,32 @@ def test_a_version_1_plugin_sees_integers_and_creates_only_what_changed():
             np.testing.assert_array_equal(outputs["y"], 2 * ramp(length))
             np.testing.assert_array_equal(outputs["w"], ramp(4) ** 2)
     assert created == [("varies", (7,)), ("varies", (9,))]
+
+
+def test_a_backend_may_fix_every_size_while_it_creates_a_workload():
+    table = bc.plugin.WorkloadTable()
+
+    @table.workload(bc.layers.Activation)
+    def relu(layer):
+        nbytes = layer.output.info.nbytes
+        count = int(layer.output.info.size)
+
+        def bind(buffers):
+            return lambda: np.maximum(buffers.inputs[0][:count], 0, out=buffers.outputs[0])
+
+        return bc.plugin.Workload(bind, scratch=[nbytes], temporary_bytes=nbytes)
+
+    @bc.plugin.hookimpl
+    def backend_info():
+        capabilities = bc.plugin.Capabilities(dynamic_shapes=True)
+        return bc.plugin.BackendInfo("fixing", (1, 1), capabilities=capabilities)
+
+    hooks = {"is_layer_supported": table.is_layer_supported, "backend_info": backend_info}
+    plugin = SimpleNamespace(create_workload=table.create_workload, **hooks)
+    text = "m (float[n] x) => (float[n] y) { a = Relu(x) y = Add(a, x) }"
+    with bc.load(onnx_model(text), [plugin, "ref"]) as model:
+        for x in map(ramp, (3, 5, 9, 5)):
+            np.testing.assert_array_equal(model.run({"x": x})["y"], x.clip(0) + x)
 
 
 def test_the_trips_of_a_loop_stay_on_the_device():
