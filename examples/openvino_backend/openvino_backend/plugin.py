@@ -22,7 +22,7 @@ def is_layer_supported(layer: bc.Layer[Any], options: Any) -> plugin.Support:
         if tensor.dtype != "float32" or not tensor.info.size:
             return plugin.Support.no(f"it takes float32 that is not empty, not {tensor.info}")
     support = bc.onnx_support(layer, strict_nan=options["strict_nan"])
-    if misread := support.operators & {"DFT", "LRN", "Mod"}:
+    if misread := support.operators & {"DFT", "LRN", "Mod", "NonMaxSuppression"}:
         return plugin.Support.no(f"OpenVINO computes {min(misread)} otherwise than ONNX defines it")
     return support
 
