@@ -9,7 +9,7 @@ class Error(Exception):
 
 
 class ModelError(Error):
-    """A model file cannot be read, or a network is impossible."""
+    """A model file cannot be read, or a model or network is invalid, as when shapes do not fit."""
 
 
 class UnsupportedLayerError(Error):

@@ -42,7 +42,7 @@ _Options = Mapping[str, Any]
 
 
 class IBackendInternal:
-    """The hooks for a backend's identity, lifetime, memory and graph rewriting."""
+    """The hooks for a backend's identity, lifetime, memory, graph rewriting and profiling."""
 
     # Discovery
 
@@ -63,7 +63,10 @@ class IBackendInternal:
 
     @_hookspec
     def file_operators(self) -> Sequence[FileOperator]:
-        """Return readers for operators that the engine does not know. Called before reading."""
+        """Return readers for ONNX or TFLite operators. Called before a model file is read.
+
+        They may add operators, or replace the engine's own readers.
+        """
 
     # Contexts
 

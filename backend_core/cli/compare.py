@@ -29,7 +29,10 @@ Paths = list[Path] | None
 
 @dataclass(frozen=True, kw_only=True)
 class SampleFlags(InputFlags):
-    """The flags that give `compare` several samples of inputs."""
+    """The input flags of `compare`, which can describe several sets of inputs.
+
+    The sets are random, or come one from each file, or from folders that are named for classes.
+    """
 
     samples: Annotated[int, typer.Option(min=1, help="How many sets of random inputs.")] = 1
     each: Annotated[

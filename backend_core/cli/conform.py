@@ -54,7 +54,11 @@ def conform(
         list[Path] | None, flag(metavar="FILE", help="Write a support matrix: .md or .html.")
     ] = None,
 ) -> None:
-    """Test a backend on every case that it claims, against the reference and the contract."""
+    """Test a backend on every case that it claims, against the reference and the contract.
+
+    With --export, write the cases as ONNX test folders instead. With --judge, check the outputs
+    that your own runner has added to those folders.
+    """
     require_folders(junit, *matrix or ())
     if other := [file for file in matrix or () if file.suffix.lower() not in (".md", ".html")]:
         raise OptionError(f"--matrix writes a .md or an .html file, not {other[0].name}")

@@ -13,7 +13,10 @@ _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 def files_of(paths: Sequence[Path] | None) -> list[Path]:
-    """Return `paths` with each folder replaced by its files, sorted by name."""
+    """Return `paths` with each folder replaced by its files, sorted by name.
+
+    A folder's hidden files and subfolders are skipped. A folder with no file raises OptionError.
+    """
     files: list[Path] = []
     for path in paths or ():
         found = list(filter(Path.is_file, _entries(path))) if path.is_dir() else [path]

@@ -22,7 +22,7 @@ from .output import Output
 
 @dataclass(frozen=True, kw_only=True)
 class InputFlags(ImageFlags):
-    """The flags `--input` and `--seed`, with methods that make a model's input arrays from them."""
+    """The flags `--input` and `--seed` and the image flags, which make a model's input arrays."""
 
     input: Annotated[
         Many,
@@ -117,7 +117,10 @@ def _split(text: str, specs: NamedSpecs) -> tuple[str | None, str]:
 
 
 def _converted(name: str, array: Array, spec: TensorSpec, out: Output) -> Array:
-    """Convert an array to the input's type. Floats may round; any other loss raises InputError."""
+    """Convert an array to the input's type, or raise InputError if a value would change.
+
+    Rounding to a float type is allowed. Floats for a quantized input are always refused.
+    """
     if array.dtype == spec.dtype:
         return array
     given = f"big-endian {array.dtype.name}" if array.dtype.byteorder == ">" else array.dtype.name

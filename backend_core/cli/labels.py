@@ -24,7 +24,8 @@ _WORDNET = re.compile(r"^n\d{8}[\s,:]+")
 def read_labels(path: Path) -> Labels:
     """Read class names by index from a file, or raise InputError.
 
-    It may hold lines, numbered or not; a table; a JSON or Python list or dict; or a label map.
+    It may hold one name a line, numbered or not; a CSV or TSV table; a JSON or Python list or dict;
+    or a TensorFlow label map of `item { id: ... name: ... }` entries.
     """
     try:
         data = path.read_bytes()

@@ -72,11 +72,14 @@ class BackendFlags(PluginFlags):
 
     @property
     def backends(self) -> list[str] | None:
-        """The ids from every `--backend`, or None for the default."""
+        """The ids from every `--backend`, or None for the default.
+
+        With `--remote`, they are the ids that run those backends on the worker, as "remote@cl".
+        """
         return (self._named or None) if self.remote is None else routed_ids(self._named)
 
     def id_of(self, name: str) -> str:
-        """Return the id for a `--backend` name: itself, or "remote@name" with `--remote`."""
+        """Return the id for a `--backend` name: itself, or "remote@name" if a worker runs it."""
         return dict(zip(self._named, self.backends or (), strict=False)).get(name, name)
 
     @property

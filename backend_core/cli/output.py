@@ -106,7 +106,10 @@ class Output:
 
 
 class _Handler(logging.Handler):
-    """Shows the engine's log messages as a subcommand's warnings and notes."""
+    """Shows the engine's log messages as a subcommand's warnings, notes or live status.
+
+    A message below WARNING is a note in verbose mode, and otherwise only updates the status.
+    """
 
     def __init__(self, out: Output):
         super().__init__()
@@ -139,7 +142,11 @@ def table(*headers: str, rows: Iterable[Iterable[object]] = (), title: str = "")
 
 
 def plain(value: Any) -> Any:
-    """`value` in JSON's types. JSON has no NaN or infinity, so those become strings."""
+    """Convert `value`, and all that it holds, to JSON's types.
+
+    Arrays and sets become lists, and dataclasses and named tuples become dicts. NaN, infinity and
+    any other object become strings.
+    """
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):

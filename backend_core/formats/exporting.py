@@ -22,7 +22,10 @@ _OPSET = 21
 
 @dataclass(frozen=True)
 class OnnxSupport(Support):
-    """Whether a layer can be written as standard ONNX. `is_layer_supported` may return it."""
+    """Whether a layer can be written as standard ONNX, and as which operators, or why not.
+
+    `onnx_support` returns it. It is a Support, so `is_layer_supported` may return it too.
+    """
 
     operators: frozenset[str] = frozenset()
     """The ONNX operators that the layer is exported as."""

@@ -54,9 +54,9 @@ def of_sizes(name: str, info: TensorInfo, sizes: Sequence[int]) -> Tensor:
 
 
 def sizes_in(tensor: Tensor) -> Sequence[int] | None:
-    """Return the elements of a tensor that is a list of integers and symbolic sizes.
+    """Return the integers and symbolic sizes in a tensor that `of_sizes` made, or else None.
 
-    `of_sizes` makes such tensors. For any other tensor, a constant included, this returns None.
+    It returns None for every constant, which is what `of_sizes` makes if no size is symbolic.
     """
     listed = isinstance(tensor, ComputedTensor) and tensor.function is _listed
     return tensor.arguments if listed else None  # type: ignore[attr-defined]

@@ -41,8 +41,9 @@ class Operation:
 
 @dataclass(frozen=True)
 class Expansion:
-    """Operations that replace another: a function's body, or the chosen branch of an If.
+    """Operations that a lowering returns in place of tensors, to be lowered in its node's place.
 
+    Examples are a function's body, the chosen branch of an If, and one trip of an unrolled loop.
     They must define the replaced operation's outputs, and give every other value a fresh name.
     """
 
@@ -149,9 +150,10 @@ Lowering = Callable[[Node], Tensor | Sequence[Tensor | None] | Expansion | Contr
 
 @dataclass(frozen=True, eq=False)
 class ImportedGraph:
-    """A model as read from a file, before its inputs' shapes are known.
+    """Operations with their inputs, outputs, constants and variables, not yet lowered to layers.
 
-    Its operations are in topological order, and each value's name is defined once.
+    It is a model as read from a file, a loop's body, or what remains of either after a stage. Its
+    operations are in topological order, and each value's name is defined once.
     """
 
     inputs: Mapping[str, TensorSpec]

@@ -32,7 +32,8 @@ AsSizes = Callable[[str, Array], Sequence[int] | None]
 class PartialEvaluator:
     """Evaluates, on demand, the tensors whose values a lowering needs while a plan is made.
 
-    Each layer is classified once when it is added, and evaluated at most once.
+    It can evaluate what depends only on constants, and shape arithmetic on symbolic sizes and small
+    inputs. Each layer is evaluated at most once.
     """
 
     def __init__(

@@ -163,7 +163,11 @@ def _computed(
 
 
 def _function(layer: AnyLayer, may_guard: bool) -> Callable[..., Any] | None:
-    """The Python function that an elementwise layer applies to integers, or None if unsupported."""
+    """Return a Python function that computes one element of an elementwise layer, or None.
+
+    It works on integers and symbolic sizes. Unless `may_guard` is true, a comparison gives None
+    where its answer could differ between runs.
+    """
     match descriptor := layer.descriptor:
         case elementwise.Cast() if layer.output.dtype == bool:
             return functools.partial(_compared, operator.ne, may_guard, b=0)

@@ -22,7 +22,7 @@ _COUNTERPARTS = {
 
 
 class MissingInputError(InputError, ValueError):
-    """ONNX Runtime raises a plain ValueError for an input that is left out."""
+    """An InputError for an input that is left out. It is also a ValueError, as in ONNX Runtime."""
 
 
 @contextmanager

@@ -90,7 +90,10 @@ class SessionOptions(StandIn):
 
 @dataclass(eq=False)
 class RunOptions(StandIn):
-    """As `onnxruntime.RunOptions`. `terminate` stops runs that have not yet started."""
+    """Stands in for `onnxruntime.RunOptions`, the settings of one call of `run`.
+
+    Setting `terminate` stops runs that have not yet started.
+    """
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0

@@ -46,8 +46,9 @@ def patched(
     reproducers: str | PathLike[str] | None = None,
     **loading: Any,
 ) -> Iterator[None]:
-    """Inside the block, `onnxruntime.InferenceSession` is ours, in every module and thread.
+    """Inside the block, code that uses ONNX Runtime runs on this engine instead.
 
+    `onnxruntime.InferenceSession` and its companions are replaced in every module and thread, and
     onnxruntime need not be installed. Sessions that are made inside run on `backends`, and go on
     doing so afterwards. Other keywords are those of `bc.load`.
 

@@ -45,7 +45,7 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """As `onnxruntime.ModelMetadata`."""
+    """A model's producer, names, version and custom metadata, as in `onnxruntime.ModelMetadata`."""
 
     producer_name: str
     graph_name: str
@@ -57,10 +57,10 @@ class ModelMetadata:
 
 
 class InferenceSession(StandIn):
-    """As `onnxruntime.InferenceSession`. Any thread may call it.
+    """Loads a model and runs it on this engine, with the API of `onnxruntime.InferenceSession`.
 
-    `backends` and `options` are those of `bc.load`. Left out, they are those of the enclosing
-    `patched` block, or else all backends that are available.
+    Any thread may call it. `backends` and `options` are those of `bc.load`. Left out, they are
+    those of the enclosing `patched` block, or else all backends that are available.
     """
 
     def __init__(

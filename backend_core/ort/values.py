@@ -29,7 +29,7 @@ def unwrapped(value: Any) -> Any:
 
 
 class OrtValue:
-    """As `onnxruntime.OrtValue`, for dense tensors. It shares its memory with a numpy array."""
+    """A dense tensor in a numpy array's memory. It stands in for `onnxruntime.OrtValue`."""
 
     def __init__(self, array: Array):
         self._array = np.asarray(array, order="C")
@@ -116,9 +116,10 @@ class _Bindable(Protocol):
 
 
 class IOBinding(StandIn):
-    """Stands in for `onnxruntime.IOBinding`, on host memory only.
+    """Holds a session's inputs and output buffers by name, as `onnxruntime.IOBinding` does.
 
-    Each run reads the bound inputs, and copies its results into the bound output buffers.
+    It uses host memory only. Each run reads the bound inputs, and copies its results into the bound
+    output buffers.
     """
 
     def __init__(self, session: _Bindable):

@@ -68,7 +68,11 @@ def parsed_option(option: Option, text: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """A backend's limits and optional features, which change how the engine treats it."""
+    """A backend's limits and optional features, which change how the engine treats it.
+
+    They are its largest partition, the optimizer passes to skip, whether the file's weights may be
+    freed after loading, and whether it accepts symbolic sizes.
+    """
 
     max_partition_layers: int | None = None
     """The most layers in one subgraph that the backend is given, or None for no limit."""
@@ -89,7 +93,10 @@ class Capabilities:
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """A backend's id, options and capabilities, as the hook `backend_info` returns them."""
+    """A backend's id, API version, description, priority, options and capabilities.
+
+    The hook `backend_info` returns it.
+    """
 
     id: str
     api_version: tuple[int, int]
@@ -103,7 +110,10 @@ class BackendInfo:
 
 @dataclass(frozen=True)
 class Instance:
-    """One device of a backend. The first has the backend's id, and the others `id:1`, `id:2`."""
+    """Describes one device of a backend, as the hook `list_instances` returns it.
+
+    Users select the first device by the backend's id, and the others by `id:1`, `id:2`.
+    """
 
     description: str = ""
     device: Any = None

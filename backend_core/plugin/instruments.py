@@ -5,9 +5,10 @@ from typing import Protocol
 
 
 class Instrument(Protocol):
-    """Measures each layer and copy of a profiled run, such as by reading an energy counter.
+    """A backend's own meter for the profiler, such as an energy counter.
 
-    Both calls are made in the running thread, while no work of that run is pending.
+    The profiler calls `start` before each layer or copy, and `stop` after it. Both calls are made
+    in the running thread, while no work of that run is pending.
     """
 
     def start(self) -> None: ...

@@ -17,7 +17,9 @@ FloatFormat = Literal["float32", "tf32", "float16", "bfloat16"]
 class Precision:
     """How precisely a backend computes a layer, as the hook `layer_precision` returns it.
 
-    `conform`, `fuzz` and `compare` derive their tolerances from it, and print it.
+    It holds the float format, the error in quantization steps, the error of any approximation, and
+    whether denormals become zero. `conform`, `fuzz` and `compare` derive their tolerances from it,
+    and print it.
     """
 
     floats: FloatFormat = "float32"

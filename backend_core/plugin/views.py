@@ -21,11 +21,12 @@ class Substitution:
 
 
 class OptimizationViews:
-    """A backend's changes to a subgraph: the layers that it replaces, deletes or rejects.
+    """A backend's changes to a subgraph's layers, and its choices of how tensors are stored.
 
-    `optimize_subgraph_view` returns it. A layer that is not mentioned stays as it is. The engine
-    checks that no layer is mentioned twice, that the result has no cycle, and that each tensor that
-    is needed is produced exactly once.
+    `optimize_subgraph_view` returns it. It lists the layers that are replaced, deleted or rejected;
+    any other stays as it is. `storage` holds the memory layouts and aliases that the backend picks.
+    The engine checks that no layer is mentioned twice, that the result has no cycle, and that each
+    tensor that is needed is produced exactly once.
     """
 
     def __init__(self, subgraph: SubgraphView):

@@ -43,8 +43,9 @@ class Buffers:
 class Workload:
     """A compiled layer, whose `bind` takes buffers and returns the functions that run it.
 
-    The hook `create_workload` returns it. All threads share one workload, so anything that a run
-    changes must be created inside `bind`.
+    It also lists the inputs and the scratch memory that it needs. The hook `create_workload`
+    returns it. All threads share one workload, so anything that a run changes must be created
+    inside `bind`.
     """
 
     bind: Callable[[Buffers], Step | Sequence[Step]]

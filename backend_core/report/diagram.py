@@ -50,7 +50,10 @@ class Arrow:
 
 
 class Diagram:
-    """Builds `boxes` and `arrows` from optimized networks. Every arrow points to a later box."""
+    """A model's graph for drawing: `boxes` for layers, inputs and outputs, `arrows` for tensors.
+
+    It is built from the optimized networks. Every arrow points to a later box.
+    """
 
     def __init__(self, stages: Sequence[OptimizedNetwork]):
         self.boxes: list[Box] = []

@@ -30,7 +30,10 @@ class PartitionSummary:
 
 @dataclass(frozen=True)
 class Fusion:
-    """A report of one fusion: the resulting layer, and the file's nodes or the layers in it."""
+    """One fusion in a report: the resulting layer, who fused it, and the names of its members.
+
+    The members are the file's nodes if the optimizer fused them, and layers if a backend did.
+    """
 
     layer: str
     type: str

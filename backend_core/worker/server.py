@@ -82,10 +82,10 @@ class Server:
         return Message({"protocol": PROTOCOL_VERSION, "release": release})
 
     def _open(self, *, model: int, backend: str, options: Mapping[str, Any]) -> Message:
-        """Open a backend under the handle `model`, and reply with its description.
+        """Open a backend for the client's model number `model`, and reply with its description.
 
-        `ref` is opened as a fallback, to convert layouts and to take the layers that the backend
-        rejects.
+        An empty `backend` means the first that is available. `ref` is opened as a fallback, to
+        convert layouts and to take the layers that the backend rejects.
         """
         from ..formats.onnx.exact import layer_types
 
@@ -186,9 +186,10 @@ def _handed_back(served: _ServedPartition, placement: Sequence[PlacementRow]) ->
 
 
 def _times(loaded: LoadedNetwork, inputs: Mapping[str, Array]) -> Iterator[tuple[str, int, int]]:
-    """Profile one run, and yield (name, start, end) for each kernel, or each layer that has none.
+    """Profile one run, and yield (name, start, end) for each kernel of each layer or copy.
 
-    The spans are laid end to end, which takes out the profiler's waits.
+    A layer or copy with no kernels is yielded itself. The spans are laid end to end, which takes
+    out the profiler's waits.
     """
     clock = 0
     for event in loaded.profile(inputs).runs[0].walk():

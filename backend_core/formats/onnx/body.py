@@ -52,7 +52,10 @@ class Body:
 def aliases(
     name: str, sources: Sequence[str], targets: Sequence[str], origin: str = ""
 ) -> list[Operation]:
-    """Identity operations that give each of `sources` the matching name in `targets`."""
+    """Return Identity operations that give each of `sources` the matching name in `targets`.
+
+    A target that is "", an output that is left out, gets none.
+    """
     return [
         Operation(name, "Identity", (source,), (target,), _same, origin=origin)
         for source, target in zip(sources, targets, strict=False)

@@ -30,7 +30,11 @@ The cache would save no time, and the program may have registered operators of i
 
 
 class Definition(TypedDict):
-    """The schema of one version of an operator. Protobuf messages are serialized as hex strings."""
+    """The schema of one version of an ONNX operator, as plain data that can be cached as JSON.
+
+    It holds the numbers of inputs and outputs, the attributes, and any definition in terms of other
+    operators. Protobuf messages are serialized as hex strings.
+    """
 
     version: int
     inputs: list[int]

@@ -20,7 +20,11 @@ _ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 
 @dataclass(frozen=True)
 class Schema:
-    """One operator, as one opset defines it."""
+    """The ONNX standard's definition of one operator in one opset.
+
+    It holds the attributes' defaults, checks a node against the definition, and gives the function
+    that defines the operator in terms of others, if there is one.
+    """
 
     domain: str
     name: str
@@ -88,7 +92,10 @@ def _serialized_type(info: TensorInfo) -> bytes:
 
 @functools.lru_cache(maxsize=1024)
 def find(domain: str, operator: str, opset: int) -> Schema | None:
-    """The operator's schema, if the standard has one."""
+    """Return the operator's schema in `opset`, or None if the standard has none.
+
+    Raises UnsupportedLayerError if the opset or that version of the operator is too new or too old.
+    """
     if not domain and opset > (known := definitions.newest_opset()):
         raise UnsupportedLayerError(
             f"opset {opset} is newer than {known}, the last that onnx knows"

@@ -57,7 +57,10 @@ def data_type(code: int) -> DType:
 
 
 def declared(proto: TypeProto) -> TensorSpec | None:
-    """The shape and type that a TypeProto declares, or None if it has no element type."""
+    """The shape and type that a TypeProto declares, or None if it has no element type.
+
+    Raises UnsupportedLayerError for anything but a tensor, such as a sequence or a map.
+    """
     kind = proto.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         name = kind.removesuffix("_type").replace("_", " ")

@@ -70,7 +70,10 @@ def assign_variable(scope: SubgraphScope, node: FileNode, name: str, call: Call)
 
 
 def call_once(scope: SubgraphScope, node: FileNode, name: str, call: Call) -> None:
-    """Translate CALL_ONCE: what its subgraph assigns becomes the variables' initial values."""
+    """Translate CALL_ONCE: what its subgraph assigns becomes the variables' initial values.
+
+    A value that is not a constant is computed with the model, and assigned in the first run only.
+    """
     outer, once = scope.body, SubgraphBody()
     call(0, once, [])
     computed = {}

@@ -36,7 +36,10 @@ class FileNode:
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A graph of the file: the main one, a branch, or part of a loop."""
+    """A TFLite graph's tensors, nodes, inputs and outputs.
+
+    It is an entry point of the model, or a graph that a node calls, such as a branch or loop body.
+    """
 
     tensors: Sequence[FileTensor]
     nodes: Sequence[FileNode]
@@ -59,7 +62,7 @@ class SignatureDef:
 
 @dataclass(frozen=True)
 class File:
-    """The subgraphs and signatures of a TFLite file."""
+    """A parsed TFLite file: its subgraphs, its signatures and its metadata."""
 
     subgraphs: Sequence[Subgraph]
     signatures: Mapping[str, SignatureDef]
@@ -67,7 +70,10 @@ class File:
 
 
 def parse(data: bytes, limits: Limits) -> File:
-    """Decode everything but the weights, which stay views of `data`."""
+    """Parse a TFLite file's bytes into a File. The weights are not copied, but view `data`.
+
+    Raises ModelError if the file is damaged or is not TFLite.
+    """
     if data[4:8] != b"TFL3":
         raise ModelError("this is not a TFLite file: it lacks the identifier TFL3")
     try:

@@ -57,8 +57,8 @@ class Names:
     def settle(self, variable: ResourceVariable, like: FileTensor) -> None:
         """Give a variable its initial value, unless it has one.
 
-        It takes the shape, type and quantization of the tensor `like`, and that tensor's data or
-        else zeros.
+        It takes the shape, type and quantization of the tensor `like`, and that tensor's data. With
+        no data, it is filled with 0, or with the zero point if it is quantized int8.
         """
         if variable.initial is None:
             info = TensorInfo(like.shape, like.spec.dtype, like.spec.quantization)

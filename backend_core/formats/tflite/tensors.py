@@ -33,7 +33,10 @@ _BLOCKWISE = 2
 
 @dataclass(frozen=True)
 class BlockParameters:
-    """How a constant is quantized in blocks along its last axis."""
+    """Where a block-quantized constant's scales and zero points are, and its block size.
+
+    Each block is `size` consecutive values along the constant's last axis.
+    """
 
     scales: int
     """The index of the tensor of scales."""

@@ -33,7 +33,7 @@ def is_built_in(kind: type) -> bool:
 
 
 def layer_types() -> list[type[Descriptor]]:
-    """Every layer type that this process has imported, the oldest first."""
+    """Every layer type that this process has imported, each base class before its subclasses."""
     kinds = [Descriptor]
     for kind in kinds:
         kinds += kind.__subclasses__()
@@ -114,7 +114,7 @@ def fields_from_json(kind: type, fields: Mapping[str, Any]) -> Any:
 
 
 def _is_of_type(value: Any, hint: Any) -> bool:
-    """Whether a value fits an annotation. One that says too little to tell is taken to fit."""
+    """Whether a value fits a type annotation. An annotation that cannot be checked accepts all."""
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return any(_is_of_type(value, part) for part in parts)

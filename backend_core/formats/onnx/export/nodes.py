@@ -21,7 +21,11 @@ _OLDEST_OPSET = 13
 
 @dataclass(frozen=True)
 class ExportSettings:
-    """The options for exporting a network as standard ONNX operators. See `to_onnx`."""
+    """The options for exporting a network as standard ONNX operators.
+
+    They are the opset, whether to add nodes that keep the layers' handling of NaN and infinity, and
+    how weights are dequantized.
+    """
 
     opset: int
     strict_nan: bool
@@ -54,9 +58,9 @@ class OnnxNode:
 class NodeList:
     """Builds the ONNX nodes of one layer: call it with an operator's name and operands to add one.
 
-    An operator, type or attribute that the opset lacks raises UnsupportedLayerError. Compilers look
-    for DequantizeLinear right before the operator that computes. So `reshape` and `transpose` move
-    the stored integers, and dequantize afterwards.
+    An operator, type or attribute that the opset lacks raises UnsupportedLayerError. Given the
+    result of a DequantizeLinear, `reshape` and `transpose` move its integers and dequantize again,
+    as compilers look for that node right before the operator that computes.
     """
 
     def __init__(self, settings: ExportSettings):

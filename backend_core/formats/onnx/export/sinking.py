@@ -19,10 +19,11 @@ _MOVING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Uns
 def sink_dequantization(
     graph: onnx.GraphProto, node_names: UniqueNames, value_names: UniqueNames
 ) -> None:
-    """Have each moving node that reads dequantized int8 read the integers, and dequantize after.
+    """Move int8 DequantizeLinear nodes below the reshapes, slices and the like that read them.
 
-    One that is only read by QuantizeLinear stays, as that is the QDQ form. The results are the
-    same, and so is the set of operators.
+    Those nodes, which include Transpose and MaxPool, then work on the integers. One that only
+    QuantizeLinear reads is left alone, as that is the standard pattern for a quantized operator.
+    The graph is changed in place. Its results and its set of operators stay the same.
     """
     int8 = {x.name for x in graph.initializer if x.data_type == x.INT8 and not x.dims}
     readers = defaultdict[str, set[str]](set, {x.name: {"output"} for x in graph.output})

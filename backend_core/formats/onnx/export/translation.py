@@ -34,7 +34,10 @@ class Translation:
 
 
 def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Translation:
-    """Translate a layer to ONNX nodes, or raise UnsupportedLayerError with the reason."""
+    """Translate a layer to ONNX nodes, or raise UnsupportedLayerError with the reason.
+
+    A layer that cannot be written whole is decomposed. `depth` counts the decompositions so far.
+    """
     if not any(tensor.info.size for tensor in layer.outputs):
         empty = [literal(np.zeros(tensor.shape), tensor.dtype) for tensor in layer.outputs]
         return _finished(NodeList(settings), empty, "")
@@ -72,9 +75,9 @@ def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Tran
 def _written(layer: AnyLayer, writer: LayerWriter, settings: ExportSettings) -> Translation:
     """Return the ONNX nodes that `writer`, the export function for this layer's type, produces.
 
-    Narrow operand types are widened where needed. A layer computes half precision in float32, so
-    float16 stays only where one node does all. Few runtimes compute on bfloat16 or on narrow
-    integers, and few older opsets allow it.
+    Narrow operands are cast to 32 bits if the writer or the opset refuses them. A layer that
+    computes also gets that for bfloat16 and narrow integers, which few runtimes compute on, and for
+    float16 if it takes several nodes, which would each round.
     """
     plain = [x.dtype for x in layer.inputs if not x.quantization]
     narrow = any(x.name == "bfloat16" or (x.kind in "iu" and x.itemsize < 4) for x in plain)

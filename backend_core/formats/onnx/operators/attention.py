@@ -138,9 +138,9 @@ def attend_to_ranges(
 ) -> Tensor:
     """Add a GroupedQueryAttention layer on `operands`: the query, the key and the value.
 
-    Each query sees only the keys before its entry in `lengths`, and with a positive `window` only
-    that many of them, the last. `lengths` varies by query along its last axis, or by sample along
-    its first. `bias` is added to the scores.
+    A query whose entry in `lengths` is n sees the first n keys or, with a positive `window`, the
+    last `window` of those. `lengths` varies by query along its last axis, or by sample along its
+    first; None sets no limit. `bias` is added to the scores.
     """
     if lengths and lengths.rank > 2:
         lengths = net.reshape(lengths, (lengths.shape[0], lengths.shape[-1]))

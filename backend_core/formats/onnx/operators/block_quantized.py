@@ -82,9 +82,10 @@ def block_gather(
 def _matrix(
     net: Network, codes: Tensor, scales: Tensor, zero_points: Tensor | None, rows: int, bits: int
 ) -> list[Tensor]:
-    """Arrange codes, scales and zero points by row, as `BlockDequantize` takes them.
+    """Reshape a block-quantized matrix's packed weights, scales and zero points to `rows` rows.
 
-    A file may flatten them, and packs integer zero points, which are unpacked here.
+    The result is the inputs of a BlockDequantize layer. Zero points that are packed several to a
+    byte are unpacked, and the list has none if `zero_points` is None.
     """
 
     def by_row(x: Tensor) -> Tensor:

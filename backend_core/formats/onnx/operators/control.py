@@ -44,7 +44,10 @@ def if_(net: Network, node: Node, *, then_branch: Body, else_branch: Body) -> Ex
 
 @dataclass(frozen=True)
 class _Repeated:
-    """Runs the body of a Loop or a Scan one iteration at a time, and collects its scan outputs."""
+    """The body of a Loop or a Scan as an imported graph, with the helpers that its loop needs.
+
+    They collect and stack the scan outputs, which are the values that each iteration adds a row to.
+    """
 
     name: str
     graph: ImportedGraph

@@ -124,6 +124,9 @@ def _normalized(
     epsilon: float,
     rms: bool = False,
 ) -> Tensor:
-    """Apply layer normalization to a result of `wide_sum`, and cast to the type of `scale`."""
+    """Apply layer normalization, or RMS normalization with `rms`, to the last axis of `total`.
+
+    `total` is at least float32, and the result is cast to the type of `scale`.
+    """
     affine = widened(net, scale), offset and widened(net, offset)
     return net.cast(net.layer_normalization(total, *affine, -1, epsilon, rms), scale.dtype)

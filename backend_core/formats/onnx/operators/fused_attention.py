@@ -161,7 +161,8 @@ def group_query_attention(
 ) -> list[Tensor]:
     """Read GroupQueryAttention, and return its output and the updated key and value caches.
 
-    The cache may be longer than what it holds: each sample's new steps follow its old ones.
+    A cache may have unused room at its end. Each sample's new keys and values are written right
+    after those that it already holds.
     """
     refuse_inputs(node, *range(11, len(node.inputs)))
     refuse_outputs(node, 3)

@@ -62,7 +62,10 @@ def _lower_tagged(original: Operation, tag: str, node: Node) -> Lowered:
 
 
 def unrolled_loop(node: Node, body: Body) -> Lowered:
-    """Unroll a Loop node into one copy of its body for each trip."""
+    """Lower a Loop node by inlining a copy of its body for each trip.
+
+    This is for a loop with a sequence or an optional value among its inputs.
+    """
     count = int(number(node, 0)) if node.optional(0) else None
     if count is not None and not node.optional(1):
         node.limits.check("loop_trips", count, "it")

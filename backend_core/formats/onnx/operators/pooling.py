@@ -38,7 +38,7 @@ def skipped(window: WindowAttributes, spatial: Shape, auto_pad: AutoPad) -> Ints
     """For each spatial axis, return how many leading input elements no pooling window covers.
 
     That is 0 unless SAME padding comes out negative, as it can with a stride above the window's
-    span. The negative amount is then split between the two ends like any other.
+    span. The input is then cropped by that amount, half at each end.
     """
 
     def before(size: int, stride: int, span: int) -> int:

@@ -145,7 +145,11 @@ def _centred(net: Network, x: Tensor, zero: Tensor | None) -> Tensor:
 def integer_sums(
     net: Network, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None
 ) -> Tensor:
-    """`(a - a_zero) @ (b - b_zero)`, multiplied out so that both operands stay 8 bits wide."""
+    """Add layers for the int32 product `(a - a_zero) @ (b - b_zero)`. None is a zero point of 0.
+
+    The matmul takes the 8-bit operands as they are, and the zero points' terms are subtracted from
+    its result.
+    """
     require(a.dtype.itemsize == b.dtype.itemsize == 1, f"expected 8 bits: {a.info}, {b.info}")
     dropped = [-2] * (a.rank == 1) + [-1] * (b.rank == 1)
     a = net.reshape(a, (1, *a.shape)) if a.rank == 1 else a

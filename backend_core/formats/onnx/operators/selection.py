@@ -74,7 +74,8 @@ def non_max_suppression(net: Network, node: Node, *, center_point_box: Literal[0
 def unique(net: Network, node: Node, *, sorted: int, axis: int | None = None) -> Expansion:
     """Read Unique: sort the slices along `axis`, and find where each run of equal ones starts.
 
-    The sort is lexicographic, by one stable sort for each element of a slice.
+    With no `axis`, the input is flattened first. The outputs' sizes depend on the data, so the
+    returned Expansion builds them once the number of distinct slices is known.
     """
     x = node.input(0)
     x = reshaped(net, x, (x.info.size,)) if axis is None else x

@@ -76,7 +76,10 @@ def concat_from_sequence(net: Network, node: Node, *, axis: int, new_axis: int) 
 
 @reads("SequenceMap", containers=True)
 def sequence_map(net: Network, node: Node, *, body: Body) -> Expansion:
-    """Inline the body once for each element. An input that is a tensor goes whole to each copy."""
+    """Read SequenceMap: inline its body once for each element of the input sequences.
+
+    An input that is a tensor goes whole to each copy. Each output is the sequence of their results.
+    """
     count, given = len(_elements(node)), len(node.inputs) - len(body.captures)
     fits = given == len(body.inputs) and len(body.outputs) == len(node.output_names)
     require(fits, "its body does not fit its inputs and outputs")
@@ -116,7 +119,10 @@ def optional_get_element(net: Network, node: Node) -> Tensor:
 
 
 def _content(node: Node) -> Tensor | None:
-    """The content of the node's optional input, or None. A tensor or sequence is returned as is."""
+    """Return what the node's first input holds, if that is a value of ONNX's Optional type.
+
+    An empty or missing input gives None. A tensor or a sequence is returned as it is.
+    """
     x = node.optional(0)
     if isinstance(x, Container) and x.kind == "optional":
         return x.elements[0] if x.elements else None

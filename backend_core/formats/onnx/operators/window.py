@@ -33,7 +33,10 @@ class WindowAttributes:
         pads: Ints = (),
         auto_pad: AutoPad = "NOTSET",
     ) -> Self:
-        """The window over these spatial sizes, with the defaults filled in."""
+        """Build the window from a node's attributes, for an input with these `spatial` sizes.
+
+        It fills in the defaults and turns `auto_pad` into amounts. A misfit raises ModelError.
+        """
         count = len(spatial)
         strides, dilations = strides or (1,) * count, dilations or (1,) * count
         pads = pads or (0,) * 2 * count

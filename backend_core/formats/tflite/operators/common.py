@@ -135,7 +135,7 @@ def float_weights(net: Network, weights: Tensor) -> Tensor:
 
 
 def fused(node: Node, x: Tensor) -> Tensor:
-    """Apply the node's fused activation."""
+    """Apply to `x` the activation in the node's option `fused_activation_function`, if any."""
     return clamped(node.network, x, option(node, "fused_activation_function"))
 
 
@@ -152,7 +152,10 @@ def clamped(net: Network, x: Tensor, activation: int) -> Tensor:
 
 
 def _saturates_within(x: Tensor, low: float, high: float) -> bool:
-    """Whether the quantized range already lies within the activation's bounds."""
+    """Whether all that the quantized `x` can hold is within [low, high], so it needs no clip.
+
+    It is False unless `x` is quantized with one scale.
+    """
     if not (quantization := x.quantization) or quantization.axis is not None:
         return False
     stored, scale, zero_point = np.iinfo(x.dtype), quantization.scale, quantization.zero_point

@@ -25,7 +25,7 @@ def applies(node: Node, *inputs: Tensor) -> bool:
 def rescaled(net: Network, x: Tensor, by: Multiplier) -> Tensor:
     """Add layers that multiply the int64 `x` by the fixed-point multiplier `by`.
 
-    The result is rounded twice, as in LiteRT, though the layers do it in one sum and one shift.
+    The result is exactly that of LiteRT, which rounds after the product and again after the shift.
     """
     fraction, exponent = by
     left, right = max(exponent, 0), max(-exponent, 0)

@@ -38,7 +38,10 @@ _LSTM_NOTE = "float or 8-bit data, with 16-bit gates; no diagonal recurrent weig
 
 @dataclass(frozen=True)
 class _Places:
-    """The indices, among an LSTM node's inputs, of one direction's tensors."""
+    """The positions, in an LSTM node's inputs, of the weights and state of one direction.
+
+    It also has those of the normalization scales and the auxiliary weights, or None for none.
+    """
 
     weights: int = 1
     """The first of 17 consecutive inputs: matrices, peepholes, biases and the projection."""
@@ -153,9 +156,8 @@ def _intermediates(node: Node) -> list[Quantization | None]:
 def _basic_lstm(node: Node) -> Sequence[Tensor]:
     """Read an LSTM with the BASIC kernel, which has one matrix for the input and the hidden state.
 
-    In that matrix the cell gate's rows come second.
-
-    The last two outputs are the kernel's scratch memory, and we give zeros for the second.
+    Returns the node's four outputs, then the new values of its two state inputs. The outputs are
+    the hidden state, the cell state, and two scratch tensors, of which the second is left as zeros.
     """
     net = node.network
     x, hidden, matrix, bias, cell = (ranked(node, i, 1 if i == 3 else 2) for i in range(5))

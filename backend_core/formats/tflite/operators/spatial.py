@@ -97,7 +97,8 @@ def _integer_bilinear(
 def _as_stored(net: Network, x: Tensor) -> Tensor:
     """Give a quantized `x` scale 1 and zero point 0, so that layers compute on its stored values.
 
-    LiteRT averages those, so a half rounds away from the stored 0 and not from the real one.
+    LiteRT averages the stored integers, which rounds halves differently from averaging real values.
+    An `x` that is not quantized is returned unchanged.
     """
     return with_quantization(net, x, Quantization(1)) if x.quantization else x
 

@@ -115,9 +115,10 @@ def _crosses_zero(add: NodeList, remainder: OnnxValue, divisor: OnnxValue) -> On
 def _integer_division(
     add: NodeList, layer: Layer[layers.Binary], a: OnnxValue, b: OnnxValue
 ) -> OnnxValue:
-    """Write an integer divide, floor divide, modulo or remainder that cannot trap.
+    """Write an integer divide, floor divide, modulo or remainder that cannot crash the runtime.
 
-    A processor traps on division by 0, and on dividing the lowest integer by -1.
+    A processor traps on division by 0, and on dividing the lowest integer by -1. So the nodes never
+    divide by either: a divisor of 0 gives 0, and one of -1 gives the negated dividend as quotient.
     """
     divisor, function = layer.inputs[1], layer.descriptor.function
     small = divisor.constant and divisor.info.nbytes <= SMALL_BYTES

@@ -87,9 +87,9 @@ def _matmul(add: NodeList, layer: Layer[layers.MatMul], *given: OnnxValue) -> On
 def _quantized_gemm(
     add: NodeList, layer: Layer[layers.MatMul], a: OnnxValue, b: OnnxValue, *bias: OnnxValue
 ) -> OnnxValue:
-    """Write a quantized product with one matrix of weights as a Gemm.
+    """Write a quantized MatMul layer whose weights are a single matrix as an ONNX Gemm.
 
-    No other product has a bias between DequantizeLinear and QuantizeLinear.
+    Unlike ONNX's MatMul, Gemm takes the bias too, so a runtime can fuse it into one integer kernel.
     """
     data, transpose_b = layer.inputs[0], layer.descriptor.transpose_b
     *batch, rows, depth = range(data.rank)

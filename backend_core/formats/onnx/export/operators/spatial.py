@@ -37,7 +37,7 @@ def from_channels_first(add: NodeList, layer: Layer[Any], y: OnnxValue) -> OnnxV
 
 @writes(layers.Pooling)
 def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxValue:
-    """Write a MaxPool or an AveragePool.
+    """Write max pooling as a MaxPool, and average or L2 pooling with an AveragePool.
 
     `ceil_mode` is written as more padding, since runtimes and opsets disagree on it.
     """
