@@ -35,8 +35,9 @@ _WEIGHTED = (layers.Convolution, layers.TransposeConvolution, layers.MatMul)
 class Tolerance:
     """How far a result may be from the expected one. By default, they must be identical.
 
-    An element may be off by the larger of `relative` and `absolute`, unless `cosine` is given in
-    their place. NaN and infinity must always be in the same places.
+    An element may be off by the larger of `relative` and `absolute`. `l2` bounds the error of the
+    whole array, alone or as well as those; `cosine` replaces all three. NaN and infinity must
+    always be in the same places.
     """
 
     relative: float = 0.0
@@ -156,7 +157,10 @@ def output_tolerance(graph: Sequence[AnyLayer], tensor: Tensor) -> Tolerance:
 
 
 def arithmetic_of(graph: Iterable[AnyLayer]) -> ModelArithmetic:
-    """Return the least precise arithmetic that these layers use, judged by their output types."""
+    """Return the least precise arithmetic that these layers use, judged by their output types.
+
+    A layer that may round its float input to 8 bits also counts as "quantized".
+    """
     listed = list(graph)
     made = [tensor for layer in listed for tensor in layer.outputs]
     if any(tensor.quantization for tensor in made) or any(map(rounds_data, listed)):
@@ -315,7 +319,7 @@ def _is_integer_arithmetic(layer: AnyLayer) -> bool:
 
 
 def _terms(layer: AnyLayer) -> int:
-    """The length of the longest sum behind one output element."""
+    """How many terms the layer adds up for one output element; 1 for the types not listed here."""
     shapes = [tensor.shape for tensor in layer.inputs]
     match layer.descriptor:
         case layers.Convolution():

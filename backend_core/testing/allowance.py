@@ -131,7 +131,11 @@ class Allowance:
         return found
 
     def _errs(self, layer: AnyLayer) -> bool:
-        """Whether the layer is permitted a larger error than float32 arithmetic has."""
+        """Whether the layer is permitted a larger error than float32 arithmetic has.
+
+        It is if its backend declares a low precision, or if it rounds its result to a quantized or
+        16-bit float type.
+        """
         narrow = any(y.quantization or y.dtype.name in FORMATS for y in layer.outputs)
         declares = is_coarse(self._precisions.get(layer, EXACT))
         return declares or (narrow and layer_tolerance(layer) != IDENTICAL)

@@ -89,7 +89,11 @@ def in_words(summary: Mapping[str, Iterable[str]]) -> list[str]:
 
 
 def is_coarse(precision: Precision) -> bool:
-    """Whether a precision is too low for a model to meet the usual tolerances of its types."""
+    """Whether a precision is too low for a model to meet the usual tolerances of its types.
+
+    It is if its floats are not float32, if it declares an error in quantization steps, or if its
+    relative error exceeds 1e-4.
+    """
     return precision.floats != "float32" or precision.steps > 0 or precision.error > _FLOAT32_MODEL
 
 

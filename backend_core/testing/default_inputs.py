@@ -38,8 +38,8 @@ def default_inputs(
     """Return the arrays in `given`, plus seeded random values for every other input.
 
     Each symbolic size that `given` does not decide gets a value of its own above 1, so that a
-    swapped or ignored axis shows. Integers are 0 or 1, except that an attention mask, positions
-    and lengths fit the tokens and the key-value cache.
+    swapped or ignored axis shows. Bytes and quantized values span their type. Other integers are 0
+    or 1, except that an attention mask, positions and lengths fit the tokens and the KV cache.
 
     With `model`, integers that index one of its tables, as token ids do, range over the whole
     table. If the model needs two symbols to be equal, those on the same axis get one size, or as
@@ -122,7 +122,7 @@ def _may_be_ids(spec: TensorSpec) -> bool:
 
 
 class _Planned(Exception):
-    """Ends a run once its first network is known, before anything is computed."""
+    """An exception that ends a run once its first network is known, before anything is computed."""
 
 
 def _first_network(model: Model, arrays: Mapping[str, Array]) -> OptimizedNetwork | None:

@@ -52,7 +52,10 @@ def fit_mask_to_cache(
 
 
 def related_values(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Return valid values for the masks, positions and lengths among `arrays`, by name."""
+    """Return valid values for the masks, positions and lengths among `arrays`, by name.
+
+    These inputs are recognized by their usual names, such as "attention_mask" and "position_ids".
+    """
     shapes = {name: np.shape(array) for name, array in arrays.items()}
     past = _axes(shapes)[1]
     values = {}

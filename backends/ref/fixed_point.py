@@ -44,7 +44,10 @@ def multiply_twice(x: Array, multiplier: Array, exponent: Array) -> Array:
 
 
 def scale_wide(x: Array, scale: ArrayLike) -> Array:
-    """`x * scale` in fixed point, for 48-bit `x`. A 15-bit multiplier keeps the product in 64."""
+    """`x * scale` in fixed point, for `x` of up to 48 bits, with ties rounded towards +infinity.
+
+    The multiplier is cut to 15 bits, so that the product fits in 64.
+    """
     multiplier, exponent = fixed_point(scale)
     short = np.minimum(_shift_half_up(multiplier, 16), 2**15 - 1)
     product = np.clip(x.astype(np.int64), -(2**47), 2**47 - 1) * short

@@ -52,7 +52,8 @@ class WorkerLink:
     def exchange(self, request: Message, seconds: float) -> Message:
         """Send a request and return its reply, waiting for `seconds` plus a grace period.
 
-        If no reply comes, it closes the link and raises BackendError.
+        If no reply comes in time, or the worker exits or sends garbage, it closes the link and
+        raises BackendError.
         """
         if self.closed:
             raise BackendError(f"the worker `{self.command}` is closed")

@@ -65,7 +65,10 @@ _SYSTEMATIC = (
 
 @functools.cache
 def core_cases() -> tuple[Case, ...]:
-    """Return the cases listed for each layer type, without the generated sweeps and edge cases."""
+    """Return the basic conformance cases: those for each layer type, and for chains of layers.
+
+    `all_cases` adds further data types, edge values and combinations of attributes.
+    """
     return tuple(case for family in _FAMILIES for case in family.cases())
 
 

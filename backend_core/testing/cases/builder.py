@@ -139,7 +139,7 @@ class CaseBuilder(Network):
         """Add random weights for `x`, scaled so that a sum of `depth` products is about `x`'s size.
 
         Quantized weights are symmetric, with a scale for each index along `axis`. With no axis they
-        have one scale, and also a zero point if `x` has 8 bits.
+        have one scale, and also a zero point if `x` has 8 bits. Plain integers are not scaled.
         """
         limit = (1.5 / max(depth, 1)) ** 0.5
         if type is None and x.quantization:

@@ -76,10 +76,10 @@ def cases() -> Iterator[Case]:
 
 
 def strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
-    """Add the layers of `recipe` to `net`, set a tight tolerance, and return the outputs.
+    """Add the layers of `recipe` to `net`, tighten its tolerance, and return the outputs.
 
-    Unless the recipe sets its own, that is one step for an inexact quantized chain, or the sum of
-    the layers' tolerances in half precision. The default for a whole model would be looser.
+    An inexact quantized chain may be off by one quantization step, and a 16-bit float one by the
+    sum of its layers' tolerances. Other chains, and any that set their own tolerance, keep theirs.
     """
     outputs: Tensor | Sequence[Tensor] = recipe(net, *arguments)
     if net.tolerance:

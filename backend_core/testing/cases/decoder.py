@@ -158,7 +158,7 @@ def _attention(
 
 
 def _gated_matmuls(net: CaseBuilder) -> Tensor:
-    """The feed-forward half of a Llama block."""
+    """Add a Llama feed-forward block: RMS norm, three 4-bit matmuls, a SiLU gate and a residual."""
 
     def product(x: Tensor, outputs: int) -> Tensor:
         blocks, parts = _matrix(net, outputs, x.shape[-1])

@@ -124,11 +124,11 @@ def _steps(net: CaseBuilder) -> Tensor:
 def _exact(
     net: CaseBuilder, apply: Apply, scale: float, rounding: layers.Rounding = "half_even"
 ) -> Tensor:
-    """Apply a layer to whole numbers with the output scale `scale`, and require an exact result.
+    """Apply a quantized layer to whole numbers, with output scale `scale`, and allow no error.
 
-    Thirds are far from a tie, and show a backend that truncates. Quarters hold exact ties.
-    Sixteenths need no rounding, and show one that saturates a step early, as at -127.
-    The zero point is even, so it may be added before rounding, as ONNX Runtime's sums do.
+    A scale of 3 catches a backend that truncates, 4 one that rounds ties wrongly, and 1/16 one that
+    saturates early, as at -127. The output's zero point is even, so ties round the same whether it
+    is added before rounding, as in ONNX Runtime's sums, or after.
     """
     net.tolerance, net.rounding = IDENTICAL, rounding
     result = Quantization(scale, 100 if net.type == "quint8" else 4)
@@ -140,7 +140,10 @@ def _rescaled(net: CaseBuilder, apply: Apply, result: Quantization) -> Tensor:
 
 
 def _distant_scales(net: CaseBuilder) -> Tensor:
-    """Add operands whose scales are 300 times apart, into the steps of the finer one."""
+    """Build a quantized addition of operands whose scales are 300 times apart.
+
+    The output's scale is near the finer one, so one step of the coarse operand saturates it.
+    """
     coarse = info_of(_SHAPE, net.type, (-600, 900))
     assert coarse.quantization
     zero = coarse.quantization.zero_point

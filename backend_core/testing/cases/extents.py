@@ -78,7 +78,10 @@ def _on_matrix(net: CaseBuilder, layer: type[layers.Descriptor], shape: Shape) -
 
 
 def _windows() -> Iterator[Case]:
-    """Yield cases whose window, stride, dilation or padding exceeds four bits, on each axis."""
+    """Yield convolutions and poolings with a window, stride, dilation or padding of 17 on one axis.
+
+    That is too much for a four-bit hardware field. Padding is tried for convolutions only.
+    """
     image = (1, 3, 41, 43)
     for name in ("window", "strides", "dilations", "padding"):
         for axis, pair in (("tall", (17, 2)), ("wide", (2, 17))):

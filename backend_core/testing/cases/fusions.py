@@ -98,7 +98,10 @@ def _pair(
 
 
 def _kept(net: CaseBuilder, first: str) -> list[Tensor]:
-    """Return a ReLU and the `PRODUCERS[first]` result under it, which fusion must not drop."""
+    """Add the layer `PRODUCERS[first]` and a ReLU after it, and return both results as outputs.
+
+    A backend that fuses the two must still write the first result.
+    """
     y = PRODUCERS[first](net, net.data(_SHAPE))
     return [net.relu(y), y]
 

@@ -64,7 +64,10 @@ def _product(net: CaseBuilder, span: Span, **attributes: Any) -> Tensor:
 
 
 def _large_scores(net: CaseBuilder, descriptor: layers.Descriptor) -> Tensor:
-    """Scores of about 200, whose exponentials overflow. As whole numbers, they are exact."""
+    """Add an attention layer whose scores are about 200, so that a naive softmax overflows.
+
+    The queries and keys are whole numbers, so the scores themselves have no rounding error.
+    """
     info = net.data(_ROWS, constant=True).info
     query, key = (net.drawn(info, lambda r: 5 + (r.random(_ROWS) < 0.1)) for _ in range(2))
     return net.apply(descriptor, query, key, net.data(_ROWS))

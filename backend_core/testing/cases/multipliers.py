@@ -37,7 +37,11 @@ def cases() -> Iterator[Case]:
 def _scaled(
     net: CaseBuilder, scales: tuple[float, ...], rounding: layers.Rounding, spatial: bool
 ) -> Tensor:
-    """Multiply every value of a byte, or as many that are spread over 16 bits, by a weight of 1."""
+    """Add a quantized layer whose weights are all 1, so that it tests requantization alone.
+
+    It is a 1x1 convolution if `spatial`, or else a matmul, with an output channel for each weight
+    scale in `scales`. Its 256 inputs are spread over the whole range of their type.
+    """
     shape = (1, 1, 16, 16) if spatial else (256, 1)
     values = np.arange(-128, 128) * (255 if net.type == "qint16" else 1)
     info = TensorInfo(shape, net.type[1:], Quantization(_INPUT_SCALE))

@@ -95,9 +95,10 @@ def cases() -> Iterator[Case]:
 
 
 def covering_rows(factors: Factors, seed: str) -> Iterator[dict[str, str]]:
-    """Yield a label for each factor, until each pair of labels of two factors has been in a row.
+    """Yield combinations of settings until every pair of values of two settings has appeared.
 
-    The search is greedy: it keeps the best of a few random rows that hold a missing pair.
+    `factors` maps each setting to its values by label, and a combination maps each to one label.
+    The search is greedy: it keeps the best of a few random combinations that hold a missing pair.
     """
     draw = random.Random(seed).random  # Python keeps this one method the same in every release.
     levels = {name: [(name, label) for label in values] for name, values in factors.items()}
@@ -120,7 +121,10 @@ def covering_rows(factors: Factors, seed: str) -> Iterator[dict[str, str]]:
 def _family(
     layer: type[layers.Descriptor], types: str, factors: Factors, recipe: CaseRecipe, *kind: str
 ) -> Iterator[Case]:
-    """Each type has rows of its own, so together they cover many triples too."""
+    """Yield cases of `layer` that cover every pair of the attribute values in `factors`.
+
+    Each data type in `types` gets different combinations, so together they cover many triples too.
+    """
     for dtype in types.split():
         for row in covering_rows(factors, " ".join([*kind, dtype])):
             variant = "_".join(filter(None, ["pairs", *kind, *row.values()]))

@@ -103,7 +103,10 @@ def lstm(
     silent: bool = False,
     **options: Any,
 ) -> Sequence[Tensor]:
-    """Build an LSTM. If it is `silent`, its gates' sums are zero, or within a step of it."""
+    """Add an LSTM layer of type `kind`, with random inputs and weights, and return its outputs.
+
+    With `silent`, its input and recurrent weights are zero, and its bias is tiny.
+    """
     descriptor, (steps, batch, features, units) = kind(**options), sizes
     rows, outputs = len(descriptor.gates) * units, outputs if descriptor.projection else units
     x = _sequence(net, descriptor.time_major, sizes)

@@ -27,12 +27,16 @@ _SHIFTED = ((2, 0), (0, 2))
 
 @dataclass(frozen=True)
 class SiblingCase(Case):
-    """A case whose recipe takes keywords. Each of `changes`, given alone, makes a sibling."""
+    """A conformance case with variants, called siblings, that each differ from it in one setting.
+
+    `changes` maps each such setting to its other value. The siblings have the same shapes and
+    weights, so they catch a backend whose cache key leaves that setting out.
+    """
 
     changes: Changes = field(repr=False, compare=False)
 
     def siblings(self) -> Iterator[tuple[str, Case]]:
-        """Yield what differs, in words, and a case with the same constants and inputs."""
+        """Yield (setting's name, this case with only that changed) for each of `changes`."""
         for name, value in self.changes.items():
             recipe = functools.partial(self.recipe, **{name: value})
             yield name.replace("_", " "), replace(self, recipe=recipe)
@@ -66,7 +70,11 @@ def _side_by_side(net: CaseBuilder, recipe: CaseRecipe, changes: Changes) -> lis
 
 
 def _input(net: CaseBuilder, shape: Shape, attributes: dict[str, Any]) -> Tensor:
-    """Add an input. If it is quantized, turn the scales in `attributes` into a layer's options."""
+    """Add and return a random input. In a quantized case, this also edits `attributes`.
+
+    It pops the input's and the output's scale and zero point from there, and stores the output's
+    under "quantization", for the caller to pass to the layer.
+    """
     if not net.quantized:
         return net.data(shape)
     own, attributes["quantization"] = (

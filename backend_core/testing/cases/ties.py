@@ -60,7 +60,10 @@ def _suppression(net: CaseBuilder) -> Sequence[Tensor]:
 
 
 def _detection(net: CaseBuilder, per_class: bool = False) -> Sequence[Tensor]:
-    """Encodings of zero leave the anchors as the boxes. There is room for more than are found."""
+    """Add a DetectionPostProcess whose scores and overlaps tie, or lie exactly on its thresholds.
+
+    The box offsets are zero, so the boxes are the anchors. The outputs have more slots than boxes.
+    """
     descriptor = layers.DetectionPostProcess(
         classes=1,
         max_detections=len(_BOXES) + 2,
@@ -76,13 +79,19 @@ def _detection(net: CaseBuilder, per_class: bool = False) -> Sequence[Tensor]:
 
 
 def _flat_rows(net: CaseBuilder, rms: bool) -> Tensor:
-    """Rows with no variance, which only epsilon keeps from a division by zero."""
+    """Add a layer normalization of three rows: all zeros, all twos, and an ordinary one.
+
+    Only epsilon keeps a row with no variance from a division by zero.
+    """
     x = net.given([[0] * 8, [2] * 8, range(8)])
     return net.layer_normalization(x, net.data((8,), constant=True), rms=rms)
 
 
 def _nearly_halves(net: CaseBuilder) -> Tensor:
-    """The floats on both sides of each half. Adding 0.5 and rounding down gets some wrong."""
+    """Add a rounding layer whose inputs are the floats just above and below 0.5, 1.5 and so on.
+
+    A backend that adds 0.5 and rounds down gets some of them wrong.
+    """
     halves = np.arange(-3.5, 4, dtype=np.float32)
     beside = [np.nextafter(halves, np.float32(end)) for end in (-9, 9)]
     return net.unary(net.given(beside), "round")

@@ -37,7 +37,10 @@ def accuracy(outputs: Sequence[Mapping[str, Any]], classes: Sequence[int]) -> Ac
 
 
 def is_scores(shape: Sequence[int | str]) -> bool:
-    """Whether an output of this shape is one row of scores. Symbolic sizes count as 1."""
+    """Whether an output of this shape can be a row of class scores: just one axis exceeds 1.
+
+    Symbolic sizes count as 1.
+    """
     return sum(isinstance(size, int) and size > 1 for size in shape) == 1
 
 

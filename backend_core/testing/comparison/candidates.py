@@ -33,7 +33,11 @@ class Candidate:
         self.ids, self.order = list(named), list(named.values())
 
     def keywords(self, given: Mapping[str, Any], everyone: Sequence[Candidate]) -> dict[str, Any]:
-        """Return this candidate's keywords for `load`, without entries for others' backends."""
+        """Return the `load` keywords `given`, adapted to this candidate.
+
+        Entries of `options`, `exclude` and `pin` are dropped if they name a backend that only other
+        candidates in `everyone` use. `late_failure` defaults to "error".
+        """
         others = {name for other in everyone for name in other.ids}.difference(self.ids)
         own = {"late_failure": "error", **given}
         if self._former and isinstance(options := given.get("options"), Mapping):

@@ -109,7 +109,10 @@ class Judge:
         return verdicts
 
     def _declared(self, stage: RecordedStage) -> Precisions:
-        """Return each layer's precision: the lower of the candidate's and the reference's."""
+        """Return each layer's precision: the lower that the tested backend or reference declares.
+
+        Layers for which both declare the default are left out.
+        """
         optimized = stage.optimized
         if optimized not in self._precisions:
             own = declared(optimized, dict.fromkeys(self._suspects, self._terms.precision))

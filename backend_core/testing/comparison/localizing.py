@@ -24,7 +24,11 @@ ExaminedPart = tuple[AnyLayer, ...]
 
 @dataclass(frozen=True)
 class Finding:
-    """The result of running a few layers alone on one backend: their worst output's verdict."""
+    """The result, pass or fail, of running one or more layers in isolation on one backend.
+
+    It holds the layers (`part`), their input values, each output's tolerance (`rules`), and the
+    verdict on the worst output.
+    """
 
     backend: str
     part: SubgraphView

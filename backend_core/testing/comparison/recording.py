@@ -40,7 +40,11 @@ class RecordedStage:
 
 @dataclass
 class RecordedRun:
-    """The outputs and the time of one `Model.run` call, and the networks that it executed."""
+    """The record of one `Model.run` call: its outputs, its time, and the networks it executed.
+
+    `trips` counts how often each network ran, as a loop's body does many times. `stages` keeps the
+    first eight executions of each, with their input values.
+    """
 
     outputs: Mapping[str, Array] = field(default_factory=dict)
     seconds: float = 0.0
@@ -64,9 +68,9 @@ class Recorder:
         self.fold = constant_folder(self._inspector.selection)
 
     def precisions(self, graph: Graph) -> Precisions:
-        """Return the precisions that the first backend declares for the layers of `graph`.
+        """Return the precision that the first backend declares for each layer of `graph`.
 
-        The graph is another model's, so layers that this backend does not support are skipped.
+        Layers that it does not support, or runs at the default precision, are left out.
         """
         backend = self.backends[0]
         asked = (x for x in graph if backend.call("is_layer_supported", layer=x, graph=graph))
@@ -86,7 +90,7 @@ class Recorder:
         return time.perf_counter() - started
 
     def layer_times(self, inputs: Mapping[str, Any]) -> dict[str, float]:
-        """The seconds that each layer or fused group takes."""
+        """Profile one run; return the seconds of each layer or fused group, other than copies."""
         times: dict[str, float] = {}
         for row in self.model.profile(inputs, runs=1).rows:
             if row.type != "Copy":

@@ -115,7 +115,10 @@ class BackendComparison:
 
 @dataclass(frozen=True)
 class ComparisonReport:
-    """What `compare` returns. It is true if every backend passed."""
+    """The result of `compare`: each tested backend's errors, faulty layers and time.
+
+    It also records the reference, the seed and the devices. It is true if every backend passed.
+    """
 
     reference: str
     """The reference's id, or "expected outputs"."""

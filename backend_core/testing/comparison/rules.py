@@ -56,7 +56,8 @@ def _model_rule(output: TensorInfo, graph: Sequence[AnyLayer], precision: Precis
 def logits(graph: Graph, output: Tensor) -> Tensor | None:
     """Return the input of the softmax or sigmoid that produces `output`, or None.
 
-    It is worth checking because those functions hide most of an error in their input.
+    Data movement, Quantize and Dequantize may come between them. A model input or constant gives
+    None. Logits are worth checking because those functions hide most of an error in their input.
     """
     layer = graph.producer(output)
     while layer and isinstance(
@@ -70,9 +71,10 @@ def logits(graph: Graph, output: Tensor) -> Tensor | None:
 
 
 def after_choice(graph: Graph, precisions: Precisions) -> Graph:
-    """Return the subgraph of ArgMax, TopK and NMS layers on inexact inputs, and all after them.
+    """Return the subgraph of layers that make a choice on inexact inputs, and all after them.
 
-    Past such a discrete choice, a permitted error may change the results entirely.
+    Those are ArgMinMax, TopK, NonMaxSuppression and DetectionPostProcess. Past such a choice, a
+    permitted error may change the results entirely.
     """
     after: dict[AnyLayer, None] = {}
     for layer in graph:

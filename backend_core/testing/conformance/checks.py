@@ -40,7 +40,8 @@ class BrokenContract(Exception):
 class CaseTrial:
     """Runs one conformance case on one backend, stopping at the first check that fails.
 
-    It checks the results, writes outside buffers, repeated and concurrent runs, and leaks.
+    It checks the results, stray writes, unwritten outputs, repeated and concurrent runs, the same
+    network with other weights, other sizes if the case has symbolic ones, and leaks.
     """
 
     def __init__(self, subject: Subject, case: Case):
@@ -86,7 +87,8 @@ class CaseTrial:
     def _refusal(self, optimized: OptimizedNetwork) -> str | None:
         """Return why the backend refused the case, or None if it accepted it.
 
-        It must take at least one layer of a chain, and every layer of any other case.
+        It must take at least one layer of a "chain" case, which tests several layers together. Of
+        any other case it must take all, except Transposes that are not themselves under test.
         """
         rows, own = optimized.placement, self._subject.id
         left = [row for row in rows if row.backend != own]

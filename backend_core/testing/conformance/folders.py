@@ -50,7 +50,11 @@ def export_cases(
     opset: int = 21,
     progress: Callable[[str], object] = lambda name: None,
 ) -> dict[str, Any]:
-    """Write the chosen cases into a new or empty folder, and return its index."""
+    """Write conformance cases as ONNX test folders, to run on a device that has no Python.
+
+    `folder` must be new or empty. Returns the index that is saved there, which lists the cases
+    written, and those left out because standard ONNX cannot express them.
+    """
     settings, known = ExportSettings(opset, False), {case.name: case for case in all_cases()}
     chosen = choose_cases(our_cases(), cases, quick)
     if folder.exists() and any(folder.iterdir()):

@@ -22,7 +22,10 @@ CheckName = Literal[
 
 
 class Listed(NamedTuple):
-    """Identifies a case of either suite, without its network or data."""
+    """A test case's name, layer type and data type, and whether it is in the quick subset.
+
+    It stands for one of our conformance cases or of ONNX's node tests, without its network or data.
+    """
 
     name: str
     layer: str
@@ -64,7 +67,10 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class ConformanceReport:
-    """What `conform` returns. It is true if the backend passed."""
+    """The result of `conform`: each case's outcome, any problems with the run, and its environment.
+
+    It is true if there is no such problem, and no case failed other than the known failures.
+    """
 
     backend: str
     results: tuple[CaseResult, ...]

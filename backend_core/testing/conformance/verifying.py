@@ -45,7 +45,8 @@ class Verifier:
     def mismatch(self, outputs: Arrays, expected: Arrays, inputs: Arrays | None) -> str | None:
         """Describe the first wrong output, or return None if all agree.
 
-        Without `inputs`, tolerances are not widened for errors that grow from layer to layer.
+        `inputs` matter only if the backend declares a low precision. They then let tolerances widen
+        for errors that grow from layer to layer, and excuse elements that overflow that precision.
         """
         for name, tensor in self._optimized.outputs.items():
             if not (verdict := self._judge(name, outputs[name], expected[name], inputs)):

@@ -25,7 +25,10 @@ from .sample import RandomNetwork
 
 @dataclass(frozen=True)
 class Failure:
-    """A seed whose network fails, and the smallest part of it that still does."""
+    """One failure found by `fuzz`: the network's seed, the fault, and a network that reproduces it.
+
+    That is the smallest failing part found. After a hang, or some crashes, it is the whole network.
+    """
 
     seed: int
     fault: NetworkFault
@@ -75,6 +78,7 @@ def fuzz(
 ) -> FuzzReport:
     """Test a backend on `count` random networks, seeded from `seed` up, and shrink any that fail.
 
+    It stops early after `max_failures` failures.
     `backend` is an id or a plugin, and `options` are its own. With "ref", only the optimizer's
     passes are under test. `progress` is told each seed before it is tried. `precision` overrides
     the precision that the backend declares. With `isolate` the backend runs in a child process, and

@@ -75,7 +75,10 @@ def check_network(
 
 @dataclass
 class NetworkOutcome:
-    """The result of checking one network: any fault, and how many layers each backend ran."""
+    """The result of checking one random network: any fault, and what the backends did with it.
+
+    `placed` counts the layers that each backend ran, and `declared` has their declared precisions.
+    """
 
     fault: NetworkFault | None = None
     placed: Counter[str] = field(default_factory=Counter)

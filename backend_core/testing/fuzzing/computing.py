@@ -202,7 +202,10 @@ def attention(net: Growth, x: Tensor) -> Tensor:
 
 
 def _decoder_block(net: Growth, x: Tensor) -> Tensor:
-    """Attend from a few elements of `x` to a cache, by way of 4-bit weights and a rotation."""
+    """Add a tiny transformer decoder step on a few elements of `x`, and return its result.
+
+    It has a 4-bit embedding and matmul, a rotary embedding, a KV cache update and attention.
+    """
     steps, codes = min(x.info.size, 1 + net.below(6)), np.arange(128) * 37 + net.below(256)
     weights = (
         net.constant(codes.astype(np.uint8).reshape(16, 8)),

@@ -100,7 +100,10 @@ def _grow(below: Below, max_layers: int, runtime: Runtime | None) -> RandomNetwo
 
 
 def _block(net: Growth, x: Tensor) -> Tensor:
-    """Add a convolution or a MatMul, with the neighbours that passes fold and backends fuse."""
+    """Add a convolution or a MatMul on `x`, with random neighbouring layers that may be fused.
+
+    Those are a pad before it, and a batch normalization and elementwise layers after it.
+    """
     y = moving.pad(net, x) if net.one_in(4) else x
     y = net.pick((computing.convolution, computing.convolution, computing.matmul))(net, y)
     if y.info.is_float and net.one_in(3):

@@ -93,7 +93,7 @@ class Growth(CaseBuilder):
         """Add random weights for `x`.
 
         If `x` was just dequantized, the weights are usually dequantized integers too, as in a
-        quantized model file.
+        quantized model file. So are half of those for which `type` is given.
         """
         last = self.layers[-1] if self.layers else None
         dequantized = last and last.output is x and isinstance(last.descriptor, layers.Dequantize)
@@ -110,9 +110,10 @@ class Growth(CaseBuilder):
     def layer(
         self, descriptor: layers.Descriptor, *inputs: Tensor, **options: Unpack[LayerOptions]
     ) -> tuple[Tensor, ...]:
-        """Add and evaluate a layer, and return its outputs.
+        """Add and evaluate a layer, and return its outputs. Raise Unfit if it would be a bad test.
 
-        One time in four, its decomposition is added instead, for the optimizer to fuse again.
+        One time in four, an unquantized composite layer's decomposition is added instead, for the
+        optimizer to fuse again. Quantized arithmetic gets a random rounding mode.
         """
         draft = Network()
         draft.layer(descriptor, *inputs, **options)

@@ -95,7 +95,10 @@ def reshaped(net: Growth, x: Tensor, rank: int) -> Tensor:
 def spatial(
     net: Growth, x: Tensor, ranks: Sequence[int] = (4, 3, 5)
 ) -> tuple[Tensor, layers.Layout]:
-    """Return `x`, reshaped if its rank is not in `ranks`, and a layout: usually the last used."""
+    """Prepare `x` for a layer such as a convolution; return it, with channels first or last.
+
+    It is reshaped if its rank is not in `ranks`. The layout is usually the one used last.
+    """
     layouts: list[layers.Layout] = ["channels_first", "channels_last"]
     used = [vars(layer.descriptor)["layout"] for layer in net if "layout" in vars(layer.descriptor)]
     layout = used[-1] if used and not net.one_in(6) else net.pick(layouts)

@@ -31,7 +31,11 @@ _JUMPING = {"floor", "ceil", "round", "sign", "floor_divide", "modulo", "remaind
 
 
 class Unfit(Exception):
-    """Rejects a generated layer, as when correct backends could disagree on its current inputs."""
+    """Raised to reject a layer that the fuzzer tried to add, so that it tries another.
+
+    The layer may be too large, lack a suitable operand, give extreme values, or be one on which
+    correct backends could disagree.
+    """
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,11 @@ def is_discontinuous(layer: AnyLayer) -> bool:
 
 
 def _keeps_steps(layer: AnyLayer) -> bool:
-    """Whether an error of one quantization step in the inputs stays within one in the outputs."""
+    """Whether an error of one quantization step in the inputs stays within one in the outputs.
+
+    That is assumed only of data movement, Concat, Select, ReLU, clip and max pooling, and only if
+    they keep the quantization parameters.
+    """
     data = [t for t in layer.inputs + layer.outputs if t.quantization]
     if len({(t.dtype, t.quantization) for t in data}) > 1 or not layer.output.quantization:
         return False

@@ -282,7 +282,7 @@ def _wait_or_kill(process: subprocess.Popen[bytes]) -> int:
 
 
 def _excerpt(log: str) -> str:
-    """The end of the log, without the engine's own frames."""
+    """The last lines of a child process's log, without the engine's own stack frames."""
     engine = f'File "{Path(__file__).parents[2]}{os.sep}'
     noise = (engine, 'File "<string>"', "Extension modules:")
     lines = [line for line in log.splitlines() if line and not line.lstrip().startswith(noise)]

@@ -352,7 +352,8 @@ def _parameter_table(quantization: Quantization) -> Any:
 def _stored_bounds(layer: Layer[Any]) -> tuple[float, float] | None:
     """The (low, high) of a quantized ReLU or clip, in the output's stored integers.
 
-    Returns None for other layers, and if the layer changes its input's quantization.
+    Returns None for other layers, if the layer changes its input's quantization, and for types
+    wider than 16 bits.
     """
     descriptor, info = layer.descriptor, layer.output.info
     if getattr(descriptor, "function", "") not in ("relu", "clip") or not info.quantization:

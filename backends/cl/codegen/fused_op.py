@@ -18,7 +18,8 @@ class FusedOp:
     """Layers that run as one workload, with the layouts of their tensors.
 
     They are a main layer such as a convolution, called the anchor, and the elementwise layers fused
-    after it, called the epilogue.
+    after it, called the epilogue. Either may be missing. `before` may link to a producer op that
+    runs in the same workload.
     """
 
     target: CLTarget

@@ -51,7 +51,7 @@ class SizeFunction(NamedTuple):
 
 
 class PointerArgument(NamedTuple):
-    """Memory that a kernel reads or writes."""
+    """A kernel's pointer argument: the memory it points into, its offset, and if it is written."""
 
     operand: KernelOperand
     itemsize: int
@@ -61,7 +61,7 @@ class PointerArgument(NamedTuple):
 
 
 class ScalarArgument(NamedTuple):
-    """A number that a kernel is given."""
+    """A kernel's scalar argument: its C type, and a value that may depend on symbolic sizes."""
 
     kind: str
     """Its C type: int, uint, float, long or ulong."""

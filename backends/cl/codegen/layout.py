@@ -66,7 +66,10 @@ class StridedLayout:
         return self.shape[axis] <= 1 or self.strides[axis] == 1
 
     def coalesced(self, axes: Sequence[int]) -> list[Dimension]:
-        """The (size, stride) of `axes`, with neighbours merged wherever one stride covers both."""
+        """The (size, stride) of `axes`, with neighbours merged wherever one stride covers both.
+
+        Axes of size 1 are left out.
+        """
         dimensions: list[Dimension] = []
         for axis in axes:
             size, stride = self.shape[axis], self.strides[axis]

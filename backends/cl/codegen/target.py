@@ -9,7 +9,7 @@ TensorCores = Literal["native", "emulated"] | None
 
 @dataclass(frozen=True)
 class DeviceProperties:
-    """The facts about a device that the choice and the shape of kernels depend on."""
+    """An OpenCL device's cores, memory limits and SIMD features, by which kernels are chosen."""
 
     is_cpu: bool
     compute_units: int

@@ -25,7 +25,8 @@ _PARAMETER_BYTES = 640
 class FusionGroup:
     """Layers for one kernel: at most one anchor (a non-elementwise layer), and elementwise ones.
 
-    Only the last layer's outputs are stored.
+    Only the last layer's outputs are stored. A view, such as a Reshape, or a Concat is a group by
+    itself, and may need no kernel.
     """
 
     layers: list[Layer[Any]] = field(default_factory=list)

@@ -48,7 +48,10 @@ Larger layers outlast their launches, and gain from having the whole device.
 
 
 def target_for(subgraph: SubgraphView, target: CLTarget) -> CLTarget:
-    """`target`, with `merges_launches` off if the subgraph's layers are too large to gain."""
+    """Return `target`, with merging of GPU launches turned off if the subgraph's layers are large.
+
+    Running several launches as one kernel pays only where the average layer is small.
+    """
     if not target.merges_launches:
         return target
     heavy = [x for x in subgraph if not (is_pointwise(x) or is_view(x) or x.type == "Concat")]

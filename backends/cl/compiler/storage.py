@@ -58,7 +58,11 @@ class LayoutAssignment:
         self.layouts[tensor] = self._own_layout(tensor, order)
 
     def alias(self, tensor: Tensor, source: Tensor, layout: StridedLayout) -> bool:
-        """Try to make `tensor` a view of `source`'s memory, and return whether that is allowed."""
+        """Try to make `tensor` a view of `source`'s memory, and return whether that worked.
+
+        It fails for a constant source and an empty tensor. A subgraph output must also be
+        row-major, aligned, and stored in its own type.
+        """
         if source.constant or not tensor.info.size:
             return False
         if self._subgraph.is_output(tensor):
@@ -71,10 +75,10 @@ class LayoutAssignment:
         return True
 
     def storage(self) -> dict[Tensor, Storage]:
-        """Tell the engine how each tensor is stored that is an alias, half-precision or strided.
+        """Return the engine's Storage for each tensor that is an alias, narrowed, or not row-major.
 
-        Call it last: it resets the layouts of the subgraph's outputs, whose offsets move to
-        Storage.
+        Narrowed means float32 kept as float16. Call it last: it resets the layouts of the
+        subgraph's outputs, whose offsets move to Storage.
         """
         storage = {}
         for tensor, root in self._roots.items():

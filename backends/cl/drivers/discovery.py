@@ -55,11 +55,10 @@ def describe_driver(device: cl.Device) -> str:
 
 
 def _distinct_devices() -> list[cl.Device]:
-    """List the devices of all platforms, without those of a driver that is registered twice.
+    """List the devices of all OpenCL platforms, without those of a driver registered twice.
 
-    A loader may have no platforms, and a platform no devices.
-
-    Intel's driver has a platform for each family of GPUs, all with one name and version.
+    Platforms are duplicates only if their devices' names match too, as Intel's driver has several
+    with one name and version. A platform that cannot list its devices is skipped.
     """
     try:
         platforms = cl.get_platforms()

@@ -71,8 +71,8 @@ def variable_removed_after(name: str) -> Iterator[None]:
 def signal_handlers_kept(*exceptions: int) -> Iterator[None]:
     """After the `with` block, restore the signal handlers that native code replaced inside it.
 
-    The signal numbers in `exceptions` are not restored. PoCL has LLVM take over a dozen signals,
-    and a program's handler for SIGUSR1 would then never be called.
+    PoCL has LLVM take over a dozen signals, so a program's own handlers would never be called. The
+    signals in `exceptions` are not restored. It acts only on Linux, unless the user has banned it.
     """
     if sys.platform != "linux" or not allowed("pocl_signals"):
         yield

@@ -24,7 +24,8 @@ class _MemoryCache(dict[Any, Any]):
 def cache_in_memory() -> None:
     """Replace pyopencl's disk cache of kernel wrappers by one in memory.
 
-    It does nothing if the application has already made a kernel, and so has a cache that works.
+    It does nothing if that cache is turned off, if the user has banned this workaround, or if the
+    application has already made a kernel, and so has a cache that works.
     """
     settings = vars(cl)
     if _MODULE in sys.modules or settings.get("_PYOPENCL_NO_CACHE", True):

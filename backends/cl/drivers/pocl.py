@@ -50,7 +50,8 @@ def is_pocl(device: cl.Device) -> bool:
 def problem(device: cl.Device, cache: Path) -> str | None:
     """Why a PoCL device cannot compile here and how to fix that; None if it can, or is not PoCL.
 
-    `cache` is PoCL's cache folder.
+    It looks for a misidentified CPU and a missing linker, on Linux only. `cache` is PoCL's cache
+    folder.
     """
     if not is_pocl(device) or sys.platform != "linux":
         return None
@@ -136,16 +137,17 @@ def _has_python() -> bool:
 
 
 def work_group_flags(device: cl.Device) -> list[str]:
-    """The compiler flags for a kernel with several items in a work-group, as on GPU schedules.
+    """Extra compiler flags for a kernel with several work-items in a group; none on most devices.
 
-    PoCL 3 takes ten times as long to optimize such a kernel as to build it, and gets some wrong.
+    On PoCL before 4 they turn optimization off. It takes ten times as long to optimize such a
+    kernel as to build it, and gets some wrong.
     """
     return ["-cl-opt-disable"] if is_pocl(device) and major_version(device) < 4 else []
 
 
 @functools.cache
 def processor_features() -> frozenset[str]:
-    """The host's instruction sets by Linux's names; none on other systems."""
+    """The x86 instruction sets in /proc/cpuinfo, such as "avx2"; empty on other hosts."""
     try:
         with Path("/proc/cpuinfo").open() as lines:
             return frozenset(next((x for x in lines if x.startswith("flags")), "").split())
@@ -156,9 +158,9 @@ def processor_features() -> frozenset[str]:
 def _wrong_target(device: cl.Device) -> str | None:
     """The name that PoCL 3 has for the host's CPU, if that name breaks compiling; otherwise None.
 
-    LLVM calls an unknown processor "generic", which its own front end then rejects. It takes Zen 4
-    for Zen 3, which has no AVX-512, while PoCL picks its library by the real features. Vectors are
-    then passed in two ways, and the compiler aborts the process.
+    It does if it is "generic", which LLVM's own front end rejects, or if it disagrees either way
+    with the real CPU about having AVX-512, as when Zen 4 is taken for Zen 3. The compiler would
+    then abort the process. Only PoCL before version 4, on x86-64 Linux, is checked.
     """
     if sys.platform != "linux" or platform.machine() != "x86_64" or major_version(device) >= 4:
         return None

@@ -44,8 +44,8 @@ def folder() -> Path:
 def redirected() -> Iterator[None]:
     """Wrap the first listing of devices, so that PoCL takes a temporary folder for its cache.
 
-    PoCL reads POCL_CACHE_DIR only then. The folder is removed at exit. Later uses do nothing, and a
-    folder that the user has chosen is kept.
+    PoCL reads POCL_CACHE_DIR only then. The folder is removed at exit. This does nothing on later
+    uses, if the user set that variable or banned the workaround, or if no such folder can be made.
     """
     global _folder
     if _folder:

@@ -195,7 +195,10 @@ def _parts(members: Sequence[_DeferredLaunch]) -> Iterator[list[_DeferredLaunch]
 
 
 class MemoryRange(NamedTuple):
-    """Bytes of a buffer that a launch reads or writes."""
+    """A range of bytes in a buffer that a launch uses, and whether it writes them.
+
+    `buffer` is an index among the merged kernel's buffer arguments.
+    """
 
     buffer: int
     start: int

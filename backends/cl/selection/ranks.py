@@ -4,7 +4,10 @@ from enum import IntEnum
 
 
 class Rank(IntEnum):
-    """An implementation's priority, highest first. No two of one rank accept the same layer."""
+    """The priority of a kernel implementation. The highest that accepts a layer is tried first.
+
+    No two implementations of one rank accept the same layer.
+    """
 
     GENERAL = 0
     """Takes any attributes, types and layouts, so it is the last resort for all the others."""

@@ -60,7 +60,11 @@ class _TimedCandidate:
 
 
 def shortlist(choices: Sequence[Choice], effort: SearchEffort) -> list[Choice]:
-    """The choices to time at this effort. The first of them is the default, and stays first."""
+    """Cut an op's (implementation, variant) choices down to those that `effort` allows timing.
+
+    The first is the default, and stays first. Each implementation keeps its first few variants.
+    The general fallback is dropped, unless it is the default or the search is exhaustive.
+    """
     listed: list[Choice] = []
     for implementation, group in groupby(choices, key=lambda choice: choice[0]):
         if not listed:

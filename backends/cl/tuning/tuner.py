@@ -23,9 +23,10 @@ log = logging.getLogger("backend_core.cl.tuning")
 
 
 class Tuner:
-    """Picks each op's kernel variant from the tuning file.
+    """The autotuner: picks each op's kernel variant from the tuning file, or by benchmarking.
 
-    Unless the tuning level is "none", it benchmarks the ops that the file lacks, and saves them.
+    Unless `level` is "none", it benchmarks an op whose record is missing, stale or from a lower
+    level, and saves the winner.
     """
 
     def __init__(self, device: cl.Device, level: str, path: str, on_tuned: object):
@@ -63,9 +64,10 @@ class Tuner:
             return self._search(op, dispatcher, problem, offered)
 
     def _recall(self, record: TuningRecord, offered: list[Choice]) -> Choice | None:
-        """The offered choice that a record names, or None, with one warning, if it is stale.
+        """The choice in `offered` that a saved record names, or None if the record is stale.
 
-        A file only ever selects among what is offered, so its contents reach no kernel.
+        It is stale if the driver or the kernels have changed, or its variant is not offered. The
+        first stale record is warned of. Nothing that is read from the file reaches a kernel.
         """
         wanted = (record.implementation, record.variant)
         found = next((choice for choice in offered if (choice[0].name, choice[1]) == wanted), None)

@@ -212,7 +212,11 @@ class _Recurrence:
 
 @dataclass(frozen=True)
 class _Matrix:
-    """The compile-time description of a weight matrix, for `recurrent_matrix.cl`."""
+    """How a recurrent kernel reads one weight matrix; `recurrent_matrix.cl` generates code from it.
+
+    `width` is the number of rows loaded at once. `scaled` and `shifted` say that per-row scales and
+    zero points are passed too.
+    """
 
     name: str
     access: TensorAccess | None = None
@@ -281,7 +285,7 @@ def _whole_panels(rows: int) -> int:
 def _panels(matrix: NDArray[Any], rows: range, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Pack `rows` of a matrix in panels of `width` rows, as [panel, column, row in the panel].
 
-    The last panel is padded with zeros.
+    The last panel is padded with zeros. Values beyond the range of `dtype` are clamped.
     """
     taken = matrix[rows.start : rows.stop]
     if dtype != taken.dtype:

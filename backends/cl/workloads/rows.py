@@ -34,8 +34,8 @@ _ITEMS_PER_UNIT = 512
 class RowReduction:
     """Builds the launch of a kernel that reduces an op's first input over some of its axes.
 
-    It serves softmax, the normalizations and Reduce. A row is the elements that are reduced
-    together. It also proposes how many work-items should share each row.
+    It serves softmax, the normalizations, Reduce, ArgMinMax and global pooling. A row is the
+    elements that are reduced together. It also proposes how many work-items should share each row.
     """
 
     op: FusedOp

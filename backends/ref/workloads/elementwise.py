@@ -16,7 +16,7 @@ _ERF_TABLE = np.array([math.erf(i * _ERF_STEP) for i in range(4097)], np.float32
 
 
 def erf(x: Array) -> Array:
-    """The error function, which numpy lacks. In float32, a series around tabulated points."""
+    """The error function, which numpy lacks: from a table for float32, and else by `math.erf`."""
     if x.dtype != np.float32:
         return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
     size = np.minimum(np.abs(x), 4)

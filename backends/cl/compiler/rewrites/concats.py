@@ -8,7 +8,8 @@ from .editor import GraphEditor, layer_like
 def nest_concats(editor: GraphEditor) -> None:
     """After `concat(a, b)`, turn `concat(a, b, c)` into `concat(concat(a, b), c)`.
 
-    A part can be written in place for one concatenation only. Nested ones all share one buffer.
+    `concat(c, a, b)` is treated alike. A kernel can write its result straight into only one
+    concatenation, but nested ones all share one buffer, so nothing need be copied.
     """
     earlier: dict[tuple[int, tuple[Tensor, ...]], Tensor] = {}
     for layer in editor.graph:

@@ -22,8 +22,8 @@ _WITHOUT_AXES = (layers.Activation, layers.Unary, layers.Binary)
 def hoist_elementwise(editor: GraphEditor) -> None:
     """Move elementwise layers before reshapes and transposes, so that they fuse with the producer.
 
-    For example, `view(x) + y` becomes `view(x + inverse_view(y))`. The sum can then join the
-    epilogue of the kernel that makes x, and the views cost nothing.
+    For example, `view(x) + y` becomes `view(x + inverse_view(y))`, and the kernel that makes x can
+    then do the addition. Only unquantized Activation, Unary and Binary layers are moved.
     """
     for _ in range(_MOST_SWEEPS):
         for layer in editor.graph:

@@ -24,11 +24,11 @@ _MOST_ROWS = 1 << 22
 
 
 def gather_rows(editor: GraphEditor) -> None:
-    """Replace each chain of data-movement layers that keeps whole rows intact by one gather.
+    """Replace chains of data-movement layers that keep whole rows intact by a gather, if faster.
 
-    A row is the last axis of the chain's input; rolls and window partitions are examples. The
+    A row is the last axis of the chain's input; rolls and window partitions are such chains. The
     gather, a TakeRows, saves a launch per copy, and fuses with the elementwise layers after it or
-    with a layer normalization before it.
+    with a layer normalization before it. Quantized tensors and symbolic shapes are left alone.
     """
     graph = editor.graph
     sources: dict[Tensor, Tensor] = {}
@@ -101,7 +101,11 @@ def _pays(graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor) -> 
 def _normalization(
     graph: SubgraphView, region: Sequence[Layer[Any]], source: Tensor
 ) -> Layer[Any] | None:
-    """The last-axis layer normalization that produces `source`, if only `region` reads that."""
+    """The last-axis layer normalization that produces `source`, if it can move after the gather.
+
+    The layers in `region`, which the gather replaces, must be its only readers, and must not output
+    more rows than `source` has. Otherwise this returns None.
+    """
     layer = graph.producer(source)
     if not layer or type(layer.descriptor) is not layers.LayerNormalization:
         return None

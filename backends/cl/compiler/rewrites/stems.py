@@ -21,8 +21,9 @@ _FEWEST_PRODUCTS = 2**25
 def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
     """Give large float16 convolutions of 2 to 7 input channels the eight that tensor cores need.
 
-    A PackPixels before each pads its channels to eight, and the filters are padded to match. With
-    at most four channels and an even horizontal stride, it joins neighbouring pixels in pairs.
+    It applies to ungrouped 2-D ones larger than 1x1, if tensor cores are in use. A PackPixels layer
+    pads the input's channels, and the filters are padded to match. With at most four channels and
+    an even horizontal stride, it joins neighbouring pixels in pairs.
     """
     for layer in editor.graph:
         if type(layer.descriptor) is layers.Convolution and _is_stem(layer, target):

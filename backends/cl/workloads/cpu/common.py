@@ -29,7 +29,11 @@ def channels_last(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
 
 
 def product_width(target: CLTarget, columns: int, sums: str = "float") -> int:
-    """The device's vector width, or a smaller power of two if `columns` cannot fill a vector."""
+    """How many columns a CPU convolution or matmul kernel puts in one SIMD vector.
+
+    It is the device's width, halved if the C type `sums` is "long". If `columns` cannot fill that,
+    it is a smaller power of two, or 1 if `columns` is symbolic.
+    """
     widest = target.device.vector_width // (2 if sums == "long" else 1)
     if is_symbolic(columns):  # Two classes of size: a whole vector, or less.
         return widest if columns >= widest else 1

@@ -104,7 +104,7 @@ def cpu_convolution(op: FusedOp, height: int, vectors: int) -> list[Launch]:
 
 
 def is_one_by_one(window: SlidingWindow) -> bool:
-    """Whether each output pixel is made from the input pixel at the same place."""
+    """Whether a convolution is pointwise: a 1x1 window, with a stride of 1 and no padding."""
     return (
         window.taps == 1 == max(window.stride)
         and same(window.input, window.output)

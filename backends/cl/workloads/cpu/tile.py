@@ -139,8 +139,8 @@ def _run_and_columns(op: FusedOp) -> tuple[int, int]:
 def interleave(op: FusedOp) -> int:
     """How many consecutive K elements one multiply-add instruction takes for this op: 4, 2 or 1.
 
-    It is 1 except for 8-bit operands with constant weights. VNNI takes four bytes. AVX2 takes two,
-    widened to 16 bits, as its product of bytes would saturate.
+    More than 1 needs 8-bit operands, one constant weight matrix, and a depth that it divides. VNNI
+    takes four bytes. AVX2 takes two, widened to 16 bits, as its product of bytes would saturate.
     """
     data, weights = op.layer.inputs[:2]
     run, columns = _run_and_columns(op)
@@ -160,6 +160,6 @@ def _signed_shift(weights: Tensor) -> int:
 
 
 def _has_signed_zeros(weights: Tensor) -> bool:
-    """Whether the weights, once they are signed bytes, have a zero point other than 0."""
+    """Whether any of the weights has a nonzero zero point, once shifted to int8 for VNNI."""
     zeros = weights.quantization.zero_points if weights.quantization else (0,)
     return set(zeros) != {_signed_shift(weights)}

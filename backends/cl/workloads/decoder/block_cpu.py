@@ -48,9 +48,10 @@ def _refuse_rows(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _in_bytes(op: FusedOp) -> bool:
-    """Whether the matmul should quantize its activations to int8, and multiply in integers.
+    """Whether a block-quantized matmul should quantize its activations to int8, for integer sums.
 
-    The layer must allow it, and have 4-bit weights: with 8 bits, AVX2's pair sums would saturate.
+    The layer must allow it, the CPU have AVX2, and the depth be a multiple of the block size or of
+    32, whichever is larger. The weights must have 4 bits: with 8, AVX2's pair sums would saturate.
     """
     descriptor = op.layer.descriptor
     return (

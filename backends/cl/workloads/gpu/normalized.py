@@ -49,7 +49,8 @@ def _follows_matmul(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
 def _variants(op: FusedOp) -> list[Variant]:
     """The variants to try for a fused matmul and layer normalization; none if fusing is slower.
 
-    The fused kernel reads all the weights again for every eight rows.
+    The fused kernel reads all the weights again for every eight rows. It is not offered where
+    launches are merged anyway, or where the input cannot be loaded in aligned vectors.
     """
     operands = TensorCoreOperands(GemmProblem.of(op.chain[0]))
     sizes = GemmShape(*map(typical, operands.sizes))

@@ -30,7 +30,10 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The tiles estimated to beat the best tile of `tensor_gemm`, fastest first."""
+    """The tiles for Hopper's warpgroup kernel that should beat the per-warp tensor core kernel.
+
+    The fastest comes first. There are none if the input cannot be loaded in aligned vectors.
+    """
     operands, target = TensorCoreOperands(GemmProblem.of(op)), op.target
     if operands.gathers:
         return []
