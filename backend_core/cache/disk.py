@@ -88,7 +88,7 @@ class DiskCache:
         return sorted(entries, key=lambda entry: entry.used)
 
     def clear(self) -> None:
-        """Remove every entry, and no other file. It may raise OSError."""
+        """Remove every entry and half-written file, but nothing else. It may raise OSError."""
         for path in self._files():
             if _NAME.fullmatch(path.name) or path.suffix == PARTIAL:
                 path.unlink(missing_ok=True)

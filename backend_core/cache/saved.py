@@ -23,7 +23,7 @@ _CHECKSUM_BYTES = 32
 
 @dataclass(frozen=True)
 class Section:
-    """One plugin's part of a file of saved programs."""
+    """One plugin's part of a file of saved programs: their bytes by cache key, and their device."""
 
     device: str
     """The device that the programs were compiled for. It is used only to word a warning."""

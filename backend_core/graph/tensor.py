@@ -93,7 +93,7 @@ class Quantization:
 class TensorInfo:
     """A tensor's shape, type and quantization.
 
-    Every size is an integer, unless it is shown to a backend that declares `dynamic_shapes`.
+    A dimension may be a symbolic `Size`. A backend sees those only if it declares `dynamic_shapes`.
     """
 
     shape: Shape
@@ -194,7 +194,10 @@ class TensorSpec:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """One value in a network. Tensors compare by identity, and keep it through rewrites."""
+    """An input, constant or layer output in a network: its name, shape and type.
+
+    Only a constant holds data. Tensors compare by identity, and keep it through rewrites.
+    """
 
     name: str
     info: TensorInfo

@@ -14,8 +14,9 @@ from .layers.spatial import Pooling
 def count_operations(layer: AnyLayer) -> int:
     """Return the layer's number of arithmetic operations, with a multiply-add as two.
 
-    It is exact for sums of products. Pooling counts its windows' elements, data movement counts
-    nothing, and other layers count one for each element.
+    Convolutions, matmuls and attention count their products, and pooling its windows' elements.
+    `Movement` layers and cache updates count 0. All others, even an LSTM or a Concat, count one for
+    each element of their outputs, or of their largest input if that is more.
     """
     descriptor, inputs = layer.descriptor, layer.inputs
     size = sum(tensor.info.size for tensor in layer.outputs)

@@ -14,7 +14,10 @@ from .handles import HOST, TensorHandleFactory
 
 
 class Allocator(Protocol):
-    """The user's own source of memory for a backend: `load(..., allocators={id: allocator})`."""
+    """A protocol for an object with which the user allocates and frees a backend's memory.
+
+    Pass one as `load(..., allocators={backend_id: allocator})`.
+    """
 
     source: str
     """The kind of memory that is allocated: "host" for numpy arrays of bytes, or a backend's."""

@@ -72,9 +72,9 @@ def _first_fit(
 ) -> list[int] | None:
     """Place each buffer, in `order`, at the lowest address that is free for its lifetime.
 
-    Returns addresses in the form that `sweep` does, or None if the search takes too long.
-    Time is a segment tree, so that a buffer meets a few merged lists and not every other buffer.
-    Node `n` of level `k` spans the ticks from `n << k` up to `n + 1 << k`.
+    Returns each buffer's byte address, or None if the search takes too long. No buffer crosses a
+    multiple of `max_block`. `lives` has their (first, last) time steps. Occupied addresses are kept
+    in a segment tree over time, so that a buffer need not be compared with every other.
     """
     levels = max(last - first + 1 for first, last in lives).bit_length()
     throughout: list[dict[int, _Extents]] = [{} for _ in range(levels)]

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class MemoryRequest:
-    """A buffer that is alive from step `first` to step `last`, both included."""
+    """One buffer for a memory strategy to place: its size, and the steps during which it is used.
+
+    Those are `first` to `last`, both included.
+    """
 
     nbytes: int
     """The buffer's size. It is a positive multiple of the alignment, so sums stay aligned."""

@@ -10,7 +10,10 @@ from ..graph.tensor import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class Storage:
-    """A backend's own memory layout for a tensor, in place of the dense row-major one."""
+    """Describes how a backend stores one tensor, where that is not the default dense buffer.
+
+    The tensor may have a private layout, need more alignment, or lie inside another tensor.
+    """
 
     nbytes: int
     """The tensor's extent from its first byte to its last, with any padding."""

@@ -36,7 +36,8 @@ def optimize_network(
 ) -> PartitionedGraph:
     """Run the passes, and divide the result among the backends.
 
-    `sizes` has the values of the network's symbolic sizes in the run that is being planned.
+    If the passes leave a layer that no backend supports, it warns and tries without them. `sizes`
+    has the symbolic sizes' values in the run being planned. `timer` serves `placement="fastest"`.
     """
     try:
         partitioned = _partitioner(network, backends, settings, sizes).partition({})

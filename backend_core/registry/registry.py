@@ -31,7 +31,7 @@ OPTIONS_VARIABLE = "BACKEND_CORE_OPTIONS"
 
 @dataclass(frozen=True)
 class BackendStatus:
-    """Whether a backend is usable: its devices by id, or the `problem` that leaves it with none."""
+    """A report on one backend, from `Runtime.backends`: its devices, or why it has none."""
 
     id: str
     info: BackendInfo | None

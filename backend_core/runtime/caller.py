@@ -45,7 +45,10 @@ class Caller:
         self._thread.plans = plans
 
     def variables(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        """Return the default state's current values by name, for planning a run on `inputs`."""
+        """Return the default state's variables by name, to plan a run on `inputs` with.
+
+        A `carry=` tensor that has no value yet is zeros, with sizes taken from `inputs`.
+        """
         return self.state._given(inputs)
 
     def new_state(self) -> State:

@@ -49,7 +49,11 @@ class CarriedTensor:
         return tuple(sorted(range(len(self.start)), key=lambda axis: axis != self.growing_axis))
 
     def zeros(self, inputs: Mapping[str, Array]) -> Array:
-        """Return the value before the first run: zeros in stored axis order, to fit `inputs`."""
+        """Return the array of zeros that this input holds in the first run.
+
+        Sizes such as the batch are copied from that run's `inputs`, or are 1 if not given there.
+        An axis that grows from run to run is moved to the front, and has length 0.
+        """
         sizes = [
             x if isinstance(x, int) else inputs[x[0]].shape[x[1]] if x[0] in inputs else 1
             for x in self.start
@@ -60,10 +64,10 @@ class CarriedTensor:
         return np.array(np.asarray(stored).transpose(np.argsort(self.order)), order="C")
 
     def next_value(self, last: Array, output: Array) -> Array:
-        """Return the value for the next run: `output`, or `last` if the output is empty.
+        """Return this input's value for the next run, which is normally the run's `output`.
 
-        Merged decoders mark an unchanged cache with an empty output. Raises InputError if an axis
-        other than the growing one changes size.
+        If only `output` is empty, the previous value `last` is kept: some decoders mark an
+        unchanged cache so. Raises InputError if neither is empty and a fixed axis changes size.
         """
         if 0 in last.shape:
             return output
@@ -156,10 +160,13 @@ def _pairs(graph: ImportedGraph, patterns: object) -> Iterator[tuple[str, str]]:
 def _carried(
     graph: ImportedGraph, name: str, output: str, others: Mapping[str, TensorSpec]
 ) -> CarriedTensor:
-    """Return the CarriedTensor that feeds `output` back to input `name`, with its first shape.
+    """Return the CarriedTensor that feeds `output` back to input `name`, or raise OptionError.
 
-    A symbolic dimension takes its size from one of the `others` (the ordinary inputs) or from the
-    output. Failing that, it starts at 0 if it grows, or else is taken to be the batch.
+    Before the first run, each symbolic dimension gets the first of these sizes that applies:
+    - that of a dimension of the same name in `others`, the inputs that are not carried;
+    - the output's size on that axis, if it is fixed;
+    - 0, if the output names it differently, or it is axis 2 or 3 of a 4-D tensor (a KV cache);
+    - the batch size, which is a symbolic first dimension in `others`, or else 1.
     """
     given, made = graph.inputs[name], graph.outputs[output]
     if given.shape is None or (given.quantization and given.quantization.axis is not None):

@@ -89,7 +89,10 @@ def open_model(
     carry: Mapping[str, str] | None = None,
     **keywords: Any,
 ) -> Model:
-    """Implement `load`. With `keep_weights`, a static model keeps the file's weights."""
+    """Load a model as `load` does, with one more argument, `keep_weights`.
+
+    It stops a static model from freeing the file's weights once the backends have their copies.
+    """
     refuse_onnxruntime_arguments(backends, keywords)
     require_count("max_plans", max_plans)
     running, optimizer = _divided(keywords)
@@ -121,7 +124,8 @@ def read(
 ) -> Network:
     """Read a file into a Network. `shapes` must fix every symbolic input shape.
 
-    `backends` names the plugins whose file operators the model needs.
+    `backends` names the plugins whose file operators the model needs. Raises ModelError if the
+    model draws random numbers, or if data decides its shapes or branches: those need `load`.
     """
     with ExitStack() as cleanup:
         runtime = runtime or cleanup.enter_context(Runtime())

@@ -50,7 +50,11 @@ class Model(Runner):
         keep_weights: bool,
         carry: Mapping[str, str] | None = None,
     ):
-        """Closing the model closes `owner`. Without `keep_weights`, it may free file weights."""
+        """Make a model from a file's graph or a Network, and compile it now if it is static.
+
+        `owner` is the runtime or selection that closes with the model. A static model may free the
+        file's weights after their upload, unless `keep_weights` is set. `carry` is as in `load`.
+        """
         self._carried: dict[str, CarriedTensor] = {}
         self._specializer, self._owner, self._keep_weights = specializer, owner, keep_weights
         self._static: Plan | None = None
@@ -109,8 +113,8 @@ class Model(Runner):
         """Compile a plan for exactly these input shapes now, so that a later run need not.
 
         With `pin`, it is never evicted from the plan cache. Give an array for an input whose value
-        decides a shape or a branch. Static inputs may be left out. Parts of the model that depend
-        on computed data are still compiled by a run.
+        decides a shape or a branch. Inputs of fixed shape may be left out. Parts of the model that
+        depend on computed data are still compiled by a run.
         """
         values, guessed = placeholders(self._specs(shapes), shapes)
         with self._session.admitted(owner=self._caller) as run:

@@ -119,7 +119,10 @@ class Runner(ABC):
     def profile(
         self, inputs: Mapping[str, Any], *, runs: int = 1, instruments: Sequence[Instrument] = ()
     ) -> Profile:
-        """Time each layer over `runs` runs, after one to warm up. The state is not changed."""
+        """Time each layer over `runs` runs, after one to warm up.
+
+        Each run starts from a new state, so the model's own is neither read nor changed.
+        """
         require_count("runs", runs)
         values, profiler = self._checked(inputs), Profiler(instruments)
         pool = self._session.own_pool(profiling=True)
@@ -139,7 +142,10 @@ class Runner(ABC):
         return memory
 
     def release_memory(self) -> None:
-        """Free the working memories that no run is using. The next run acquires what it needs."""
+        """Free the shared working memories that no run is using, and spare device memory for state.
+
+        The next run acquires what it needs. Those of `working_memory()` and of bindings are kept.
+        """
         with self._session.admitted(owner=self._caller):
             self._session.pool.trim()
             self._session.residents.trim()
@@ -154,8 +160,9 @@ class Runner(ABC):
 
     @abstractmethod
     def close(self, timeout: float | None = None) -> None:
-        """Wait for the runs in flight and those that are queued, and free everything.
+        """Wait for the runs in flight and those that are queued, and free this object's memory.
 
+        A LoadedNetwork unloads only its plan, and leaves its backends and working memories open.
         After `timeout` seconds it fails those runs, and raises RunTimeoutError.
         """
 
@@ -177,7 +184,10 @@ class Runner(ABC):
 
     @abstractmethod
     def _lease(self, values: Mapping[str, Array]) -> PlanLease:
-        """Return a lease on the plan for inputs like `values`, which keeps that plan loaded."""
+        """Return a hold on the plan for inputs like `values`, which keeps that plan loaded.
+
+        Its `plan` is None if no single plan can serve the run, as when data decides a shape.
+        """
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         return checked_inputs(self.inputs, inputs)

@@ -43,7 +43,10 @@ _LAST_PATIENCE = 1.0
 
 @dataclass(frozen=True)
 class MemoryReport:
-    """A model's memory in bytes, on all its devices together."""
+    """Figures on a model's memory use, summed over its devices, from `model.memory_report`.
+
+    All are in bytes, except `working_memories` and `plans`, which are counts.
+    """
 
     planned: int
     """The size of one working memory for the largest plan, with its spare room for larger sizes."""

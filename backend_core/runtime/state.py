@@ -77,7 +77,10 @@ class State:
         return copies
 
     def _given(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Return the variables for a run. Unset carried ones are zeros that fit `inputs`."""
+        """Return the variables' current values by name, to add to a run's `inputs`.
+
+        A `carry=` tensor that has no value yet is zeros, with sizes taken from `inputs`.
+        """
         if len(values := self._values) == len(self._initial):
             return values
         return values | {name: x.zeros(inputs) for name, x in self._carried.items()}

@@ -23,7 +23,10 @@ from .polynomial import Interval, Polynomial
 
 @dataclass(frozen=True)
 class PolynomialVariable:
-    """What a polynomial's variable stands for: a symbol, `a // b`, or `max(a, b)`."""
+    """One unknown in the polynomial that represents a symbolic size.
+
+    It is a symbol whose value a run supplies, or else `a // b` or `max(a, b)` of two polynomials.
+    """
 
     kind: Literal["symbol", "quotient", "maximum"]
     a: Polynomial = ()
@@ -198,7 +201,11 @@ class SizeScope:
         return self.simplified(number)
 
     def typical(self, number: int) -> int:
-        """The value of variable `number` when each symbol has its representative value."""
+        """Return a representative value of the polynomial variable with index `number`.
+
+        For a symbol, it is the one given at declaration. A quotient or maximum is computed from
+        those. No guard is recorded.
+        """
         if number not in self._typical:
             variable = self.variables[number]
             a, b = (poly.evaluate(part, self.typical) for part in (variable.a, variable.b))
@@ -286,7 +293,10 @@ class SizeScope:
         return self._derived(variable, max(planned_value(a), planned_value(b)))
 
     def interval(self, polynomial: Polynomial) -> Interval:
-        """What is known of an expression's range, from its symbols and from the guards."""
+        """Return the (lowest, highest) bounds on a polynomial's value in any run of the plan.
+
+        They follow from the symbols' declared ranges and the guards, and may be loose or infinite.
+        """
         if not polynomial or not polynomial[-1][0]:
             value = polynomial[0][1] if polynomial else 0
             return value, value
@@ -388,10 +398,10 @@ class SizeScope:
         return self.guards.setdefault(base, AllowedValues())
 
     def _replace_if_fixed(self, base: Polynomial) -> None:
-        """If guards fix the expression `base` to one value, solve it for its newest variable.
+        """If guards fix the expression `base` to one value, use that to eliminate a variable.
 
-        That variable is then substituted away in all sizes. Nothing happens unless it occurs only
-        alone, with coefficient 1 or -1. No older variable can be defined in terms of the newest.
+        With `a + b == 8`, for example, `b` becomes `8 - a` in all sizes. Only the newest variable
+        is eliminated, and only if it occurs just as a term of its own, with coefficient 1 or -1.
         """
         low, high = self._base_interval(base)
         newest = max(poly.variables(base))

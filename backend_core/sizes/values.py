@@ -72,7 +72,10 @@ def planned_values(scope: SizeScope) -> SizeValues:
 
 
 def sources_of(sizes: Iterable[object]) -> frozenset[Hashable]:
-    """Return the `source` keys, under which a run finds their values, of the symbols in `sizes`."""
+    """Return a key for each symbol that `sizes` depend on. Plain integers add none.
+
+    The key is the symbol's `source`: where a run finds its value, such as an axis of an input.
+    """
     found: set[Hashable] = set()
     for size in {id(size): size for size in map(simplest, sizes) if type(size) is Size}.values():
         found |= size._scope.sources(size._polynomial)

@@ -127,7 +127,10 @@ class Network(Shaping):
         transpose_b: bool = False,
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """As `numpy.matmul`: a vector operand counts as a matrix, and its axis is then dropped."""
+        """Add `a @ b + bias`, with either matrix first transposed if its flag is set.
+
+        As in `numpy.matmul`, a vector operand counts as a matrix, and its axis is then dropped.
+        """
         left, right, *rest = self._weighted(self._pair(a, b)[0], b, bias)
         dropped = []
         if left.rank == 1:

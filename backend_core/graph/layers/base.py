@@ -97,7 +97,10 @@ class Descriptor:
         return self if kept else replace(self, **attributes)
 
     def check_choices(self) -> None:
-        """Raise ModelError if a field's value does not fit its Literal or numeric annotation."""
+        """Raise ModelError if a field's value does not fit its type annotation.
+
+        Only Literal, int, float and tuple annotations are checked.
+        """
         for name, hint in _annotations(typing.cast(Any, type(self))).items():
             value = getattr(self, name)
             if typing.get_origin(hint) is Literal:

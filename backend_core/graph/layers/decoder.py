@@ -187,9 +187,10 @@ class GroupedQueryAttention(Descriptor):
 
 
 def grouped_heads(net: Network, x: Tensor, key_heads: int) -> Tensor:
-    """Reshape an operand of attention to [batch, key heads, heads of a group, ...].
+    """Reshape an attention operand from [batch, heads, ...] to [batch, groups, heads each, ...].
 
-    Keys and values then broadcast along the new axis, and need not be repeated.
+    A group is the query heads that share one of the `key_heads`. A key or value gets size 1 on the
+    new axis, so it broadcasts over its group and need not be repeated.
     """
     batch, heads, *matrix = (1,) * (4 - x.rank) + x.shape
     groups = min(heads, key_heads)

@@ -102,7 +102,7 @@ class QLstm(_IntegerLstm):
         return outputs
 
     def factors(self, inputs: Sequence[TensorInfo]) -> QLstmFactors:
-        """Return the layer's rescaling factors.
+        """Return the rescaling factors and clip bounds that a backend needs to run this layer.
 
         They are computed in float32, in LiteRT's order, since the last bit can matter.
         """

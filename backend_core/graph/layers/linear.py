@@ -26,12 +26,11 @@ from .window import Windowed
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Windowed):
-    """A convolution over any number of spatial axes.
+    """A convolution over one to three spatial axes.
 
     The weights are [output channels, input channels / groups, *window] in either layout.
-
-    With as many groups as input channels it is depthwise: output channel `c * M + m` reads input
-    channel `c`.
+    With as many groups as input channels it is depthwise: each input channel is read by its own
+    run of consecutive output channels.
     """
 
     operands = (2, 3)
@@ -55,10 +54,9 @@ class Convolution(Windowed):
 
 @dataclass(frozen=True, kw_only=True)
 class TransposeConvolution(Windowed):
-    """A transposed convolution over any number of spatial axes.
+    """A transposed convolution over one to three spatial axes.
 
     The weights are [input channels, output channels / groups, *window] in either layout.
-
     `padding` is cut from the full result, and `output_padding` then lengthens each axis at its
     end. Scales along axis 1 of the weights repeat for each group.
     """

@@ -47,9 +47,9 @@ class Timing:
 
 
 class Timer(Protocol):
-    """Measures how long partitioned graphs take to run, and what a backend's transfers cost.
+    """A protocol for measuring run times: of whole partitioned graphs, and of a backend's copies.
 
-    The runtime implements it, as the optimizer runs nothing.
+    The runtime implements it and passes it in, as the optimizer itself runs nothing.
     """
 
     has_run: bool

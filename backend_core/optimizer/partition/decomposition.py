@@ -53,7 +53,8 @@ def decompose(layer: AnyLayer, fold: Folder) -> Graph | None:
 def _through_floats(net: Network, layer: AnyLayer) -> Sequence[Tensor] | None:
     """Add dequantize, the float layer and quantize to `net`, and return the output tensors.
 
-    Returns None for a layer that is not defined that way, such as an integer convolution.
+    Returns None where that would not be the same layer: for a Cast, Quantize or Dequantize, or for
+    a quantized output of a convolution, a matmul, or a type that is not `Arithmetic`.
     """
     descriptor = layer.descriptor
     sums = isinstance(descriptor, Convolution | TransposeConvolution | MatMul)

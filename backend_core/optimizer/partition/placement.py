@@ -62,7 +62,10 @@ class Placed:
 
 
 class Placer:
-    """Assigns each layer of a graph to the first backend that accepts it, whole or decomposed."""
+    """Assigns each layer of a graph to the first backend that accepts it, whole or decomposed.
+
+    If no one backend takes all the parts of a decomposed layer, they are spread over several.
+    """
 
     def __init__(
         self,
@@ -117,9 +120,10 @@ class _PlacementRequest:
 
 
 class _Attempt:
-    """Places a graph's layers one by one, collecting `placed` and the messages in `unplaced`.
+    """One pass of placement over a graph, which assigns its layers to backends one by one.
 
-    A layout transpose is deferred, and placed only if something reads its output.
+    `placed` collects the results, and `unplaced` a message for each layer that no backend takes. A
+    transpose between channels-first and channels-last is placed only once something reads it.
     """
 
     def __init__(self, placer: Placer, withdrawn: Withdrawn):

@@ -35,7 +35,11 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """A subgraph on one backend, with the layers left after its fusions, and their storage."""
+    """One backend's share of the graph: the subgraph that it was given, and what it made of it.
+
+    `tasks` are the layers that it will run, after its fusions. `storage` describes the tensors that
+    it keeps in a layout of its own or inside another tensor.
+    """
 
     backend: Backend
     subgraph: SubgraphView
@@ -228,7 +232,10 @@ def _storage(
 
 
 def _with_plain_offset(entry: Storage) -> Storage:
-    """Return `entry` with a symbolic offset made an int, as one buffer layout serves many sizes."""
+    """Return `entry` with a symbolic byte offset replaced by its current value, under a guard.
+
+    Offsets must be fixed, since one layout of the buffers serves runs of many sizes.
+    """
     varies = isinstance(entry, Storage) and isinstance(entry.offset, Size)
     return replace(entry, offset=int(entry.offset)) if varies else entry
 

@@ -11,9 +11,10 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _GatedActivation(NamedTuple):
-    """The coefficients that make `x * (slope * f(polynomial(x)) + offset)` equal `activation`.
+    """A table entry with the numbers by which an activation is recognised from its formula.
 
-    `f` is the entry's key in `_GATES`, and the polynomial lists its lowest power first.
+    The formula is `x * (slope * f(polynomial(x)) + offset)`. `f`, such as sigmoid or erf, is the
+    entry's key in `_GATES`. The polynomial's coefficients are listed lowest power first.
     """
 
     activation: ActivationFunction

@@ -116,7 +116,10 @@ def _per_channel(layer: AnyLayer, y: Tensor, axis: int | None, net: Draft) -> _P
 
 
 def _is_tame(factor: Tensor, weights: Tensor) -> bool:
-    """Whether `factor` is a constant whose peak is near enough to 1 to fold into `weights`."""
+    """Whether `factor` is a constant that is safe to multiply into `weights`.
+
+    Its largest magnitude must lie between 2**-40 and 2**40, or 2**-6 and 2**6 for float16 weights.
+    """
     bound = 2.0**6 if weights.dtype == np.float16 else 2.0**40
     return factor.constant is not None and 1 / bound < float(np.abs(factor.value).max()) < bound
 
@@ -138,7 +141,10 @@ def _fits_when_scaled(layer: AnyLayer, factor: Tensor) -> bool:
 
 
 def _channel_view(layer: AnyLayer) -> tuple[Shape, Shape]:
-    """Return shapes for the layer's weights and a per-output-channel vector, to broadcast them."""
+    """Return (a shape for the layer's weights, a shape for a vector of per-channel factors).
+
+    Reshaped so and multiplied, each output channel's weights meet that channel's factor.
+    """
     weights, descriptor = layer.inputs[1], layer.descriptor
     view, along = weights.shape, (-1, *[1] * (weights.rank - 1))
     if isinstance(descriptor, MatMul):

@@ -95,7 +95,11 @@ class ProductTerms:
 
 
 def product(layer: AnyLayer, upstream: Upstream) -> ProductTerms | None:
-    """Flatten the multiplications and divisions that end at `layer`; None if it is neither."""
+    """Express the output of `layer` as one flat product: `coefficient * factors / divisors`.
+
+    It follows earlier multiplications and divisions whose results have no other use. Returns None
+    unless `layer` is a float multiply or divide.
+    """
     if function_of(layer) not in ("multiply", "divide"):
         return None
     result = ProductTerms(1.0, [], [], [layer])

@@ -156,7 +156,11 @@ def _scores(softmax: AnyLayer, upstream: Upstream) -> _Scores | None:
 
 
 def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Scores | None:
-    """Match `tensor` as `scale * (query @ key)` of `shape` plus up to `terms` masks, or None."""
+    """Match `tensor` as attention scores of `shape`: `scale * (query @ key)`, plus any masks.
+
+    It walks back through reshapes and at most `terms` masking layers. Returns the matmul, the scale
+    and the masks that it found, or None if there is no match.
+    """
     source, reshapes = upstream.chain(tensor, Reshape)
     scaled = affine(source, upstream, offsets=False)
     product = upstream.sole_producer(scaled.source, MatMul)
@@ -174,7 +178,11 @@ def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Sco
 
 
 def _score_inputs(layer: AnyLayer) -> list[int]:
-    """Return the indices of the inputs that could be scores, if the layer applies a mask."""
+    """Return the indices of the inputs that could be attention scores, if `layer` masks them.
+
+    That is both inputs of an add, or the branch of a Select whose other branch is minus infinity
+    or nearly so. Any other layer gives an empty list.
+    """
     if function_of(layer) == "add":
         return [0, 1]
     if not isinstance(layer.descriptor, Select):

@@ -13,7 +13,10 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 
 class _StridedLoop(NamedTuple):
-    """One level of the loop nest that reads a chain's input in output order. Its size is not 1."""
+    """One `for` loop over a flat tensor: `size` iterations, each `stride` elements further on.
+
+    A nest of these describes the order in which reshapes and transposes read their input.
+    """
 
     size: int
     stride: int
@@ -76,7 +79,11 @@ def _joined(loops: Sequence[_StridedLoop]) -> list[_StridedLoop]:
 
 
 def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedLoop]] | None:
-    """Split the loops into a group for each axis of `shape`; None if they do not divide so."""
+    """Divide nested loops among the axes of `shape`, and return each axis's list of loops.
+
+    The sizes in a list multiply to that axis's size. A loop that spans several axes is split.
+    Returns None if the sizes do not divide evenly.
+    """
     pending, axes = list(reversed(loops)), []
     for rest in shape:
         inside = []
@@ -94,10 +101,10 @@ def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedL
 
 
 def _forms(loops: Sequence[_StridedLoop], source: Shape, result: Shape) -> list[_ViewedTranspose]:
-    """List the (shape, permutation) pairs for which reshape, then transpose, equals the loop nest.
+    """List the ways to do a chain of reshapes and transposes as one reshape and one transpose.
 
-    `source` and `result` are the shapes before and after the nest. Pairs that fit either come
-    first, as they save a reshape.
+    `loops` is the order in which the chain reads its input, and `source` and `result` are its first
+    and last shapes. Each way is (shape, permutation). Those that can skip a reshape come first.
     """
     forms = [_form(loops)]
     axes = _by_axis(loops, result)

@@ -33,8 +33,8 @@ class Folding:
     def fold(self, layer: AnyLayer) -> Sequence[Constant] | None:
         """Return the layer's outputs as constants, or None to leave the layer in the graph.
 
-        It is left if an input is not constant, a size is symbolic, `ref` does not support it, or
-        the outputs would be far larger than the inputs.
+        It is left if it has no inputs or one that is not constant, if a size is symbolic, if `ref`
+        does not support it, or if the outputs would be far larger than the inputs.
         """
         if has_symbolic_size(layer):
             return None

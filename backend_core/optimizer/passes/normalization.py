@@ -17,9 +17,9 @@ from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 @dataclass(frozen=True)
 class _Deviation:
-    """A matched `sqrt(mean((x - mean) ** 2) + epsilon)`, taken over the axes from `axis` on.
+    """The parts of a standard deviation found in the graph: `sqrt(mean((x - mean)**2) + epsilon)`.
 
-    `mean` is None for a root mean square, as in RMS normalization.
+    It is taken over the axes from `axis` on. `mean` is None for the RMS form, which subtracts none.
     """
 
     x: Tensor
@@ -125,7 +125,11 @@ def _spread(net: Draft, operand: Tensor, x: Tensor, axis: int) -> Tensor:
 def _deviation(
     tensor: Tensor, exponent: float, upstream: Upstream, matched: list[AnyLayer]
 ) -> _Deviation | None:
-    """Match `tensor` as a variance plus epsilon, to the power `exponent`, or return None."""
+    """Match `tensor` as `(variance + epsilon) ** exponent`, and return its parts, or None.
+
+    A mean of squares, as in RMS normalization, also counts as the variance, and epsilon may be
+    absent. The layers visited are appended to `matched`.
+    """
     power = 1.0
     for _ in range(2):
         if (layer := upstream.producer(tensor)) and (step := _power(layer)):
@@ -156,7 +160,10 @@ def _deviation(
 
 
 def _power(layer: AnyLayer) -> tuple[Tensor, float] | None:
-    """Return (base, exponent) if the layer is a square, square root, reciprocal or rsqrt."""
+    """Return (base, exponent) if the layer raises a tensor to 2, 0.5, -0.5 or -1, or else None.
+
+    It may be spelled as a named function such as sqrt, as a power, as `x * x` or as `1 / x`.
+    """
     if not (function := function_of(layer)):
         return None
     a, b = layer.inputs[0], layer.inputs[-1]

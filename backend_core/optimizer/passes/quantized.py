@@ -32,9 +32,10 @@ _ON_REALS = (
 
 @rewrites(Reshape, Slice, Split, Transpose)
 def sink_storage_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Move a cast that only drops quantization parameters below a reshape, slice or transpose.
+    """Swap a Cast that only drops quantization parameters with the data movement that follows it.
 
-    Needs no other pass. `merge_casts` can then cancel it with a cast that restores them.
+    That is a reshape, slice, split or transpose. `merge_casts` can then cancel the Cast with a
+    later one that restores the parameters. Needs no other pass.
     """
     source = upstream.producer(layer.inputs[0], Cast)
     if not source or not _is_narrow(x := source.inputs[0]) or source.descriptor != Cast(x.dtype):
@@ -78,6 +79,7 @@ def keep_weights_quantized(layer: AnyLayer, upstream: Upstream, net: Draft) -> R
 def fuse_qdq_layers(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Replace Dequantize, a layer without weights, and Quantize by that layer on integers.
 
+    A Dequantize right before a Quantize becomes one requantization, or nothing if they cancel.
     Needs `sink_dequantize` before it.
     """
     if not _is_narrow(result := layer.output):

@@ -20,9 +20,9 @@ LayerKey = Callable[[AnyLayer], Hashable]
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A pass's result on a match: the matched layers, and tensors to replace the root's outputs.
+    """What a pass returns when it finds its pattern: the layers matched, and the new tensors.
 
-    The root is the layer at which the pattern ends, and that the pass was called on.
+    `outputs` replace the outputs of the pattern's last layer, on which the pass was called.
     """
 
     matched: Sequence[AnyLayer]
@@ -99,9 +99,10 @@ class Upstream:
         return tensor, layers
 
     def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
-        """Register `layer` under `key`, and return the first layer registered so in this pass.
+        """Return the first layer that was given with this `key` in the current pass.
 
-        That may be `layer` itself. Layers with different pins or exclusions are kept apart.
+        If there is none, `layer` is remembered and returned. Layers that the user has pinned to or
+        excluded from different backends never match each other.
         """
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
@@ -267,10 +268,11 @@ class _Rewriter(Upstream):
 def adopt(
     outputs: Sequence[Tensor], results: Sequence[Tensor], built: Sequence[AnyLayer]
 ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
-    """Match the old `outputs` with the `results` of newly `built` layers, and return two mappings.
+    """Work out how the `results` of newly `built` layers take the place of the old `outputs`.
 
-    The first maps a new tensor to the old output that its layer should write instead. The second
-    maps each old output that no new layer writes to the tensor that now stands for it.
+    Returns two dicts. The first is {result: old output}: the layer that makes the result should
+    write the old tensor instead. The second is {old output: replacement}, where the result is not
+    new or is used twice: readers of the old tensor should read the replacement instead.
     """
     made = {tensor for new in built for tensor in new.outputs}
     adopted: dict[Tensor, Tensor] = {}

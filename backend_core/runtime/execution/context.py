@@ -13,7 +13,11 @@ from .steps import Observer
 
 
 class RunContext(Ticket):
-    """One run across all its stages: its workspace pool, its observer, and the plans it used."""
+    """The record that one run passes through the runtime. It is also the run's Ticket.
+
+    It holds the pool to take a working memory from (None for the shared one), an optional profiler
+    or debugger callback, and the plans that the run has used so far.
+    """
 
     __slots__ = ("observer", "on_stage", "plans", "pool")
 

@@ -12,7 +12,10 @@ from .steps import Observer, StepGroup
 
 @dataclass(frozen=True)
 class Intermediate:
-    """A tensor that a backend has just computed. Tensors inside a fused layer are not shown."""
+    """What the callback of `run(debug=...)` is given: a tensor, its values, and its layer.
+
+    There is one for each tensor that a backend computes, except those inside a fused layer.
+    """
 
     tensor: Tensor
     value: Array

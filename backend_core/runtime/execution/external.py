@@ -16,9 +16,10 @@ from .executable import Executable
 
 @dataclass
 class ExternalBuffers:
-    """Records which of a plan's inputs and outputs are bound to the caller's memory, and where.
+    """Records which of a plan's inputs and outputs live outside its working memory, and where.
 
-    A run neither takes these inputs as arguments nor returns these outputs.
+    That is in the caller's memory or a state's. Each is used in place there, or copied by a step of
+    the run. A run neither takes these inputs as arguments nor returns these outputs.
     """
 
     shared: set[str] = field(default_factory=set)

@@ -30,7 +30,10 @@ from .steps import StepGroup
 
 
 class Blocks(Protocol):
-    """The linker's view of a working memory: its memory blocks, streams and resident arrays."""
+    """The protocol through which `link` gets memory blocks and streams from a working memory.
+
+    Its `residents` allocates the outputs that stay on the device. `Workspace` implements it.
+    """
 
     residents: ResidentPool
 

@@ -43,7 +43,10 @@ class Loan:
 
 
 class _Loanable(NamedTuple):
-    """A plan's inputs, sorted once for all its runs. A decoder has dozens of caches alike."""
+    """A plan's inputs in two lists: caches that grow in place, and the others that it reads.
+
+    It is built once for each plan, so that a run quickly finds the arrays that need no copy.
+    """
 
     growing: list[tuple[TensorInfo, Backend, TensorHandleFactory, list[tuple[str, str]]]]
     """For each shape, type and memory, the (output, input) names of the caches that have it."""
@@ -137,9 +140,10 @@ class Loans:
             self._loanable.pop(plan, None)
 
     def _can_share(self, plan: Plan, tensor: Tensor, value: Any) -> bool:
-        """Whether the plan may read the input array `value` in place.
+        """Whether the plan may read the input array `value` in place, with no copy.
 
-        A device array of another model is refused, as that model could free it.
+        For a host array, the backend that reads `tensor` must be able to use host memory. A device
+        array must belong to this model, as another model could free it.
         """
         if isinstance(value, ResidentArray):
             return value.pool is self._residents

@@ -21,7 +21,10 @@ class Port:
     """Copies one model input into its buffer, or one output out of it, at each run's shape."""
 
     def __init__(self, name: str, group: StepGroup, handle: TensorHandle):
-        """`handle` must cover the buffer's whole capacity."""
+        """`name` is the input's or output's, and `group` gives the backend and stream to copy on.
+
+        `handle` must cover all the bytes reserved for the buffer, as its shape may vary by run.
+        """
         self.name, self.group, self._handle = name, group, handle
         self._bytes = handle.host_bytes()
         self.on_host = self._bytes is not None

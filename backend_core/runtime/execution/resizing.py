@@ -22,7 +22,10 @@ Update = Callable[[Sequence[int]], object]
 
 @dataclass(eq=False, slots=True)
 class _ResizingWorkload:
-    """A workload's callback that updates its steps in place when the sizes it watches change."""
+    """A record for a workload that adapts its own steps when symbolic sizes change.
+
+    `pick` selects the sizes that it depends on, and `update` is called if they differ from `last`.
+    """
 
     group: StepGroup
     pick: Callable[[Sequence[int]], tuple[int, ...]]
@@ -32,7 +35,10 @@ class _ResizingWorkload:
 
 @dataclass(eq=False)
 class _Rebinding:
-    """A workload or copy that cannot resize itself, and is bound again when its sizes change."""
+    """A record for a workload or copy whose steps must be made anew when symbolic sizes change.
+
+    `bind` makes the steps. It is called again when the values of `sizes` differ from `last`.
+    """
 
     bind: Callable[[GroupSizes], None]
     sizes: Sequence[int]
@@ -132,7 +138,10 @@ class Resizer:
         return self._current.sizes.shape(sizes)
 
     def _picker(self, sizes: Sequence[int]) -> Callable[[Sequence[int]], tuple[int, ...]]:
-        """Watch `sizes`, and return a function that picks their values from all watched values."""
+        """Add `sizes` to the list of sizes that each resize evaluates, and return a getter.
+
+        Given the values of that whole list, the getter returns those of `sizes` as a tuple.
+        """
         for size in sizes:
             if self._places.setdefault(id(size), len(self._watched)) == len(self._watched):
                 self._watched.append(size)

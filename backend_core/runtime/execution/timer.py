@@ -35,9 +35,10 @@ _PROBE_BYTES = 1 << 21
 
 
 class RunTimer:
-    """Implements the optimizer's `Timer` by running each candidate placement.
+    """Measures the run times of candidate placements and of transfers, for the optimizer.
 
-    `load` returns a context manager that keeps a candidate ready to run while it is open.
+    Its argument `load` takes a candidate and returns a context manager. Entering that compiles the
+    candidate, and gives a function that runs it once.
     """
 
     def __init__(self, load: Callable[[PartitionedGraph], AbstractContextManager[Trial]]):
@@ -87,7 +88,10 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def sample_input(x: Tensor) -> Array:
-    """Return an input for timing: random for floats, and zeros for integers, which may index."""
+    """Return made-up data for timing input `x`: random if it is a float, and otherwise zeros.
+
+    Integers may be indices, and zero is the likeliest to be in range.
+    """
     if x.info.is_float:
         return np.asarray(np.random.default_rng(0).uniform(0, 1, x.shape), x.dtype)
     return np.zeros(x.shape, x.dtype)
@@ -109,9 +113,10 @@ def _round_trip(backend: Backend, nbytes: int) -> float:
 
 
 def _layer_times(trial: Trial, total: float) -> dict[AnyLayer, float]:
-    """Return the seconds that each layer takes, scaled to sum to at most `total`.
+    """Run `trial` one layer at a time, and return the seconds that each layer takes.
 
-    Waiting after each group slows a queue, so the raw times overstate a whole run.
+    Waiting after each layer adds time, so the results are scaled to sum to at most `total`, the
+    time of a normal run. Layers that were fused share their time equally.
     """
     times: dict[Task | Tensor, float] = {}
 

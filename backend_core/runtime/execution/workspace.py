@@ -79,7 +79,11 @@ class Workspace:
             raise
 
     def bind(self, plan: Plan, sizes: SizeValues, loan: Loan | None = None) -> Executable:
-        """Return the plan's executable, set for `sizes`. Allocates and links as needed."""
+        """Return the executable that runs `plan` in this working memory at `sizes`.
+
+        Memory is allocated and the executable is built only if needed. `loan` lists outside arrays,
+        such as growing caches, that the steps are to use in place.
+        """
         assignment = self.assignments.get(plan)
         if assignment is None or not assignment.has_room(sizes):
             self.forget(plan)

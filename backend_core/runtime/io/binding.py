@@ -58,7 +58,11 @@ class Binding:
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any],
     ):
-        """`lease_plan` is a bound method of the model, so holding it keeps the model open."""
+        """Get a plan for the given tensors, allocate those left out, and bind the plan to them.
+
+        `declared` is the model's (input specs, output specs). `lease_plan` gets the plan and keeps
+        it loaded. If no single plan serves a whole run, each run calls `compute` instead.
+        """
         self._caller, self._session, self._compute_stages = caller, caller.session, compute
         input_specs, self._output_specs = declared
         _require_known("input", inputs, input_specs)
@@ -173,7 +177,11 @@ class Binding:
         return outputs
 
     def _allocate(self, tensor: Tensor | None, info: TensorInfo, owner: Allocations) -> BoundTensor:
-        """Allocate a DeviceTensor in the plan's memory for `tensor`, or the first backend's."""
+        """Allocate a zero-filled DeviceTensor for an input or output that the caller did not give.
+
+        It goes on the backend where the plan uses `tensor`. With no plan or no `tensor`, it goes on
+        the most preferred backend, with the shape and type `info`. `owner` frees its memory.
+        """
         backend = next(iter(self._session.backends))
         memory = backend.memory
         if tensor and self._plan:
@@ -183,10 +191,10 @@ class Binding:
         return BoundTensor(allocated, tensor=allocated)
 
     def _share(self, plan: Plan, cleanup: ExitStack) -> WorkspacePool:
-        """Bind the plan to the caller's memory, and return a pool with that one workspace.
+        """Bind the plan to the caller's tensors in a private working memory, and return its pool.
 
-        Tensors are used in place where possible. Only binding reveals which inputs a backend
-        overwrites, so the plan is bound again with those copied.
+        Tensors are used in place where possible, and the others are listed in `copies`. If a
+        backend turns out to overwrite an input, the plan is bound again with that input copied.
         """
         inputs, outputs = _handles(self._sources), _handles(self._targets)
         overwritten: set[str] = set()
@@ -229,7 +237,10 @@ def _require_writable(outputs: Mapping[str, BoundTensor]) -> None:
 
 
 def _samples(specs: Mapping[str, TensorSpec], given: Mapping[str, BoundTensor]) -> dict[str, Array]:
-    """Return an array for each input to plan with: the caller's if on the host, or else zeros."""
+    """Return an array for each input to plan with: the caller's if on the host, or else zeros.
+
+    Raises InputError for an input of symbolic shape that is not in `given`.
+    """
     samples = {}
     for name, spec in specs.items():
         if operand := given.get(name):

@@ -93,9 +93,10 @@ def placeholder(shape: Any, dtype: DType) -> Array:
 def placeholders(
     specs: Mapping[str, TensorSpec], shapes: Mapping[str, Any]
 ) -> tuple[dict[str, Array], set[str]]:
-    """Return an array to plan with for each input, and the names of those that are just zeros.
+    """Return (an array to plan with for each input, the names of those that are made-up zeros).
 
-    `shapes` gives a shape or a real array by input name. Static inputs may be left out.
+    `shapes` gives a real array, or a shape to fill with zeros, by input name. An input whose
+    declared shape is fixed may be left out, and is zeros too.
     """
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict by input name, not {type(shapes).__name__}")

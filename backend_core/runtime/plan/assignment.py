@@ -42,7 +42,11 @@ class BufferAssignment:
         spare: bool = False,
         earlier: BufferAssignment | None = None,
     ):
-        """With `spare`, leave room for larger runs, and at least the capacities of `earlier`."""
+        """Lay out the buffers in `table` with `strategy`, large enough for a run at `sizes`.
+
+        With `spare`, a buffer of symbolic size gets up to twice that room, for larger runs, and
+        never less than it had in the `earlier` assignment.
+        """
         self._table = table
         self._capacities: dict[int, tuple[int, int]] = {}
         """Each symbolic size of a buffer and the bytes that it is given, by the size's identity."""

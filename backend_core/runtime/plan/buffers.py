@@ -21,7 +21,10 @@ BufferKey = tuple[Hashable, TensorHandleFactory]
 
 @dataclass(frozen=True)
 class Lifetime:
-    """The size of a buffer with storage of its own, and the first and last steps that use it."""
+    """A record of one buffer to reserve: its key, its bytes, and the first and last step using it.
+
+    A buffer that lies inside another has no record. Its uses extend the other's lifetime.
+    """
 
     key: BufferKey
     nbytes: int

@@ -152,7 +152,8 @@ class Plan:
     def _grows_in_place(self, name: str, output: str) -> bool:
         """Whether `output` can share the memory of the input `name`, and so extend it with no copy.
 
-        Only backends that declare `dynamic_shapes` expect an output to overlap an input.
+        Each must fill a buffer of its own, in the same kind of memory, that no other output uses.
+        Their backends must declare `dynamic_shapes`, as only those expect such an overlap.
         """
         buffers, pair = self.buffers, (self.inputs[name], self.outputs[output])
         if any(x not in buffers.homes or buffers.why_not_movable(x) for x in pair):
@@ -169,7 +170,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class PlanLease:
-    """A plan that cannot be evicted until its user, such as a Binding, calls `give_back`."""
+    """A hold on a plan, which keeps it from being evicted until its user calls `give_back`.
+
+    A Binding keeps one. It holds no plan if one plan cannot serve a whole run by itself.
+    """
 
     plan: Plan | None
     """The plan, or None if a run needs several plans, or inputs that the host computes."""

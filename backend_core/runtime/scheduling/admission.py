@@ -12,7 +12,10 @@ from ...errors import DeviceLostError, Error
 
 
 class Closable(Protocol):
-    """A model or network. Several can share a session, and each be closed on its own."""
+    """A protocol for any object with a `closed` flag. A run holds one to stand for its model.
+
+    Several networks can share a session. This flag lets one refuse new runs while the others go on.
+    """
 
     closed: bool
 

@@ -18,12 +18,11 @@ from ..plan.plan import next_name
 
 
 def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
-    """Find the state variables that only grow, and rewrite KV-cache Concats as CacheUpdates.
+    """Find the state variables, such as KV caches, whose next value is the old one plus new rows.
 
-    Returns the new network, and a map from each appending output's name to its input's. Such an
-    output may share its input's memory, since it starts with the same bytes. The exception is a
-    file's own CacheUpdate, which replaces the rows from each sample's start on, and so must be the
-    only reader of its cache.
+    Returns a new network, and {next value's output name: variable's input name}. Each such pair may
+    share memory. A Concat that extends a 4-D float cache is rewritten as a CacheUpdate layer. A
+    CacheUpdate from the file may overwrite rows, so it counts only if nothing else reads its cache.
     """
     pairs = {next_name(name): name for name in network.inputs if next_name(name) in network.outputs}
     if not pairs:
@@ -73,7 +72,11 @@ def with_appends(network: Network) -> tuple[Network, dict[str, str]]:
 def _undoes(
     output: Tensor, past: Tensor, stored: Tensor, producers: dict[Tensor, AnyLayer]
 ) -> bool:
-    """Whether `past` is `stored` with its axes permuted, and `output` has them permuted back."""
+    """Whether the transposes that lead to `output` cancel those from `stored` to `past`.
+
+    `stored` is a cache as the state keeps it, and `past` is what the appending layer reads.
+    `output` is the cache's next value. With no transposes at all, `past` must be `stored` itself.
+    """
     order = list(range(stored.rank))
     for x in (output, past):
         while (layer := producers.get(x)) and isinstance(layer.descriptor, Transpose):

@@ -55,10 +55,10 @@ class Specialization:
         self._plain_sizes = list({id(size): size for size in symbolic_sizes(layers)}.values())
 
     def check(self, given: StageInputs, shapes: Sequence[Shape]) -> SizeValues | str:
-        """Return the symbolic sizes' values if these inputs satisfy the guards, or else a string.
+        """Return the symbolic sizes' values if these inputs can use this object, or else a string.
 
-        The string names the graph node that imposed the failed guard, or is "" if the input shapes
-        do not fit.
+        Their shapes must fit, the guards must hold, and inputs whose values were built into the
+        plan must be unchanged. The string names the node behind the failed condition, or is "".
         """
         if (sizes := self.symbols.sizes_of(given.values, shapes, given.inherited)) is None:
             return ""
@@ -101,7 +101,10 @@ class PlanCache:
         self._specializations: dict[ImportedGraph, tuple[Specialization, ...]] = {}
 
     def specializations(self, graph: ImportedGraph) -> Sequence[Specialization]:
-        """Return a graph's specializations: static (fastest) ones first, then newest first."""
+        """Return the cached lowerings of `graph` to layers, in the order that a run tries them.
+
+        Those with no symbolic size come first, being fastest. Within each kind the newest is first.
+        """
         return self._specializations.get(graph, ())
 
     def holding(self, plan: Plan) -> CachedPlan | None:

@@ -27,7 +27,10 @@ _LONGEST_AXIS = 1 << 59
 
 
 class SymbolSource(NamedTuple):
-    """Identifies where a run supplies a symbolic size's value, such as an axis of an input."""
+    """A key that says where a run finds the value of a symbolic size.
+
+    That is a dimension of an input, an element of an integer input, or an earlier stage's symbol.
+    """
 
     kind: Literal["dimension", "element", "inherited"]
     """Whether it is an input's dimension, an input's element, or a previous stage's symbol."""
@@ -82,7 +85,8 @@ class InputSymbols:
     ):
         """Choose the symbols for a run's input `values`: the sizes that `history` has seen vary.
 
-        With no `history` nothing is symbolic. The sources in `plain` are fixed by a guard.
+        With no `history`, all inputs' own sizes are plain integers. `inherited` has the previous
+        stage's symbols. `plain` maps each size that must keep its value to the node that needs it.
         """
         self.scope = SizeScope()
         self._history, self._plain, self._inherited = history, plain, inherited
