@@ -23,6 +23,7 @@ from ..codegen.target import CLTarget
 from ..codegen.types import widen
 from ..selection.implementations import LayoutRequirements, Variant, implements
 from .products import zero_point
+from .weights import packed_type
 
 _PANEL = 16
 """The rows of a constant matrix that a CPU multiplies at once."""
@@ -236,7 +237,7 @@ def _matrix(kernel: KernelBuilder, name: str, tensor: Tensor, rows: range | None
         own = kernel.op.layout(tensor).part(0, rows.start, len(rows))
         layout = replace(own, shape=(*own.shape, 1), strides=(*own.strides, 1))
     else:
-        dtype = np.dtype(np.float16) if target.fp16 and tensor.dtype == np.float32 else tensor.dtype
+        dtype = packed_type(tensor, target)
         if target.schedule == "cpu":
             operand = Constant.derive(_panels, operand, rows, _PANEL, dtype)
             layout = StridedLayout.dense((_whole_panels(len(rows)) // _PANEL, depth, _PANEL), dtype)
@@ -285,11 +286,9 @@ def _whole_panels(rows: int) -> int:
 def _panels(matrix: NDArray[Any], rows: range, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Pack `rows` of a matrix in panels of `width` rows, as [panel, column, row in the panel].
 
-    The last panel is padded with zeros. Values beyond the range of `dtype` are clamped.
+    The last panel is padded with zeros.
     """
     taken = matrix[rows.start : rows.stop]
-    if dtype != taken.dtype:
-        taken = taken.clip(np.finfo(dtype).min, np.finfo(dtype).max)
     count = -(-len(rows) // width)
     padded = np.zeros((count * width, matrix.shape[1]), dtype)
     padded[: len(rows)] = taken

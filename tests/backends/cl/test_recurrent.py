@@ -1,5 +1,6 @@
 """What the conformance cases leave out: other work-groups, memories and options."""
 
+import numpy as np
 import pytest
 
 import backend_core as bc
@@ -8,6 +9,7 @@ from backend_core.testing.cases import recurrent
 from backend_core.testing.cases.case import each
 from tests.formats.tflite.building import check
 from tests.formats.tflite.recurrent_cases import OPTIONS, lstm
+from tests.runtime.fakes import onnx_model
 
 pytestmark = pytest.mark.long
 CASES = {case.name: case for case in all_cases()}
@@ -42,6 +44,18 @@ def test_state_that_does_not_fit_local_memory(runtime):
 
 def test_half_precision(runtime):
     compare(runtime, CASES["Lstm-all_options-float32"], Tolerance(cosine=0.999), fp16=True)
+
+
+def test_half_precision_keeps_weights_beyond_its_range(runtime, schedule):
+    source = onnx_model(
+        "m (float[2, 1, 1] x) => (float[2, 1, 1, 1] y) { y = RNN<hidden_size=1>(x, w, r) }",
+        w=np.float32([[[1]]]),
+        r=np.float32([[[2**20]]]),
+    )
+    options = {"cl": {"schedule": schedule, "fp16": True}}
+    with bc.load(source, ["cl"], options, runtime=runtime) as model:
+        y = model.run({"x": np.float32([[[2**-20]], [[0]]])})["y"]
+    np.testing.assert_allclose(y.ravel(), [2**-20, np.tanh(1)], rtol=2e-3)
 
 
 @pytest.mark.parametrize("options", [(), OPTIONS], ids=["plain", "all_options"])
