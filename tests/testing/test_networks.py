@@ -153,6 +153,11 @@ def test_a_fault_is_found_and_shrunk(plugin, optimized, culprits):
     assert [layer.type for layer in failure.smallest.network] == culprits
 
 
+def test_the_first_instance_can_be_named_by_its_number():
+    report = fuzz("ref:0", count=2)
+    assert (report.passed, report.share) == (True, 1)
+
+
 def test_a_backend_that_runs_nothing_does_not_pass():
     report = fuzz(Idle(), count=2)
     assert (report.passed, report.share, report.failures) == (False, 0, [])

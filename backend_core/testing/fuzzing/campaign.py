@@ -130,6 +130,7 @@ class _Target:
         self._cleanup = ExitStack()
         runtime, plugin = runtime or self._cleanup.enter_context(TracedRuntime()), resolve(backend)
         name = plugin if isinstance(plugin, str) else runtime.register(plugin)
+        name = name.removesuffix(":0")
         backends, settings = list(dict.fromkeys([name, REFERENCE])), {name: options}
         with runtime.select(backends, settings) as selection:
             self._identity = name, environment(selection, seed)
