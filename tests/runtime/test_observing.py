@@ -81,6 +81,17 @@ def test_events_nest_and_carry_device_times_and_measurements(x):
     assert ticks.started == 4 * 7
 
 
+def test_a_recurrent_layer_counts_the_products_of_every_step():
+    source = onnx_model(
+        "m (float[5, 2, 3] x) => (float[5, 1, 2, 4] y) { y = GRU<hidden_size=4>(x, w, r) }",
+        w=np.ones((1, 12, 3), "f"),
+        r=np.ones((1, 12, 4), "f"),
+    )
+    with bc.load(source, ["ref"]) as model:
+        profile = model.profile({"x": np.ones((5, 2, 3), "f")})
+    assert sum(row.operations for row in profile.rows) == 2 * 5 * 2 * 12 * (3 + 4)
+
+
 def test_operations_parameters_and_the_trace():
     net = bc.Network()
     x = net.convolution(net.input("x", [1, 3, 8, 8]), np.ones((4, 3, 3, 3), "f"), name="conv")
