@@ -67,7 +67,7 @@ class Caller:
         run: RunContext,
         timeout: float | None = None,
     ) -> dict[str, Array]:
-        session, state = self.session, self.state if state is None else self._state(state)
+        session, state = self.session, self.state if state is None else self.checked_state(state)
         self._thread.plans = run.plans
         if timeout is not None or session.settings.hang_timeout is not None:
             require_seconds("timeout", timeout)
@@ -87,12 +87,13 @@ class Caller:
         timeout: float | None,
         block: bool,
     ) -> RunFuture:
-        run, state = self.context(), self._state(state)
+        run, state = self.context(), self.checked_state(state)
         work = functools.partial(self._perform, compute, values, state, run)
         series = state if self._initial else None
         return self.session.executor.submit(run, work, timeout, series, block)
 
-    def _state(self, state: State | None) -> State:
+    def checked_state(self, state: State | None) -> State:
+        """Return `state`, or the default for None. Raises OptionError if it does not fit."""
         if state is None:
             return self.state
         if not isinstance(state, State) or not state._fits(self.state):

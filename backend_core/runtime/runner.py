@@ -65,7 +65,7 @@ class Runner(ABC):
 
     @state.setter
     def state(self, state: State) -> None:
-        self._caller.state = state
+        self._caller.state = self._caller.checked_state(state)
 
     @refusing_output_names
     def run(

@@ -223,8 +223,11 @@ def test_state_lasts_until_reset_and_a_failed_run_leaves_it(fake, x):
         assert_array_equal(model.run({"x": x})["y"], 3 * x)
         model.state.reset()
         assert_array_equal(model.run({"x": x})["y"], x)
-        with bc.load(accumulator(5), ["ref"]) as other, pytest.raises(bc.OptionError):
-            model.run({"x": x}, state=other.state)
+        with bc.load(accumulator(5), ["ref"]) as other:
+            with pytest.raises(bc.OptionError):
+                model.run({"x": x}, state=other.state)
+            with pytest.raises(bc.OptionError):
+                model.state = other.state
 
 
 def test_the_hooks_of_a_lifetime_come_in_order(x):
