@@ -112,9 +112,9 @@ class Model(Runner):
     def prepare(self, shapes: Mapping[str, Sequence[int] | Array], *, pin: bool = True) -> None:
         """Compile a plan for exactly these input shapes now, so that a later run need not.
 
-        With `pin`, it is never evicted from the plan cache. Give an array for an input whose value
-        decides a shape or a branch. Inputs of fixed shape may be left out. Parts of the model that
-        depend on computed data are still compiled by a run.
+        It stays in the plan cache until a call with `pin=False`. Give an array for an input whose
+        value decides a shape or a branch. Inputs of fixed shape may be left out. Parts of the model
+        that depend on computed data are still compiled by a run.
         """
         values, guessed = placeholders(self._specs(shapes), shapes)
         with self._session.admitted(owner=self._caller) as run:
