@@ -197,7 +197,11 @@ class InferenceSession(StandIn):
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Check the providers' names, and warn of any but the CPU one. No backend changes."""
+        """Accept ONNX Runtime's providers. The session keeps its backends.
+
+        A name that does not end in "ExecutionProvider" raises OptionError, and any other but the
+        CPU's gives a warning.
+        """
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if not name.endswith("ExecutionProvider"):

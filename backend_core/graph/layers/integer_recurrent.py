@@ -36,7 +36,7 @@ class _IntegerLstm(LstmGates):
 
 @dataclass(frozen=True, eq=False)
 class QLstmFactors:
-    """The constants that a backend needs to run a `QLstm`, the int8 LSTM layer.
+    """The numbers that `QLstm.factors` derives from an int8 LSTM's quantization and clips.
 
     Rescaling factors are real numbers, and clip bounds are quantized integers.
     """

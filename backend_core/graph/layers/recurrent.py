@@ -92,7 +92,10 @@ class LstmGates(Recurrent):
 
     @property
     def gates(self) -> tuple[str, ...]:
-        """The gates that have weights, in order."""
+        """The names "input", "forget", "cell" and "output", in the order of the weights' rows.
+
+        With `coupling`, the input or forget gate is one minus the other, and is left out.
+        """
         absent = self.coupling.partition("_")[0]
         return tuple(gate for gate in ("input", "forget", "cell", "output") if gate != absent)
 

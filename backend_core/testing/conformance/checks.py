@@ -38,7 +38,7 @@ class BrokenContract(Exception):
 
 
 class CaseTrial:
-    """Runs one conformance case on one backend, stopping at the first check that fails.
+    """Runs one conformance case on one backend. The first check that fails raises BrokenContract.
 
     It checks the results, stray writes, unwritten outputs, repeated and concurrent runs, the same
     network with other weights, other sizes if the case has symbolic ones, and leaks.

@@ -32,7 +32,7 @@ _FAILURES = (BackendError, InputError, LimitError, ModelError, UnsupportedLayerE
 
 @dataclass(frozen=True)
 class NetworkFault:
-    """A backend's failure on a random network: a wrong result, an error, a crash or a hang."""
+    """A record of a backend's wrong result, error, crash or hang on a random network."""
 
     optimized: bool
     """True if the fault arose with the optimizer's passes, False if in the layer-by-layer run."""

@@ -67,7 +67,7 @@ def redirected() -> Iterator[None]:
             atexit.register(_release, cleanup.pop_all(), os.getpid())
 
 
-def make_room() -> None:
+def require_writable() -> None:
     """Recreate the cache folder if it is gone; raise BackendError if it is full or unwritable.
 
     Call it before PoCL builds a program.

@@ -123,7 +123,7 @@ class CLCompiler:
                     self._from_binary(spec, program.key, program.binary)
 
     def _start_helpers(self, specs: list[ProgramSpec], count: int) -> None:
-        pocl_cache.make_room()
+        pocl_cache.require_writable()
         pocl_cache.remove_all_damaged()
         folder = pocl_cache.folder()
         stand_in = linker.zig_as_ld(folder) if self._only_helpers_link else None
@@ -178,7 +178,7 @@ class CLCompiler:
         # Wrapping the bare program keeps it out of pyopencl's own cache, which would repeat ours.
         bare = cl._cl._Program(self._context, spec.render())
         if self._on_pocl:
-            pocl_cache.make_room()
+            pocl_cache.require_writable()
             pocl_cache.remove_all_damaged()
         try:
             with host.signal_handlers_kept():
@@ -191,7 +191,7 @@ class CLCompiler:
 
     def _from_binary(self, spec: ProgramSpec, key: str, binary: bytes) -> CLProgram:
         if self._on_pocl:
-            pocl_cache.make_room()
+            pocl_cache.require_writable()
             pocl_cache.remove_if_damaged(binary)
         bare = cl._cl._Program(self._context, [self._device], [binary])
         bare._build(options=" ".join(self._flags_of(spec)).encode(), devices=[self._device])

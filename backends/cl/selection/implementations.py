@@ -119,7 +119,7 @@ def absorbers(stages: Sequence[GroupLayers], target: CLTarget) -> list[Implement
 
 
 def refusal(layer: Layer[Any], target: CLTarget) -> str | None:
-    """None if any implementation accepts the layer; otherwise the most general one's reason."""
+    """None if an implementation runs the layer on its own, or else the lowest-ranked's reason."""
     reasons = []
     for entry in reversed(_TABLE.get(type(layer.descriptor), ())):
         if entry.absorbs:

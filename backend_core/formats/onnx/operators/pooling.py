@@ -142,7 +142,7 @@ def _candidates(
     """Return the flat spatial input indices that each MaxPool window chooses among.
 
     The result is [windows, elements of a window]. A place in the padding repeats the window's first
-    index inside the input.
+    index inside the input. `counts` has the number of windows along each axis.
     """
     places = _places(window, spatial, counts, column_major)
     first = np.take_along_axis(places, (places >= 0).argmax(1, keepdims=True), 1)
