@@ -37,7 +37,7 @@ def test_state_that_does_not_fit_local_memory(runtime):
     sizes = (2, 2, 3, 2**17)
     options = {"projection": True, "outputs": 5}
     (case,) = each(
-        bc.layers.Lstm, "huge", "float32", recurrent._lstm, bc.layers.Lstm, sizes, **options
+        bc.layers.Lstm, "huge", "float32", recurrent.lstm, bc.layers.Lstm, sizes, **options
     )
     compare(runtime, case, Tolerance(relative=1e-4), schedule="gpu")
 
