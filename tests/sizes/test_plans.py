@@ -73,6 +73,15 @@ def test_sizes_that_grow_shrink_and_vanish_share_a_few_plans(backend, runtime):
         assert model.cache_report == programs
 
 
+def test_a_product_of_two_inputs_keeps_its_plan_when_its_columns_fit_one_tile(backend, runtime):
+    text = "m (float[2, n, 8] a, float[2, 8, n] b) => (float[2, n, n] y) { y = MatMul(a, b) }"
+    with bc.load(onnx_model(text), [backend], runtime=runtime) as model:
+        for size in (100, 130, 16, 21, 300):
+            a, b = ramp(2, size, 8), ramp(2, 8, size)
+            np.testing.assert_array_equal(model.run({"a": a, "b": b})["y"], a @ b)
+        assert model.memory_report.plans == 2
+
+
 def test_one_shape_keeps_a_static_plan():
     with bc.load(batched(), ["ref"]) as model:
         check_batched(model, 3)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Tensor
-from backend_core.sizes import known_factor, same, typical
+from backend_core.sizes import is_symbolic, known_factor, same, typical
 
 Dimension = tuple[int, int]
 """The size and stride of a coalesced dimension: one axis, or several adjacent in memory."""
@@ -104,7 +104,12 @@ class StridedLayout:
         return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
 
     def broadcast(self, shape: Sequence[int]) -> StridedLayout:
-        own = [stride if size > 1 else 0 for size, stride in self._axes()]
+        wanted = shape[len(shape) - len(self.shape) :]
+        own = [
+            # A symbolic size that is not stretched needs no guard on whether it is 1.
+            stride if (is_symbolic(size) and same(size, whole)) or size > 1 else 0
+            for (size, stride), whole in zip(self._axes(), wanted, strict=True)
+        ]
         return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(own)), *own))
 
     def reshaped(self, shape: Sequence[int]) -> StridedLayout | None:
