@@ -18,7 +18,7 @@ import numpy as np
 
 from ..errors import BackendError, LimitError
 from ..graph.constant import Array
-from ..memory.handles import aligned_bytes, as_bytes
+from ..memory.handles import SHARED_BYTES, aligned_bytes, as_bytes
 
 PROTOCOL_VERSION = 1
 """The protocol's version, which both ends must share. Message framing is the same in all."""
@@ -57,11 +57,11 @@ class Channel:
         header = json.dumps({"fields": message.fields, "sizes": sizes}).encode()
         if reason := _too_large(len(header), sum(sizes)):
             raise LimitError(reason)
-        self._sink.write(_MARKER)
-        for section in ([_bytes_of(_word(len(header)))], [_bytes_of(header)], blocks):
-            for part in section:
-                self._sink.write(part.data)
-            self._sink.write(_checksum(section))
+        length = _word(len(header))
+        self._sink.write(_MARKER + length + _checksum([length]) + header + _checksum([header]))
+        for block in blocks:
+            self._sink.write(block.data)
+        self._sink.write(_checksum([block.data for block in blocks]))
         self._sink.flush()
 
     def receive(self) -> Message:
@@ -70,12 +70,10 @@ class Channel:
         Raises EOFError if the stream ends first, and BackendError if the message is damaged.
         """
         self._find_marker()
-        (length,) = self._section([4])
-        if reason := _too_large(size := int.from_bytes(length.data, "little"), 0):
+        if reason := _too_large(size := int.from_bytes(self._checked_bytes(4), "little"), 0):
             raise BackendError(reason)
-        (header,) = self._section([size])
         try:
-            parsed = json.loads(header.tobytes())
+            parsed = json.loads(self._checked_bytes(size))
         except (ValueError, RecursionError) as error:
             raise BackendError(f"a message's header is not JSON: {error}") from None
         match parsed:
@@ -84,7 +82,9 @@ class Channel:
             ):
                 if reason := _too_large(0, sum(sizes)):
                     raise BackendError(reason)
-                return Message(fields, self._section(sizes))
+                blocks = [self._read(size) for size in sizes]
+                self._verify([block.data for block in blocks])
+                return Message(fields, blocks)
         raise BackendError("a message's header lacks its fields or its sizes")
 
     def _find_marker(self) -> None:
@@ -102,15 +102,20 @@ class Channel:
                 raise BackendError("a megabyte came that is no message") if line else EOFError
         self._on_stray(pending.removesuffix(_MARKER))
 
-    def _section(self, sizes: Sequence[int]) -> list[Array]:
-        parts = [self._read(size) for size in sizes]
-        if self._read(4).tobytes() != _checksum(parts):
+    def _checked_bytes(self, size: int) -> bytes:
+        """Read `size` bytes, and the checksum that follows them."""
+        self._verify([data := self._source.read(size)])
+        return data
+
+    def _verify(self, parts: Sequence[bytes | memoryview]) -> None:
+        if len(checksum := self._source.read(4)) < 4:
+            raise EOFError
+        if checksum != _checksum(parts):
             raise BackendError("a message was damaged on its way: its checksum is wrong")
-        return parts
 
     def _read(self, size: int) -> Array:
         # Memory that is never written costs nothing, so a size with no data behind it is harmless.
-        data = aligned_bytes(size, 64) if size > 256 else np.empty(size, np.uint8)
+        data = aligned_bytes(size, 64) if size > SHARED_BYTES else np.empty(size, np.uint8)
         filled = 0
         while filled < size:
             if not (count := self._source.readinto(data.data[filled:])):  # type: ignore[attr-defined]
@@ -123,18 +128,18 @@ def _bytes_of(block: Array | bytes) -> Array:
     return np.frombuffer(block, np.uint8) if isinstance(block, bytes) else as_bytes(block)
 
 
-def _checksum(parts: Sequence[Array]) -> bytes:
+def _checksum(parts: Sequence[bytes | memoryview]) -> bytes:
     """Return a CRC-32 of `parts`, with each whole page first reduced to the sum of its words.
 
     That is ten times as fast as a CRC of every byte, and both ends compute one in every run.
     """
     checksum = 0
     for part in parts:
-        whole = part.size - part.size % _PAGE_BYTES
+        whole = len(part) - len(part) % _PAGE_BYTES
         if whole:
-            sums = part[:whole].view("<u8").reshape(-1, _PAGE_BYTES // 8).sum(1)
+            sums = np.frombuffer(part, "<u8", whole // 8).reshape(-1, _PAGE_BYTES // 8).sum(1)
             checksum = zlib.crc32(sums.astype("<u8").data, checksum)
-        checksum = zlib.crc32(part[whole:].data, checksum)
+        checksum = zlib.crc32(part[whole:], checksum)
     return _word(checksum)
 
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import logging
+import math
 import os
-import queue
 import shlex
 import signal
 import socket
 import subprocess
 import threading
 import time
-from concurrent.futures import Future
 from typing import IO
 
 from backend_core import BackendError, BackendUnavailableError, LimitError, OptionError
@@ -23,13 +22,16 @@ log = logging.getLogger("backend_core")
 
 _GRACE_SECONDS = 5.0
 """How long a worker is given to end by itself, or to say where it hangs, before it is killed."""
+_WATCH_SECONDS = 0.25
+_BUFFER_BYTES = 4 << 20
+"""What a socket is asked to hold, so that the sender of an image need not wait for its reader."""
 _KEPT_LINES, _KEPT_FRAMES, _LINE_BYTES = 20, 4, 1000
 
 
 class WorkerLink:
     """Starts `command` as a worker subprocess, and exchanges requests and replies with it.
 
-    A thread does the reading and writing, so that the caller can time out on either.
+    The caller reads and writes for itself, which is quickest. A thread cuts the link if it is late.
     """
 
     def __init__(self, command: str):
@@ -37,13 +39,13 @@ class WorkerLink:
         self.closed = False
         self._frames = 0
         self._output: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
-        self._jobs: queue.SimpleQueue[tuple[Message, Future[Message]] | None] = queue.SimpleQueue()
-        self._process, *streams = _start(command)
+        self._deadline = math.inf
+        self._process, self._source, self._sink = _start(command)
+        self._channel = Channel(self._source, self._sink, self._keep)
+        self._closing, self._owner = threading.RLock(), os.getpid()
         self._pump = threading.Thread(target=self._keep_output, name="remote output", daemon=True)
         self._pump.start()
-        threading.Thread(
-            target=self._converse, args=streams, name="remote link", daemon=True
-        ).start()
+        threading.Thread(target=self._watch, name="remote watchdog", daemon=True).start()
 
     @property
     def alive(self) -> bool:
@@ -57,13 +59,16 @@ class WorkerLink:
         """
         if self.closed:
             raise BackendError(f"the worker `{self.command}` is closed")
-        started, reply = time.monotonic(), Future[Message]()
-        self._jobs.put((request, reply))
+        started = time.monotonic()
+        self._deadline = started + seconds + _GRACE_SECONDS
         try:
-            return reply.result(seconds + _GRACE_SECONDS)
+            # A command that has ended cannot be written to, but may have said why.
+            with contextlib.suppress(ConnectionError):
+                self._channel.send(request)
+            return self._channel.receive()
         except LimitError:
             raise
-        except (EOFError, OSError, BackendError) as error:
+        except (EOFError, OSError, ValueError, BackendError) as error:  # ValueError: it is closed.
             late = time.monotonic() - started >= seconds
             self.close(patient=isinstance(error, EOFError | ConnectionError))
             if late:
@@ -74,6 +79,8 @@ class WorkerLink:
             # The reply may still come, and would be taken for that of the next request.
             self.close(patient=False)
             raise
+        finally:
+            self._deadline = math.inf
 
     @property
     def ending(self) -> str:
@@ -93,20 +100,23 @@ class WorkerLink:
         A worker ends when its input does, which also reaches one behind ssh or a shell.
         """
         self.closed = True
-        self._jobs.put(None)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS if patient else 0)
-        self._process.kill()
-        self._process.wait()
+        if os.getpid() != self._owner:  # A forked child shares the sockets with its parent.
+            return
+        with self._closing:
+            _shut_down(self._sink)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_GRACE_SECONDS if patient else 0)
+            self._process.kill()
+            self._process.wait()
+            _shut_down(self._source)
         if threading.current_thread() is not self._pump:
             self._pump.join(1)
 
-    def _converse(self, source: IO[bytes], sink: IO[bytes]) -> None:
-        channel = Channel(source, sink, self._keep)
-        with contextlib.suppress(OSError), source, sink:
-            while job := self._jobs.get():
-                _perform(channel, *job)
-                del job
+    def _watch(self) -> None:
+        while not self.closed:
+            time.sleep(_WATCH_SECONDS)
+            if time.monotonic() > self._deadline:
+                self.close(patient=False)
 
     def _keep_output(self) -> None:
         errors: IO[bytes] | None = self._process.stderr
@@ -127,16 +137,6 @@ class WorkerLink:
         modules = line.startswith("Extension modules:") or "(total: " in line
         if self._frames <= _KEPT_FRAMES and not modules:
             self._output.append(line)
-
-
-def _perform(channel: Channel, request: Message, reply: Future[Message]) -> None:
-    try:
-        # A command that has ended cannot be written to, but may have said why.
-        with contextlib.suppress(ConnectionError):
-            channel.send(request)
-        reply.set_result(channel.receive())
-    except Exception as error:
-        reply.set_exception(error)
 
 
 def _start(command: str) -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]:
@@ -162,7 +162,19 @@ def _start(command: str) -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]
 
 def _pipe() -> tuple[IO[bytes], IO[bytes]]:
     """Return a pipe's read and write ends. On POSIX it is a socket pair, three times as fast."""
-    reading, writing = (
-        [x.detach() for x in socket.socketpair()] if os.name == "posix" else os.pipe()
-    )
+    if os.name == "posix":
+        ends = socket.socketpair()
+        ends[1].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        reading, writing = (end.detach() for end in ends)
+    else:
+        reading, writing = os.pipe()
     return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
+
+
+def _shut_down(stream: IO[bytes]) -> None:
+    """Close one end of a `_pipe`. On POSIX, that also wakes a thread that is blocked on it."""
+    if os.name == "posix" and not stream.closed:
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(stream.fileno())) as end:
+            end.shutdown(socket.SHUT_RDWR)
+    with contextlib.suppress(OSError):
+        stream.close()

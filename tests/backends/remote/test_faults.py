@@ -10,6 +10,8 @@ import sys
 import pytest
 
 import backend_core as bc
+from backend_core.worker import Message
+from backends.remote.link import WorkerLink
 from tests.backends.remote.far import CRASH, HANG, KILL, LOCK, LOSE, RAISE
 from tests.backends.remote.workers import (
     WORKER,
@@ -62,6 +64,27 @@ def test_a_command_that_never_answers_is_killed(tmp_path):
     with pytest.raises(bc.BackendUnavailableError, match=r"(?s)no answer in 0.1 s.*Password:"):
         bc.load(accumulator(), options={"remote": {"command": command, "start_timeout": 0.1}})
     assert has_ended(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.long
+def test_a_timeout_holds_when_the_command_s_own_child_keeps_the_link_open(tmp_path):
+    command = shell(f"sleep 1000 & echo $! > {tmp_path}/pid; wait")
+    try:
+        with pytest.raises(bc.BackendUnavailableError, match=r"no answer in 0\.1 s"):
+            bc.load(accumulator(), options={"remote": {"command": command, "start_timeout": 0.1}})
+    finally:
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_that_closes_the_link_leaves_it_to_the_parent():
+    link, message = WorkerLink("cat"), Message({"a": 1})
+    if not (child := os.fork()):
+        link.close()
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert link.exchange(message, 60).fields == message.fields
+    link.close()
 
 
 def test_a_banner_does_no_harm_and_closing_ends_the_worker():
