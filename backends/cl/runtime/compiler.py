@@ -16,7 +16,17 @@ import pyopencl as cl
 from backend_core.plugin import ProgramCache
 
 from ..codegen.program import ProgramSpec, generator_digest
-from ..drivers import child, compilers, host, linker, nvidia, pocl, pocl_abi, pocl_cache
+from ..drivers import (
+    child,
+    compilers,
+    host,
+    linker,
+    nvidia,
+    pocl,
+    pocl_abi,
+    pocl_cache,
+    pocl_header,
+)
 
 log = logging.getLogger("backend_core.cl")
 _PROGRAMS_PER_HELPER, _MOST_HELPERS = 3, 7
@@ -127,13 +137,17 @@ class CLCompiler:
         pocl_cache.remove_all_damaged()
         folder = pocl_cache.folder()
         stand_in = linker.zig_as_ld(folder) if self._only_helpers_link else None
-        requests = [(x.render(), " ".join(self._flags_of(x))) for x in specs]
+        requests = list(map(self._request, specs))
         environment = child.environment(folder, stand_in)
         futures = compilers.start(self._device.version, requests, count, environment)
         self._compiling.update(zip(specs, futures, strict=True))
 
     def _flags_of(self, spec: ProgramSpec) -> list[str]:
         return [*self._flags, *spec.flags]
+
+    def _request(self, spec: ProgramSpec) -> compilers.Request:
+        source, flags = pocl_header.trimmed(self._device, spec.render(), self._flags_of(spec))
+        return source, " ".join(flags)
 
     def _key(self, spec: ProgramSpec) -> str:
         driver, flags = self._device.driver_version, self._flags_of(spec)
@@ -157,7 +171,7 @@ class CLCompiler:
     def _from_source(self, spec: ProgramSpec, key: str) -> CLProgram:
         if self._only_helpers_link:  # Linking here would abort the process.
             raise RuntimeError(f"the kernel {spec.template} did not build in a helper process")
-        handle = self._compile(spec, self._flags_of(spec))
+        handle = self._compile(spec)
         (binary,) = cast(list[bytes], handle.get_info(cl.program_info.BINARIES))
         if patched := nvidia.retargeted(binary):
             return self._from_binary(spec, key, patched)
@@ -174,15 +188,16 @@ class CLCompiler:
             None if binary and self._on_pocl and pocl_cache.remove_if_damaged(binary) else program
         )
 
-    def _compile(self, spec: ProgramSpec, flags: list[str]) -> cl.Program:
+    def _compile(self, spec: ProgramSpec) -> cl.Program:
+        source, flags = self._request(spec)
         # Wrapping the bare program keeps it out of pyopencl's own cache, which would repeat ours.
-        bare = cl._cl._Program(self._context, spec.render())
+        bare = cl._cl._Program(self._context, source)
         if self._on_pocl:
             pocl_cache.require_writable()
             pocl_cache.remove_all_damaged()
         try:
             with host.signal_handlers_kept():
-                bare._build(options=" ".join(flags).encode(), devices=[self._device])
+                bare._build(options=flags.encode(), devices=[self._device])
         except cl.Error as error:
             messages = bare.get_build_info(self._device, cl.program_build_info.LOG)
             text = f"the kernel {spec.template} did not build: {error}\n{messages}"

@@ -24,9 +24,9 @@ def compiled_here(monkeypatch, tmp_path):
     monkeypatch.setenv("BACKEND_CORE_CACHE", str(tmp_path))
     names, compile_here, start = [], CLCompiler._compile, compilers.start
 
-    def recording(self, spec, flags):
+    def recording(self, spec):
         names.append(spec.template)
-        return compile_here(self, spec, flags)
+        return compile_here(self, spec)
 
     def waiting(*arguments):
         futures = start(*arguments)
