@@ -54,6 +54,7 @@ def cases() -> Iterator[Case]:
 
     case = functools.partial(each, layers.Lstm)
     yield from case("int8_weights", "float32 float16", lstm, layers.Lstm, weights="qint8", **_ALL)
+    yield from case("epsilon", "float32", lstm, layers.Lstm, layer_normalization=True, epsilon=0.5)
     yield from case("lengths", "float32", lstm, layers.Lstm, lengths=True)
     yield from case("lengths_reversed", "float32", lstm, layers.Lstm, lengths=True, **_ALL)
     yield from case(
