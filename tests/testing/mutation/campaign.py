@@ -130,6 +130,16 @@ class Campaign:
             report = conform(plugin, options=options, cases=case.name, isolate=False)
             return report.failures and ("caught", f"{case}: {report.failures[0].check}")
 
+        def survived(grounds):
+            """Unless it fails a case that it takes and the original left alone."""
+            for case in self.refused:
+                expect("caught", f"{case}: crash or hang")
+                probe = Probe(case, case.network(), [case.inputs()], [], [], set(), 0)
+                claims = self._outputs(probe, plugin, options, slice(1)) != []
+                if claims and (answer := caught(case)):
+                    return answer
+            return "survived", grounds
+
         probes, changes = targets.reaching(mutant, self.probes), []
         cases = [probe for probe in probes if probe.case]
         for probe in cases:
@@ -142,14 +152,8 @@ class Campaign:
         for probe in cases[:: len(cases) // _CONTRACT_CASES + 1]:
             if answer := caught(probe.case):
                 return answer
-        if changes:  # The mutant may take what the original left alone.
-            for case in self.refused:
-                expect("caught", f"{case}: crash or hang")
-                probe = Probe(case, case.network(), [case.inputs()], [], [], set(), 0)
-                claims = self._outputs(probe, plugin, options, slice(1)) != []
-                if claims and (answer := caught(case)):
-                    return answer
-            return "survived", f"within the tolerance of {len(changes)} cases, such as {changes[0]}"
+        if changes:
+            return survived(f"within the tolerance of {len(changes)} cases, such as {changes[0]}")
         others = [(probe, slice(1)) for probe in probes if not probe.case]
         small = [probe for probe in cases if probe.work <= _LARGE]
         others += [(probe, slice(2, 3)) for probe in small[:: len(small) // _OTHER_SEEDS + 1]]
@@ -157,7 +161,7 @@ class Campaign:
             where = probe.case or f"{probe.network.layers[0].descriptor} of a random network"
             expect("survived", f"it crashes on {where}")
             if _differs(self._outputs(probe, plugin, options, which), probe.originals[which]):
-                return "survived", f"it differs on {where}"
+                return survived(f"it differs on {where}")
         return "unchanged", ""
 
     def _outputs(self, probe, plugin, options, which):
