@@ -130,8 +130,8 @@ class Campaign:
             report = conform(plugin, options=options, cases=case.name, isolate=False)
             return report.failures and ("caught", f"{case}: {report.failures[0].check}")
 
-        def survived(grounds):
-            """Unless it fails a case that it takes and the original left alone."""
+        def final_verdict(grounds):
+            """Caught if the mutant fails a case that the original refused, and else survived."""
             for case in self.refused:
                 expect("caught", f"{case}: crash or hang")
                 probe = Probe(case, case.network(), [case.inputs()], [], [], set(), 0)
@@ -153,7 +153,8 @@ class Campaign:
             if answer := caught(probe.case):
                 return answer
         if changes:
-            return survived(f"within the tolerance of {len(changes)} cases, such as {changes[0]}")
+            grounds = f"within the tolerance of {len(changes)} cases, such as {changes[0]}"
+            return final_verdict(grounds)
         others = [(probe, slice(1)) for probe in probes if not probe.case]
         small = [probe for probe in cases if probe.work <= _LARGE]
         others += [(probe, slice(2, 3)) for probe in small[:: len(small) // _OTHER_SEEDS + 1]]
@@ -161,7 +162,7 @@ class Campaign:
             where = probe.case or f"{probe.network.layers[0].descriptor} of a random network"
             expect("survived", f"it crashes on {where}")
             if _differs(self._outputs(probe, plugin, options, which), probe.originals[which]):
-                return survived(f"it differs on {where}")
+                return final_verdict(f"it differs on {where}")
         return "unchanged", ""
 
     def _outputs(self, probe, plugin, options, which):
