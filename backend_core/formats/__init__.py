@@ -25,7 +25,8 @@ def import_graph(
 ) -> ImportedGraph:
     """Import a model from a path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
 
-    The imported graph keeps no reference to the source.
+    Changing the source afterwards does not affect the graph. `operators` are custom lowerings,
+    which take precedence over the built-in ones. `signature` selects a TFLite model's entry point.
     """
     path, data = _opened(source)
     try:

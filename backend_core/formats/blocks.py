@@ -10,9 +10,9 @@ from ..graph.tensor import DType, Tensor, TensorInfo
 
 
 def can_pack(values: Tensor, block_size: int) -> bool:
-    """Whether `dequantized_blocks` can pack `values` in blocks of this size.
+    """Whether `values` can be stored as packed block-quantized weights, in blocks of this size.
 
-    `values` must be a constant matrix of integers, stored one to a byte.
+    It must be a constant matrix of one-byte integers, and `block_size` a multiple of 16.
     """
     is_matrix = values.rank == 2 and values.info.size > 0 and values.dtype.itemsize == 1
     if not (values.constant and is_matrix and values.dtype.kind in "iu"):

@@ -38,12 +38,14 @@ def to_onnx(
 ) -> ModelProto:
     """Write a network, or a subgraph such as a backend is given, as an ONNX model.
 
-    The standard form is for other engines and compilers. It uses the operators of `opset`, and
-    raises UnsupportedLayerError for layers that they cannot express. A warning names the layers
-    whose rounding is lost. Runtimes differ on what activations, maxima, softmax and quantization
-    make of NaN and infinity; `strict_nan` adds nodes so that they act as the layers do.
+    By default it writes the standard form, which is for other engines and compilers. It uses the
+    operators of `opset`, and raises UnsupportedLayerError for layers that they cannot express. A
+    warning names the layers whose rounding is lost. Runtimes differ on what activations, maxima,
+    softmax and quantization make of NaN and infinity; `strict_nan` adds nodes so that they act as
+    the layers do.
 
-    The exact form holds each layer as it is, and `load` and `read` give the same network back.
+    With `exact`, each layer is saved as it is in a custom node, and `load` and `read` give the same
+    network back.
 
     A subgraph's inputs and outputs keep their order, and its constants go into the model.
     """

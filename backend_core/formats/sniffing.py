@@ -1,4 +1,4 @@
-"""Tells a file's format from its first bytes, and names the files that are mistaken for models."""
+"""Tells ONNX from TFLite by a file's first bytes, and recognises other files for a clear error."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""A graph that has been read: the main one, a branch, or the body of a loop."""
+"""`Body`: an ONNX main graph, branch or loop body, after it has been read into operations."""
 
 import graphlib
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,10 @@ class Body:
     captures: tuple[str, ...]
     """The names of the non-constant values that this graph reads from enclosing graphs."""
     graphs: dict[tuple[DType, ...], ImportedGraph] = field(default_factory=dict)
-    """A loop body's cache of itself as an imported graph, by the types of inputs and captures."""
+    """A cache of the ImportedGraphs made from this loop body, so that their plans are reused.
+
+    The key is the data types of the body's inputs, and of the outer values that it reads.
+    """
 
     @classmethod
     def of(
@@ -36,7 +39,10 @@ class Body:
         operations: Sequence[Operation],
         constants: Mapping[str, Tensor],
     ) -> Self:
-        """Build a body: sort the operations, keep the constants they use, and find the captures."""
+        """Build a Body with its operations in topological order, and only the constants they use.
+
+        Names that it reads and does not define become its `captures`: values of enclosing graphs.
+        """
         used = dict.fromkeys([*(name for op in operations for name in op.inputs), *outputs])
         own = {"", *inputs, *(name for op in operations for name in op.outputs)}
         return cls(

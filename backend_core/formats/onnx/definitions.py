@@ -1,4 +1,4 @@
-"""The standard's definitions of operators, as plain data.
+"""Looks up the ONNX standard's operator schemas, and returns them as plain data.
 
 They come from the `onnx` package, and are kept on disk so that a later process need not import it.
 """
@@ -44,9 +44,12 @@ class Definition(TypedDict):
     """The `AttributeProto.AttributeType` of each attribute."""
     required: list[str]
     defaults: list[str]
-    """An AttributeProto for each attribute that has a default."""
+    """The default values of the attributes that have one, as hex-serialized AttributeProtos."""
     function: str | None
-    """The operator as a FunctionProto, if that does not depend on its inputs."""
+    """The hex-serialized FunctionProto that defines the operator in terms of others.
+
+    It is None if there is none, or if the function depends on the node's attributes or input types.
+    """
     has_typed_function: bool
 
 

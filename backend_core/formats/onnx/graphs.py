@@ -1,4 +1,4 @@
-"""Read graphs into operations: resolve names, inline functions, and find each node's lowering."""
+"""Converts ONNX graphs to operations: resolves names, inlines functions and finds lowerings."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Scope:
 
     opsets: Mapping[str, int]
     names: ChainMap[str, str] = field(default_factory=ChainMap)
-    """The unique name for each of the file's names that can be seen from here."""
+    """Maps the file's name of each value that is visible here to a name unique in the model."""
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the function call that is being inlined."""
     origin: str = ""
@@ -64,7 +64,7 @@ class GraphReader:
     ):
         self.constants: dict[str, Tensor] = {}
         self.defaults: dict[str, Tensor] = {}
-        """Initializers that are inputs of the model too."""
+        """The initializers that are also model inputs, by name. A run may override them."""
         self._tensors = tensors
         self._operators = operators
         self._functions = defined

@@ -95,7 +95,8 @@ def _input(name: str, spec: TensorSpec | None) -> TensorSpec:
 def _inferred(model: ModelProto, initializers: Sequence[wire.Initializer]) -> list[TensorSpec]:
     """Infer the outputs' element types, for a file that does not declare them all.
 
-    Where ONNX's inference cannot tell, the type is float32 until a plan says otherwise.
+    Returns a spec of unknown shape for each output. Where ONNX's inference cannot tell the type, it
+    is float32.
     """
     from onnx import shape_inference
 

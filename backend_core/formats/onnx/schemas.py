@@ -15,7 +15,10 @@ from .tensors import type_code
 from .wire import text
 
 _ADOPTED = {"LayerNormalization": 17, "ThresholdedRelu": 10}
-"""Operators that ONNX Runtime reads and writes in any opset, and the opset that adopted each."""
+"""Operators that ONNX Runtime allows in any opset, with the opset that added each to the standard.
+
+In a file of an older opset, they are read by that first standard schema.
+"""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ class Schema:
             raise ModelError(f"the attribute {min(missing)} is missing")
 
     def function(self) -> FunctionProto | None:
-        """The operator's function definition, or None if it has none independent of its inputs."""
+        """Return the function that defines the operator in terms of simpler ones.
+
+        Returns None if there is none, or if it depends on the node, for which see `typed_function`.
+        """
         body = self.definition["function"]
         return None if body is None else self._with_defaults(bytes.fromhex(body))
 
@@ -61,7 +67,11 @@ class Schema:
         return self.definition["has_typed_function"]
 
     def typed_function(self, node: bytes, inputs: Sequence[TensorInfo | None]) -> FunctionProto:
-        """The operator's context-dependent function, for this serialized node and these inputs."""
+        """Return the function that defines the operator in terms of simpler ones, for one node.
+
+        This is for operators whose definition depends on their attributes or input types. `node` is
+        a serialized NodeProto.
+        """
         types = [_serialized_type(x) if x else b"" for x in inputs]
         try:
             body = definitions.typed_function(self.domain, self.name, self.opset, node, types)

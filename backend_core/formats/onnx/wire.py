@@ -1,4 +1,4 @@
-"""Parse a model without the copy of its weights that protobuf would make."""
+"""Parses an ONNX file at protobuf's wire level, to avoid the copy of the weights it would make."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ Initializer = tuple[TensorProto, memoryview | None]
 """A TensorProto stripped of its raw data, and a view of that data in the file's bytes."""
 
 EXACT_DOMAIN = "backend_core"
-"""A model that imports this domain is a saved network."""
+"""The ONNX domain that marks a model as a Network saved by `to_onnx(exact=True)`."""
 
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 

@@ -1,7 +1,7 @@
-"""Operators that call subgraphs or use resource variables.
+"""Translates TFLite's operators that call subgraphs, such as IF and WHILE, or use variables.
 
-Each call is translated where it stands, so that a handle always leads to one known variable. The
-variables that a branch or a loop uses pass in and out of it like any other value.
+A subgraph is translated anew at each call, so that a variable's handle always leads to one known
+variable. The variables that a branch or a loop uses pass in and out of it like any other value.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ CALLS = {
     "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
 }
-"""For each operator that calls subgraphs, the options that name them."""
+"""For each TFLite operator that calls subgraphs, the names of the options holding their indices."""
 
 
 class Call(Protocol):

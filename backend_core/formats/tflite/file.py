@@ -17,7 +17,7 @@ from .tensors import FileTensor, TensorDecoder, beyond
 
 T = TypeVar("T")
 ABSENT = -1
-"""The index of an optional tensor that is left out."""
+"""The tensor index by which a TFLite node marks an optional input as left out."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class FileNode:
     """An operator node of a TFLite subgraph. It refers to tensors by index in that subgraph."""
 
     type: str
-    """The builtin's name, or the custom code."""
+    """The operator's name: a builtin one such as "CONV_2D", or a custom operator's own."""
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
@@ -47,7 +47,7 @@ class Subgraph:
     outputs: tuple[int, ...]
 
     def node_name(self, node: FileNode) -> str:
-        """The name of a node's first output. TFLite's nodes have no name of their own."""
+        """Return the name of the node's first output, as TFLite's nodes have no names."""
         return self.tensors[node.outputs[0]].name if node.outputs else node.type.lower()
 
 

@@ -1,4 +1,4 @@
-"""Defensive wrappers around the generated flatbuffer bindings, which trust what they read."""
+"""Safe access to TFLite's generated flatbuffer bindings, which do not check what they read."""
 
 from __future__ import annotations
 

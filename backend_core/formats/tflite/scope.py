@@ -1,4 +1,7 @@
-"""Puts a subgraph's tensors, which may be overwritten, in static single assignment form."""
+"""Gives each write to a TFLite tensor a value name of its own (static single assignment).
+
+TFLite's tensors may be overwritten, but an imported graph defines each value once.
+"""
 
 from __future__ import annotations
 

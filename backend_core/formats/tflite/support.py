@@ -12,7 +12,10 @@ _NAMES_SHOWN = 5
 
 
 def check(file: File, entry: int, provided: Collection[str], limits: Limits) -> None:
-    """Raise an error unless subgraph `entry`, and all that it calls, can be translated."""
+    """Raise an error unless subgraph `entry`, and all that it calls, can be translated.
+
+    `provided` names the operators that the user or a plugin has supplied readers for.
+    """
     sizes: dict[int, int] = {}
     size = _expanded_size(file, (entry,), sizes, limits)
     limits.check("expanded_nodes", size, "the model, with a subgraph for each call,")

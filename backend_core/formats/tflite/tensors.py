@@ -39,7 +39,7 @@ class BlockParameters:
     """
 
     scales: int
-    """The index of the tensor of scales."""
+    """The index, in the subgraph, of the tensor that holds the blocks' scales."""
     zero_points: int
     """The index of the tensor of zero points, or -1 if they are all 0."""
     size: int
@@ -54,12 +54,12 @@ class FileTensor:
     type: str
     """The TFLite schema's name for the element type, such as "FLOAT32"."""
     shape: Shape
-    """The shape that the tensor had when the file was written."""
+    """The concrete shape stored in the file. `spec` says which of its dimensions may vary."""
     spec: TensorSpec
     constant: Constant | None
     is_variable: bool
     unsupported: str
-    """The reason that no operator can use this tensor, if there is one."""
+    """Why this engine cannot use the tensor, such as its type, or "" if it can."""
     wide_quantization: Quantization | None = None
     """The quantization of an int32 tensor, which only QUANTIZE uses. It is not in `spec`."""
     blocks: BlockParameters | None = None
@@ -74,9 +74,10 @@ class FileTensor:
 
 
 def beyond(data: bytes, offset: int, size: int) -> Array | None:
-    """A view of bytes stored after the flatbuffer, as in files over 2 GB.
+    """Return a view of `size` bytes at `offset` in the file: data stored after the flatbuffer.
 
-    An `offset` of 0 or 1 means that there are none, and gives None.
+    Files over 2 GB keep their buffers there. An `offset` of 0 or 1 means that there is no such
+    data, and gives None.
     """
     if offset <= 1:
         return None

@@ -1,4 +1,4 @@
-"""The exact form: a Network as an ONNX model that reads back as the same network.
+"""The "exact" export: saves a Network as an ONNX model that reads back as the same network.
 
 Each layer is one node of our own domain, whose opset version is the version of this format. What
 ONNX has no field for is JSON in `metadata_props`. docs/export.md describes the format.

@@ -24,7 +24,7 @@ from ..wire import EXACT_DOMAIN
 
 DOMAIN = EXACT_DOMAIN
 PLUGIN_DOMAIN = "backend_core.plugin"
-"""The ONNX domain of the layer types that are not in `backend_core.layers`."""
+"""The ONNX domain under which plugins' own layer types are saved."""
 VERSION = 1
 
 
@@ -102,7 +102,7 @@ def to_json(value: Any) -> Any:
 
 
 def fields_from_json(kind: type, fields: Mapping[str, Any]) -> Any:
-    """Construct `kind` from the result of `fields_to_json`.
+    """Construct the dataclass or named tuple `kind` from its fields' JSON data, by field name.
 
     A plugin's fields are checked against its annotations here; built-in types check their own.
     """

@@ -30,7 +30,10 @@ def dequantized(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
 
 
 def dequantized_by_arithmetic(add: NodeList, x: OnnxValue, info: TensorInfo) -> OnnxValue:
-    """Dequantize `x` by nodes that no runtime fuses into an integer operator."""
+    """Add Cast, Sub and Mul nodes that dequantize `x` to float32 by the quantization in `info`.
+
+    Unlike a DequantizeLinear, no runtime fuses these into an integer operator.
+    """
     assert info.quantization
     scales, zero_points = info.quantization.arrays(info.rank)
     centred = add("Sub", add.cast(x, np.int64 if x.dtype.itemsize > 2 else np.int32), zero_points)

@@ -1,4 +1,7 @@
-"""ONNX nodes that have no names yet, checked against the operators' schemas as they are added."""
+"""The nodes and values of an ONNX export before they are named, and `NodeList` to build them.
+
+Each node is checked against its operator's schema as it is added.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,10 @@ class ExportSettings:
     opset: int
     strict_nan: bool
     float_weights: bool = False
-    """Whether weights are dequantized by plain arithmetic, which compilers fold."""
+    """Whether to dequantize with Sub and Mul nodes in place of DequantizeLinear.
+
+    It is set for layers on float data, so that compilers fold their quantized weights to floats.
+    """
 
     def __post_init__(self) -> None:
         newest = onnx.defs.onnx_opset_version()
@@ -58,8 +64,8 @@ class OnnxNode:
 class NodeList:
     """Builds the ONNX nodes of one layer: call it with an operator's name and operands to add one.
 
-    An operator, type or attribute that the opset lacks raises UnsupportedLayerError. Given the
-    result of a DequantizeLinear, `reshape` and `transpose` move its integers and dequantize again,
+    An operator, type or attribute that the opset lacks raises UnsupportedLayerError. On the result
+    of a DequantizeLinear, `reshape` and `transpose` act on the integers and dequantize afterwards,
     as compilers look for that node right before the operator that computes.
     """
 

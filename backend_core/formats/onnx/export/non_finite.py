@@ -1,4 +1,4 @@
-"""Emits the ONNX nodes of `strict_nan`, which spell out a layer's results for NaN and infinity.
+"""Emits the extra nodes by which `to_onnx(strict_nan=True)` keeps results for NaN and infinity.
 
 ONNX does not say what a maximum makes of NaN, and runtimes build much on the processor's maximum,
 which drops it: clips, pools, and the range reduction of `Exp`. Many also start a running maximum
@@ -18,7 +18,10 @@ from .nodes import NodeList, OnnxValue
 
 
 def may_be_non_finite(add: NodeList, tensor: Tensor) -> bool:
-    """Whether `strict_nan` is set, and this operand could hold NaN or infinity."""
+    """Whether the export must guard against NaN or infinity in `tensor`.
+
+    That is so under `strict_nan` for any float tensor but a small constant that is all finite.
+    """
     if not add.strict_nan or tensor.dtype not in FLOATS:
         return False
     small = tensor.constant and tensor.info.nbytes <= SMALL_BYTES
@@ -26,7 +29,7 @@ def may_be_non_finite(add: NodeList, tensor: Tensor) -> bool:
 
 
 def nan_passed_on(add: NodeList, x: OnnxValue, y: OnnxValue) -> OnnxValue:
-    """Return `y`, the result of an elementwise function, with NaN wherever its operand `x` is."""
+    """Add nodes that give `y`, an elementwise function of `x`, but NaN wherever `x` is NaN."""
     return add.where(add.test("IsNaN", x), x, y)
 
 
@@ -37,10 +40,11 @@ def strict_extreme(
     identity: float,
     maximum: Callable[[OnnxValue], OnnxValue],
 ) -> OnnxValue:
-    """Correct `y`, the maxima or minima of groups of `x`, for NaN and for infinity.
+    """Add nodes that correct `y`, a max or min reduction or pooling of `x`, for NaN and infinity.
 
-    A group with a NaN gives NaN, and one with nothing but `identity`, which is the infinity that
-    loses every comparison, gives that. `maximum` takes the maximum of each of the same groups.
+    A group of elements with a NaN gives NaN. One that holds only `identity`, which is -inf for a
+    maximum and +inf for a minimum, gives that. `maximum` adds a node that takes the maximum over
+    the same groups of another value.
     """
     others, nans = add("Not", add.test("Equal", x, identity)), add.test("IsNaN", x)
     # 0 stands for the identity, 1 for any other number, and 2 for NaN.

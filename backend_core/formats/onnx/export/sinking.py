@@ -1,7 +1,7 @@
-"""Moves DequantizeLinear below the nodes that only move or pick its elements.
+"""Moves DequantizeLinear nodes after the reshapes, slices and the like that read them.
 
-Left above one, ONNX Runtime copies it downwards itself. From opset 21 on, the int8 nodes that it
-makes for that contradict themselves on x86, and the model does not load.
+Otherwise ONNX Runtime does so itself. From opset 21 on, the int8 nodes that it makes for that have
+inconsistent types on x86, and the model does not load.
 """
 
 from __future__ import annotations

@@ -75,9 +75,9 @@ def translate(layer: AnyLayer, settings: ExportSettings, depth: int = 0) -> Tran
 def _written(layer: AnyLayer, writer: LayerWriter, settings: ExportSettings) -> Translation:
     """Return the ONNX nodes that `writer`, the export function for this layer's type, produces.
 
-    Narrow operands are cast to 32 bits if the writer or the opset refuses them. A layer that
-    computes also gets that for bfloat16 and narrow integers, which few runtimes compute on, and for
-    float16 if it takes several nodes, which would each round.
+    Operands are cast to 32 bits if the writer or the opset refuses their narrower type. For an
+    arithmetic layer, bfloat16 and narrow integers are always cast, as few runtimes compute on them.
+    So is float16 if the layer takes several nodes, which would each round.
     """
     plain = [x.dtype for x in layer.inputs if not x.quantization]
     narrow = any(x.name == "bfloat16" or (x.kind in "iu" and x.itemsize < 4) for x in plain)

@@ -36,7 +36,7 @@ REFUSED = {
         f"ai.onnx.preview.training.{name}" for name in ("Adagrad", "Adam", "Gradient", "Momentum")
     ),
 }  # fmt: skip
-"""Operators that are left out on purpose, by reason."""
+"""The ONNX operators that are unsupported on purpose, keyed by the reason that the error gives."""
 
 _REASONS = {operator: reason for reason, operators in REFUSED.items() for operator in operators}
 

@@ -1,4 +1,4 @@
-"""Reads ONNX's activations. Those with no reader here expand from their function definitions."""
+"""Reads ONNX's activation operators. Any not here are inlined from their ONNX function bodies."""
 
 import math
 from typing import Literal

@@ -34,7 +34,8 @@ def attention(
 ) -> list[Tensor | None]:
     """Read Attention, with its optional mask, key-value cache and intermediate scores.
 
-    Half precision is computed in float32, which serves any `softmax_precision` but float64.
+    The attribute `softmax_precision` matters only if it asks for float64, as half precision is
+    computed in float32 anyway.
     """
     given = node.input(0)
     query = by_head(net, given, q_num_heads)
@@ -103,7 +104,8 @@ def banded(
 ) -> list[Tensor]:
     """Boolean masks that limit each query to keys at most `back` before it and `ahead` after it.
 
-    The first query is at key position `offset`. A negative `back` or `ahead` sets no limit.
+    The first query is at key position `offset`. The list has a [queries, keys] mask, true where a
+    key is visible, for each limit. A negative `back` or `ahead` sets no limit.
     """
     if max(back, ahead) < 0:
         return []

@@ -23,7 +23,7 @@ from .common import refuse_inputs
 from .quantization import Scaling
 
 _INT8_ACTIVATIONS = 4
-"""The `accuracy_level` that allows int8 activations.
+"""The value of MatMulNBits's `accuracy_level` that allows rounding the activations to int8.
 
 Levels 2 and 3 allow half precision, which we do not use.
 """

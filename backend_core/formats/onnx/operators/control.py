@@ -1,4 +1,4 @@
-"""Reads If, Loop and Scan. A node's inputs end with the values that its subgraphs capture."""
+"""Reads If, Loop and Scan. A node's inputs end with the outer values that its subgraphs read."""
 
 import functools
 import itertools
@@ -46,7 +46,8 @@ def if_(net: Network, node: Node, *, then_branch: Body, else_branch: Body) -> Ex
 class _Repeated:
     """The body of a Loop or a Scan as an imported graph, with the helpers that its loop needs.
 
-    They collect and stack the scan outputs, which are the values that each iteration adds a row to.
+    The helpers run the body, and collect its scan outputs: the outputs whose values from all
+    iterations are stacked.
     """
 
     name: str
@@ -109,7 +110,10 @@ class _Repeated:
 
 
 _OPEN = TensorSpec(None, np.dtype(np.float32))
-"""The spec assumed for a body output with no declared type. Only a loop of no trips uses it."""
+"""The shape and type assumed for a loop body's output that the file does not declare.
+
+It decides the empty result of a loop that runs no iterations.
+"""
 
 
 @reads("Loop", containers=True)

@@ -111,8 +111,8 @@ def expm1(net: Network, node: Node) -> Tensor:
 def _near_zero(net: Network, x: Tensor, one: Tensor, corrected: Tensor, plain: Tensor) -> Tensor:
     """Select the accurate formula for log1p or expm1, element by element.
 
-    The result is `x` where `one` has rounded to 1, `corrected` for other small `x`, and `plain` for
-    the rest.
+    `one` is the intermediate `1 + x` or `exp(x)`. The result is `x` where that has rounded to 1,
+    `corrected` for other small `x`, and `plain` for the rest.
     """
     small = net.compare(net.unary(x, "abs"), 0.5, "less")
     return net.select(net.compare(one, 1, "equal"), x, net.select(small, corrected, plain))

@@ -20,7 +20,7 @@ from .rotary import rotated
 
 _LOWEST_HALF = float(np.finfo(np.float16).min)
 _ABSORBING = -(2.0**24)
-"""A mask value below this absorbs any score that is added to it in float32."""
+"""A mask value below this is so large that adding a score to it changes nothing in float32."""
 
 
 @reads(f"{MICROSOFT}.Attention", f"{MICROSOFT}.QAttention", note="no rotation or shared buffer")

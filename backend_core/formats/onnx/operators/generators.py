@@ -33,7 +33,7 @@ def range_(net: Network, node: Node, *, stash_type: int = 1) -> Tensor:
 
 
 def _bound(node: Node, index: int) -> Any:
-    """The value of Range's start, limit or step.
+    """Return the value of Range's input `index`: its start, limit or step.
 
     A whole float is returned as an integer, so that it can be combined with a symbolic size.
     """

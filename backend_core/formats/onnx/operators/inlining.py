@@ -125,7 +125,8 @@ class _Unrolling:
     def _after(self, index: int, node: Node) -> Lowered:
         """Collect the scan outputs of trip `index`, and go on to the next trip.
 
-        The node's inputs are the body's outputs, the scan outputs so far, and the captures.
+        `node` is the operation that follows that trip's inlined body. Its inputs are the body's
+        outputs, the scan outputs so far, and the values that the body reads from outer graphs.
         """
         values, first, end = present(node), 1 + self.carried, len(self.body.outputs)
         stacks = []

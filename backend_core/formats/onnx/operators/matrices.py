@@ -151,7 +151,10 @@ def _summed(net: Network, term: _Term, kept: set[str]) -> _Term:
 
 
 def _contracted(net: Network, left: _Term, right: _Term, needed: set[str]) -> _Term:
-    """Contract two terms by one matrix product, summing over the labels not in `needed`."""
+    """Contract two Einsum operands, each a (tensor, axis labels), by one matrix product.
+
+    It sums over the labels that are not in `needed`, and returns the result with its labels.
+    """
     # A label that broadcasts from size 1 is summed on each side alone.
     a_sizes, b_sizes = (dict(zip(labels, x.shape, strict=True)) for x, labels in (left, right))
     for label in a_sizes.keys() & b_sizes.keys():

@@ -140,7 +140,10 @@ def rms_normalization(
 
 
 def _stashed(net: Network, x: Tensor, stash_type: int) -> Tensor:
-    """Cast `x` to float64 if `stash_type` asks for it. Layers already use at least float32."""
+    """Cast `x` to float64 if `stash_type`, ONNX's type for computing statistics, is float64.
+
+    Any other type needs no cast, as the layers already compute in at least float32.
+    """
     return net.cast(x, np.float64) if data_type(stash_type) == np.float64 else x
 
 

@@ -150,7 +150,7 @@ def _candidates(
 
 
 def whole_window_mean(x: Tensor, window: WindowAttributes, ceil_mode: int) -> Pooling:
-    """An average pooling that always divides by the full window's size.
+    """Return the descriptor of an average pooling of `x` that divides by the full window's size.
 
     Padding counts, and so does what a window overhangs in `ceil_mode`.
     """
@@ -232,7 +232,8 @@ def col2im(
 ) -> Tensor:
     """Read Col2Im as a gather and a sum.
 
-    For each position in a block, a pixel gathers the one column element, if any, that lands on it.
+    Col2Im adds up sliding blocks, stored as columns, into an image. Here each pixel gathers, for
+    each position in a block, the one element that lands on it, if any.
     """
     x, image = widened(net, node.input(0)), integers(node, 1)
     x = net.cast(x, np.int32) if x.dtype == bool else x

@@ -1,8 +1,9 @@
 """Reads QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 
-In a file the integers are plain, and each operator is given their scales. Where those are
-constant, a Cast attaches them to the tensor, and the optimizer makes integer layers of the rest.
-A constant matrix in blocks stays packed. Anywhere else, the formula is spelled out.
+In ONNX, integer tensors carry no quantization: each operator takes a scale and a zero point as
+inputs. If those are constant, a Cast attaches them to the tensor, and the optimizer can fuse the
+result into integer layers. A constant block-quantized matrix stays packed. In other cases, the
+formula is built from arithmetic layers.
 """
 
 from dataclasses import dataclass, replace
@@ -38,7 +39,10 @@ class Scaling:
     axis: int
     block: int
     fixed: Quantization | None
-    """The scale and zero point as a Quantization, if they are constant and it can express them."""
+    """The scale and zero point as a Quantization, or None if they are not constant.
+
+    It is also None where a Quantization cannot express them, as with a scale for each block.
+    """
 
     @classmethod
     def of(cls, node: Node, scale: int, zero: int, axis: int = 1, block: int = 0) -> Self:

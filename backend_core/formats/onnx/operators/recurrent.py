@@ -49,7 +49,10 @@ class _DirectionInputs:
         return self.net.slice(x, self.index)
 
     def biases(self, gates: int) -> Sequence[Tensor]:
-        """The input bias and the recurrent bias, or zeros if the node has none."""
+        """Return this direction's input bias and recurrent bias, each [gates * units].
+
+        They are zeros if the node has no bias.
+        """
         if given := self.node.optional(3):
             return self.net.split(self.part(given), 2, 0)
         return [self.zeros(gates * self.units)] * 2
@@ -66,9 +69,10 @@ class _DirectionInputs:
 _Cell = Callable[
     [_DirectionInputs, Sequence[Activation], dict[str, Any]], tuple[Lstm | Gru, list[Tensor]]
 ]
-"""Builds one direction's layer and its inputs after x.
+"""A function that returns the Lstm or Gru descriptor for one direction, and its inputs after x.
 
-It is given that direction's inputs, its activations, and the attributes that all cells share.
+It is given that direction's inputs, its activations, and the attributes common to LSTM, GRU and
+RNN.
 """
 
 

@@ -1,7 +1,7 @@
 """Reads ONNX's Resize and Upsample.
 
-The common forms are the Resize layer. The others go an axis at a time: each output element
-gathers a few taps, and sums them by weights that are known when the plan is made.
+Common forms become one Resize layer. The others are resampled one axis at a time: each output
+element gathers a few input elements, and sums them by weights that are known when the plan is made.
 """
 
 import math
@@ -50,7 +50,7 @@ class _Axis:
     size: int
     count: int
     given_scale: float | None
-    """The scale, or None if it is `count / size` and that may vary from run to run."""
+    """The axis's scale factor, or None if it is `count / size` and that may vary between runs."""
     region: tuple[float, float]
     mode: Mode
     transformation: Transformation
@@ -74,7 +74,7 @@ class _Axis:
 
     @property
     def reach(self) -> int:
-        """The number of filter taps on each side of a sampled position."""
+        """The number of input elements that the filter reads on each side of a sampled position."""
         return math.ceil((2 if self.mode == "cubic" else 1) * self.stretch)
 
     def positions(self) -> Array:
@@ -198,7 +198,11 @@ def resize(
 
 
 def _target(node: Node, sizes: list[int], policy: Policy) -> tuple[Ints, Sequence[float | None]]:
-    """Return the output sizes and the scales of the resized axes, from the node's inputs."""
+    """Return (output sizes, scales) for the resized axes, from the node's scales or sizes input.
+
+    `sizes` are those axes' input sizes, and `policy` is `keep_aspect_ratio_policy`. A scale is None
+    if it is a ratio of sizes that may vary between runs.
+    """
     scales, counts = _floats(node, 2), integers(node, 3)
     require(
         sorted((len(scales), len(counts))) == [0, len(sizes)],

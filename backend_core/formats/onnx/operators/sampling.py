@@ -26,7 +26,10 @@ from .pooling import pooling
 from .window import WindowAttributes
 
 _Tap = tuple[Tensor, Tensor | None]
-"""An interpolation tap on one axis: whole-numbered coordinates, as floats, and their weights."""
+"""One neighbour that interpolation reads along an axis, as (coordinates, weights).
+
+The coordinates are whole numbers stored as floats. None stands for weights of 1.
+"""
 _CUBIC = -0.75
 
 
@@ -159,7 +162,11 @@ def deformable_convolution(
 
 
 def _regular(window: WindowAttributes, counts: Shape, axis: int) -> Array:
-    """Return DeformConv's sampling grid along `axis` before offsets, as [tap, output position]."""
+    """Return where DeformConv samples along `axis` before its learned offsets are added.
+
+    The result is [elements of the kernel, output positions]. `counts` are the output's spatial
+    sizes.
+    """
     within = np.indices(window.sizes)[axis].reshape(-1, 1) * window.dilations[axis]
     starts = np.indices(counts)[axis].ravel() * window.strides[axis]
     return np.asarray(starts - window.padding[axis][0] + within)
@@ -179,9 +186,9 @@ class _RoiAlign:
     def __call__(self, node: Node) -> Tensor:
         """Sample each region bilinearly, and pool the samples of each bin.
 
-        Every region takes as many samples as the one with the most; the spare ones are masked. The
-        inputs are x, each region's image, its start, bin size and samples in a bin, each as
-        [regions, 2], and the most samples along each axis.
+        The node's inputs are: the images; each region's image index; its start, bin size and
+        samples per bin, each [regions, 2]; and the most samples per bin along each axis. Every
+        region takes that many samples, and the spare ones are masked.
         """
         net, x, images = node.network, widened(node.network, node.input(0)), node.input(1)
         regions = images.info.size

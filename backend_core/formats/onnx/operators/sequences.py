@@ -150,7 +150,8 @@ def _elements(node: Node, index: int = 0) -> list[Tensor]:
 def _position(node: Node, index: int, length: int, last: int) -> int:
     """Return the sequence position in input `index`, or `last` if it is left out.
 
-    A negative position counts from the end. One out of range raises ModelError.
+    `length` is the sequence's, and `last` the highest valid position. A negative position counts
+    from the end, and is returned as it is. One out of range raises ModelError.
     """
     given = node.optional(index) and plain_tensor(node, index)
     position = int(number(node, index)) if given else last

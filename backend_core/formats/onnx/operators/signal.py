@@ -1,4 +1,4 @@
-"""Reads DFT, STFT and MelWeightMatrix. Window operators expand from their function definitions."""
+"""Reads DFT, STFT and MelWeightMatrix. HannWindow and the like use their ONNX function bodies."""
 
 import numpy as np
 

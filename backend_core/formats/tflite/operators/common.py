@@ -25,7 +25,10 @@ CLAMPS: dict[int, tuple[float, float]] = {
     Fused.RELU6: (0, 6),
 }
 FUSES = {"fused_activation_function": tuple(CLAMPS)}
-"""`Operator.options` for an operator with a fused activation: the activations supported."""
+"""The `options=` to register an operator with if it has a fused activation.
+
+It lists the supported values of `fused_activation_function`: none, and the ReLU variants.
+"""
 
 
 def option(node: Node, name: str) -> Any:
@@ -48,7 +51,10 @@ def declared(node: Node, index: int = 0) -> TensorSpec:
 
 
 def scaled(node: Node, rounding: Rounding = "double") -> LayerOptions:
-    """Layer options that quantize a result like the node's output; empty if it is unquantized."""
+    """Return keywords for a `Network` method that quantize its result like the node's first output.
+
+    They are empty if the file declares that output as unquantized.
+    """
     spec = declared(node)
     if spec.quantization is None:
         return {}
@@ -64,7 +70,7 @@ def integers(node: Node, index: int) -> list[int]:
 
 
 def integer(node: Node, index: int) -> int:
-    """The one element of an input that is a size or an axis."""
+    """Return the value of a one-element integer input that planning needs, such as an axis."""
     values = integers(node, index)
     require(len(values) == 1, f"input {index} must hold one integer, not {len(values)}")
     return values[0]
@@ -107,7 +113,7 @@ def real(net: Network, x: Tensor) -> Tensor:
 
 
 def derived(info: TensorInfo, function: Callable[..., ArrayLike], *arguments: Hashable) -> Tensor:
-    """A constant `function(*arguments)`, computed on first use and shared by all plans."""
+    """Return a constant tensor of `function(*arguments)`, which is computed when it is read."""
     return Tensor("constant", info, Constant.derive(function, *arguments))
 
 

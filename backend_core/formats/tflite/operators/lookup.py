@@ -1,7 +1,7 @@
 """Lookup tables that reproduce LiteRT's approximations of quantized functions.
 
-Those approximations are too coarse for the exact formula to match. Each table is computed once, for
-every value of its input's type.
+Those approximations are too coarse for the exact formula to match. A table has an entry for every
+value of its input's type.
 """
 
 import math
@@ -54,7 +54,10 @@ def curve(node: Node, x: Tensor, name: str) -> Tensor:
 
 
 def softmax(node: Node, x: Tensor, beta: float) -> Tensor:
-    """LiteRT's int16 softmax, whose table of exponentials stops at exp(-10)."""
+    """Add layers for LiteRT's int16 softmax of `beta * x`, and return the quantized result.
+
+    Like LiteRT, it looks the exponentials up in a table that stops at exp(-10).
+    """
     net, values = node.network, node.network.cast(x, np.int32)
     info = TensorInfo((2**16,), np.int16)
     below = net.subtract(net.reduce(values, "max", -1, keep_dims=True), values)
@@ -106,7 +109,11 @@ def _table(
 
 
 def _hard_swish(x: Array, given: Quantization, result: Quantization) -> Array:
-    """LiteRT's quantized hard swish: `x` times a ramp from -3 to 3, both in 16-bit fixed point."""
+    """Compute LiteRT's quantized hard swish of the stored values `x`, to fill a lookup table.
+
+    `given` is the quantization of `x`, and `result` that of the returned integers. It multiplies
+    `x` by a ramp from -3 to 3, in 16-bit fixed point.
+    """
 
     def short(factor: float) -> tuple[int, int]:
         fraction, exponent = multiplier(float(np.float32(factor)))
@@ -123,10 +130,10 @@ def _hard_swish(x: Array, given: Quantization, result: Quantization) -> Array:
 
 
 def _sigmoid(x: Array, given: Quantization, result: Quantization, tanh: bool) -> Array:
-    """LiteRT's int16 sigmoid or tanh.
+    """Compute LiteRT's int16 sigmoid, or tanh, of the stored values `x`, to fill a lookup table.
 
-    It scales the input by a 15-bit multiplier, and interpolates between 256 samples of the sigmoid,
-    1/24 apart.
+    `given` is the quantization of `x`. It scales the input by a 15-bit multiplier, and interpolates
+    between 256 samples of the sigmoid, 1/24 apart.
     """
     fraction, exponent = math.frexp(given.scale * 4096 * 3)
     shift = min(max(15 - exponent, 0), 31)
@@ -175,7 +182,10 @@ def _samples(function: Callable[[Array], Array], places: Array, step: float) -> 
 
 
 def _powers(scale: float) -> Array:
-    """The int16 softmax's table of exponentials, indexed by quantized steps below the maximum."""
+    """Return the int16 softmax's table of exponentials: entry i is `exp(-i * scale)`, quantized.
+
+    The index is an element's distance below the maximum, in stored integers.
+    """
     fraction, exponent = multiplier(scale / (10 / 65535))
     x = -np.arange(2**16) << min(max(exponent, 0), 15)
     x = _half_away(_half_up(x * fraction, 31), max(-exponent, 0))

@@ -75,7 +75,10 @@ def _pooling(node: Node) -> tuple[bool, tuple[int, int], tuple[int, int], int]:
 
 
 def _struct(node: Node, count: int) -> tuple[int, ...]:
-    """The first `count` int32 fields of the options struct: padding kind, two strides and more."""
+    """Unpack the first `count` int32 fields of the C struct in a MediaPipe node's options.
+
+    The first three, which are checked, are the padding kind and the two strides.
+    """
     raw = node.attributes["custom_options"]
     require(len(raw) >= 4 * count, f"expected {4 * count} bytes of options, not {len(raw)}")
     values = struct.unpack_from(f"<{count}i", raw)

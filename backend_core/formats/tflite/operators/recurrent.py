@@ -44,7 +44,7 @@ class _Places:
     """
 
     weights: int = 1
-    """The first of 17 consecutive inputs: matrices, peepholes, biases and the projection."""
+    """The index of the first of 17 inputs in a row: matrices, peepholes, biases, projection."""
     state: int = 18
     norm_scales: int | None = 20
     auxiliary_weights: int | None = None
@@ -140,7 +140,10 @@ def _lstm(
 
 
 def _intermediates(node: Node) -> list[Quantization | None]:
-    """Return the quantization of an integer LSTM's four gate sums, and of its gated output."""
+    """Return the quantization of an integer LSTM node's five intermediate tensors.
+
+    They are the four gates' sums, and then `output gate * tanh(cell)`.
+    """
     specs = node.attributes["intermediates"]
     if len(specs) != 5 or node.input(0).dtype != np.int8:
         raise UnsupportedLayerError(

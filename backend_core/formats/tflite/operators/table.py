@@ -29,9 +29,15 @@ class Operator:
     options: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """Maps each partly implemented option to the values of it that the reader supports."""
     updates: Callable[[Mapping[str, Any]], Sequence[int]] = lambda options: ()
-    """Gives the indices of the inputs it overwrites. `read` returns their new values last."""
+    """A function from a node's options to the indices of the state inputs that it overwrites.
+
+    The reader returns those inputs' new values after its outputs.
+    """
     counted: bool = False
-    """Whether `read` returns a count last. The first output is then cut to that many rows."""
+    """Whether the first output's length depends on the data.
+
+    If so, the reader returns it padded, with the true number of rows as an extra last result.
+    """
     complex: Literal["never", "by_parts", "as_pair"] = "never"
     """How the reader handles complex tensors.
 

@@ -18,7 +18,7 @@ _SECOND = "version 2"
 
 @operator("Landmarks2TransformMatrix", custom=True, note=_SECOND)
 def landmarks_to_transform_matrix(node: Node) -> Tensor:
-    """The matrix that maps a crop's pixels to the image's.
+    """Add layers that compute the [1, 4, 4] matrix that maps a crop's pixels to the image's.
 
     The crop is the rotated bounding box of a subset of the landmarks.
     """

@@ -213,7 +213,10 @@ def _comparison(
 def _select(
     add: NodeList, layer: Layer[layers.Select], condition: OnnxValue, a: OnnxValue, b: OnnxValue
 ) -> OnnxValue:
-    """Write Where on widened operands, as runtimes implement it for few narrow types."""
+    """Export a Select as a Where on operands cast to at least 32 bits.
+
+    Runtimes implement Where for few of the narrower types.
+    """
     return add.where(condition, widened(add, a), widened(add, b))
 
 
@@ -226,5 +229,8 @@ def _cast(add: NodeList, layer: Layer[layers.Cast], x: OnnxValue) -> OnnxValue:
 @writes(layers.Quantize)
 @writes(layers.Dequantize)
 def _conversion(add: NodeList, layer: Layer[layers.Descriptor], x: OnnxValue) -> OnnxValue:
-    """Add no node: translation already dequantizes a layer's inputs and quantizes its outputs."""
+    """Export a Quantize or Dequantize layer by returning its input unchanged.
+
+    The caller already adds the nodes that dequantize a layer's inputs and quantize its outputs.
+    """
     return x

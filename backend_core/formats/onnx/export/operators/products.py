@@ -14,7 +14,7 @@ from .spatial import from_channels_first, to_channels_first
 from .table import refuse_unless, writes
 
 _SAFE_STEPS = 2**21
-"""The largest sum, in units of the output's scale, that float32 holds with bits to spare."""
+"""The largest sum of products, in output quantization steps, that is safe to compute in float32."""
 
 
 @writes(layers.Convolution)
@@ -159,7 +159,8 @@ def _operands(
 ) -> list[OnnxValue]:
     """Return the data, weights and any bias of a convolution or matmul, in the data's type.
 
-    A quantized layer's bias is dequantized.
+    `given` are the layer's input values. A quantized layer's integer bias, which has `channels`
+    elements, is dequantized.
     """
     x, weights, *bias = given
     data, filters = (tensor.quantization for tensor in layer.inputs[:2])

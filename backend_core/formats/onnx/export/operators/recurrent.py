@@ -1,4 +1,4 @@
-"""Exports plain LSTM and GRU layers to ONNX. Those with further options are decomposed by step."""
+"""Exports LSTM and GRU layers to ONNX. Variants that ONNX lacks are unrolled over time."""
 
 from collections.abc import Sequence
 from typing import Any

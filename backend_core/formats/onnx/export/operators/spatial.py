@@ -17,7 +17,10 @@ from ..non_finite import may_be_non_finite, strict_extreme
 from .table import refuse_unless, writes
 
 _PRECISE_POSITIONS = 128
-"""The longest axis for which float32, in which runtimes compute positions, is precise enough."""
+"""The longest input axis for which a linear resize by any scale is exported as ONNX's Resize.
+
+Runtimes compute the sampling positions in float32, which is too coarse for longer axes.
+"""
 _NEAREST = {"half_down": "round_prefer_floor", "half_up": "round_prefer_ceil"}
 
 
@@ -79,10 +82,10 @@ def _pooling(add: NodeList, layer: Layer[layers.Pooling], x: OnnxValue) -> OnnxV
 
 
 def _geometry(layer: Layer[layers.Pooling]) -> tuple[list[tuple[int, int]], Array, Array]:
-    """Return a pooling layer's padding, made to end with its last window, and two count arrays.
+    """Return (padding, inside, divisors) for exporting a pooling layer without `ceil_mode`.
 
-    Both have the output's spatial shape. The first counts each window's elements inside the input,
-    and the second is each window's divisor in an average.
+    The padding's end is adjusted so that the same windows fit. The arrays have the output's spatial
+    shape: each window's number of elements inside the input, and its divisor in an average.
     """
     pool = layer.descriptor
     sizes, counts = (split_shape(t.shape, pool.layout)[2] for t in (layer.inputs[0], layer.output))
