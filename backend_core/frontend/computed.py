@@ -27,7 +27,7 @@ class ComputedTensor(Tensor):
     function: Callable[..., ArrayLike]
     arguments: tuple[Hashable, ...]
     is_random: bool = False
-    """Whether it differs between runs of the same sizes."""
+    """Whether the value is drawn at random, and so differs even between runs of equal sizes."""
 
     def compute(self) -> Array:
         """Compute the value. The tensor's symbolic sizes must already be replaced by a run's."""
@@ -49,7 +49,10 @@ def generated(
 
 
 def of_sizes(name: str, info: TensorInfo, sizes: Sequence[int]) -> Tensor:
-    """A small tensor whose elements, in row-major order, are these integers and symbolic sizes."""
+    """Return a tensor whose elements, in row-major order, are these integers and symbolic sizes.
+
+    An example is the result of a Shape. It is a constant if none of them is symbolic.
+    """
     return generated(name, info, _listed, *sizes)
 
 

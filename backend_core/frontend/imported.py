@@ -31,12 +31,15 @@ class Operation:
     name: str
     type: str
     inputs: tuple[str, ...]
-    """Names of values; "" for one that is left out. It includes what its subgraphs capture."""
+    """The names of the values that it reads, with "" for an input that is left out.
+
+    Outer values that its subgraphs, such as a loop's body, read are listed too.
+    """
     outputs: tuple[str, ...]
     lower: Lowering
     attributes: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""
-    """For an operation from an expansion, the file's node that it is attributed to."""
+    """The file's node that this was inlined from, as with a function's body; otherwise ""."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,11 @@ def lower_with_plain_sizes(lower: Callable[[Node], T], node: Node) -> T:
 
 
 Lowering = Callable[[Node], Tensor | Sequence[Tensor | None] | Expansion | Control]
-"""Adds a node's layers to `node.network`, and returns its outputs in order."""
+"""A function that adds a node's layers to `node.network`, and returns its outputs in order.
+
+It may instead return operations to lower in the node's place (an Expansion), or a loop for the host
+to run (a Control).
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,9 +170,9 @@ class ImportedGraph:
     results: Mapping[str, str] = field(default_factory=dict)
     """Maps an output's name to the name of the value that it returns, where the two differ."""
     defaults: Mapping[str, TensorSpec] = field(default_factory=dict)
-    """Constants that a run may override by giving an input of their name."""
+    """The specs, by name, of optional inputs: constants that a run may override."""
     variables: Mapping[str, tuple[Tensor, str]] = field(default_factory=dict)
     """For each state variable: its initial constant, and the name of its value after a run."""
     fixed_sizes: Mapping[str, int] = field(default_factory=dict)
-    """The size that `shapes=` gave each symbolic dimension in some input, by its name."""
+    """Maps the name of a symbolic input dimension to the size that `load(shapes=...)` gave it."""
     metadata: FileMetadata = field(default_factory=FileMetadata)

@@ -23,10 +23,16 @@ from .computed import of_sizes, sizes_in
 from .shape_arithmetic import evaluate_on_sizes, is_small
 
 _SHAPE_ARITHMETIC = (Movement, Concat, Binary, Unary, Cast, Comparison, Select)
-"""The layers that may be evaluated on an input's value: none reduces many values to a few."""
+"""The layer types that may be evaluated during planning on values that come from an input.
+
+Reductions are left out, so that plans depend on shape arithmetic and not on a model's data.
+"""
 
 AsSizes = Callable[[str, Array], Sequence[int] | None]
-"""Gives the elements of a small integer input as symbolic sizes, or None if it does not vary."""
+"""A function that turns a small integer input's elements into symbolic sizes.
+
+It takes the input's name and value, and returns None if no element has varied between runs.
+"""
 
 
 class PartialEvaluator:
@@ -48,7 +54,7 @@ class PartialEvaluator:
         self._producers: dict[Tensor, AnyLayer] = {}
         """The layer that produces each tensor that can be evaluated without a run."""
         self._varying = {x for x in self._given if _is_shape_like(x)}
-        """The small, shape-like inputs, and the tensors that depend on them or on sizes."""
+        """The small non-float inputs, and the tensors that depend on them or on symbolic sizes."""
         self._known: dict[Tensor, Tensor] = {}
         self.static_inputs: dict[str, str] = {}
         """The inputs whose values the plan depends on, each with the first node that needed it."""

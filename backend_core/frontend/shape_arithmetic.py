@@ -24,7 +24,7 @@ from ..sizes.size import known_range
 from .computed import ComputedTensor, of_sizes, sizes_in
 
 SHAPE_ELEMENTS = 64
-"""The most elements that a tensor may have to be treated as shape arithmetic."""
+"""The most elements that a tensor may have and still be evaluated as part of shape arithmetic."""
 
 
 class SpecializingNetwork(Network):
@@ -108,7 +108,10 @@ def evaluate_on_sizes(layer: AnyLayer, *, may_guard: bool) -> list[Tensor] | Non
 
 
 def _elements(x: Tensor) -> Sequence[int] | None:
-    """A tensor's elements as integers or symbolic sizes; None unless known whole numbers."""
+    """Return a tensor's elements, flattened, as integers or symbolic sizes.
+
+    Returns None if only a run can compute them, or if they are not all whole numbers.
+    """
     if not x.constant:
         return sizes_in(x)
     values = x.value.ravel().tolist()
@@ -117,10 +120,11 @@ def _elements(x: Tensor) -> Sequence[int] | None:
 
 
 def _moved(layer: AnyLayer, places: Sequence[Array]) -> Sequence[Array] | None:
-    """Apply a data-movement layer to arrays of element indices, and return one for each output.
+    """Return which input element each output element of a data-movement layer is a copy of.
 
     `places` has an array in each input's shape, which numbers the elements of all inputs
-    consecutively. Returns None for a layer that cannot be evaluated this way.
+    consecutively. The result has an array of those numbers for each output, or is None if the layer
+    is not a supported kind of data movement.
     """
     x = places[0]
     match descriptor := layer.descriptor:

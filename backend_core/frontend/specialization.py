@@ -43,7 +43,7 @@ class Stage:
     controls: Sequence[tuple[Operation, Control]] = ()
     """The loops that the host must run after the network, each with its operation."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
-    """The constant inputs of the loops in `controls`, by name."""
+    """The constants, by name, that the loops in `controls` and the graph `rest` read."""
     rest: ImportedGraph | None = None
     """The graph that remains to be lowered, or None if this is the last stage.
 
@@ -86,7 +86,7 @@ def specialize(
 
 
 class _NotYetKnown(Exception):
-    """A lowering needs a value that only a run can give."""
+    """Raised when a lowering needs a value that only a run can give. It waits for a later stage."""
 
 
 class _StageBuilder:
@@ -116,7 +116,7 @@ class _StageBuilder:
         self.controls: list[tuple[Operation, Control]] = []
         self.unsupported: list[str] = []
         self.evaluated: list[Tensor] = []
-        """The values that the node being lowered has asked for so far."""
+        """The tensors whose values the current node's lowering has asked for, as evaluated."""
 
     def stage(self) -> Stage:
         pending, expanded = list(reversed(self.imported.operations)), 0
@@ -262,13 +262,16 @@ class _StageBuilder:
 
 
 def _symbols_in(tensors: Iterable[Tensor]) -> frozenset[Hashable]:
-    """Return the sources of the symbols in these tensors' shapes and symbolic values.
+    """Return a key for each symbol in these tensors' shapes, or among the sizes that they hold.
 
-    A symbol's source is the input dimension or input value that it stands for.
+    The key identifies the input dimension or input value that the symbol stands for.
     """
     return sources_of(symbolic_sizes([(x, sizes_in(x)) for x in tensors]))
 
 
 def _extent(info: TensorInfo) -> int:
-    """A tensor's size in bytes, with empty axes counted as 1 so that the others are limited too."""
+    """Return a tensor's size in bytes with each empty axis counted as 1, for checking limits.
+
+    Otherwise one empty axis would let the others be of any size.
+    """
     return info.with_shape(size or 1 for size in info.shape).nbytes
