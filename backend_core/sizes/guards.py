@@ -38,7 +38,7 @@ class Guard:
 
     condition: str
     node: str
-    """The name of the file's node that caused the guard, or "" if it comes from the inputs seen."""
+    """The name of the file's node that caused the guard, or "" if the inputs alone led to it."""
 
 
 @dataclass

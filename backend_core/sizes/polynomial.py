@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 Monomial = tuple[int, ...]
-"""The variables of a product, sorted. The empty one stands for 1."""
+"""A product of variables, as their sorted numbers. The empty tuple stands for 1."""
 Polynomial = tuple[tuple[Monomial, int], ...]
-"""Monomials with their coefficients, none of them 0, sorted by degree and then by variables."""
+"""A sum of (monomial, nonzero coefficient) terms, sorted by degree and then by variables."""
 Interval = tuple[float, float]
-"""The least and the greatest value, as integers or infinities."""
+"""The (lowest, highest) value that something can have. Each is an integer or infinite."""
 
 ANYTHING: Interval = (-math.inf, math.inf)
 
@@ -45,7 +45,7 @@ def scale(a: Polynomial, factor: int) -> Polynomial:
 
 
 def divide_exactly(a: Polynomial, b: Polynomial) -> Polynomial | None:
-    """The quotient by long division, or None if there is a remainder."""
+    """Return the polynomial `a / b`, or None if the division leaves a remainder."""
     quotient: dict[Monomial, int] = {}
     leading, divisor = b[-1]
     while a:
@@ -88,7 +88,10 @@ def evaluate(a: Polynomial, value_of: Callable[[int], int]) -> int:
 
 
 def interval(a: Polynomial, interval_of: Callable[[int], Interval]) -> Interval:
-    """Bounds on the value, given bounds on each variable. They need not be tight."""
+    """Return (lowest, highest) bounds on `a`, which need not be tight.
+
+    `interval_of` gives the bounds on a variable from its number.
+    """
     low: float = 0
     high: float = 0
     for monomial, coefficient in a:

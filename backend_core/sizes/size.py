@@ -32,7 +32,7 @@ class PolynomialVariable:
     a: Polynomial = ()
     b: Polynomial = ()
     source: Hashable = None
-    """For a symbol, where a run finds its value."""
+    """For a symbol, the key by which a run looks up its value, such as an input's name and axis."""
     name: str = ""
 
 
@@ -166,12 +166,16 @@ class SizeScope:
     def __init__(self) -> None:
         self.variables: list[PolynomialVariable] = []
         self.guards: dict[Polynomial, AllowedValues] = {}
-        """Each guarded expression's allowed values, by its `polynomial.primitive` base."""
+        """The values that guards allow, by polynomial.
+
+        A key has its constant term and common factor removed, so `2 * n + 1` and `n` share an
+        entry.
+        """
         self.symbols: dict[Hashable, str] = {}
         """Each symbol's name, by its source: the key under which a run finds its value."""
         self.frozen = False
         self.version = 0
-        """Goes up whenever a guard eliminates a variable, so that sizes are simplified again."""
+        """How many variables guards have eliminated. Sizes are simplified again when it grows."""
         self._values: list[int] = []
         self._typical: dict[int, int] = {}
         self._declared: dict[int, Interval] = {}
@@ -194,6 +198,8 @@ class SizeScope:
         """Declare a symbol, and return it as a size whose value in the planned run is `value`.
 
         `source` is the key under which a run finds its value, which must lie inside `interval`.
+
+        `typical` is a representative value for choosing between methods, by default `value`.
         """
         number = self._variable(PolynomialVariable("symbol", source=source, name=name), value)
         self._typical[number] = value if typical is None else typical
@@ -255,7 +261,10 @@ class SizeScope:
         return found
 
     def simplified(self, number: int) -> int:
-        """Return variable `number` as a size, with all known equalities substituted into it."""
+        """Return the polynomial variable with index `number` as a size, or an integer if fixed.
+
+        Equalities that guards have established, such as `b == 8 - a`, are substituted into it.
+        """
         if (known := self._simplified.get(number)) is not None:
             return known
         variable, memo = self.variables[number], self._simplified
@@ -455,8 +464,9 @@ class SizeScope:
 def typical(size: int) -> int:
     """Return a representative value of `size`, at least 1 and the same in every plan of its model.
 
-    It is a value that the size has had. Use it to choose between methods that are right at every
-    size, such as by their speed. A plain integer is returned as it is.
+    It is computed from values that the size's symbols have had, and records no guard. Use it to
+    choose between methods that are right at every size, such as by their speed. A plain integer is
+    returned as it is.
     """
     if not isinstance(size, Size):
         return size
@@ -474,7 +484,7 @@ def simplest(size: Any) -> Any:
 
 
 def is_symbolic(*sizes: object) -> bool:
-    """Whether any of these differs from run to run."""
+    """Whether any of `sizes` is a symbolic size that guards have not fixed to one value."""
     return any(type(simplest(size)) is Size for size in sizes)
 
 

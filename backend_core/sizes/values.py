@@ -23,7 +23,7 @@ class SizeValues:
 
     @property
     def symbols(self) -> tuple[int, ...]:
-        """The value of each symbol. Runs in which they are equal have the same sizes."""
+        """This run's value of each symbol, in order of declaration. They determine every size."""
         return tuple(map(self.value_of, self.scope.symbols))
 
     def of(self, size: Any) -> int:
@@ -89,6 +89,6 @@ def key_of(size: Any) -> Hashable:
 
 
 def text_of(size: Any) -> str:
-    """A size as an expression over the symbols' names."""
+    """Format a size as an expression over the symbols' names, such as `2 * length + 1`."""
     size = simplest(size)
     return size._scope.text(size._polynomial) if type(size) is Size else str(size)
