@@ -37,7 +37,8 @@ def optimize_network(
     """Run the passes, and divide the result among the backends.
 
     If the passes leave a layer that no backend supports, it warns and tries without them. `sizes`
-    has the symbolic sizes' values in the run being planned. `timer` serves `placement="fastest"`.
+    has the symbolic sizes' values in the run being planned. `timer` measures the candidates for
+    `placement="fastest"`.
     """
     try:
         partitioned = _partitioner(network, backends, settings, sizes).partition({})

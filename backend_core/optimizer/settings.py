@@ -14,14 +14,20 @@ from ..graph.layers.base import Descriptor
 from ..limits import Limits
 
 Selector = str | type[Descriptor]
-"""Selects layers by a layer's or node's name, a pattern such as "head/*", or a type or its name."""
+"""How `pin` and `exclude` name layers.
+
+It is a layer's or node's name, a glob such as "head/*", a layer type, or that type's name.
+"""
 
 
 class OptimizerOptions(TypedDict, total=False):
     """The keywords of `optimize`, which `load` takes too."""
 
     pin: Mapping[Selector, str]
-    """Layers that must run on a given backend. The first selector that matches a layer counts."""
+    """Maps layers, by name, pattern or type, to the id of the backend that must run them.
+
+    The first entry that matches a layer counts.
+    """
     exclude: Mapping[str, Collection[Selector]]
     """Maps a backend's id to the layers that must not run on it."""
     placement: Literal["preference", "fastest"]
@@ -50,7 +56,7 @@ class Constraint:
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """`OptimizerOptions`, checked and with defaults."""
+    """The optimizer's keyword options, such as `pin`, validated and with defaults filled in."""
 
     pin: Mapping[Selector, str] = field(default_factory=dict)
     exclude: Mapping[str, Collection[Selector]] = field(default_factory=dict)
@@ -115,7 +121,10 @@ _FREE = Constraint()
 
 
 class _Selectors:
-    """An ordered list of selectors, indexed so that only patterns are tried one by one."""
+    """Finds the first selector (a layer name, glob or type) in a list that matches a layer.
+
+    Names and types are looked up in a dict, so only globs are tried one by one.
+    """
 
     def __init__(self, selectors: Iterable[Selector]):
         self._ranks = {selector: rank for rank, selector in enumerate(selectors)}

@@ -76,7 +76,10 @@ def _encoded(choices: Choices, placer: Placer) -> bytes:
 
 
 def _decoded(data: bytes | None, placer: Placer) -> Choices | None:
-    """Parse a cache entry. Returns None if it is missing or does not fit the graph and backends."""
+    """Parse a cached placement into each layer's order of backends.
+
+    Returns None if the entry is missing or damaged, or does not fit the graph and its backends.
+    """
     known = {backend.id: backend for backend in placer.backends}
     try:
         orders = [[known[name] for name in order] for order in json.loads(data or b"")]

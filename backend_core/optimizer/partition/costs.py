@@ -23,9 +23,15 @@ Assignment = Sequence[Backend]
 """A backend for each layer of the graph, in order."""
 
 _MARGIN = 0.97
-"""A candidate wins only below this fraction of a simpler one's time, so noise does not decide."""
+"""A placement replaces the best so far only if it takes less than this fraction of its time.
+
+Simpler placements are tried first, so timing noise does not decide against them.
+"""
 _MIXTURE_MARGIN = 0.85
-"""The margin for a timed mixture of backends, whose transfers make its time vary with load."""
+"""A timed layer-by-layer mix of backends wins only below this fraction of the best other time.
+
+It is stricter than `_MARGIN`, as a mix's transfers make its time vary with the machine's load.
+"""
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Timer(Protocol):
     """
 
     has_run: bool
-    """Whether `time` has been called."""
+    """Whether this timer has timed any graph yet, in which case the result is worth caching."""
 
     def time(self, candidates: Sequence[PartitionedGraph]) -> Sequence[Timing]: ...
     def transfer(self, backend: Backend) -> TransferCost: ...

@@ -32,7 +32,10 @@ class Edge:
     """The index of the destination's first partition that reads the tensor."""
     source_memory: TensorHandleFactory
     destination_memory: TensorHandleFactory
-    """The destination's usual memory, or one of its edge memories if that saves the copy."""
+    """The factory of the memory that the destination backend reads the tensor from.
+
+    It is that backend's usual one, or one from its `edge_handle_factories` if that saves a copy.
+    """
 
 
 def common_source(exporter: TensorHandleFactory, importer: TensorHandleFactory) -> str | None:

@@ -52,7 +52,11 @@ class LayoutConverter:
         self._transposes: dict[tuple[Tensor, Tensor], AnyLayer] = {}
         self._converted: dict[tuple[AnyLayer, Layout], AnyLayer | None] = {}
         self.borders: set[AnyLayer] = set()
-        """The model's own layout transposes. They run only if their result is still needed."""
+        """The model's own transposes between channels-first and channels-last.
+
+        Converting the layers around one can make it needless, so it is placed only if something
+        still reads its result.
+        """
         for layer in graph if self._preferred else ():
             if isinstance(layer.descriptor, Transpose) and (x := layer.inputs[0]).rank > 2:
                 order = layer.descriptor.permutation

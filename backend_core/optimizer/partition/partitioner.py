@@ -1,4 +1,4 @@
-"""Repeats placement, grouping and substitution until no backend rejects a layer it accepted."""
+"""Divides a graph among backends, and repeats that if a backend fails on a layer it accepted."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class PartitionedGraph:
     signature: Signature
     choices: Choices
     failures: Sequence[LateFailure]
-    """Failures on layers that a backend had accepted. Those layers are kept off that backend."""
+    """The errors that backends raised on layers they had accepted, now placed elsewhere."""
     placed: Sequence[Placed]
     placement: tuple[PlacementRow, ...]
     graph: Graph
@@ -140,5 +140,5 @@ def _report(failures: Sequence[LateFailure], settings: OptimizerSettings) -> Non
 
 
 def unique_names(layers: Sequence[AnyLayer]) -> list[str]:
-    """The layers' names, with a number added to each that an earlier layer has."""
+    """Return the layers' names, made unique by adding `#2`, `#3` and so on to repeats."""
     return numbered_repeats([layer.name for layer in layers])

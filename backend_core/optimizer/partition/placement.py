@@ -109,7 +109,11 @@ class Placer:
 
 @dataclass(frozen=True)
 class _PlacementRequest:
-    """A layer to place, with the pins and order of backends of its original layer, `source`."""
+    """A layer that needs a backend, with the user's constraints and the order of backends to try.
+
+    `source` is the graph's original layer: `layer` itself, or the one that `layer` is a decomposed
+    part or a layout transpose of. `depth` counts the decompositions in between.
+    """
 
     layer: AnyLayer
     graph: Graph
@@ -144,7 +148,7 @@ class _Attempt:
             self._place_or_explain(request)
 
     def require(self, tensors: Iterable[Tensor]) -> None:
-        """Place the deferred layout transposes that produce `tensors`."""
+        """Place the layout transposes that produce `tensors`, which were put off until needed."""
         for tensor in tensors if self._on_demand else ():
             chain = []
             while tensor not in self._made and (request := self._on_demand.pop(tensor, None)):

@@ -30,7 +30,7 @@ class Task:
     deleted: bool = False
     """Whether the backend removed the layer, so that its output just aliases its input."""
     plain: AnyLayer | None = None
-    """The layer at concrete sizes, if its backend lacks `dynamic_shapes` and was shown those."""
+    """The layer at the concrete sizes that its backend saw, if that lacks `dynamic_shapes`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,10 @@ class Partition:
     tasks: Sequence[Task]
     storage: Mapping[Tensor, Storage]
     plain: SubgraphView | None = None
-    """The subgraph at concrete sizes, if the backend's answer holds only for those sizes."""
+    """The subgraph at the concrete sizes that a backend without `dynamic_shapes` was shown.
+
+    The partition holds only for those sizes. It is None if the backend saw `subgraph` itself.
+    """
 
 
 def optimize_subgraph(

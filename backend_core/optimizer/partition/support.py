@@ -30,7 +30,7 @@ class LateFailure:
 
 
 Withdrawn = Mapping[tuple[Backend, AnyLayer], Support]
-"""Refusals by (backend, layer), which override an acceptance that the backend later failed on."""
+"""By (backend, layer), a refusal for each layer that the backend accepted and then failed on."""
 
 
 class SupportQueries:
@@ -39,7 +39,10 @@ class SupportQueries:
     def __init__(self, settings: OptimizerSettings, fold: Folder, plain: Instantiation):
         self._settings, self._fold, self._plain = settings, fold, plain
         self._for_one_size: list[tuple[Backend, AnyLayer, Graph, AnyLayer]] = []
-        """(backend, layer, graph, shown layer) for each symbolic layer shown at fixed sizes."""
+        """The support queries that a backend without `dynamic_shapes` answered at concrete sizes.
+
+        Each is (backend, symbolic layer, its graph, the concrete layer that the backend saw).
+        """
         self._verdicts: dict[Hashable, AnyLayer | None] = {}
         self._answers: dict[tuple[Backend, AnyLayer], Support] = {}
         self._decompositions: dict[AnyLayer, Graph | None] = {}
@@ -84,14 +87,17 @@ class SupportQueries:
 
     @property
     def depend_on_sizes(self) -> bool:
-        """Whether a backend was asked about a symbolic layer at one concrete size only."""
+        """Whether any backend's answer may change with the symbolic sizes.
+
+        That is so if one without `dynamic_shapes` was asked about a layer at concrete sizes only.
+        """
         return bool(self._for_one_size)
 
     def changed_answer(self, plain: Instantiation, key: Hashable) -> AnyLayer | None:
-        """Return the first layer whose support differs at the sizes `plain` substitutes, or None.
+        """Return the first layer on which a backend's answer changes at new sizes, or None.
 
-        Only backends without `dynamic_shapes` are asked again. Recent results are cached under
-        `key`, which identifies the sizes.
+        `plain` replaces the symbolic sizes by the new ones. Only backends without `dynamic_shapes`
+        are asked again. Recent results are cached under `key`, which identifies the sizes.
         """
         if (verdict := self._verdicts.get(key, self)) is self:
             changed = (

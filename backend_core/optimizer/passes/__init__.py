@@ -1,7 +1,7 @@
 """The backend-neutral passes, in the order that they run.
 
 A pass is correct in any order. Its docstring says which others must have run for it to find its
-pattern. Constants are folded before each of the two lists.
+pattern. The list `EARLY` runs and then `LATE`, with constant folding before each.
 """
 
 import logging
@@ -84,7 +84,7 @@ RELEASED_NAMES = {
 
 
 def skipped_passes(backends: Iterable[Backend]) -> set[str]:
-    """The passes that any of the backends opts out of. A name that is no pass gets a warning."""
+    """Return the names of the passes that any backend opts out of. Unknown names get a warning."""
     skipped: set[str] = set()
     for backend in backends:
         names = {RELEASED_NAMES.get(name, name) for name in backend.capabilities.skipped_passes}

@@ -141,9 +141,9 @@ def _fits_when_scaled(layer: AnyLayer, factor: Tensor) -> bool:
 
 
 def _channel_view(layer: AnyLayer) -> tuple[Shape, Shape]:
-    """Return (a shape for the layer's weights, a shape for a vector of per-channel factors).
+    """Return shapes that make a convolution's or matmul's weights broadcast with channel factors.
 
-    Reshaped so and multiplied, each output channel's weights meet that channel's factor.
+    The first is for the weights, and the second for a vector with a factor for each output channel.
     """
     weights, descriptor = layer.inputs[1], layer.descriptor
     view, along = weights.shape, (-1, *[1] * (weights.rank - 1))

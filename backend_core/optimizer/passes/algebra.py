@@ -12,7 +12,7 @@ from .rewriter import Upstream
 
 ELEMENTWISE = (Activation, Binary, Unary)
 _DEPTH = 6
-"""The most layers that a formula is followed back through, which keeps the passes linear."""
+"""The most layers that matching a formula walks back through, so that passes take linear time."""
 _DEGREE = 3
 
 
@@ -51,7 +51,8 @@ class Affine:
 def affine(tensor: Tensor, upstream: Upstream, *, offsets: bool = True) -> Affine:
     """Express `tensor` as `slope * source + offset`, by walking back through scalar arithmetic.
 
-    Only layers whose output has no other use are followed. Without `offsets`, it stops at a sum.
+    Only layers whose output has no other use are followed. If `offsets` is false, it stops at a
+    layer that adds a constant, so the offset is 0.
     """
     found = Affine(tensor)
     while len(found.layers) < _DEPTH and (layer := upstream.sole_producer(found.source)):

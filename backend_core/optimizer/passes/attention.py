@@ -114,7 +114,8 @@ def _on_floats(matmul: AnyLayer) -> bool:
 def _unguarded(weights: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
     """If `weights` is `where(isnan(w), 0, w)`, return `w` and those two layers.
 
-    Otherwise return `weights` and no layers. PyTorch clears wholly masked rows in this way.
+    Otherwise return `weights` and no layers. PyTorch's exports use this to zero the softmax rows
+    whose keys are all masked.
     """
     if select := upstream.sole_producer(weights, Select):
         condition, zero, source = select.inputs
@@ -141,7 +142,10 @@ class _MaskTerm(NamedTuple):
 
 
 class _Scores(NamedTuple):
-    """The matched layers from the query-key product to the softmax, with their scale and masks."""
+    """A match of attention scores: `scale * (query @ key)`, plus masks, up to the softmax.
+
+    `product` is the matmul, `terms` are the masking layers, and `layers` are all the matched ones.
+    """
 
     product: AnyLayer
     scale: float
@@ -216,7 +220,10 @@ def _with_mask(net: Draft, scores: _Scores, operands: list[Tensor]) -> list[Tens
 
 
 def _regrouped(net: Draft, mask: Tensor, shape: Shape, target: Shape) -> Tensor:
-    """Reshape a mask for scores of `shape` to the batch and head axes of `target`."""
+    """Convert a mask that broadcasts to scores of `shape` into one that broadcasts to `target`.
+
+    The two shapes differ only in how the batch and head axes are split.
+    """
     matrix = (1, 1, *mask.shape)[-2:]
     if math.prod(mask.shape[:-2]) == 1:
         return reshaped(net, mask, matrix)

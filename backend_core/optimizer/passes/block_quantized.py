@@ -1,4 +1,4 @@
-"""Passes on weights that are quantized in blocks."""
+"""Passes that keep block-quantized weights packed, and merge the matmuls that use them."""
 
 from collections.abc import Hashable
 
@@ -45,7 +45,7 @@ def keep_weights_packed(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewr
 
 @rewrites(BlockQuantizedMatMul)
 def fuse_parallel_block_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Replace products of one input by constant packed weights with one product and a split.
+    """Merge block-quantized matmuls that read the same input into one wider matmul and a split.
 
     Needs `keep_weights_packed` before it.
     """
@@ -68,7 +68,11 @@ def _merge_key(layer: AnyLayer) -> Hashable:
 
 
 def _before_transposes(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
-    """Return the matrix that `x` comes from through up to two transposes, and those layers."""
+    """Walk back from the matrix `x` through up to two Transpose layers.
+
+    Returns the tensor before them, and those layers, last first. With none, it is `x` and no
+    layers.
+    """
     found: list[AnyLayer] = []
     while len(found) < 2 and (layer := upstream.producer(x, Transpose)):
         if layer.descriptor.permutation != (1, 0):

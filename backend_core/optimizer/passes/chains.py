@@ -23,7 +23,7 @@ class _StridedLoop(NamedTuple):
 
 
 _ViewedTranspose = tuple[Shape, Sequence[int]]
-"""A shape to reshape the chain's input to, and the permutation to transpose it by."""
+"""A reshape followed by a transpose, as (the reshape's shape, the transpose's permutation)."""
 
 
 @rewrites(Reshape, Transpose)
@@ -101,10 +101,11 @@ def _by_axis(loops: Sequence[_StridedLoop], shape: Shape) -> list[list[_StridedL
 
 
 def _forms(loops: Sequence[_StridedLoop], source: Shape, result: Shape) -> list[_ViewedTranspose]:
-    """List the ways to do a chain of reshapes and transposes as one reshape and one transpose.
+    """List the (shape, permutation) pairs that can replace a chain of reshapes and transposes.
 
-    `loops` is the order in which the chain reads its input, and `source` and `result` are its first
-    and last shapes. Each way is (shape, permutation). Those that can skip a reshape come first.
+    Each means: reshape to that shape, transpose, and reshape to `result`. `source` is the chain's
+    input shape, and `loops` the order in which it reads that input. Pairs that make a reshape
+    needless come first.
     """
     forms = [_form(loops)]
     axes = _by_axis(loops, result)

@@ -25,7 +25,10 @@ from ...registry.plugin import failure
 
 
 class Folding:
-    """Evaluates layers whose inputs are all constant. A large result is computed when read."""
+    """Constant folding: evaluates layers whose inputs are all constant, on the `ref` backend.
+
+    A large result is a lazy constant, which is computed only when it is read.
+    """
 
     def __init__(self, backends: BackendSet, limits: Limits):
         self._backends, self._limits = backends, limits

@@ -49,7 +49,10 @@ def _alike(a: Tensor, b: Tensor) -> bool:
 
 
 def _reorders(descriptor: Descriptor) -> bool:
-    """Whether this is a Slice or Resize that moves elements even when it keeps the shape."""
+    """Whether a Slice or Resize would change its input even with an output of the same shape.
+
+    Examples are a reversing Slice, and a Resize with a scale other than 1. Other types give False.
+    """
     if isinstance(descriptor, Slice):
         return any(descriptor.starts)
     return isinstance(descriptor, Resize) and any(scale != 1 for scale in descriptor.scales)

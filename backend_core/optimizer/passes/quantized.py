@@ -166,9 +166,10 @@ def _has_empty_window(layer: AnyLayer) -> bool:
 
 
 def _trailing_layers(quantize: AnyLayer, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
-    """Find the clamps and rearrangements just before a Quantize, which can move after it.
+    """Find the ReLUs, clips, reshapes and transposes right before the Quantize layer `quantize`.
 
-    Returns the tensor that they start from, and the layers, last first.
+    They could run after it instead. Returns the tensor that they start from, and the layers, last
+    first.
     """
     start, trailing = upstream.chain(quantize.inputs[0], (Activation, Reshape, Transpose))
     for index, layer in enumerate(trailing):
@@ -188,10 +189,10 @@ def _bounds(activation: Activation) -> tuple[float, float] | None:
 
 
 def _finished(x: Tensor, trailing: list[AnyLayer], quantize: AnyLayer, net: Draft) -> Tensor:
-    """Apply to the quantized `x` the clamps, reshapes and transposes in `trailing`, last first.
+    """Add copies of the ReLUs, clips, reshapes and transposes in `trailing` on the quantized `x`.
 
-    These are the layers that stood just before `quantize`. A clamp is dropped if the quantized
-    range already lies within its bounds.
+    They stood right before the Quantize layer `quantize`, and are listed last first. A ReLU or clip
+    is dropped if the quantized range already lies within its bounds. Returns the final tensor.
     """
     assert x.quantization
     stored, scale = np.iinfo(x.dtype), x.quantization.scale

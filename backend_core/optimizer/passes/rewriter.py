@@ -30,7 +30,10 @@ class Rewrite:
     output is also needed elsewhere stays in the graph."""
     outputs: Sequence[Tensor]
     siblings: Sequence[AnyLayer] = ()
-    """Later layers that are replaced too. Their new outputs come last in `outputs`."""
+    """Layers later in the graph that are replaced too, as when parallel matmuls are merged.
+
+    The tensors that replace their outputs come last in `outputs`.
+    """
 
 
 class Draft(Network):
@@ -80,7 +83,11 @@ class Upstream:
         return layer if layer and isinstance(layer.descriptor, kind) else None
 
     def sole_producer(self, tensor: Tensor, kind: Kinds = Descriptor) -> AnyLayer | None:
-        """Like `producer`, but None if `tensor` has another use, as fusing would repeat work."""
+        """Return the layer of type `kind` that produces `tensor`, if `tensor` has exactly one use.
+
+        Otherwise return None: fusing a layer whose output is needed elsewhere would repeat its
+        work.
+        """
         return self.producer(tensor, kind) if self._uses[tensor] == 1 else None
 
     def uses(self, tensor: Tensor) -> int:
@@ -99,17 +106,18 @@ class Upstream:
         return tensor, layers
 
     def first(self, layer: AnyLayer, key: Hashable) -> AnyLayer:
-        """Return the first layer that was given with this `key` in the current pass.
+        """Return the first layer that the current pass has called this method with for `key`.
 
-        If there is none, `layer` is remembered and returned. Layers that the user has pinned to or
-        excluded from different backends never match each other.
+        That is `layer` itself if the key is new. It serves to find duplicates. Layers that the user
+        has pinned to or excluded from different backends never match each other.
         """
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
     def alike(self, layer: AnyLayer, key: LayerKey) -> Sequence[AnyLayer]:
-        """Return the layers, `layer` included, with the same `key(layer)`, pins and exclusions.
+        """Return all layers of the graph whose `key(...)` equals that of `layer`, itself included.
 
-        The groups are computed at the first call in each pass, so they do not reflect its rewrites.
+        They must also be pinned to and excluded from the same backends. The groups are computed at
+        the first call in each pass, so they do not reflect its rewrites.
         """
         if self._groups is None:
             self._groups = {}
@@ -121,7 +129,10 @@ class Upstream:
 _LONGEST_CHAIN = 6
 
 Rule = Callable[[AnyLayer, Upstream, Draft], Rewrite | None]
-"""Matches a pattern that ends at a layer and builds its replacement in the draft, or gives None."""
+"""The function of a pass, which tries to match a pattern that ends at the given layer.
+
+It builds the replacement in the Draft and returns a Rewrite, or returns None for no match.
+"""
 
 
 @dataclass(frozen=True)

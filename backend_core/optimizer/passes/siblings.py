@@ -1,4 +1,4 @@
-"""Merges layers that read the same tensors."""
+"""Passes that merge layers with the same input: common subexpressions and parallel matmuls."""
 
 from collections.abc import Hashable
 
@@ -29,7 +29,7 @@ def eliminate_common_subexpressions(
 
 @rewrites(MatMul)
 def fuse_parallel_matmuls(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Replace matmuls of one input by constant weights with one wider matmul and a split.
+    """Merge matmuls with the same input and constant weights into one wider matmul and a split.
 
     Needs `fold_scale_and_bias` before it, which cannot see through the split.
     """
