@@ -12,16 +12,16 @@ from .fixed_point import shift_half_away
 from .numerics import Array
 
 ONE = 2**15 - 1
-"""The nearest that Q0.15 comes to one."""
+"""The integer that stands for 1.0 in int16 with 15 fractional bits: the largest, just below it."""
 
 
 def sigmoid(x: Array) -> Array:
-    """The sigmoid of Q3.12 values, as Q0.15."""
+    """The sigmoid of int16 values with 12 fractional bits. The result has 15 fractional bits."""
     return np.asarray(_sigmoid_table()[x])
 
 
 def tanh(x: Array, fractional_bits: int = 12) -> Array:
-    """The tanh of int16 values with `fractional_bits` fractional bits, as Q0.15."""
+    """The tanh of int16 values with `fractional_bits`. The result has 15 fractional bits."""
     return np.asarray(_tanh_table(fractional_bits)[x])
 
 
@@ -38,7 +38,10 @@ def product(a: Array | int, b: Array | int, bits: int = 16) -> Array:
 
 
 def over_root(x: Array, variance: Array) -> Array:
-    """`x / sqrt(variance)`, for a positive int32 variance, by five Newton steps in Q3.28."""
+    """Return `x / sqrt(variance)` in integer arithmetic, for a positive int32 `variance`.
+
+    The inverse root is found by five Newton steps, with 28 fractional bits.
+    """
     # A power of four brings the variance into [2**27, 2**29).
     fours = (np.frexp(variance)[1].astype(np.int64) - 28) // 2
     scaled = variance << 2 * np.maximum(-fours, 0) >> 2 * np.maximum(fours, 0)
@@ -61,7 +64,10 @@ def _sigmoid_table() -> Array:
 
 @functools.cache
 def _tanh_table(fractional_bits: int) -> Array:
-    """The tanh of every int16 value, as Q0.15: `2 / (1 + exp(-2|x|)) - 1`, with the sign of x."""
+    """Return a lookup table of tanh for every int16 input, with 15 fractional bits in the results.
+
+    The inputs have `fractional_bits`. It is `2 / (1 + exp(-2|x|)) - 1`, with the sign of x.
+    """
     x = _every_int16()
     quotient = _two_over_one_plus(_exp(-np.abs(x), fractional_bits - 1))
     return np.asarray(np.sign(x) * saturated((quotient - 2**13) << 2))
@@ -73,7 +79,7 @@ def _every_int16() -> Array:
 
 
 def _exp(x: Array, fractional_bits: int) -> Array:
-    """`exp(x)` as Q0.15, for fixed-point x <= 0 with `fractional_bits` fractional bits.
+    """`exp(x)` with 15 fractional bits, for fixed-point x <= 0 that has `fractional_bits` of them.
 
     It is a series for x modulo 1/4, times a constant factor for each higher bit that is set.
     """
@@ -92,7 +98,7 @@ def _exp(x: Array, fractional_bits: int) -> Array:
 
 
 def _two_over_one_plus(x: Array) -> Array:
-    """`2 / (1 + x)`, from Q0.15 to Q2.13, by three Newton steps."""
+    """`2 / (1 + x)` by three Newton steps. `x` has 15 fractional bits, and the result has 13."""
     half = (x + ONE + 1) >> 1
     guess = _fixed(48 / 17, 13) + product(half, _fixed(-32 / 17, 13))
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""The workloads, a module for each family of layers. Importing one adds it to the table."""
+"""The reference workloads, a module for each family of layers. They register on import."""
 
 from . import (  # noqa: F401
     block_quantized,

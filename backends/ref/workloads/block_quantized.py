@@ -11,7 +11,7 @@ from .indexing import checked_indices
 from .registration import on_real
 
 _EXPANDED_ELEMENTS = 1 << 18
-"""The most weights that a matrix product holds dequantized at a time."""
+"""The most weights that a block-quantized matmul dequantizes at a time, to bound its memory."""
 
 
 @on_real(layers.BlockDequantize)

@@ -11,7 +11,7 @@ from .normalization import softmax_along
 from .registration import on_real, on_stored
 
 _SCORES = 1 << 22
-"""The most scores that attention holds at a time."""
+"""The most query-key scores that grouped-query attention computes at a time, to bound memory."""
 
 
 @on_real(layers.RotaryEmbedding)

@@ -14,7 +14,7 @@ from .registration import on_stored
 from .windows import from_channels_first, last_axes, padded, reach, to_channels_first
 
 _PATCH_ELEMENTS = 1 << 22
-"""About how many elements of a convolution's patches are held at once."""
+"""About how many elements of input windows a convolution unfolds (im2col) for one matmul."""
 
 
 @on_stored(layers.Convolution)

@@ -199,7 +199,10 @@ def _parts(x: Array, names: Sequence[str]) -> dict[str, Array]:
 def _optional_parts(
     options: layers.Lstm | layers.QLstm, scales: Array | None, peepholes: Array | None
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Split the layer norm scales and the peepholes by gate. Each is empty if the LSTM lacks it."""
+    """Return an LSTM's (layer normalization scales, peephole weights), each as a dict by gate name.
+
+    A dict is empty if the LSTM does not have that feature.
+    """
     peeping = [gate for gate in options.gates if gate != "cell"]
     return (
         _parts(np.asarray(scales), options.gates) if options.layer_normalization else {},
@@ -208,7 +211,11 @@ def _optional_parts(
 
 
 def _coupled(values: Mapping[str, Array], one: int) -> tuple[Array, Array]:
-    """Return an LSTM's (input, forget) gates. One absent from `values` is `one` minus the other."""
+    """Return an LSTM's (input gate, forget gate) from `values`, the gates' activations by name.
+
+    With coupled gates, the missing one is `one` minus the other. `one` is 1.0 in the values'
+    format.
+    """
     admit = values["input"] if "input" in values else one - values["forget"]
     return admit, values["forget"] if "forget" in values else one - admit
 

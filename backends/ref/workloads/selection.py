@@ -72,7 +72,10 @@ def detection_post_process(
 
 
 Detections = tuple[dict[int, tuple[int, int]], int]
-"""A detector's results: (box index, class) by output slot, and the count to report."""
+"""One sample's results in DetectionPostProcess, as (detections, count).
+
+The dict maps an output row to its (box index, class). The count is the number of boxes kept.
+"""
 
 
 def _detect_per_class(
@@ -132,7 +135,7 @@ def _suppress(
 
 
 def _intersection_over_union(box: Array, others: Array) -> Array:
-    """The overlap of boxes as a share of their union; 0 where either has no area."""
+    """The intersection over union of `box` with each of `others`; 0 where either has no area."""
     area, areas = ((a[..., 2:] - a[..., :2]).prod(axis=-1) for a in (box, others))
     sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
     shared = np.maximum(sides, 0).prod(axis=-1)

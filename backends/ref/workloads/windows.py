@@ -40,10 +40,9 @@ def last_axes(index: Iterable[slice | int]) -> tuple[Any, ...]:
 def reach(
     tap: Sequence[int], counts: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> tuple[Any, ...]:
-    """Return a numpy index of the elements that one position of a sliding window visits.
+    """Return a numpy index that picks, from every sliding window, the element at position `tap`.
 
-    `tap` is that position within the window, and `counts` the number of windows along each of the
-    array's last axes.
+    The windows slide over the array's last axes, and `counts` has the number of windows along each.
     """
     axes = zip(tap, counts, strides, dilations, strict=True)
     return last_axes(slice(k * gap, k * gap + count * step, step) for k, count, step, gap in axes)
