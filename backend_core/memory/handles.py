@@ -17,7 +17,10 @@ from .storage import Storage
 from .stream import Stream
 
 HOST = "host"
-"""The memory source whose objects are one-dimensional numpy arrays of bytes."""
+"""The name for ordinary host memory in a factory's `import_flags` and `export_flags`.
+
+Memory of this kind is passed around as one-dimensional numpy arrays of bytes.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +101,13 @@ class TensorHandleFactory(ABC):
     alignment: int = 64
     """The alignment in bytes. Each tensor that is not an alias starts at a multiple of it."""
     max_allocation: int | None = None
-    """The largest block in bytes."""
+    """The size in bytes of the largest block that can be allocated, or None for no limit."""
     import_flags: frozenset[str] = frozenset()
     export_flags: frozenset[str] = frozenset()
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """Return a new block. `nbytes` is never 0."""
+        """Allocate `nbytes` bytes, never 0, and return any object that stands for the block."""
 
     def free(self, block: Any) -> None:  # noqa: B027
         """Release a block from `allocate`. No work that uses it is pending."""
@@ -122,7 +125,10 @@ class TensorHandleFactory(ABC):
         return handle
 
     def copy(self, source: TensorHandle, destination: TensorHandle, stream: Stream) -> None:
-        """Copy inside this memory, in order on `stream`. By default, through the host."""
+        """Copy one tensor's bytes to another in this factory's memory, in order on `stream`.
+
+        By default the bytes go through the host.
+        """
         with source.mapped(stream, write=False) as data:
             self.upload(destination, data, stream)
             stream.finish()
@@ -144,19 +150,23 @@ class TensorHandleFactory(ABC):
             stream.finish()
 
     def wrap(self, value: object, declared: TensorInfo | None) -> TensorHandle | None:
-        """Return a handle on a caller's native array for this backend, or None for other objects.
+        """Return a handle on the caller's device array `value`, or None if it is of another kind.
 
-        `declared` is the model's tensor, where that is static, for an object that has no shape.
+        A device array is this backend's own type, such as an OpenCL array. `declared` is the shape
+        and type that the model declares, if static, for an object that has no shape of its own.
         Raise ValueError for an object of the right kind that cannot be used.
         """
         return None
 
     def unwrap(self, handle: TensorHandle) -> Any:
-        """Return a native array on a handle's memory, undoing `wrap`. By default, its `view`."""
+        """Return the backend's own kind of device array on a handle's memory, for the caller.
+
+        It is the inverse of `wrap`. By default it returns `view(handle)`.
+        """
         return self.view(handle)
 
     def synchronize(self, value: object) -> None:  # noqa: B027
-        """Wait for the caller's pending work on `value`, a native array that `wrap` accepted.
+        """Wait for the caller's pending work on `value`, a device array that `wrap` accepted.
 
         The engine calls it before each run. By default it does nothing.
         """
@@ -226,7 +236,7 @@ def aligned_bytes(nbytes: int, alignment: int = 4096) -> Array:
 
 
 SHARED_BYTES = 16 << 10
-"""Constants above this many bytes are not copied to a device that can read them in place."""
+"""The size in bytes above which a device that can read host memory uses a constant in place."""
 
 
 def constant_bytes(nbytes: int) -> Array:

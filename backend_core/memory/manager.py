@@ -62,7 +62,10 @@ class MemoryManager:
         return allocation
 
     def adopt(self, block: Any, nbytes: int) -> Allocation:
-        """Count an existing block as held. Releasing the result does not free the block."""
+        """Count a block that was allocated elsewhere among the model's bytes, as an Allocation.
+
+        Releasing the result does not free the block.
+        """
         self._count(nbytes)
         return Allocation(block, nbytes, None)
 

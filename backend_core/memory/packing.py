@@ -15,7 +15,7 @@ from .sweeping import sweep
 _CLOSE_ENOUGH = 1.02
 _MOST_TRIES = 24
 _MOST_PLACINGS = 6000
-"""The most buffer placements over all first-fit tries. A larger network still gets one try."""
+"""The budget for retrying the first-fit layout, as tries times buffers. One try always runs."""
 _MOST_LOOKS = 100
 """The most probes of occupied ranges per buffer, on average, before a try is abandoned.
 
@@ -23,7 +23,7 @@ This keeps a try from taking quadratic time.
 """
 
 _Extents = list[int]
-"""The sorted starts and ends of disjoint ranges of addresses. Ranges that touch are one."""
+"""Occupied address ranges as a sorted flat list: start, end, start, end. Adjacent ones merge."""
 
 
 def pack_offsets(requests: Sequence[MemoryRequest], max_block: int | None) -> MemoryPlan:

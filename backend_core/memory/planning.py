@@ -25,9 +25,9 @@ class MemoryPlan:
     """What a memory strategy returns: the blocks to allocate, and where each buffer lies."""
 
     blocks: Sequence[int]
-    """The size of each block."""
+    """The size in bytes of each block."""
     places: Sequence[tuple[int, int]]
-    """The block and the offset of each request."""
+    """For each requested buffer in order, the index of its block and its byte offset in that."""
 
 
 MemoryStrategy = Callable[[Sequence[MemoryRequest], int | None], MemoryPlan]
@@ -65,7 +65,7 @@ def single_axis(requests: Sequence[MemoryRequest], max_block: int | None) -> Mem
 
 
 def live_peak(requests: Sequence[MemoryRequest]) -> int:
-    """The largest sum of buffers that are alive at once. No plan can be smaller."""
+    """Return the most bytes that buffers hold at any one step, which no memory plan can beat."""
     changes = [(r.first, r.nbytes) for r in requests] + [(r.last + 1, -r.nbytes) for r in requests]
     return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
@@ -73,7 +73,11 @@ def live_peak(requests: Sequence[MemoryRequest]) -> int:
 def validate(
     plan: MemoryPlan, requests: Sequence[MemoryRequest], max_block: int | None, alignment: int
 ) -> None:
-    """Raise ValueError unless each buffer is aligned, in its block, and alone while it is alive."""
+    """Raise ValueError unless a memory plan is valid for `requests`.
+
+    Each buffer must be aligned, lie inside its block, and overlap no buffer that is alive at the
+    same time. No block may exceed `max_block`.
+    """
     if len(plan.places) != len(requests):
         raise ValueError(f"it has {len(plan.places)} places for {len(requests)} requests")
     for size in plan.blocks:

@@ -24,6 +24,6 @@ class Storage:
     to_logical: Callable[[Array], Array] | None = None
     """Converts the stored bytes to an array of the tensor's shape. Required if `form` is set."""
     alias: Tensor | None = None
-    """Another tensor, inside whose memory this one lies. It is kept while either is needed."""
+    """Another tensor, inside whose memory this one lies. That memory lives while either is used."""
     offset: int = 0
     """The tensor's distance in bytes from the start of `alias`."""
