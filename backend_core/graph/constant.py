@@ -16,7 +16,7 @@ from ..sizes.size import Size
 Array = NDArray[Any]
 
 SMALL_BYTES = 256
-"""Constants up to this size are the same object whenever their contents are equal."""
+"""The size in bytes up to which constants with equal contents are interned as one object."""
 
 # Entries last only while something else holds the constant, so nothing accumulates here.
 _alive: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
@@ -91,7 +91,10 @@ class Constant:
 
 
 def sources_of(constant: Constant) -> list[Constant]:
-    """Return the array-holding constants among `constant` and all that it is derived from."""
+    """Return the constants holding the stored arrays that `constant` is computed from.
+
+    Derivations are followed to any depth. A constant that holds an array is its own only source.
+    """
     sources, seen, pending = [], {constant}, [constant]
     while pending:
         top = pending.pop()

@@ -22,12 +22,12 @@ class Instantiation:
     """A callable that copies a value with each symbolic size replaced by `value_of(size)`.
 
     A value with no symbolic size is returned as it is, and an object given twice gets the same
-    copy, so a graph stays connected. A tensor or layer that comes out as it did in the `earlier`
-    instantiation reuses that copy.
+    copy, so a graph stays connected. If `earlier`, an instantiation for other sizes, made an equal
+    copy of a tensor or layer, that copy is reused.
 
     It looks into tuples, lists, dicts, graphs, bound methods, partial functions, and dataclasses
-    that compare by value. The dataclasses in `classes` compare by identity, and are looked into as
-    well.
+    that compare by value. `classes` lists further dataclasses to look into, although they compare
+    by identity.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A layer: a descriptor applied to tensors."""
+"""The `Layer` class: one operation of a network, with its input and output tensors."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ class UniqueNames:
 
 
 def numbered_repeats(names: Sequence[str]) -> list[str]:
-    """Make a list of names unique. The first use of each name stays as it is."""
+    """Return the names with `#2`, `#3` and so on added to repeats, so that all are unique."""
     unique, seen, result = UniqueNames(names), set(), []
     for name in names:
         result.append(unique.claim(name) if name in seen else name)

@@ -36,7 +36,7 @@ else:
 
 @dataclass(frozen=True, init=False)
 class Quantization:
-    """Integers that stand for real numbers: `real = scale * (stored - zero_point)`.
+    """The scales and zero points of quantized integers: `real = scale * (stored - zero_point)`.
 
     With `axis`, there is a scale and a zero point for each index along it; without, one of each.
     Scales are float32 values.
@@ -61,13 +61,13 @@ class Quantization:
 
     @property
     def scale(self) -> float:
-        """The one scale of a tensor that has no quantized axis."""
+        """The scale of a per-tensor quantization. Raises ValueError if there are several."""
         (scale,) = self.scales
         return scale
 
     @property
     def zero_point(self) -> int:
-        """The one zero point of a tensor that has no quantized axis."""
+        """The zero point of a per-tensor quantization. Raises ValueError if there are several."""
         (zero_point,) = self.zero_points
         return zero_point
 
@@ -148,7 +148,7 @@ class TensorInfo:
         return self.dtype in FLOATS
 
     def with_shape(self, shape: Iterable[int]) -> TensorInfo:
-        """The same type and quantization in another shape."""
+        """Return a TensorInfo with this one's type and quantization, and the given shape."""
         return TensorInfo(shape, self.dtype, self.quantization)
 
     def __str__(self) -> str:
@@ -196,7 +196,8 @@ class TensorSpec:
 class Tensor:
     """An input, constant or layer output in a network: its name, shape and type.
 
-    Only a constant holds data. Tensors compare by identity, and keep it through rewrites.
+    Only a constant holds data. Tensors compare by identity, and a rewrite's new layers write the
+    same tensor objects as the layers that they replace.
     """
 
     name: str

@@ -6,10 +6,10 @@ from .layer import AnyLayer
 
 
 class Visitor:
-    """Subclass it with a `visit_<Type>(layer)` method for each type of interest.
+    """A base class that calls a `visit_<Type>(layer)` method for each layer, by the layer's type.
 
-    As with `ast.NodeVisitor`, a layer with no method of its own goes to `generic_visit`. A method
-    for a base class of descriptors serves its subclasses.
+    As with `ast.NodeVisitor`, a subclass defines those of interest, and other layers go to
+    `generic_visit`. A method for a base class of descriptors serves its subclasses.
     """
 
     def walk(self, layers: Iterable[AnyLayer]) -> None:

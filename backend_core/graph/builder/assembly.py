@@ -19,7 +19,10 @@ from ..names import UniqueNames
 from ..tensor import Quantization, Tensor, TensorInfo
 
 Folder = Callable[[AnyLayer], Sequence[Constant] | None]
-"""A constant-folding function. It returns a layer's outputs as constants, or None to keep it."""
+"""A function that constant-folds a layer whose inputs are all constant.
+
+It returns the layer's outputs as constants, or None if the layer should stay in the network.
+"""
 
 
 class LayerOptions(TypedDict, total=False):
@@ -61,7 +64,7 @@ class Assembly:
     def of(
         cls, inputs: Mapping[str, Tensor], layers: Iterable[AnyLayer], outputs: Mapping[str, Tensor]
     ) -> Self:
-        """A network made of existing tensors and layers."""
+        """Return a network made of existing tensors and layers, which are not checked again."""
         network = cls()
         network.inputs, network.layers, network.outputs = dict(inputs), list(layers), dict(outputs)
         network._names = UniqueNames(layer.name for layer in network.layers)

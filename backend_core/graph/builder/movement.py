@@ -67,7 +67,7 @@ class Shaping(Assembly):
     def move_axis(
         self, x: Tensor, source: int, destination: int, **options: Unpack[LayerOptions]
     ) -> Tensor:
-        """As `numpy.moveaxis`. It adds no layer where nothing moves."""
+        """Move an axis of `x`, as `numpy.moveaxis`. Returns `x` itself if nothing moves."""
         order = list(range(x.rank))
         with self._adding(Transpose, options):
             order.insert(checked_axis(destination, x.rank), order.pop(checked_axis(source, x.rank)))
@@ -117,7 +117,7 @@ class Shaping(Assembly):
         return self.broadcast_to(self.constant(value, dtype), shape, **options)
 
     def rank(self, x: Tensor) -> Tensor:
-        """The number of axes, as an int32 constant."""
+        """Return the number of axes of `x` as a scalar int32 constant."""
         return self.constant(x.rank, np.int32)
 
     def tile(self, x: Tensor, repeats: Sequence[int], **options: Unpack[LayerOptions]) -> Tensor:
@@ -157,7 +157,7 @@ class Shaping(Assembly):
     def split(
         self, x: Tensor, sizes: int | Sequence[int], axis: int, **options: Unpack[LayerOptions]
     ) -> tuple[Tensor, ...]:
-        """Cut into parts of the given sizes, or into that many equal parts."""
+        """Cut `x` along `axis` into parts of the given `sizes`, or into that many equal parts."""
         if isinstance(sizes, int | np.integer):
             with self._adding(Split, options):
                 require(sizes > 0, f"cannot split into {sizes} parts")

@@ -167,7 +167,7 @@ class Network(Shaping):
         layout: Layout = "channels_first",
         **options: Unpack[LayerOptions],
     ) -> Tensor:
-        """Pool over `window`, or globally if there is none. Strides default to the window."""
+        """Add a pooling layer. With no `window` it is global; `strides` default to the window."""
         with self._adding(Pooling, options):
             spatial = split_shape(x.shape, layout)[2]
             sizes = spatial if window is None else _each(window, len(spatial))

@@ -61,7 +61,7 @@ class Descriptor:
     def resolve(self, inputs: Sequence[TensorInfo]) -> Self:
         """Return the descriptor as backends see it: defaults filled in, and no negative axis.
 
-        By default, fields named `axis` and `axes` count the axes of the first input.
+        By default, it makes a field named `axis` or `axes` non-negative, by the first input's rank.
         """
         attributes = vars(self)
         if "axis" in attributes:
@@ -75,19 +75,21 @@ class Descriptor:
         raise NotImplementedError(f"{type(self).__name__} has no rule for its outputs")
 
     def decompose(self, net: Network, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        """Build the same outputs in `net` from simpler layers, or return None if there are none.
+        """Add simpler layers to `net` that compute this layer's outputs, and return those.
 
-        The inputs are never quantized: the optimizer dequantizes them and quantizes the results,
-        unless the type is a `Movement`, or overrides `decompose_quantized`.
+        Returns None if the layer has no decomposition. Only a `Movement` type gets quantized inputs
+        here. For other types, the optimizer dequantizes the inputs and quantizes the results.
         """
         return None
 
     def decompose_quantized(
         self, net: Network, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]
     ) -> Sequence[Tensor] | None:
-        """Like `decompose`, but given the quantized inputs as they are, and the outputs' infos.
+        """Decompose a layer with quantized inputs into simpler layers, without dequantizing.
 
-        A layer type overrides it if its integer arithmetic must not be replaced by floating point.
+        It adds them to `net`, and returns tensors that match `outputs`. Override it to keep a
+        type's integer arithmetic. If it returns None, as by default, the optimizer tries computing
+        the layer in floats where that gives the same result.
         """
         return None
 
@@ -196,7 +198,10 @@ def require_float(*infos: TensorInfo) -> None:
 
 
 def require_alike(*infos: TensorInfo) -> None:
-    """Raise ModelError unless all have one unquantized type, or all are quantized per tensor."""
+    """Raise ModelError unless the tensors can be operands of one layer.
+
+    Either all are unquantized and of one type, or each is quantized with a single scale.
+    """
     if all(info.quantization for info in infos):
         require_real(*infos)
     elif any(info.quantization or info.dtype != infos[0].dtype for info in infos):

@@ -107,8 +107,8 @@ class BlockQuantizedMatMul(Descriptor):
     """`x @ weights.T`, for block-quantized weights of [outputs, depth].
 
     The inputs are x of [..., rows, depth], in the scales' type, and then the inputs of
-    `BlockDequantize`. With `int8_activations`, a backend may round each block of x to 8 bits, in
-    steps of its largest magnitude over 127.
+    `BlockDequantize`. With `int8_activations`, a backend may round each block of x to 8 bits, with
+    the block's largest magnitude divided by 127 as the scale.
     """
 
     operands = (3, 4)

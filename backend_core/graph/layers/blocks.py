@@ -1,6 +1,7 @@
 """Layers that move blocks of elements between the spatial, channel and batch axes.
 
-Each decomposes, so a backend needs none of them.
+Each can be decomposed into reshapes, transposes, pads and slices, so no backend has to implement
+it.
 """
 
 from __future__ import annotations
@@ -153,7 +154,10 @@ class SpaceToBatch(_Batch):
 
 @dataclass(frozen=True)
 class BatchToSpace(_Batch):
-    """The inverse of SpaceToBatch: `margins` are cropped from the result."""
+    """Move blocks from the batch axis back into the spatial axes: SpaceToBatch's inverse.
+
+    Each spatial axis grows by its factor in `blocks`, and `margins` are then cropped from it.
+    """
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         batch, channels, spatial = split_shape(inputs[0].shape, self.layout)

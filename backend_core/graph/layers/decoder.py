@@ -25,10 +25,10 @@ T = TypeVar("T")
 class RotaryEmbedding(Descriptor):
     """Rotate pairs of elements along the last axis: `x * cos + partner(x) * sin`.
 
-    The inputs are x, cos and sin. Those two have one shape, which broadcasts to x but for its last
-    axis. That axis is as long as the leading part of x that is rotated; the rest is copied. A pair
-    (a, b) has the partners (-b, a). Pairs are neighbours if `interleaved`, or else half of the
-    rotated part apart.
+    The inputs are x, cos and sin. The last axis of cos and sin says how many leading elements of
+    x's last axis are rotated; the rest are copied. Their other axes broadcast to x's. `partner`
+    turns a pair (a, b) into (-b, a). A pair's elements are neighbours if `interleaved`, or else
+    half of the rotated part apart.
     """
 
     operands = (3, 3)

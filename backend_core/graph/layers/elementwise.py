@@ -73,7 +73,7 @@ class Activation(Arithmetic):
 
 @dataclass(frozen=True)
 class Unary(Arithmetic):
-    """A function of one operand. round takes a half to even.
+    """An elementwise function of one operand, such as exp. round takes a half to even.
 
     abs, neg and sign also take plain integers. not is logical on bool and bitwise on integers.
     """
@@ -91,7 +91,7 @@ class Unary(Arithmetic):
 
 @dataclass(frozen=True)
 class Binary(Arithmetic):
-    """A function of two operands.
+    """An elementwise function of two operands, such as add, with numpy's broadcasting.
 
     maximum and minimum pass NaN on. floor_divide is `floor(a / b)`. modulo takes the divisor's
     sign, and remainder the dividend's. On plain integers divide rounds towards zero, any division

@@ -92,7 +92,7 @@ class FixedPoint:
         return cls(kind, tuple(map(Multiplier.of, factors)), headroom) if fits else None
 
     def _divided(self, count: int) -> FixedPoint:
-        """Return a copy whose multiplier also divides by `count`, keeping what bits it can."""
+        """Return a copy whose one multiplier is divided by `count`, turning a sum into a mean."""
         ((fraction, exponent),) = self.multipliers
         shift = min(count.bit_length() - 1, 31 + exponent)
         return FixedPoint(self.kind, (Multiplier((fraction << shift) // count, exponent - shift),))

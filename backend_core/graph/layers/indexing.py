@@ -72,7 +72,7 @@ class GatherElements(Movement):
 
 @dataclass(frozen=True)
 class ScatterNd(Descriptor):
-    """A copy of the data, with the updates written where GatherNd would read.
+    """Copy the data, and write updates into it at the given coordinates: ONNX's ScatterND.
 
     The inputs are data, indices and updates. Updates apply in row-major order: on a repeated
     index the last one stays, or `reduction` combines each with what is there.
@@ -87,7 +87,11 @@ class ScatterNd(Descriptor):
 
 @dataclass(frozen=True)
 class ScatterElements(Descriptor):
-    """Like ScatterNd, with the updates written where GatherElements would read."""
+    """Copy the data, and write one update for each index along `axis`: ONNX's ScatterElements.
+
+    The inputs are data, indices and updates. On a repeated index the last update stays, or
+    `reduction` combines each with what is there.
+    """
 
     operands = (3, 3)
     axis: int = 0

@@ -1,4 +1,4 @@
-"""LSTMs in integer arithmetic, which is that of LiteRT's reference kernels to the bit.
+"""The integer LSTM layers, QLstm and QuantizedLstm, which match LiteRT's kernels bit for bit.
 
 Both take the inputs of `LstmGates`, and so a sequence; a single step is a sequence of one. Biases
 are plain int32. A gate's sum is int16 with 12 fractional bits. Its sigmoid or tanh, in gemmlowp's
@@ -31,7 +31,7 @@ class _IntegerLstm(LstmGates):
     def decompose_quantized(
         self, net: Network, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]
     ) -> None:
-        """Return None: there is no decomposition, as no other layers round the same way."""
+        """Return None, for no decomposition: no simpler layers round as an integer LSTM does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,27 +42,27 @@ class QLstmFactors:
     """
 
     weights: Array
-    """For each row of the weights, the factor that rescales its sum of products to the gate's.
+    """For each row of the input weights, the factor from its sum of products to the gate's scale.
 
-    `recurrent_weights` and `peepholes` hold the same for those inputs.
+    `recurrent_weights` and `peepholes` hold the corresponding factors for those inputs.
     """
     recurrent_weights: Array
     peepholes: Array
     norm_scales: Array
-    """For each row, the factor that rescales the layer-normalized value to the gate's sum."""
+    """For each gate's units, the factors from the layer-normalized values to the gate's scale."""
     least_variances: tuple[int, ...]
     """For each gate, the variance to normalize by where the true one rounds to 0."""
     gated: float
-    """The factor that rescales `output gate * tanh(cell)` to the int8 gated output."""
+    """The factor that requantizes `output gate * tanh(cell)` to int8, before any projection."""
     gated_zero_point: int
     projection: Array
     cell_bits: int
-    """The fractional bits of the cell state."""
+    """The number of fractional bits in the cell state, whose scale is `2 ** -cell_bits`."""
     cell_bound: int
     projection_bound: int
-    """The bound on the projection's stored values, whatever the zero point.
+    """The projection's stored int8 values are clipped to plus or minus this bound.
 
-    Here and in `cell_bound`, 0 means no clipping.
+    The zero point does not shift the range. Here and in `cell_bound`, 0 means no clipping.
     """
 
 
@@ -71,14 +71,14 @@ class QLstm(_IntegerLstm):
     """An LSTM with int8 data and hidden state, and an int16 cell state of scale 2**-15 to 2**-9.
 
     Matrices are symmetric int8, and peepholes and norm scales symmetric int16, each with one scale
-    or one for each row. A bias is in units of its row's product with the data; with layer
-    normalization, in 1024ths of its norm scale.
+    or one for each row. A bias has the scale `weight scale * data scale`. With layer normalization,
+    it has 1/1024 of the quantization scale of `norm_scales` instead.
     """
 
     gate_scales: tuple[float, ...] = ()
     """With layer normalization, the scale of each gate's int16 sum before it is normalized."""
     gated: Quantization | None = None
-    """How the int8 output is quantized before the projection. By default, as the hidden state."""
+    """The int8 quantization of `output gate * tanh(cell)`; by default, the hidden state's."""
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         given = self.named(inputs)
@@ -166,7 +166,7 @@ class QuantizedLstm(_IntegerLstm):
         return outputs
 
     def factor(self, inputs: Sequence[TensorInfo]) -> float:
-        """Return the factor that rescales a sum of products to the scale of a gate's sum."""
+        """Return the factor from the int32 sums of products to the gates' scale of 2**-12."""
         return _quantization(inputs[0]).scale * _quantization(inputs[1]).scale / _GATE_SCALE
 
 

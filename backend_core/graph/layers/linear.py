@@ -1,7 +1,8 @@
 """Sums of products: convolutions and matrix multiplication.
 
-All three take data, weights and an optional bias with one value for each output channel. Weights
-need not be constant. The operands' types select the arithmetic:
+Convolution, TransposeConvolution and MatMul all take data, weights and an optional bias with one
+value for each output channel. Weights need not be constant. The operands' types select the
+arithmetic:
 
 | data | weights | bias | result |
 |---|---|---|---|

@@ -107,7 +107,10 @@ class BroadcastTo(Movement):
 
 @dataclass(frozen=True)
 class Pad(Movement):
-    """Pad each axis, in one of `numpy.pad`'s modes. `value` is a real number, even if quantized."""
+    """Pad each axis, in one of `numpy.pad`'s modes.
+
+    "constant" mode pads with `value`, which is a real number even for a quantized tensor.
+    """
 
     padding: Padding
     mode: PadMode = "constant"

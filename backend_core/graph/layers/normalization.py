@@ -48,7 +48,7 @@ class BatchNormalization(Descriptor):
 
 @dataclass(frozen=True)
 class LayerNormalization(Descriptor):
-    """Give the axes from `axis` on zero mean and unit variance, then scale and offset them.
+    """Normalize over the axes from `axis` on to zero mean and unit variance; then scale and offset.
 
     The inputs are x, and optionally scale and then offset, which broadcast to x. With `rms` the
     mean is not removed: that is RMS normalization.
@@ -132,8 +132,9 @@ class L2Normalization(Arithmetic):
 class LocalResponseNormalization(Descriptor):
     """`x / (k + alpha * sum(x * x)) ** beta`, summed over a window around each element.
 
-    The window is `size` long across the channels, or along each spatial axis within a channel.
-    It reaches `(size - 1) // 2` back and `size // 2` forward. `alpha` is not divided by its size.
+    The window is `size` long across the channels or, if `region` is "within", along each spatial
+    axis. It reaches `(size - 1) // 2` back and `size // 2` forward. `alpha` is not divided by its
+    size.
     """
 
     size: int

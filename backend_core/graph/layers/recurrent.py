@@ -1,4 +1,4 @@
-"""Layers that carry a state along a sequence, in floating point.
+"""The floating-point LSTM and GRU layers, and the base classes of all recurrent layers.
 
 The data is [steps, batch, features], or [batch, steps, features] without `time_major`, and the
 first output is laid out alike. The state goes in and comes out as ordinary tensors, [batch, size].
@@ -25,11 +25,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Coupling = Literal["none", "input_from_forget", "forget_from_input"]
-"""Which of an LSTM's gates is one minus the other, and so has no weights."""
+"""Whether an LSTM's input or forget gate is one minus the other, and so has no weights."""
 
 MATRICES = ("weights", "recurrent_weights", "projection")
 _Advance = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
-"""One time step: maps its projected input and the state to the next state, hidden state first."""
+"""A function that adds the layers of one time step, and returns the next state.
+
+It takes that step's input times the input weights, and the state, with the hidden state first.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +52,7 @@ class Recurrent(Descriptor):
         raise NotImplementedError
 
     def named(self, inputs: Sequence[T]) -> dict[str, T]:
-        """Key the layer's inputs, or a sequence parallel to them, by input name."""
+        """Return a dict from input name to item, given a tensor or other item for each input."""
         names = self.input_names
         expected = f"{len(names)} inputs ({', '.join(names)})"
         require(len(inputs) == len(names), f"expected {expected}, not {len(inputs)}")

@@ -12,7 +12,7 @@ ReduceFunction = Literal["sum", "mean", "max", "min", "product"]
 
 @dataclass(frozen=True)
 class Reduce(Arithmetic):
-    """Combine the elements along `axes`. With no axes, nothing is combined.
+    """Reduce along `axes` by sum, mean, max, min or product. Empty `axes` reduce nothing.
 
     Over no elements the result is the function's identity: 0, 1, or the type's lowest or highest
     value; the mean is NaN, or 0 for integers. The mean of plain integers sums in 64 bits and rounds
@@ -32,7 +32,7 @@ class Reduce(Arithmetic):
 
 @dataclass(frozen=True)
 class ArgMinMax(Descriptor):
-    """The index of the least or greatest element along `axis`, and the first of several.
+    """The index of the least or greatest element along `axis`. On a tie, the first one wins.
 
     A NaN counts as both the least and the greatest.
     """

@@ -46,7 +46,8 @@ class TopK(Descriptor):
 class NonZero(Descriptor):
     """The coordinates of the elements that are not zero, in row-major order.
 
-    The outputs are int64: the coordinates, [size, rank], and their count, a scalar.
+    The outputs are int64: the coordinates, [input elements, rank], padded with rows of zeros, and
+    the number of rows that are used, a scalar.
     """
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
@@ -93,10 +94,10 @@ class NonMaxSuppression(Descriptor):
 class DetectionPostProcess(Descriptor):
     """The post-processing of a single-shot detector (SSD): decode its boxes, and keep the best.
 
-    The inputs are encodings, [batch, boxes, 4 or more]; scores, [batch, boxes, classes], where one
-    more class is a leading background; and anchors, [boxes, 4], as (y, x, height, width). Divided
-    by `scales`, an encoding is the centre's offset in anchor sizes, and the logarithms of the
-    sizes over the anchor's. Scores below `score_threshold` are dropped.
+    The inputs are encodings, [batch, boxes, 4 or more]; scores, [batch, boxes, classes], optionally
+    with an extra background class first; and anchors, [boxes, 4], as (y, x, height, width). Divided
+    by `scales`, an encoding is the centre's offset in anchor sizes, and the logarithms of the sizes
+    over the anchor's. Scores below `score_threshold` are dropped.
 
     With `per_class`, each class is suppressed on its own, down to `detections_per_class`, and the
     best of all are kept. Without, boxes are suppressed by their best class, and each one that is

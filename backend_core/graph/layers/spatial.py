@@ -45,9 +45,9 @@ class Pooling(Windowed):
 class Resize(Arithmetic):
     """Resample the input to `shape`, by nearest neighbour or interpolation. Any axis may change.
 
-    `source_positions` says where each output element is sampled. `scales` gives output size over
-    input size for each axis, where a file's scale is not the ratio of the whole sizes. Positions
-    outside the input take its edge.
+    `source_positions` says where each output element is sampled, and positions outside the input
+    take its edge. `scales`, if given, has each axis's scale factor for computing those positions,
+    in place of output size over input size.
     """
 
     shape: tuple[int, ...]

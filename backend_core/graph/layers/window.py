@@ -11,7 +11,7 @@ from .base import Arithmetic, Layout, Padding, require, split_shape
 
 @dataclass(frozen=True, kw_only=True)
 class Windowed(Arithmetic):
-    """Attributes shared by convolution and pooling, each with one entry for each spatial axis.
+    """The base of convolution and pooling: strides, dilations and padding for each spatial axis.
 
     Left empty, strides and dilations are 1 and padding is 0. Backends see them filled in.
     """
@@ -72,7 +72,10 @@ class Windowed(Arithmetic):
 def same_padding(
     spatial: Sequence[int], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> Padding:
-    """Padding that makes each output size `ceil(size / stride)`. An odd amount goes at the end."""
+    """Return "same" padding: (before, after) pairs that make each output `ceil(size / stride)`.
+
+    Where an axis needs an odd amount, the extra element goes at the end.
+    """
     require(
         len(spatial) == len(window) == len(strides) == len(dilations) and 0 not in strides,
         f"window {list(window)}, strides {list(strides)} and dilations {list(dilations)} "
