@@ -89,7 +89,10 @@ class Agreement:
 
 
 def layer_tolerance(layer: AnyLayer, output: int = 0) -> Tolerance:
-    """Return the tolerance for one output of a layer that both sides ran on the same inputs."""
+    """Return the tolerance for output number `output` of one layer.
+
+    It holds when the backend under test and the reference ran the layer on identical inputs.
+    """
     info = layer.outputs[output].info
     if _only_moves(layer) or not (info.is_float or info.quantization):
         return IDENTICAL
@@ -319,7 +322,10 @@ def _is_integer_arithmetic(layer: AnyLayer) -> bool:
 
 
 def _terms(layer: AnyLayer) -> int:
-    """How many terms the layer adds up for one output element; 1 for the types not listed here."""
+    """Return how many terms a layer such as a convolution sums for one output element.
+
+    Long sums are allowed more rounding error. It is 1 for types with no long sum.
+    """
     shapes = [tensor.shape for tensor in layer.inputs]
     match layer.descriptor:
         case layers.Convolution():

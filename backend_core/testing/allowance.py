@@ -24,9 +24,10 @@ from .agreement import IDENTICAL, Agreement, Tolerance, check_agreement, layer_t
 from .declared import EXACT, FORMATS, Precisions, coarsest, is_coarse, loosened, rounded
 
 _DIRECTIONS = (0, None, None, 1, -1)
-"""The error injected in each emulated trial.
+"""The kind of error to inject in each of the runs that emulate an imprecise backend.
 
-0 is rounding alone, and None is random errors. With 1 or -1, quantized results all step up or down.
+0 is rounding alone, and None is random errors. With 1 or -1, every quantized result moves up or
+down by the steps that its layer is allowed.
 """
 _MARGIN = 2.0
 _LARGEST_L2 = 0.5
@@ -46,7 +47,7 @@ class _CannotEmulate(Exception):
 
 
 class Allowance:
-    """Checks a graph's outputs, with tolerances widened for the precision that backends declare.
+    """Checks a graph's outputs, allowing for errors that grow in low-precision or quantized layers.
 
     If the standard tolerance fails, it emulates the graph on `ref` with rounding and injected
     errors, to measure how far a correct backend may drift on these inputs.
@@ -64,7 +65,10 @@ class Allowance:
         self._inputs, self._precisions, self._fold = inputs, precisions, fold
 
     def fixed_rule(self, tensor: Tensor, base: Tolerance) -> Tolerance:
-        """Return `base` loosened for the least precise layer that the tensor depends on."""
+        """Return the tolerance `base`, loosened for the lowest precision upstream of `tensor`.
+
+        It needs no emulated run, and so does not depend on the input values.
+        """
         if not self._precisions:
             return base
         before = live_layers(self._layers, [tensor])

@@ -14,7 +14,7 @@ from ..graph.tensor import TensorInfo, TensorSpec
 from ..limits import Limits
 
 NamedSpecs = Mapping[str, TensorSpec]
-"""What a model declares of its inputs or its outputs, by name."""
+"""The shapes and types that a model declares for its inputs, or for its outputs, by name."""
 
 
 def read_arrays(
@@ -39,7 +39,7 @@ def read_arrays(
 
 
 def are_unnamed(arrays: Mapping[str, Array], specs: NamedSpecs) -> bool:
-    """Whether the arrays have only the names that `np.savez` makes up."""
+    """Whether all keys are `np.savez`'s automatic ones, such as "arr_0", and none is in `specs`."""
     return all(key.startswith("arr_") and key not in specs for key in arrays)
 
 

@@ -23,11 +23,11 @@ Precisions = Mapping[AnyLayer, Precision]
 
 EXACT = Precision()
 _FLOAT32_MODEL = 1e-4
-"""The largest declared error that still fits the tolerance for a whole model in float32."""
+"""The largest `Precision.error` that a model can have and still be judged as plain float32."""
 
 
 def limits_of(dtype: DType) -> np.finfo[Any]:
-    """`numpy.finfo`, for bfloat16 too."""
+    """Return `numpy.finfo` of a float type, which may also be bfloat16."""
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
@@ -37,7 +37,10 @@ class NumberFormat:
     """The numpy type that has the same exponent range as this format."""
     fraction_bits: int
     bound: float
-    """The error allowed in one layer, relative to its largest result: four or five roundings."""
+    """The error allowed in a layer computed in this format, as a fraction of its largest result.
+
+    It is four or five times the error of one rounding.
+    """
 
     @property
     def roundoff(self) -> float:
@@ -76,7 +79,7 @@ def declared(optimized: OptimizedNetwork, imposed: Mapping[str, Precision | None
 
 
 def summarized(precisions: Iterable[tuple[str, Precision]]) -> dict[str, list[str]]:
-    """Group (layer type, precision) pairs into the sorted layer types for each precision's text."""
+    """Group (layer type, precision) pairs by precision, as in {"float16": ["MatMul", "Pad"]}."""
     types: dict[str, set[str]] = {}
     for kind, precision in precisions:
         types.setdefault(str(precision), set()).add(kind)

@@ -19,7 +19,10 @@ from .arrays import NamedSpecs, random_array
 from .sequence_inputs import fit_mask_to_cache, related_values
 
 _IMAGE_STEP = 32
-"""Image sizes are multiples of this, for networks that halve them five times and rejoin levels."""
+"""Generated image inputs get symbolic heights and widths that are multiples of this.
+
+A network such as a U-Net halves them five times, and needs the sizes to match when upsampled.
+"""
 _INDEXED = (
     layers.Gather,
     layers.GatherElements,
@@ -74,7 +77,10 @@ def default_inputs(
 
 
 def _symbols(spec: TensorSpec) -> list[int | str]:
-    """Return the shape, naming each unnamed dimension after its axis so that inputs share it."""
+    """Return the spec's shape with each unnamed dimension, "?", named after its axis, as "?0".
+
+    Inputs with an unnamed dimension on the same axis then get the same size for it.
+    """
     return [f"?{axis}" if size == "?" else size for axis, size in enumerate(spec.shape or ())]
 
 

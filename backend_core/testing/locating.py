@@ -103,7 +103,7 @@ def address(plugin: object) -> str | None:
 
 
 def execute(name: str, path: Path) -> ModuleType:
-    """Run a file as the module `name`."""
+    """Import the Python file at `path` as the module `name`, and return that module."""
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     assert spec.loader is not None
@@ -117,9 +117,10 @@ def execute(name: str, path: Path) -> ModuleType:
 
 
 def _split(text: str) -> tuple[str, str]:
-    """Split "place:name" in two. The name is empty unless it is a Python identifier.
+    """Split "file.py:name" or "module:name" into (file or module, name).
 
-    So the colon of an instance number ("cl:1") or of a Windows drive stays in the place.
+    Unless what follows the last colon is a Python identifier, it returns (`text`, ""). So an
+    instance number ("cl:1") or a Windows drive is not split off.
     """
     place, _, name = text.rpartition(":")
     return (place, name) if place and name.isidentifier() else (text, "")

@@ -1,4 +1,4 @@
-"""Makes a sequence model's generated mask, positions, lengths and cache consistent.
+"""Makes a sequence model's random inputs consistent: attention mask, positions, lengths, KV cache.
 
 A model file does not say what an input means, so inputs are recognized by the names that exporters
 give them.
@@ -25,8 +25,9 @@ _CACHE = re.compile(r"^past")
 def fit_mask_to_cache(
     shapes: NamedShapes, sizes: Mapping[str, int], decided: Mapping[str, int]
 ) -> dict[str, int]:
-    """Return `sizes`, adjusted so that the mask is as long as the cache plus the new tokens.
+    """Return `sizes`, adjusted so that the attention mask covers the KV cache plus the new tokens.
 
+    `shapes` are the inputs' shapes by name, and `sizes` the values of their symbolic dimensions.
     The symbols in `decided` keep their sizes.
     """
     sizes = dict(sizes)

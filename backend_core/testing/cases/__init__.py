@@ -1,4 +1,4 @@
-"""The conformance kit as data: small named networks, each with seeded inputs."""
+"""The conformance cases: small named networks, each with seeded inputs, to test a backend on."""
 
 import functools
 

@@ -14,11 +14,14 @@ from ...graph.tensor import DType, Quantization, Tensor, TensorInfo, as_dtype
 from ..agreement import Tolerance
 
 Sampler = Callable[[np.random.Generator], ArrayLike]
-"""Draws the stored values of a tensor."""
+"""A function that draws a tensor's values from a generator, as integers if it is quantized."""
 Span = tuple[float, float]
 
 SPAN = (-2.0, 3.0)
-"""The default range of real values. It is lopsided, so that zero points are not in the middle."""
+"""The default range of a case's random values, before any quantization.
+
+It is lopsided, so that zero points are not in the middle of their type's range.
+"""
 
 
 class CaseBuilder(Network):
@@ -34,9 +37,9 @@ class CaseBuilder(Network):
         self.random = random
         """The generator that the values of constants are drawn from."""
         self.tolerance: Tolerance | None = None
-        """If set, the tolerance for all outputs, where the case is built to meet a stricter one."""
+        """If set, the tolerance for all of the case's outputs, in place of the standard one."""
         self.rounding: Rounding | None = None
-        """If set, the rounding of every layer that has one."""
+        """If set, the rounding mode given to every arithmetic layer that is added."""
         self._samplers: dict[str, Sampler] = {}
 
     @property
@@ -108,7 +111,10 @@ class CaseBuilder(Network):
         return self.data(join_shape(shape[0], shape[1], shape[2:], layout), span, type)
 
     def given(self, values: ArrayLike, type: str | None = None, span: Span = SPAN) -> Tensor:
-        """Add an input that holds `values` as its stored values, whatever the seed."""
+        """Add an input that always holds `values`, whatever the seed.
+
+        If its type is quantized, they are the raw integers, and the type's range covers `span`.
+        """
         return self.drawn(info_of(np.shape(values), type or self.type, span), lambda _: values)
 
     def indices(
@@ -165,7 +171,10 @@ class CaseBuilder(Network):
         return self.data((count,), (-limit, limit), "int64" if wide else "int32", constant=constant)
 
     def within(self, low: float, high: float) -> LayerOptions:
-        """Return layer keywords that quantize an output over [low, high], in a quantized case."""
+        """Return the `quantization` keyword for a layer whose real outputs span [low, high].
+
+        Its value is None if the case's type is not quantized.
+        """
         return {"quantization": info_of((), self.type, (low, high)).quantization}
 
 

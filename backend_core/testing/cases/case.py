@@ -18,14 +18,17 @@ from ..agreement import Tolerance, output_tolerance
 from .builder import CaseBuilder
 
 CaseRecipe = Callable[..., Tensor | Sequence[Tensor]]
-"""Takes a CaseBuilder, adds layers to it, and returns the outputs."""
+"""A function that takes a CaseBuilder, adds a case's layers to it, and returns the outputs."""
 
 F = "float32 float16 bfloat16"
 Q = "quint8 qint8 qint16"
 INT = "int32 int64"
 ANY = f"{F} {Q} {INT} bool"
 WIDTHS = "float32* float16 qint8 int64 bool"
-"""The data types for cases of layers that only move elements: one of each size and kind."""
+"""The data types in which to test layers that only move elements: one of each size and kind.
+
+The star puts the float32 case in the quick subset.
+"""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Case:
     """The name of the layer type under test, or "chain" for several."""
     variant: str
     type: str
-    """The data's type. quint8, qint8 and qint16 are quantized."""
+    """The data type under test: a numpy type's name, with a "q" prefix if quantized ("qint8")."""
     quick: bool
     """Whether the case is in the quick subset, which covers every layer in far less time."""
     recipe: CaseRecipe = field(repr=False, compare=False)

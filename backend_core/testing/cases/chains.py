@@ -76,10 +76,11 @@ def cases() -> Iterator[Case]:
 
 
 def strictly(net: CaseBuilder, recipe: CaseRecipe, *arguments: Any) -> Tensor | Sequence[Tensor]:
-    """Add the layers of `recipe` to `net`, tighten its tolerance, and return the outputs.
+    """Add the layers of `recipe` to `net`, set a tight tolerance, and return the outputs.
 
-    An inexact quantized chain may be off by one quantization step, and a 16-bit float one by the
-    sum of its layers' tolerances. Other chains, and any that set their own tolerance, keep theirs.
+    A quantized chain with an inexact layer may be off by one quantization step, and a 16-bit float
+    chain by the sum of its layers' tolerances. Other chains, and any whose recipe sets a tolerance,
+    are left as they are.
     """
     outputs: Tensor | Sequence[Tensor] = recipe(net, *arguments)
     if net.tolerance:
@@ -286,9 +287,10 @@ def _matmul_by_itself(net: CaseBuilder) -> Tensor:
 
 
 def _elementwise_branches(net: CaseBuilder) -> list[Tensor]:
-    """Build elementwise branches that share one intermediate result.
+    """Build a case in which three branches read one elementwise result, and return their outputs.
 
-    One reader broadcasts it to a larger shape, and another combines it with a reduction of that.
+    One broadcasts it to a larger shape, one subtracts a reduction of that larger tensor from it,
+    and one negates it.
     """
     shared = net.unary(net.data((5, 1)), "exp")
     wide = net.multiply(shared, net.data((3, 5, 7)))

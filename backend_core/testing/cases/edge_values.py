@@ -94,10 +94,10 @@ def _smallest_normal(net: CaseBuilder) -> float:
 
 
 def _saturated(net: CaseBuilder, apply: Apply, width: float = 1) -> Tensor:
-    """Apply a layer with so narrow an output range that most results saturate.
+    """Add the layer that `apply` builds, with so narrow an output range that most results saturate.
 
-    Some lie past an end by more than the type's whole range, and with a small `width`, by more
-    than 16 bits hold.
+    `width` scales that quantized range. Some results overshoot it by more than the type's whole
+    range, and with a small `width`, by more than 16 bits can hold.
     """
     return apply(net, net.data(_SHAPE), net.within(-0.3 * width, 0.4 * width))
 

@@ -12,7 +12,10 @@ from .case import Case, each
 from .linear import LAST, convolution, matmul
 
 _SIZES = (2053, 65539)
-"""The large sizes. There are two, so that a backend that refuses the larger is still tested."""
+"""The lengths to which one dimension is stretched, just past 11 and 16 bits.
+
+A backend that refuses the larger is still tested on the smaller.
+"""
 _TYPES = "float32 qint8"
 _AXES = ("batch", "channels", "height", "width")
 

@@ -292,9 +292,10 @@ def _matmul_of_nan(net: CaseBuilder) -> Tensor:
 
 
 def _extreme_sums(net: CaseBuilder) -> Tensor:
-    """Add a quantized matmul whose products overflow 16 bits in pairs, and float32 in sums.
+    """Add a quantized matmul of operands at their type's limits, to catch narrow accumulators.
 
-    Such sums have too many bits for float32 to hold exactly.
+    Two products together overflow 16 bits, and the partial sums are too large for float32 to hold
+    exactly.
     """
     dtype, depth = np.dtype(net.type[1:]), 2051
     top = np.iinfo(dtype).max

@@ -1,4 +1,4 @@
-"""Conformance cases for floats far from one, where a shortcut overflows or loses all its digits."""
+"""Conformance cases with very large or small floats, where naive formulas overflow or cancel."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -20,7 +20,7 @@ from .linear import LAST, convolve, multiply, transpose_convolve
 Factors = Mapping[str, Mapping[str, Any]]
 
 _CANDIDATES = 20
-"""How many rows are drawn for each one that is kept."""
+"""How many random combinations of settings the greedy all-pairs search tries for each it keeps."""
 _SIDES = (11, 14)
 
 _IMAGE: Factors = {

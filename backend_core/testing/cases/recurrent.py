@@ -12,7 +12,7 @@ from .builder import CaseBuilder
 from .case import Case, F, each
 
 RecurrentSizes = tuple[int, int, int, int]
-"""Steps, batch, features and units."""
+"""The sizes of a recurrent layer: (time steps, batch, input features, hidden units)."""
 
 _SIZES = (5, 3, 9, 7)
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -106,7 +106,9 @@ def lstm(
 ) -> Sequence[Tensor]:
     """Add an LSTM layer of type `kind`, with random inputs and weights, and return its outputs.
 
-    With `silent`, its input and recurrent weights are zero, and its bias is tiny.
+    `weights` names the weights' type, `outputs` is the size of any projection, and a quantized cell
+    state has the scale `2**-cell_bits`. With `silent`, the input and recurrent weights are zero,
+    and the bias is tiny. `options` are the layer's attributes.
     """
     descriptor, (steps, batch, features, units) = kind(**options), sizes
     rows, outputs = len(descriptor.gates) * units, outputs if descriptor.projection else units
@@ -198,7 +200,7 @@ def _sequence(net: CaseBuilder, time_major: bool, sizes: RecurrentSizes) -> Tens
 
 
 def _lengths(net: CaseBuilder, steps: int, batch: int) -> Tensor:
-    """Add an input of sequence lengths: in turn shorter than `steps`, zero, and too long."""
+    """Add an input of each sample's sequence length: in turn below `steps`, zero, and above it."""
     return net.given(np.resize([steps - 2, 0, steps + 9], batch), "int32")
 
 

@@ -1,8 +1,9 @@
-"""Conformance cases for caches: layers with the same shapes and weights that differ in one thing.
+"""Conformance cases that catch an incomplete cache key, with nearly identical layers (siblings).
 
-A backend that caches packed weights or compiled kernels gives the second of two such layers what
-it made for the first, if its key leaves that thing out. `conform` runs each sibling as a model of
-its own, and a chain holds them all in one model.
+Siblings have the same shapes and weights, and differ in one setting. If a backend's key for packed
+weights or compiled kernels leaves that setting out, the second sibling gets what was made for the
+first. `conform` runs each sibling as a model of its own, and a "chain" case holds them all in one
+model.
 """
 
 import functools

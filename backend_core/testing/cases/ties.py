@@ -27,7 +27,7 @@ _BOXES = np.array(
     ]
 )
 _SCORES = np.array([0.75, 0.625, 0.75, 0.875, 0.5, 0.5, 0.375, 0.25])
-"""The last is the threshold."""
+"""The detection score of each of `_BOXES`. Some tie, and the last equals the score threshold."""
 
 
 def cases() -> Iterator[Case]:

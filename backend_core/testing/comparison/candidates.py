@@ -1,4 +1,4 @@
-"""The backends of a comparison, each with its part of the options and constraints."""
+"""The backends that `compare` tests, and which of the `load` keywords apply to each."""
 
 from __future__ import annotations
 

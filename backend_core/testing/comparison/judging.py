@@ -32,7 +32,7 @@ class Terms:
     inputs: Sequence[Mapping[str, Any]]
     expected: Sequence[Mapping[str, Any]]
     saved: bool
-    """Whether `expected` is the user's, and not what the reference computed."""
+    """Whether the expected outputs were given by the user, and not computed by the reference."""
     reference: Recorder
     tolerances: Mapping[str, Tolerance]
     precision: Precision | None
@@ -93,9 +93,10 @@ class Judge:
     def _judge_sample(
         self, run: RecordedRun, expected: Mapping[str, Any], sample: int
     ) -> Mapping[str, Agreement]:
-        """Return a verdict for each output of one sample, looking for faulty layers if need be.
+        """Return a verdict for each output of one sample, and look for faulty layers if need be.
 
-        Tolerances widen by the emulated growth of errors only once no layer is found wrong.
+        If outputs disagree but no layer is faulty, they are checked again with tolerances that
+        allow for permitted errors growing from layer to layer.
         """
         terms = self._terms
         verdicts = self._check(run, expected, emulate=bool(self._findings) and not self._faults)
@@ -109,7 +110,7 @@ class Judge:
         return verdicts
 
     def _declared(self, stage: RecordedStage) -> Precisions:
-        """Return each layer's precision: the lower that the tested backend or reference declares.
+        """Return each layer's precision: the lower of the tested backend's and the reference's.
 
         Layers for which both declare the default are left out.
         """

@@ -1,4 +1,4 @@
-"""Finds the layers that go wrong by themselves, when fed what the reference computed."""
+"""Finds the layers that cause a mismatch, by running each alone on the reference's values."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ class Finding:
     excess: float
     """The error divided by the allowed error, or by half a unit in the last place if that is 0."""
     tolerated: Agreement | None = None
-    """The passing verdict under the user's own tolerance, if the layers pass only under that."""
+    """The verdict under the user's tolerance, if the layers pass that but not the standard one."""
     accumulated: bool = False
-    """Whether the layers miss their bound only because errors that each declares add up."""
+    """Whether a group fails only because its layers' declared errors add up, which is no fault."""
 
     @property
     def is_fault(self) -> bool:
@@ -161,11 +161,12 @@ class Localizer:
         return worst
 
     def _errors_accumulate(self, group: Finding, actual: Values) -> bool:
-        """Whether a group's outputs, `actual`, follow from errors that its layers declare.
+        """Whether a failing group of layers is wrong only because their declared errors add up.
 
         The group runs again with every tensor as an output. Each layer must then be right on the
-        inputs that the backend itself gave it, and the outputs must be as they were. A fault in
-        fusion or in shared memory fails the second condition, as this run has neither.
+        inputs that the backend itself gave it, and the group's outputs must match `actual`, those
+        of the failing run. A fault in fusion or in shared memory fails the second condition, as
+        this run has neither.
         """
         layers, fold = group.part.layers, self._reference.fold
         made = [y for layer in layers for y in layer.outputs]

@@ -27,12 +27,15 @@ from ..declared import EXACT, Precisions
 Values = Mapping[Tensor, Array]
 
 _KEPT_TRIPS = 8
-"""How many runs of one loop body are kept to look for a fault in."""
+"""How many iterations of a loop's body have their inputs recorded, to be searched for faults."""
 
 
 @dataclass(frozen=True)
 class RecordedStage:
-    """One execution of a static network, with its input values. Variables count as inputs."""
+    """One execution of a stage (a static network) in a recorded run, with the values of its inputs.
+
+    State variables count as inputs.
+    """
 
     optimized: OptimizedNetwork
     inputs: Values

@@ -62,7 +62,7 @@ class BackendComparison:
     layer_counts: Mapping[str, int]
     """How many layers each backend ran."""
     seconds: float
-    """The best time for the first sample."""
+    """The model's fastest run time on this backend, on the first set of inputs."""
     faults: tuple[Fault, ...]
     """The layers found to be wrong, worst first."""
     layers: Mapping[str, Agreement]
@@ -71,7 +71,7 @@ class BackendComparison:
     """Each declared precision that the backend was judged by, with the layer types that have it."""
     accuracy: Accuracy | None
     problems: tuple[str, ...]
-    """Other reasons for not passing, such as too small a share."""
+    """Reasons to fail other than wrong results, as when the backend ran too little of the work."""
     notes: tuple[str, ...]
     _networks: Sequence[OptimizedNetwork] = field(repr=False, compare=False)
     _layer_seconds: Mapping[str, float] = field(repr=False, compare=False)
@@ -121,7 +121,7 @@ class ComparisonReport:
     """
 
     reference: str
-    """The reference's id, or "expected outputs"."""
+    """What the backends were compared with: a backend's id, or the text "expected outputs"."""
     reference_seconds: float | None
     samples: int
     comparisons: tuple[BackendComparison, ...]
@@ -139,7 +139,7 @@ class ComparisonReport:
         return next((entry.fault for entry in self.comparisons if entry.fault), None)
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data, for `json.dumps`. An infinite error is the string "inf"."""
+        """Return the report as plain data for `json.dumps`, with an infinite error as "inf"."""
         return {
             "passed": self.passed,
             "reference": self.reference,

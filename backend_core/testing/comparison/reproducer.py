@@ -124,7 +124,10 @@ def _literal(value: Any, imports: set[str]) -> str:
 
 
 def _findable(backend: Backend) -> str:
-    """Return the backend's id, or the file to load it from if it is not installed."""
+    """Return text by which a generated test can load this backend: its id, or else "file.py:name".
+
+    The file is given only for a plugin that is not installed.
+    """
     installed = is_installed(backend.plugin.source, backend.plugin.info.id)
     return backend.id if installed else address(backend.plugin.source) or backend.id
 

@@ -1,4 +1,4 @@
-"""Which tensors of a model are judged, and by which tolerance."""
+"""Chooses the tolerances for a model's outputs in `compare`, and which inner tensors to check."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -71,9 +71,9 @@ def logits(graph: Graph, output: Tensor) -> Tensor | None:
 
 
 def after_choice(graph: Graph, precisions: Precisions) -> Graph:
-    """Return the subgraph of layers that make a choice on inexact inputs, and all after them.
+    """Return the layers that make a discrete choice on inexact inputs, and all downstream of them.
 
-    Those are ArgMinMax, TopK, NonMaxSuppression and DetectionPostProcess. Past such a choice, a
+    ArgMinMax, TopK, NonMaxSuppression and DetectionPostProcess make such choices. Past one, a
     permitted error may change the results entirely.
     """
     after: dict[AnyLayer, None] = {}

@@ -14,7 +14,10 @@ from ..arrays import NamedSpecs, read_arrays
 from ..default_inputs import default_inputs
 
 Sample = Mapping[str, Any] | str | PathLike[str]
-"""Arrays by name, or a .npz file of them. A .npy file will do where there is one name."""
+"""One set of inputs or outputs: arrays by name, or the path of a .npz file of them.
+
+A .npy file will do if the model has only one input, or only one output.
+"""
 Samples = Sample | Iterable[Sample] | Callable[[NamedSpecs], Iterable[Sample]]
 
 

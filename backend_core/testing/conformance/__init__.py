@@ -1,4 +1,4 @@
-"""Runs the conformance cases on one backend, and checks the contract as it goes."""
+"""Runs the conformance cases on one backend, checking its results, memory use and thread safety."""
 
 from .report import CaseResult, ConformanceReport
 from .suite import conform, conformance_test

@@ -48,7 +48,10 @@ class Examiner:
         return self._node_tests.listing()
 
     def examine(self, case: Listed, claim_only: bool = False) -> CaseResult:
-        """Run one case and return its result. With `claim_only`, accepting the case is a pass."""
+        """Run one case and return its result.
+
+        With `claim_only`, nothing is run: the case passes if the backend accepts its layers.
+        """
         started = time.perf_counter()
         if self._node_tests:
             try:

@@ -154,7 +154,7 @@ def _export(
 
 
 def _element_bound(rule: Tolerance, expected: Array) -> float:
-    """Convert a tolerance to one absolute error bound, which a board's own runner can apply."""
+    """Convert a tolerance to one absolute bound per element, for a test runner without Python."""
     values = expected.astype(np.float64)
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
     return max(rule.absolute, rule.relative * largest)

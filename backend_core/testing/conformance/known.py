@@ -1,4 +1,4 @@
-"""The strict list of cases that a backend is known to fail."""
+"""Reads and applies `known_failures`, the list of cases that a backend is expected to fail."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +22,10 @@ _SPLIT = (
     "Binary-division_by_zero", "Binary-wrapping", "Comparison-relations", "Comparison-nan",
     "Comparison-close_integers", "Reduce-of_nothing", "Reduce-nan", "ArgMinMax-nan",
 )  # fmt: skip
-"""Older case names that covered several functions. Each matches all the cases split from it."""
+"""Former case names that a list of known failures may still use.
+
+Each was split into a case for each function, and matches all of those.
+"""
 
 
 class KnownFailures:
@@ -54,7 +57,10 @@ class KnownFailures:
         return replace(result, status="failed", check="known failures", detail=detail)
 
     def stale(self, refused: Callable[[Listed], bool]) -> list[str]:
-        """Return a message for each obsolete entry: one for which every case is `refused`."""
+        """Return a message for each known-failure entry that matches only refused cases.
+
+        Such an entry is obsolete. `refused` tells whether the backend refuses a case.
+        """
         return [
             f"the backend refuses every case of the known failure {entry!r}; take it off the list"
             for entry, cases in self._cases.items()
@@ -63,7 +69,10 @@ class KnownFailures:
 
 
 def matching(pattern: str, cases: Sequence[Listed], what: str) -> Sequence[Listed]:
-    """Return the cases that match a name or a glob pattern. Raise OptionError if none does."""
+    """Return the cases whose names match `pattern`, a name or a glob.
+
+    If none does, raise an OptionError that calls the pattern a `what`, such as "known failure".
+    """
     if found := [case for case in cases if any(fnmatchcase(n, pattern) for n in _names(case))]:
         return found
     hint = suggest(pattern, (case.name for case in cases))

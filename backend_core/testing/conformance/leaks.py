@@ -11,9 +11,9 @@ from ...memory.handles import HOST_MEMORY, TensorHandleFactory
 
 _NOISE_BYTES = 1024
 _CYCLES = 40
-"""How many load cycles in a row must leave memory behind to count as a leak.
+"""How many loads and unloads in a row must each leave memory behind to count as a leak.
 
-Some lists are pruned only now and then, such as sqlite3's of cursors, at every 200th.
+It takes many, as some libraries free memory only in batches: sqlite3 does so every 200 cursors.
 """
 
 

@@ -47,7 +47,7 @@ class CaseResult:
     """What was wrong, or the backend's reason for refusing."""
     seconds: float = 0.0
     function: str = ""
-    """The function under test, for a layer type that has several."""
+    """The layer's `function` attribute, such as "relu" for an Activation. Empty if it has none."""
     precision: str = ""
     """The declared precision that the case was judged by. Empty if that is the default."""
 
@@ -75,7 +75,7 @@ class ConformanceReport:
     backend: str
     results: tuple[CaseResult, ...]
     problems: tuple[str, ...]
-    """What is wrong with the run as a whole, such as a backend that claims nothing."""
+    """Messages on what is wrong with the run as a whole, as when the backend accepts no case."""
     environment: Mapping[str, Any]
     """The seed, the device, the driver and the versions."""
 
@@ -104,7 +104,7 @@ class ConformanceReport:
 
     @property
     def precisions(self) -> dict[str, list[str]]:
-        """Each precision that the backend declared, with the layer types that it did so for."""
+        """Maps each non-default precision, as text, to the layer types it was declared for."""
         texts = sorted({result.precision for result in self.results} - {""})
         return {t: sorted({r.layer for r in self.results if r.precision == t}) for t in texts}
 
@@ -114,7 +114,7 @@ class ConformanceReport:
         return f"{self.backend} {'conforms' if self.passed else 'does not conform'}: {counts}"
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data, for `json.dumps`."""
+        """Return the report as plain data, for `json.dumps`."""
         return {
             "backend": self.backend,
             "passed": self.passed,

@@ -73,7 +73,7 @@ def conformance_test(
     """Return a pytest test with one item per case: `test_conformance = conformance_test("mine")`.
 
     The arguments are those of `conform`. A refused case is skipped, and a known failure is an
-    xfail. The last item fails if the backend claims nothing, or if the list of known failures is
+    xfail. The last item fails if the backend accepts no case, or if the list of known failures is
     out of date.
     """
     import pytest

@@ -24,7 +24,10 @@ from ...registry.backend import Backend
 from .report import CheckName
 
 _MEETING_SECONDS = 0.5
-"""How long a thread waits for the others, which a backend's own lock may be holding up."""
+"""How long a run waits for the other threads before a step, in the check of concurrent runs.
+
+The wait is bounded because the backend's own lock may keep the others from arriving.
+"""
 _GUARD_BYTES = 4096
 _GUARD_VALUE = 0xA5
 

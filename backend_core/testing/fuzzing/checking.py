@@ -1,4 +1,4 @@
-"""Judges a backend on a random network."""
+"""Runs a backend on one of the fuzzer's random networks, and compares its results with `ref`'s."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class NetworkOutcome:
     fault: NetworkFault | None = None
     placed: Counter[str] = field(default_factory=Counter)
     declared: set[tuple[str, Precision]] = field(default_factory=set)
-    """Layer types, each with a precision that was declared for it."""
+    """The (layer type, precision) pairs for which a backend declared a non-default precision."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Grows a network one step at a time, from a seed or from Hypothesis."""
+"""Generates the fuzzer's random networks step by step, from a seed or as a Hypothesis strategy."""
 
 from __future__ import annotations
 
@@ -120,14 +120,17 @@ def _pair(net: Growth, x: Tensor) -> Tensor:
 
 
 def _siblings(net: Growth, x: Tensor) -> Tensor:
-    """Add several MatMuls that read one tensor, as for a query, a key and a value."""
+    """Add two or three MatMuls that all read `x`, as for query, key and value; return the last."""
     x = among(net, x, REALS)
     x = x if x.rank > 1 else reshaped(net, x, 2)
     return [multiply(net, x, (x.shape[-1], size(net))) for _ in range(2 + net.below(2))][-1]
 
 
 def _again(net: Growth, x: Tensor) -> Tensor:
-    """Repeat an earlier layer: as a common subexpression, or on `x` with the same weights."""
+    """Add a copy of a random earlier layer with the same weights, and return its last output.
+
+    The copy reads `x` if its shape and type fit. Otherwise it is a common subexpression.
+    """
     if not net.layers:
         raise Unfit
     layer = net.pick(net.layers[::-1])

@@ -29,7 +29,7 @@ def size(net: Growth) -> int:
 
 
 def axis_of(net: Growth, x: Tensor) -> int:
-    """Pick a random axis of `x`, which may be negative. A scalar raises Unfit."""
+    """Pick a random axis of `x`, at times as a negative index. A scalar raises Unfit."""
     if not x.rank:
         raise Unfit
     return net.below(x.rank) - x.rank * net.below(2)
@@ -46,7 +46,10 @@ def new_shape(net: Growth) -> Shape:
 
 
 def recent(net: Growth) -> Tensor:
-    """Pick the tensor to build on: usually the latest, for chains, or else any, for branches."""
+    """Pick the tensor for the fuzzer's next layer to read: usually the newest, at times any other.
+
+    The newest makes chains of layers, and the others make branches.
+    """
     known = [x for x in reversed(net.values) if not x.quantization or x.quantization.axis is None]
     made = [x for x in known if x not in net.inputs.values()] or known
     return made[0] if not net.one_in(4) else net.pick(made + known)
@@ -55,7 +58,8 @@ def recent(net: Growth) -> Tensor:
 def converted(net: Growth, x: Tensor, type: str) -> Tensor:
     """Add layers that convert `x` to `type`, such as "float16" or "qint8", and return the result.
 
-    Real values are roughly kept, except that a bool is `x > 0` and integers become floats modulo 7.
+    Values are roughly kept, with two exceptions: conversion to bool gives `x > 0`, and plain
+    integers are reduced modulo 7 before they become floats.
     """
     if type_of(x) == type:
         return x
@@ -72,7 +76,10 @@ def converted(net: Growth, x: Tensor, type: str) -> Tensor:
 
 
 def among(net: Growth, x: Tensor, types: Sequence[str]) -> Tensor:
-    """Return `x`, converted to one of `types` if need be. The network's own type is preferred."""
+    """Return `x` if its type is one of `types`, or else add layers that convert it to one.
+
+    The network's main data type, `net.type`, is chosen if it is among them.
+    """
     if type_of(x) in types:
         return x
     return converted(net, x, net.type if net.type in types else net.pick(types))
@@ -95,9 +102,10 @@ def reshaped(net: Growth, x: Tensor, rank: int) -> Tensor:
 def spatial(
     net: Growth, x: Tensor, ranks: Sequence[int] = (4, 3, 5)
 ) -> tuple[Tensor, layers.Layout]:
-    """Prepare `x` for a layer such as a convolution; return it, with channels first or last.
+    """Return (`x`, a layout) to use for a spatial layer such as a convolution.
 
-    It is reshaped if its rank is not in `ranks`. The layout is usually the one used last.
+    `x` is reshaped if its rank is not in `ranks`. The layout, channels first or last, is random,
+    but usually that of the network's latest spatial layer.
     """
     layouts: list[layers.Layout] = ["channels_first", "channels_last"]
     used = [vars(layer.descriptor)["layout"] for layer in net if "layout" in vars(layer.descriptor)]

@@ -41,9 +41,12 @@ class Unfit(Exception):
 @dataclass(frozen=True)
 class _Inexact:
     copies: Sequence[Array]
-    """Perturbed copies of the tensor. Empty if it is quantized, as it is at most one step off."""
+    """Versions of the tensor's value with simulated rounding errors added.
+
+    It is empty for a quantized tensor, which is taken to be at most one step off.
+    """
     half: bool
-    """Whether its errors are those of half precision."""
+    """Whether the tensor, or an inexact one that it is computed from, is a 16-bit float."""
 
 
 class Drift:
@@ -100,7 +103,11 @@ class Drift:
     def _carry(
         self, layer: AnyLayer, inputs: Sequence[Array], outputs: Sequence[Array], exact: bool
     ) -> bool:
-        """Record the errors of the layer's outputs, or return False if they are too large."""
+        """Simulate and record the errors in the layer's outputs; return whether they are tolerable.
+
+        They come from its inputs' errors and its own rounding. `exact` says that the layer itself
+        does not round. Nothing is recorded if they are too large.
+        """
         inherited = [self.inexact.get(x) for x in layer.inputs]
         if exact and not any(inherited):
             return True

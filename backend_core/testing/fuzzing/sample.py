@@ -1,4 +1,4 @@
-"""A network together with the values that it was made for."""
+"""`RandomNetwork`: a network from the fuzzer with its tensors' values, and how to shrink it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from ...graph.tensor import Tensor
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomNetwork:
-    """A generated network and its inputs. On other inputs, correct backends may well differ.
+    """A network that the fuzzer generated, with the input values on which it is a fair test.
 
-    Some outputs are also read by later layers. Rounding errors would not stay small beyond those
-    outputs, so `check_network` has the reference go on from the backend's own values there.
+    On other inputs, correct backends may well differ. Where rounding errors would grow too large,
+    an inner tensor is also an output, and `check_network` has the reference go on from the
+    backend's own value of it.
     """
 
     network: Network

@@ -35,7 +35,7 @@ _GRACE_SECONDS = 5.0
 _POLL_SECONDS = 0.2
 _LOG_LINES = 12
 _answers: IO[bytes] | None = None
-"""In a worker, the pipe to its parent."""
+"""In a child process, the pipe on which it replies to its parent. None in any other process."""
 _sending = threading.Lock()
 
 
@@ -46,10 +46,10 @@ class Crash:
     kind: Literal["crash", "hang"]
     ending: str
     phase: str
-    """The phase that the worker last announced with `begin`."""
+    """What the child process last said that it was doing, such as "the check 'results'"."""
     backend: str
     call: str
-    """The hook or the step that began last."""
+    """A description of the backend hook or workload step that began last before the failure."""
     layer: str
     stack: str
     """The last lines of the worker's output, with the Python stack."""
@@ -102,9 +102,10 @@ class WorkerProcess:
             raise
 
     def _call_synchronously(self, method: str, arguments: object) -> None:
-        """Repeat a call that crashed or hung, waiting for each layer's queued steps in turn.
+        """Repeat a call that crashed or hung, in a child that waits for each layer to finish.
 
-        Any of the queued steps may have been at fault. If the failure recurs, this shows which.
+        When steps are queued asynchronously, any of them may have been at fault. If the failure
+        recurs, the WorkerLost that is raised names the right layer.
         """
         self._synchronous = True
         try:
