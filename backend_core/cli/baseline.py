@@ -13,7 +13,10 @@ _FIGURES = ("min", "p50", "p90")
 
 @dataclass(frozen=True)
 class Change:
-    """How one backend list's median latency compares with the baseline: `ratio` is new / old."""
+    """The comparison of one `bench` column's median latency with that of an earlier run.
+
+    `ratio` is new / old, and `allowed` is the largest ratio that passes as no slowdown.
+    """
 
     backends: Sequence[str]
     ratio: float

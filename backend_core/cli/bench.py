@@ -56,8 +56,8 @@ def bench(
 ) -> None:
     """Show load time, latency, throughput and memory, side by side.
 
-    Each --backend is one column, such as `-b cl -b cl,ref -b ref`. By default there is one for
-    each available backend, with ref behind it.
+    Each --backend is one column, such as `-b cl -b cl,ref -b ref`. By default there is one for each
+    available backend, with ref running the layers that it refuses.
     """
     for reader in ("onnx", "tflite"):  # Or the first column would pay for the import.
         importlib.import_module(f"..formats.{reader}", __package__)

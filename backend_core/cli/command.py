@@ -19,9 +19,9 @@ from ..errors import Error
 from .output import Output
 
 CHECK_FAILED = 1
-"""The command did its work, and found a difference or a fault."""
+"""The exit status when the command did its work, and found a difference or a fault."""
 CANNOT_RUN = 2
-"""The arguments, the model, an input or a backend kept the command from doing its work."""
+"""The exit status when bad arguments, or a bad model, input or backend, stopped the work."""
 
 _OWN_FLAGS = {
     "json": Annotated[bool, typer.Option("--json", help="Print one JSON document.")],

@@ -54,7 +54,7 @@ def conform(
         list[Path] | None, flag(metavar="FILE", help="Write a support matrix: .md or .html.")
     ] = None,
 ) -> None:
-    """Test a backend on every case that it claims, against the reference and the contract.
+    """Run the conformance cases that a backend accepts, checking results, memory use and threads.
 
     With --export, write the cases as ONNX test folders instead. With --judge, check the outputs
     that your own runner has added to those folders.
@@ -121,7 +121,10 @@ def _show(report: testing.ConformanceReport, out: Output) -> None:
 
 
 def _by_type(types: Mapping[str, Mapping[str, int]]) -> Text:
-    """Format "type passed/ran" for each data type of which the backend accepted any case."""
+    """Format a layer's conformance results as "float32 5/6, ...": cases passed / run, by data type.
+
+    `types` holds the count of each status by data type. Types with only refusals are left out.
+    """
     cells = []
     for name, counts in types.items():
         if ran := sum(counts.values()) - counts["refused"]:

@@ -30,7 +30,11 @@ def explain(
         bool, typer.Option("--all", help="List every row and name in full.")
     ] = False,
 ) -> None:
-    """Show the partitions, fusions, copies, refusals, guards and the costliest missing layer."""
+    """Show how a model is divided among backends, and why.
+
+    It lists the partitions, fusions, copies, refused layers and conditions on symbolic sizes, and
+    names the unsupported layer type that causes the most copies.
+    """
     with loading.load(source, out) as model:
         if not Inspector(model).is_static:
             Inspector(model).assume_sizes_vary()

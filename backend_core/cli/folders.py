@@ -1,4 +1,4 @@
-"""`conform --export` and `--judge`, which test a device that has no Python through files."""
+"""`conform --export` and `--judge`, which exchange files to test a device that has no Python."""
 
 from __future__ import annotations
 

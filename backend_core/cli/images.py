@@ -45,7 +45,10 @@ class ImageFlags:
     bgr: Annotated[bool, typer.Option("--bgr", help="Put the blue channel first.")] = False
 
     def image(self, path: Path, name: str, spec: TensorSpec, out: Output) -> Array:
-        """Read an image in the input's layout, size and type, repeated to fill the batch."""
+        """Read an image file as an array for the model input `name`, which `spec` describes.
+
+        The image is resized and normalized as the flags say, and repeated to fill the batch.
+        """
         original, axes = _open(path), _axes(name, spec)
         sizes = dict(zip(axes, spec.shape or (), strict=True))
         channels = sizes.get("C", 1)

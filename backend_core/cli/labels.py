@@ -13,7 +13,7 @@ from ..errors import InputError
 Labels = dict[int, str]
 
 _NAME_COLUMNS = ("display_name", "name", "class_name", "label", "class", "category", "labels")
-"""The titles of a table's column of names, the likeliest first."""
+"""The headers that mark the column of class names in a CSV or TSV file, the likeliest first."""
 _INDEX_COLUMNS = ("index", "idx", "id", "class_id", "classid", "label_id", "")
 _STRUCTURED = re.compile(r"""\s*(\{\s*["'\d]|\[\s*["'\[{])""")
 _NUMBERED = re.compile(r"(\d+)(\s*[:,;\t]\s*|\s+)(\S.*)")

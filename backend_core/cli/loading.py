@@ -42,7 +42,7 @@ def flag(*names: str, metavar: str, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class PluginFlags:
-    """The flags that name plugins which are not installed."""
+    """The flag `--plugin`, which adds backends that are not installed, from files or modules."""
 
     plugin: Annotated[
         Many, flag(metavar="[ID=]FILE|MODULE", help="Add a backend that is not installed.")

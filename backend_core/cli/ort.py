@@ -29,7 +29,10 @@ def ort(
         Path | None, flag(metavar="FOLDER", help="Where --check writes a test for a fault.")
     ] = None,
 ) -> None:
-    """Run a script that was written for ONNX Runtime, unchanged. Our flags come before it."""
+    """Run a script that was written for ONNX Runtime on this engine, unchanged.
+
+    Put this command's flags before SCRIPT, and the script's own arguments after it.
+    """
     from ..ort import patched
 
     if not module and not Path(program[0]).exists():

@@ -25,7 +25,10 @@ log = logging.getLogger("backend_core")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNWRAPPED = 10_000
 _WIDEST, _FOLDED = 200, 120
-"""In a pipe, a table up to `_WIDEST` columns wide is unwrapped. A wider one wraps at `_FOLDED`."""
+"""Table widths, in characters, for output that is not a terminal.
+
+A table no wider than `_WIDEST` is printed unwrapped. A wider one is wrapped to `_FOLDED`.
+"""
 
 
 class Output:
@@ -39,7 +42,7 @@ class Output:
         self.console = _console(stderr=False)
         self.errors = _console(stderr=True)
         self.input_advice = ""
-        """What to add to an InputError, once some inputs have been made up."""
+        """A hint appended to an InputError's message, naming the inputs that were random."""
         self._status: Status | None = None
         self._handler = _Handler(self)
 
@@ -52,7 +55,7 @@ class Output:
             self.console.print(_text(thing), soft_wrap=isinstance(thing, str | Text), width=width)
 
     def result(self, document: object) -> None:
-        """Print the JSON document, if the user asked for it. Call it once."""
+        """Print the subcommand's result as JSON under `--json`, or else nothing. Call it once."""
         if self.json:
             print(json.dumps(plain(document), indent=2), flush=True)
 
@@ -75,7 +78,10 @@ class Output:
 
     @contextmanager
     def working(self, what: str) -> Iterator[None]:
-        """Show a live status on a terminal. The engine's INFO messages appear beside it."""
+        """Show a spinner labelled `what` during the `with` block, if stderr is a terminal.
+
+        The engine's INFO messages appear beside it.
+        """
         if self._status or not self.errors.is_terminal:
             yield
             return
@@ -87,7 +93,7 @@ class Output:
             self._status = None
 
     def progress(self, message: str) -> None:
-        """Update the live status, if there is one."""
+        """Show `message` beside the spinner of `working`. It does nothing if none is showing."""
         if status := self._status:
             status.update(_text(f"{self._what}: {message}"))
 

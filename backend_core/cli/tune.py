@@ -89,7 +89,10 @@ def _as_json(result: TuningResult) -> dict[str, Any]:
 
 @contextmanager
 def _logged_results(problems: list[dict[str, Any]]) -> Iterator[None]:
-    """Append to `problems` the tuning results that plugin API 1.0 backends log in the block."""
+    """Collect into `problems` the tuning results that backends log during the `with` block.
+
+    Backends of plugin API 1.0 report results that way, as they have no `on_tuned` option.
+    """
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
