@@ -15,7 +15,7 @@ from .explanation import fused_groups
 from .text import printable
 
 COLOURS = ("#2f6fde", "#e08a1e", "#1f9d74", "#a455c9", "#c9527f", "#2a9fb8", "#8a8f2a")
-"""The backends' colours, in order of preference. Red is kept for faults."""
+"""The colours given to backends, from the most preferred backend on. Red is kept for faults."""
 
 _brief = reprlib.Repr()
 _brief.maxtuple, _brief.maxother, _brief.maxstring = 8, 80, 80
@@ -35,7 +35,10 @@ class Box:
     origins: Sequence[str] = ()
     refusals: Sequence[tuple[str, str]] = ()
     fused_into: int | None = None
-    """The index of the first box of its fused group. None for that box, and if it is not fused."""
+    """For a layer that a backend fused with others, the index of the group's first box.
+
+    It is None for that first box, and for a layer that is not fused.
+    """
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Arrow:
     source: int
     target: int
     crossing: str
-    """How the tensor gets to another backend, or empty if it stays."""
+    """How the tensor passes to another backend, such as "copy". Empty if it stays on one."""
     info: TensorInfo
 
 

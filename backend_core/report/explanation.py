@@ -44,7 +44,7 @@ class Fusion:
 
 @dataclass(frozen=True)
 class Crossing:
-    """A tensor that goes from one backend to another."""
+    """A report's record of one tensor passed between backends, with how (`kind`) and its size."""
 
     tensor: str
     source: str
@@ -66,7 +66,8 @@ class Refused:
 class Gap:
     """A layer type that a backend refuses, and the transfers that supporting it would save.
 
-    `layers` counts the refused layers. The other three counts are the savings.
+    `layers` counts the refused layers. `crossings`, `copies` and `copied_bytes` are the transfers
+    between backends, those of them that copy, and the bytes, that would be saved.
     """
 
     backend: str

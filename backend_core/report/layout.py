@@ -15,7 +15,10 @@ _COLUMN, _ROW = WIDTH + 30, HEIGHT + 22
 """The distance between the centres of neighbouring boxes."""
 _MARGIN = 60
 _MOST_BENDS = 1200
-"""The cap on routed arrows' bends. Each takes room in a row, so more make the diagram too wide."""
+"""The most bends, in all, of the arrows that are routed around boxes.
+
+An arrow has a bend in each row that it passes, and each bend widens that row.
+"""
 
 Point = tuple[int, int]
 _BoxPair = tuple[int, int]

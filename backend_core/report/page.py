@@ -88,5 +88,5 @@ def html(
 
 
 def _finite(value: float | None) -> float | str | None:
-    """The number, or its name if it is NaN or infinite, which JSON cannot hold."""
+    """Return `value` for JSON: unchanged, or as "nan", "inf" or "-inf" if it is not finite."""
     return value if value is None or math.isfinite(value) else str(value)
