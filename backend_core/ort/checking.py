@@ -1,4 +1,4 @@
-"""Compares each call of a session with the reference, on the application's own inputs."""
+"""Checks `InferenceSession.run` results against the backend `ref`, for `patched(check=True)`."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _differences(
 
 
 def _tolerance(verdict: Agreement) -> Tolerance:
-    """Return the Tolerance that was applied to reach `verdict`."""
+    """Rebuild a Tolerance from the metric and the allowed error that `verdict` records."""
     if verdict.measure == "cosine distance":
         return Tolerance(cosine=1 - verdict.allowed)
     if verdict.measure == "relative L2":

@@ -6,7 +6,10 @@ __version__ = "1.32.0"
 """The ONNX Runtime release that this interface follows, for libraries' minimum-version checks."""
 
 CPU = "CPUExecutionProvider"
-"""The only provider. It tells libraries that arrays are on the host, wherever the work is done."""
+"""The only execution provider that sessions report, whichever backends do the work.
+
+It tells libraries that input and output arrays are in host memory.
+"""
 
 
 def get_available_providers() -> list[str]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ..errors import Error, InputError, ModelError, UnsupportedLayerError
 
 MODULE = "onnxruntime.capi.onnxruntime_pybind11_state"
-"""Where ONNX Runtime defines its errors."""
+"""The name of the module in which ONNX Runtime defines its exception classes."""
 NAMES = (
     "EPFail", "EngineError", "Fail", "InvalidArgument", "InvalidGraph", "InvalidProtobuf",
     "ModelLoaded", "NoModel", "NoSuchFile", "NotImplemented", "RuntimeException",

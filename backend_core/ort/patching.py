@@ -31,7 +31,10 @@ _REPLACEMENTS: dict[str, Any] = {
     "get_device": environment.get_device,
     "set_seed": environment.set_seed,
 }
-"""The names that are replaced in an installed ONNX Runtime. Its enums and tools stay."""
+"""Our replacements for an installed ONNX Runtime's classes and functions, by attribute name.
+
+Its other attributes, such as enums and tools, are left as they are.
+"""
 
 _lock = threading.Lock()
 _undo = ExitStack()
@@ -130,7 +133,7 @@ _SUBSTITUTE_ERRORS = {name: type(name, (Exception,), {}) for name in errors.NAME
 
 @contextmanager
 def _provided() -> Iterator[None]:
-    """Make `import onnxruntime` work where it is not installed."""
+    """For the `with` block, register stand-in `onnxruntime` modules, where it is not installed."""
     ours = sys.modules[__name__.rpartition(".")[0]]
     members = {name: getattr(ours, name) for name in ours.__all__} | _SUBSTITUTE_ERRORS
     inner = ("_pybind_state", "onnxruntime_inference_collection")

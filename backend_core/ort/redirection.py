@@ -22,7 +22,7 @@ class Redirection:
 
 
 ACTIVE: list[Redirection] = []
-"""The open blocks, with the innermost last. They hold for all threads, as the patch does."""
+"""The settings of each `patched` block that is open, innermost last. All threads share them."""
 ORIGINALS: dict[str, Any] = {}
 """ONNX Runtime's own classes and functions by name, once they have been replaced."""
 
@@ -31,7 +31,10 @@ _in_engine = ContextVar("in_engine", default=False)
 
 @contextmanager
 def in_engine() -> Iterator[None]:
-    """Mark a call into the engine, so that a backend built on ONNX Runtime gets the real one."""
+    """Mark the `with` block as engine code, where our stand-ins build ONNX Runtime's own classes.
+
+    A backend that is itself built on ONNX Runtime then gets the real one under `patched`.
+    """
     token = _in_engine.set(True)
     try:
         yield

@@ -197,10 +197,10 @@ class InferenceSession(StandIn):
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Accept ONNX Runtime's providers. The session keeps its backends.
+        """Check the names of ONNX Runtime execution providers, and otherwise ignore them.
 
-        A name that does not end in "ExecutionProvider" raises OptionError, and any other but the
-        CPU's gives a warning.
+        The session keeps its backends. A name that does not end in "ExecutionProvider" raises
+        OptionError, and any provider but the CPU's gives a warning.
         """
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]

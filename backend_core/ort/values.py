@@ -19,7 +19,7 @@ _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
 def type_name(dtype: DType) -> str:
-    """ONNX's name for tensors of this type."""
+    """Return ONNX Runtime's name for a tensor of this type, such as "tensor(float)"."""
     return f"tensor({_TYPE_NAMES.get(dtype.name, dtype.name)})"
 
 
@@ -185,10 +185,10 @@ class IOBinding(StandIn):
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """There is nothing to wait for, as the memory is the host's."""
+        """Has no effect: inputs are in host memory, so there is no transfer to wait for."""
 
     def synchronize_outputs(self) -> None:
-        """There is nothing to wait for, as a run returns when it is complete."""
+        """Has no effect: outputs are complete by the time that a run returns."""
 
     def _bind(self, name: str, value: OrtValue | None) -> None:
         if name not in self._names:
