@@ -21,7 +21,10 @@ from ..graph.constant import Array
 from ..memory.handles import SHARED_BYTES, aligned_bytes, as_bytes
 
 PROTOCOL_VERSION = 1
-"""The protocol's version, which both ends must share. Message framing is the same in all."""
+"""The version of the requests and replies, which the client and the worker must share.
+
+The framing of messages is the same in every version, so that a mismatch can be reported.
+"""
 
 _MARKER = b"\x89backend-core\n"
 _MAX_HEADER_BYTES = 16 << 20
@@ -103,7 +106,7 @@ class Channel:
         self._on_stray(pending.removesuffix(_MARKER))
 
     def _checked_bytes(self, size: int) -> bytes:
-        """Read `size` bytes, and the checksum that follows them."""
+        """Read and return `size` bytes, after verifying the checksum that follows them."""
         self._verify([data := self._source.read(size)])
         return data
 
@@ -129,7 +132,7 @@ def _bytes_of(block: Array | bytes) -> Array:
 
 
 def _checksum(parts: Sequence[bytes | memoryview]) -> bytes:
-    """Return a CRC-32 of `parts`, with each whole page first reduced to the sum of its words.
+    """Return a 4-byte checksum of `parts`: a CRC-32, with each page first summed as 64-bit words.
 
     That is ten times as fast as a CRC of every byte, and both ends compute one in every run.
     """

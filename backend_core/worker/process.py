@@ -18,7 +18,7 @@ from .channel import Channel
 from .server import Server, failure_reply
 
 _GRACE_SECONDS = 3.0
-"""How long the worker may take to end by itself once the other side has gone."""
+"""How long the worker has to exit cleanly after its client hangs up, before it is forced to."""
 _LONGEST_WAIT = 1e6
 
 

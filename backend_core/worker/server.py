@@ -31,7 +31,10 @@ from .weights import WeightsMissing, WeightStore
 log = logging.getLogger("backend_core")
 
 _POSITION = "\0"
-"""The prefix of an extra origin that records a layer's index, to find the layer in a placement."""
+"""The prefix of a tag that is added to each layer's `origins`, to hold the layer's index.
+
+Origins survive optimization, so each row of a placement can be traced to the client's layer.
+"""
 
 
 @dataclass

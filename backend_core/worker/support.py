@@ -1,4 +1,4 @@
-"""Asks a backend about all the layers of a network at once."""
+"""Answers, on the worker, the client's question of which layers of a network a backend supports."""
 
 from __future__ import annotations
 
