@@ -1,1 +1,1 @@
-"""Keeps what backends compile: in the automatic disk cache, and in a model's saved programs."""
+"""Caches the programs that backends compile, on disk and in files from `save_programs`."""

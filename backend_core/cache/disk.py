@@ -1,4 +1,4 @@
-"""The automatic cache: a file for each entry, which any number of processes may share."""
+"""The automatic disk cache of compiled programs: a file for each, shared between processes."""
 
 from __future__ import annotations
 

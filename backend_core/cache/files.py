@@ -12,7 +12,7 @@ PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
-    """Return `BACKEND_CORE_CACHE`, or else the platform's cache folder.
+    """Return the cache folder: the environment's `BACKEND_CORE_CACHE`, or the platform's default.
 
     The folder may be missing, read-only or full.
     """

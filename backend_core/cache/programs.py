@@ -20,7 +20,10 @@ log = logging.getLogger("backend_core.cache")
 FilePath = str | os.PathLike[str]
 
 _SIZES = "the model's sizes"
-"""The section of the saved file that holds the size history. No plugin can have this id."""
+"""The name of the section, in a file of saved programs, that records which input sizes varied.
+
+The other sections are named by plugin id, and no plugin can have this one.
+"""
 _HELD_BYTES = 4 << 20
 """The largest entry that is kept in memory as well as on disk. Larger ones may hold weights."""
 
@@ -33,11 +36,11 @@ class CacheReport:
     from_disk: int = 0
     """The number of programs found in the automatic disk cache."""
     from_file: int = 0
-    """The number of programs found in the file that was given as `programs`."""
+    """The number of programs found in the saved file that was passed as `load(programs=...)`."""
     reused: int = 0
     """The number of programs that another model of the same runtime had already built."""
     stale: int = 0
-    """The number of programs that the `programs` file should have held, but did not.
+    """The number of programs that were needed, but missing from the `load(programs=...)` file.
 
     They also count in `compiled` or `from_disk`.
     """
@@ -87,7 +90,10 @@ class ProgramCache:
         self._record(key, data, "compiled", on_disk=stored)
 
     def keep(self, key: str, data: bytes) -> None:
-        """Record a program that the backend already had, so that `save_programs` includes it."""
+        """Record a program reused from another model, so that `save_programs` includes it.
+
+        Unlike `put`, it writes nothing to the disk cache.
+        """
         if key not in self._origins:
             self._record(key, _checked(key, data), "reused")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 log = logging.getLogger("backend_core.progress")
 
 _PATIENCE = 5.0
-"""The seconds of compiling after which a silent load looks like a hang."""
+"""The total seconds of compiling after which the user is told why loading is slow."""
 
 
 class CompileClock:
