@@ -17,9 +17,9 @@ from ..plugin.precision import Precision
 from .plugin import Plugin
 
 REFERENCE = "ref"
-"""The id of the backend that folds constants, and that comes last by default."""
+"""The id of the reference backend, which also folds constants and is last in the default order."""
 REMOTE = "remote"
-"""The id of the backend that reaches a worker."""
+"""The id of the backend that runs layers in a `backend-core worker` process, as over ssh."""
 
 
 class Backend:
@@ -59,7 +59,11 @@ class Backend:
             raise
 
     def call(self, hook: str, returns: Any = object, **arguments: Any) -> Any:
-        """Call a hook with this model's contexts and options. See `Plugin.call`."""
+        """Call a hook with this model's contexts and options, and return its result.
+
+        That is None if the hook is not implemented. A result that is not of type `returns`, or an
+        exception, raises BackendError, as in `Plugin.call`.
+        """
         return self.plugin.call(
             hook,
             returns,
@@ -103,7 +107,7 @@ class BackendSet:
     ):
         self.programs = programs
         self.retire = retire
-        """Tells the registry that a backend's context must not be given to another model."""
+        """A callback that stops the registry from reusing a backend's device context."""
         self._backends: list[Backend] = []
         self._open_reference = open_reference
         self._reference: Backend | None = None

@@ -43,7 +43,10 @@ def load(entry: EntryPoint) -> object:
 
 
 def _home(distribution: Distribution, module: str) -> Path | None:
-    """Return the import root that holds the distribution's own copy of `module`, or None."""
+    """Return the folder that `module` is imported from in this installed distribution, or None.
+
+    That is site-packages, or the project's folder (or its `src`) for an editable install.
+    """
     roots = [Path(str(distribution.locate_file("")))]
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if origin.get("dir_info", {}).get("editable"):

@@ -149,7 +149,10 @@ class Plugin:
 
 
 def lost_backend(error: DeviceLostError) -> str | None:
-    """Return the id of the backend that raised `error`, if `failure` made it, or else None."""
+    """Return the id of the backend whose device was lost, or None if `error` does not record it.
+
+    It is recorded when `failure` wraps a backend's exception.
+    """
     return vars(error).get("_backend")
 
 

@@ -26,7 +26,10 @@ log = logging.getLogger("backend_core")
 BackendOptions = Mapping[str, Mapping[str, Any]]
 
 OPTIONS_VARIABLE = "BACKEND_CORE_OPTIONS"
-"""The environment variable with options as JSON, by backend id. Options in code override it."""
+"""The name of the environment variable that holds backend options, as JSON by backend id.
+
+Options that are given in code override it.
+"""
 
 
 @dataclass(frozen=True)
