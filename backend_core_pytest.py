@@ -49,9 +49,10 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_load_initial_conftests(
     parser: pytest.Parser, args: list[str]
 ) -> Generator[None, object, object]:
-    """Add a short flag only to a run that passes it, and that pytest would otherwise reject.
+    """Register `--backend` and `--remote`, but only if they are passed and not already defined.
 
-    A nested `conftest.py` is read during collection, and may still want that name.
+    They are short for `--backend-core-backend` and `--backend-core-remote`. Registering them always
+    would clash with a nested `conftest.py`, read later, that defines the same names.
     """
     result = yield
     _, unknown = parser.parse_known_and_unknown_args(args)
@@ -84,9 +85,9 @@ def _backend_core_id(request: pytest.FixtureRequest) -> str | None:
 
 
 def backend(request: pytest.FixtureRequest, _backend_core_id: Any) -> Any:
-    """The id of each available backend in turn, or of each that `--backend` names.
+    """A fixture that runs a test once for each available backend, or each that `--backend` names.
 
-    For a file, it is the plugin that the file holds.
+    Its value is the backend's id, or the plugin object if `--backend` names a Python file.
     """
     return _backend_core_id or str(request.param)
 
@@ -94,9 +95,9 @@ def backend(request: pytest.FixtureRequest, _backend_core_id: Any) -> Any:
 def assert_backends_agree(
     pytestconfig: pytest.Config,
 ) -> Generator[Callable[..., ComparisonReport]]:
-    """`backend_core.testing.assert_backends_agree`, on one runtime for the whole session.
+    """A fixture that gives `backend_core.testing.assert_backends_agree`, with one shared runtime.
 
-    Left out, its `backends` are those that the `backend` fixture goes over.
+    Its `backends` default to those that `--backend` names, or else to all that are available.
     """
     from backend_core import Runtime, testing
 
@@ -118,7 +119,7 @@ def assert_backends_agree(
 def backend_core_ort(
     request: pytest.FixtureRequest, _backend_core_id: str | None, tmp_path: Path
 ) -> Generator[str]:
-    """Put each backend in turn in ONNX Runtime's place, and check every call against `ref`.
+    """A fixture that runs a test's ONNX Runtime code on each backend, checking calls against `ref`.
 
     Its value is the backend's id. `ref` runs the layers that the backend refuses.
     """

@@ -45,7 +45,7 @@ class LimitError(Error):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest known name, or else lists a few."""
+    """Return a hint for an error about an unknown name: "Did you mean ...?", or a few choices."""
     choices = list(known)
     if nearest := difflib.get_close_matches(str(name), choices, n=1, cutoff=0.5):
         return f"Did you mean {nearest[0]!r}?"

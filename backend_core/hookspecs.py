@@ -108,9 +108,10 @@ class IBackendInternal:
 
     @_hookspec
     def close_model_context(self, context: Any, model_context: Any) -> None:
-        """Called when the model closes, after its plans are unloaded and its memory is freed.
+        """Release what `create_model_context` made.
 
-        For a model that was dropped without being closed, the garbage collector calls it.
+        Called when the model closes, after its plans are unloaded and its memory is freed. For a
+        model that was dropped without being closed, the garbage collector calls it.
         """
 
     @_hookspec

@@ -21,11 +21,14 @@ class Limits:
     nesting: int = 32
     """The greatest depth of subgraphs and functions inside each other."""
     expanded_nodes: int = 1_000_000
-    """The most nodes that functions and branches may expand to in one plan."""
+    """The most nodes in one plan, once the model file's functions and branches are inlined."""
     loop_trips: int = 1_000_000
     """The most iterations of one loop."""
     folded_bytes: int = 64 << 20
-    """How much larger than its inputs a folded constant may be. A larger one is left to run."""
+    """The most bytes that constant folding may add: a layer's outputs, less 8 times its inputs.
+
+    A layer that grows more raises no error, and is computed in each run instead.
+    """
 
     def check(self, limit: str, amount: int, what: str) -> None:
         """Raise LimitError if `amount` is above the field named `limit`."""
