@@ -27,9 +27,13 @@ class Option:
     help: str
     choices: Sequence[Any] = field(default=(), kw_only=True)
     scope: Literal["model", "backend"] = field(default="model", kw_only=True)
-    """Models share a backend context only if they agree on the options of scope "backend"."""
+    """Whether the option is set for each model, or belongs to the opened device ("backend").
+
+    Options of scope "backend" go to `create_backend_context`, and models share a context only if
+    they agree on them.
+    """
     required: bool = field(default=False, kw_only=True)
-    """Whether the backend needs this option. Without it, the backend is not used by default.
+    """Whether users must give this option. Unless they do, the backend is not chosen by default.
 
     Since API version 1.1.
     """
@@ -79,9 +83,10 @@ class Capabilities:
     skipped_passes: frozenset[str] = frozenset()
     """Names of optimizer passes that must not run on a model that may use this backend."""
     reads_constants_once: bool = False
-    """Whether the backend reads constants only through its buffers after `create_workload`.
+    """A promise that, after `create_workload`, constants are read only from the bound `Buffers`.
 
-    A static model can then free the file's weights. Constants of up to 256 bytes are kept.
+    A static model can then free its host copy of the weights. Constants of up to 256 bytes are
+    kept.
     """
     dynamic_shapes: bool = False
     """Whether the backend accepts symbolic sizes (`backend_core.sizes.Size`) in its layers.

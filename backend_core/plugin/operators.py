@@ -19,4 +19,4 @@ class FileOperator:
     format: Literal["onnx", "tflite"]
     name: str
     lower: Callable[[Node], Tensor | Sequence[Tensor]]
-    """Adds layers to `node.network`, and returns the node's outputs."""
+    """A function that adds a node's layers to `node.network`, and returns the node's outputs."""

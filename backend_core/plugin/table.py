@@ -21,16 +21,16 @@ from .views import OptimizationViews
 from .workload import Buffers, Step, Workload
 
 SupportCheck = Callable[..., str | None]
-"""Returns the reason to refuse a layer, or None to accept it."""
+"""A function that takes a layer, and returns the reason to refuse it, or None to accept it."""
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class _Registration:
-    """One entry of a WorkloadTable: a workload factory, and which layers it accepts."""
+    """One entry of a WorkloadTable: a function that makes workloads, and the layers it accepts."""
 
     create: Callable[..., Workload] | None
-    """The workload factory, or None for a layer whose output just aliases its input."""
+    """The function that makes a layer's Workload, or None if the output aliases the input."""
     check: SupportCheck | None
     dtypes: frozenset[DType] | None
     quantized: bool
