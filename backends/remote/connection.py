@@ -22,7 +22,10 @@ _PASSED_ON = {
     error.__name__: error
     for error in (bc.BackendUnavailableError, bc.InputError, bc.LimitError, bc.OptionError)
 }
-"""The worker's errors that keep their class. Any other becomes a BackendError."""
+"""The exception classes, by name, that are raised as themselves when the worker reports one.
+
+Any other error on the worker becomes a BackendError.
+"""
 _BATCH_BYTES = 16 << 20
 
 

@@ -24,14 +24,15 @@ _GRACE_SECONDS = 5.0
 """How long a worker is given to end by itself, or to say where it hangs, before it is killed."""
 _WATCH_SECONDS = 0.25
 _BUFFER_BYTES = 4 << 20
-"""What a socket is asked to hold, so that the sender of an image need not wait for its reader."""
+"""The send buffer size of the sockets to the worker: enough for an image, without blocking."""
 _KEPT_LINES, _KEPT_FRAMES, _LINE_BYTES = 20, 4, 1000
 
 
 class WorkerLink:
     """Starts `command` as a worker subprocess, and exchanges requests and replies with it.
 
-    The caller reads and writes for itself, which is quickest. A thread cuts the link if it is late.
+    The calling thread does the reading and writing, which is quickest. A watchdog thread closes the
+    link if a reply is overdue.
     """
 
     def __init__(self, command: str):

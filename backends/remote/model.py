@@ -14,7 +14,10 @@ from backend_core.plugin import Capabilities, Instance, Precision
 from .connection import Connection
 
 _INLINE_BYTES = 256
-"""Larger constants count as weights, which are sent separately, once, and only if needed."""
+"""The largest constant, in bytes, that is sent to the worker inside a serialized graph.
+
+Larger ones count as weights, which are sent separately, once, and only if needed.
+"""
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,10 @@ class PackedGraph:
 
     data: bytes
     weights: Sequence[int | None]
-    """For each input, the handle of the weights that it stands for."""
+    """For each input of the serialized graph, the worker's handle of the constant that it replaces.
+
+    It is None for a real input.
+    """
 
     @classmethod
     def of(cls, graph: bc.Graph, connection: Connection) -> PackedGraph:

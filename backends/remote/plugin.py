@@ -1,4 +1,7 @@
-"""The hooks of `remote`. Each partition becomes one layer, and running it is one round trip."""
+"""The hooks of the backend `remote`.
+
+It fuses each partition into one layer, which runs in one request to the worker process.
+"""
 
 from __future__ import annotations
 
