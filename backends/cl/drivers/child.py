@@ -1,4 +1,7 @@
-"""Builds the command and environment of a Python subprocess that opens PoCL, not the engine."""
+"""Builds the command and environment of a Python subprocess that compiles on PoCL.
+
+The subprocess opens the device through pyopencl, without importing the engine.
+"""
 
 import os
 import sys

@@ -28,7 +28,7 @@ for line in sys.stdin:
 """
 
 Request = tuple[str, str]
-"""A program's source and flags."""
+"""A program to compile: (OpenCL source, compiler flags)."""
 
 
 def start(

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 
 _QUOTA = Path("/sys/fs/cgroup/cpu.max")
-"""A container's CPU limit: its microseconds or "max", and the period in which it gets them."""
+"""The cgroup file with a container's CPU limit: microseconds (or "max"), then their period."""
 
 
 def usable_cores() -> int:
-    """The cores that the process may run on, or fewer if its container has a quota of CPU time."""
+    """Return how many cores the process may run on, capped by its container's quota of CPU time."""
     cores = len(os.sched_getaffinity(0))
     quota, period = _QUOTA.read_text().split() if _QUOTA.exists() else ("max", "")
     return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))

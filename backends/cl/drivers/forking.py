@@ -1,4 +1,4 @@
-"""Detects that OpenCL was started before this process was forked, where a driver would hang."""
+"""Detects a process that was forked after OpenCL started, in which the driver would hang."""
 
 import contextlib
 import os
@@ -16,11 +16,14 @@ _FORKED = (
     "only in the children, or start processes with the 'spawn' or 'forkserver' method"
 )
 _FORKED_WITHOUT_EXEC = 0x40
-"""Linux's PF_FORKNOEXEC, among a process's flags."""
+"""Linux's process flag PF_FORKNOEXEC, which is set if the process forked and has not run exec."""
 _PATIENCE = 5.0
 
 _process = os.getpid()
-"""The id of the process that first wanted a device, which is when this module is imported."""
+"""The id of the process that imported this module, on first looking for a device.
+
+A process with any other id is a fork of that one.
+"""
 _answers: dict[cl.Device, bool] = {}
 
 

@@ -20,10 +20,10 @@ SWITCH = "BACKEND_CORE_NO_WORKAROUNDS"
 Workaround = Literal["pocl_cache", "pocl_signals", "pocl_specialization", "pocl_target", "pytools"]
 
 HOST_USES_OPENCL = "pyopencl" in sys.modules
-"""Whether the program imported pyopencl before this backend wanted it."""
+"""Whether the application had imported pyopencl before this backend first needed it."""
 
 _SIGACTION_BYTES = 256
-"""Room for C's `struct sigaction`, which is only saved and put back."""
+"""A buffer size that is ample for C's `struct sigaction`, which is saved and restored unread."""
 _lock = threading.Lock()
 _holders = Counter[str]()
 
@@ -72,7 +72,8 @@ def signal_handlers_kept(*exceptions: int) -> Iterator[None]:
     """After the `with` block, restore the signal handlers that native code replaced inside it.
 
     PoCL has LLVM take over a dozen signals, so a program's own handlers would never be called. The
-    signals in `exceptions` are not restored. It acts only on Linux, unless the user has banned it.
+    signals in `exceptions` are not restored. It does nothing outside Linux, or if the user has
+    turned this workaround off.
     """
     if sys.platform != "linux" or not allowed("pocl_signals"):
         yield

@@ -31,7 +31,7 @@ exec {zig} ld.lld "$@"
 class LinkerKind(enum.Enum):
     SYSTEM = enum.auto()
     ZIG = enum.auto()
-    """Zig's linker, which stands in for `ld` only in the helper processes that compile."""
+    """Zig's linker, used in place of a missing system `ld`, in compiling subprocesses only."""
     NONE = enum.auto()
 
 

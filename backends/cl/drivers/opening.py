@@ -1,4 +1,4 @@
-"""Applies the workarounds that a device needs for as long as it is open."""
+"""A context manager that applies the driver workarounds a device needs while it is open."""
 
 import contextlib
 import os

@@ -128,7 +128,10 @@ def build_flags(device: cl.Device) -> list[str]:
 
 
 def compiles_in_other_processes(device: cl.Device) -> bool:
-    """Whether to compile in helper processes: on PoCL, with spare cores and a Python to start."""
+    """Whether this device's programs are compiled in parallel subprocesses.
+
+    That needs PoCL's CPU device with several cores, and `sys.executable` to be a Python.
+    """
     return is_pocl(device) and device.max_compute_units > 1 and _has_python()
 
 
@@ -139,8 +142,8 @@ def _has_python() -> bool:
 def work_group_flags(device: cl.Device) -> list[str]:
     """Extra compiler flags for a kernel with several work-items in a group; none on most devices.
 
-    On PoCL before 4 they turn optimization off. It takes ten times as long to optimize such a
-    kernel as to build it, and gets some wrong.
+    On PoCL before 4 they turn optimization off, which there makes the build of such a kernel about
+    ten times as slow, and miscompiles some.
     """
     return ["-cl-opt-disable"] if is_pocl(device) and major_version(device) < 4 else []
 

@@ -17,10 +17,11 @@ import pyopencl as cl
 from . import pocl
 
 CONTEXT = (0, 1, 1, 0, 0, 0, 1, 1, 1, *[0] * 7)
-"""A context's 64-bit words, for a row of work-groups of one item each. Word 0 is their number.
+"""A template for PoCL's `struct pocl_context`, as 64-bit words, for a 1-D range of one-item groups.
 
 It starts with the number of work-groups, the global offset and the local size, each in three
-dimensions. The rest varies with the version, and is for `printf` and `get_work_dim`.
+dimensions. Word 0, the number of work-groups, is filled in for each launch. The rest varies with
+PoCL's version, and is for `printf` and `get_work_dim`.
 """
 _VERSIONS = range(3, 8)
 
@@ -35,7 +36,7 @@ def problem(device: cl.Device) -> str | None:
 
 
 def sched_yield() -> int:
-    """The address of the C library's function that offers the core to another thread."""
+    """Return the address of the C library's `sched_yield`, for a kernel to call while it waits."""
     return _address(ctypes.CDLL(None), "sched_yield")
 
 
@@ -46,7 +47,10 @@ class WorkGroupFunction:
     """
 
     def __init__(self, folder: Path, kernel: str):
-        """`folder` is where PoCL unpacked the program. Raises OSError if the code is not there."""
+        """Load the library of `kernel` from `folder`, where PoCL unpacked its program.
+
+        Raises OSError if the library or its work-group function is not there.
+        """
         library = ctypes.CDLL(str(folder / kernel / "0-0-0" / f"{kernel}.so"))
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
         try:

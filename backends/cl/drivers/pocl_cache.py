@@ -1,8 +1,8 @@
 """Manages PoCL's cache folder, where it unpacks each program and loads the kernel as a library.
 
-PoCL trusts that folder: it offers no device if it cannot make it, and aborts the process over a
-file that is missing or cut short. The engine keeps the binaries itself, so PoCL is given a
-temporary folder. Where the user or the host program chose another, that one is kept sound.
+PoCL offers no device if it cannot create that folder, and aborts the process over a file that is
+missing or truncated. The engine keeps the binaries itself, so PoCL is given a temporary folder. If
+the user or the application chose another, damaged programs are removed from that one.
 """
 
 import atexit
@@ -92,7 +92,7 @@ def unpacked(binary: bytes) -> Path | None:
 
 
 def remove_if_damaged(binary: bytes) -> bool:
-    """Delete PoCL's cached files for a program binary if one is truncated; return whether so."""
+    """Delete PoCL's cached files for a binary if one is truncated, and return whether it did."""
     place = unpacked(binary)
     return bool(place and place.exists() and _remove_if_damaged(place))
 
@@ -170,7 +170,10 @@ def _in_memory() -> Path:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Delete the temporary cache folders of killed processes, which are those with a free lock."""
+    """Delete the temporary PoCL cache folders that killed processes left in `parent`.
+
+    A live process holds its folder's lock file, so a folder whose lock is free is abandoned.
+    """
     for used in parent.glob(f"{_PREFIX}*/cache"):
         if used.parent.is_symlink():  # Anyone may put one in /tmp.
             continue

@@ -17,15 +17,16 @@ from . import pocl
 _GUARD = "_OPENCL_H_"
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _ITEM = re.compile(r"#[^\n]*|[^#;\s][^#;]*;")
-"""A preprocessor directive or a declaration."""
+"""Matches one preprocessor directive, or one declaration, in the header `opencl-c.h`."""
 _FUNCTION = re.compile(r"(\w+)\s*\((?!\()")
 
 
 def trimmed(device: cl.Device, source: str, flags: list[str]) -> tuple[str, list[str]]:
-    """Return a source and flags that build to the same program as those given, but sooner.
+    """Return (source, flags) changed so that PoCL skips `opencl-c.h`, and so compiles sooner.
 
-    They are unchanged except on the PoCL from PyPI, whose header can be found. A built-in's name
-    must be spelled out in `source`: one that a macro pastes together is not declared.
+    The source gains the declarations of just the built-ins that it names, so a name that a macro
+    pastes together is not declared. Both are unchanged except on the PoCL from PyPI, whose header
+    can be found.
     """
     if not (pocl.is_pocl(device) and device.driver_version.startswith("3.0") and _items()):
         return source, flags
@@ -37,7 +38,10 @@ def trimmed(device: cl.Device, source: str, flags: list[str]) -> tuple[str, list
 
 @functools.cache
 def _items() -> list[tuple[str, str]]:
-    """The header's parts in order, each as (the function that it declares or "", its text)."""
+    """Split PoCL's `opencl-c.h` into directives and declarations, as (function name or "", text).
+
+    They are in the header's order. The list is empty if the header is not found.
+    """
     package = importlib.util.find_spec("pocl_binary_distribution")
     if not (package and package.origin):
         return []
