@@ -1,4 +1,4 @@
-"""Runs the launches of one op on made-up data, apart from any model."""
+"""Times the candidate kernels of one fused op on random inputs, outside any model."""
 
 from __future__ import annotations
 
@@ -23,11 +23,17 @@ from ..runtime.launch import BuiltLaunch
 _GUARD = 64
 """How many guard elements follow each tensor, so that an out-of-bounds write shows."""
 _POISON = np.full(1, 0xFF, np.uint8)
-"""NaN in every float type. It fills the outputs and the scratch before a result is checked."""
+"""The byte that fills outputs and scratch before a checked run, so that unwritten elements show.
+
+Repeated, it is NaN in every float type.
+"""
 _EVICTED_BYTES = {True: 2**24, False: 2**26}
 """The bytes to write to evict weights from the caches, keyed by whether the device is a CPU."""
 _LAUNCH_MICROSECONDS = 5
-"""The host's cost for each further launch, which the device's clock does not see."""
+"""The host's overhead, added to a candidate's time for each kernel launch after its first.
+
+The device's own timestamps do not include it.
+"""
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class BoundCandidate:
 
 
 class KernelBench:
-    """Runs and times candidate kernels for one op, all on its real constants and seeded noise."""
+    """Runs and times candidate kernels for one op, on its real constants and random inputs."""
 
     def __init__(self, op: FusedOp, device: CLDevice):
         self._op, self._device = op, device
@@ -105,7 +111,11 @@ class KernelBench:
         return self._tensors[operand]
 
     def _noise(self, tensor: Tensor, layout: StridedLayout) -> NDArray[Any]:
-        """Random input: floats around 0, quantized values around their zero point, or 0 and 1."""
+        """Return random data to fill an input's buffer, which has the strided layout `layout`.
+
+        Floats lie around 0, quantized values around their zero point, and other integers are 0 or
+        1.
+        """
         if not (tensor.info.is_float or tensor.quantization):
             return self._random.integers(0, 2, _extent(layout)).astype(layout.dtype)
         values = self._random.standard_normal(_extent(layout), np.float32)

@@ -1,4 +1,7 @@
-"""Builds an op's key in the tuning file: all that its speed depends on, but no model's names."""
+"""Builds the key of an op in the tuning file, from its layers, shapes, types and target options.
+
+Names from the model are left out, so that equal ops in any model share a result.
+"""
 
 from dataclasses import fields
 from typing import Any

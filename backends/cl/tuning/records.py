@@ -32,7 +32,7 @@ class TuningRecord:
     level: str
     driver: str
     kernels: str
-    """A digest of the kernels' source. With another, or another driver, the record is stale."""
+    """A digest of the kernels' source at tuning time. If that changes, the record is stale."""
 
 
 class Unreadable(Exception):

@@ -1,4 +1,4 @@
-"""Checks and times the candidates for one op."""
+"""Finds the fastest kernel variant for one op, by timing candidates and checking their results."""
 
 from __future__ import annotations
 
@@ -21,12 +21,18 @@ from .bench import BoundCandidate, KernelBench
 log = logging.getLogger("backend_core.cl.tuning")
 
 _HOPELESS = 3
-"""A candidate that takes this many times the best so far is dropped early."""
+"""A candidate kernel is dropped if it takes over this many times as long as the best so far."""
 _MARGIN = 0.97
-"""The fraction of the default's time that a winner must beat, so that noise does not decide."""
+"""A candidate wins only if it takes under this fraction of the default kernel's time.
+
+The margin keeps timing noise from choosing the winner.
+"""
 _FINALISTS = 3
 _TOLERANCES = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
-"""The error allowed, relative to the largest output, by the coarsest type that an op uses."""
+"""How far a candidate's results may be from the default kernel's, by the op's least precise type.
+
+Each is a fraction of the largest output.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,10 @@ class SearchEffort:
     variants: int | None
     """How many variants of the default implementation to try; None for all."""
     others: int | None
-    """How many variants of each other one to try. None is all, and adds the general fallbacks."""
+    """How many variants to try of each implementation other than the default one.
+
+    None tries them all, and also the general fallback implementation, which is otherwise skipped.
+    """
     rounds: int
 
 
