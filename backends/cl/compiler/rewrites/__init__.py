@@ -1,4 +1,4 @@
-"""Rewrites of a subgraph that let more of it fuse. Only `cl` gains from them."""
+"""Graph rewrites that `cl` applies to its subgraphs, so that they need fewer or faster kernels."""
 
 from backend_core import SubgraphView
 

@@ -8,7 +8,7 @@ from typing import Any
 from backend_core import Layer, SubgraphView, Tensor, layers
 
 Replacement = Mapping[Layer[Any], Sequence[Layer[Any]]]
-"""New layers in running order, each with the old ones that it stands for."""
+"""An edit of a graph: maps each new layer, in running order, to the old layers that it replaces."""
 
 
 class GraphEditor:
@@ -20,7 +20,10 @@ class GraphEditor:
         self._edits: dict[Layer[Any], Sequence[Layer[Any]]] = {}
 
     def originals(self, members: Iterable[Layer[Any]]) -> list[Layer[Any]]:
-        """The original subgraph's layers that `members` stand for. An unedited layer is its own."""
+        """Return the layers of the unedited subgraph that `members` replaced.
+
+        A member that no edit made is returned itself.
+        """
         return [old for layer in members for old in self._originals.get(layer, [layer])]
 
     def is_replaced(self, layer: Layer[Any]) -> bool:

@@ -95,7 +95,10 @@ def _inverse(
     reader: Layer[Any],
     replacement: dict[Layer[Any], Sequence[Layer[Any]]],
 ) -> Tensor:
-    """Apply the inverse of a chain of views to `x`, adding any new layers to `replacement`."""
+    """Return `x`, an operand of `reader`, with the reshapes and transposes of `chain` undone.
+
+    A constant is rearranged directly. For any other tensor, new layers are added to `replacement`.
+    """
     if x.constant:
         shape = (1,) * (reader.output.rank - x.rank) + x.shape
         x = _constant(x, Constant.derive(np.reshape, x.constant, shape), shape)

@@ -19,7 +19,10 @@ from ...workloads.take_rows import TakeRows
 from .editor import GraphEditor, layer_like
 
 _SHORTEST_ROW = 8
-"""The shortest row to gather. With shorter ones, the indices are too much of the memory traffic."""
+"""The fewest elements in a row for a gather to be used.
+
+With shorter rows, reading the indices is too large a part of the memory traffic.
+"""
 _MOST_ROWS = 1 << 22
 
 

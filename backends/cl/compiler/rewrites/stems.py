@@ -15,11 +15,14 @@ from ...workloads.products import SlidingWindow
 from .editor import GraphEditor, layer_like
 
 _FEWEST_PRODUCTS = 2**25
-"""The fewest multiplications to pack for. Below it, scalar loads cost less than another launch."""
+"""The fewest multiplications that a convolution must have for its channels to be padded.
+
+In a smaller one, the extra kernel launch for padding costs more than it saves.
+"""
 
 
 def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
-    """Give large float16 convolutions of 2 to 7 input channels the eight that tensor cores need.
+    """Pad large float16 convolutions from 2 to 7 input channels to the 8 that tensor cores need.
 
     It applies to ungrouped 2-D ones larger than 1x1, if tensor cores are in use. A PackPixels layer
     pads the input's channels, and the filters are padded to match. With at most four channels and

@@ -91,9 +91,10 @@ def _split(editor: GraphEditor, layer: Layer[Any]) -> None:
 
 
 def _phase_filters(weights: NDArray[Any], strides: tuple[int, ...]) -> NDArray[Any]:
-    """Rearrange transposed-convolution weights into one ordinary filter per phase and output.
+    """Rearrange transposed-convolution weights into the filters of a sub-pixel convolution.
 
-    [input, output, *window] becomes [(*phase, output), input, *taps], with the taps reversed.
+    A phase is an output position modulo the stride, and each gets its own filters: [input, output,
+    *window] becomes [(*phase, output), input, *(window / stride)], with the windows reversed.
     """
     inputs, outputs, *window = weights.shape
     taps = [k // s for k, s in zip(window, strides, strict=True)]
