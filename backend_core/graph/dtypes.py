@@ -31,6 +31,15 @@ def numpy_dtype(dtype: DTypeLike) -> DType:
     return load_bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
 
 
+def limits_of(dtype: DType) -> np.finfo[Any]:
+    """Return `numpy.finfo` of a float type, which may also be bfloat16."""
+    if dtype.kind == "f":
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 class _WithBfloat16(Set[DType]):
     """A set of numpy dtypes that includes bfloat16, but imports ml_dtypes only if iterated."""
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..errors import OptionError
 from ..graph.constant import Array
+from ..graph.dtypes import limits_of
 from ..graph.layer import AnyLayer
 from ..graph.tensor import FLOATS, DType, TensorInfo, bfloat16
 from ..plugin.precision import Precision
@@ -24,11 +23,6 @@ Precisions = Mapping[AnyLayer, Precision]
 EXACT = Precision()
 _FLOAT32_MODEL = 1e-4
 """The largest `Precision.error` that a model can have and still be judged as plain float32."""
-
-
-def limits_of(dtype: DType) -> np.finfo[Any]:
-    """Return `numpy.finfo` of a float type, which may also be bfloat16."""
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ import numpy as np
 
 from ...errors import UnsupportedLayerError
 from ...graph.constant import Array
+from ...graph.dtypes import limits_of
 from ...graph.graph import SubgraphView
 from ...graph.layer import AnyLayer
 from ...graph.tensor import Tensor
 from ..agreement import Agreement, Tolerance, check_agreement, output_tolerance, severity
 from ..allowance import Allowance
-from ..declared import EXACT, Precisions, coarsest, is_coarse, limits_of, representable
+from ..declared import EXACT, Precisions, coarsest, is_coarse, representable
 from .recording import RecordedStage, Recorder, Values
 
 ExaminedPart = tuple[AnyLayer, ...]

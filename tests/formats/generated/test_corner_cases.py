@@ -42,6 +42,12 @@ def run(runtime):
         ("Clip", [np.float16([np.inf, -3]), fixed(0, "f2")], {}, [65504, 0]),
         ("Clip", [np.float16([np.inf, -3]), np.array(0, "f2")], {}, [65504, 0]),
         (
+            "Clip",
+            [np.array([np.inf, -3], bc.bfloat16), fixed(0, bc.bfloat16)],
+            {},
+            [255 * 2.0**120, 0],
+        ),
+        (
             "ScatterElements",
             [np.array([True, False, False]), np.array([0, 1]), np.array([False, True])],
             {"reduction": "add"},

@@ -9,6 +9,7 @@ from ....errors import UnsupportedLayerError
 from ....frontend.imported import Node
 from ....graph.adapting import widened
 from ....graph.builder.network import Network
+from ....graph.dtypes import limits_of
 from ....graph.layers.elementwise import ActivationFunction
 from ....graph.tensor import Tensor
 from ..table import MICROSOFT, reads
@@ -35,7 +36,7 @@ def relu(net: Network, node: Node) -> Tensor:
 def clip(net: Network, node: Node, *, min: float | None = None, max: float | None = None) -> Tensor:
     """Read Clip. A missing bound is the type's largest finite number, so infinity is clipped."""
     x = node.input(0)
-    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else math.inf
+    largest = float(limits_of(x.dtype).max) if x.info.is_float else math.inf
     min, max = (-largest if min is None else min), (largest if max is None else max)
     low, high = known_number(node, 1, min), known_number(node, 2, max)
     if x.info.is_float and low is not None and high is not None:
