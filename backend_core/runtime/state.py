@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -111,7 +112,10 @@ class State:
             outputs = compute({**inputs, **last}, run)
             values = {name: outputs.pop(output) for name, output in self._next_names.items()}
             for name, x in self._carried.items():
-                values[name] = x.next_value(last[name], values[name])
+                new: Any = values[name]
+                extended = type(new) is ResidentArray and new.memory.variable == name
+                if not extended or x.growing_axis is None:  # Else it has the shape that it should.
+                    values[name] = x.next_value(last[name], new)
             if run.claim():
                 self._values = values
             return outputs

@@ -48,8 +48,8 @@ class _Loanable(NamedTuple):
     It is built once for each plan, so that a run quickly finds the arrays that need no copy.
     """
 
-    growing: list[tuple[TensorInfo, Backend, TensorHandleFactory, list[tuple[str, str]]]]
-    """For each shape, type and memory, the (output, input) names of the caches that have it."""
+    growing: list[tuple[TensorInfo, Backend, TensorHandleFactory, dict[str, str]]]
+    """For each shape, type and memory, the caches that have it, as {output name: input name}."""
     others: list[tuple[str, Tensor]]
     """The other inputs that a backend reads, with their names."""
 
@@ -60,7 +60,7 @@ class _Loanable(NamedTuple):
             x = plan.outputs[output]
             place = (plan.buffers.homes[x], plan.buffers.home(x))
             key = (*map(key_of, x.shape), x.dtype, *place)
-            growing.setdefault(key, (x.info, *place, []))[-1].append((output, name))
+            growing.setdefault(key, (x.info, *place, {}))[-1][output] = name
         extended, read = set(plan.appends.values()), plan.buffers.homes
         others = [(n, x) for n, x in plan.inputs.items() if x in read and n not in extended]
         return cls(list(growing.values()), others)
@@ -92,11 +92,11 @@ class Loans:
     def choose(self, plan: Plan, inputs: Mapping[str, Array], sizes: SizeValues) -> Loan | None:
         if (loanable := self._loanable.get(plan)) is None:
             loanable = self._loanable[plan] = _Loanable.of(plan)
-        grown = {}
+        grown: dict[str, ResidentArray] = {}
         for like, backend, memory, pairs in loanable.growing:
             info = TensorInfo(sizes.shape(like.shape), like.dtype)
-            for output, name in pairs:
-                grown[output] = self._residents.extended(name, inputs[name], backend, memory, info)
+            longer = self._residents.extended(pairs.values(), inputs, backend, memory, info)
+            grown.update(zip(pairs, longer, strict=True))
         steady, copied = {}, 0
         for name, tensor in loanable.others:
             if (
@@ -113,7 +113,7 @@ class Loans:
         self, plan: Plan, loan: Loan, link: Callable[[ExternalBuffers], Executable]
     ) -> Executable:
         """Return the executable bound to the loan's arrays, made by `link` if none is cached."""
-        owners = [*(x.allocation for x in loan.grown.values()), *loan.steady.values()]
+        owners = [x.memory.owner for x in loan.grown.values()] + list(loan.steady.values())
         key, known = (*loan.steady, *map(id, owners)), self._linked.setdefault(plan, {})
         if (linked := known.get(key)) is None:
             executable = link(external := _external(plan, loan, ()))
@@ -146,7 +146,7 @@ class Loans:
         array must belong to this model, as another model could free it.
         """
         if isinstance(value, ResidentArray):
-            return value.pool is self._residents
+            return value.memory.pool is self._residents
         return HOST in plan.buffers.home(tensor).import_flags
 
     def _visit(self, value: Array) -> int:
@@ -168,9 +168,8 @@ def _remover(loans: weakref.ref[Loans], plan: Plan, key: Hashable) -> Callable[[
 def _external(plan: Plan, loan: Loan, copied: Collection[str]) -> ExternalBuffers:
     external, buffers = ExternalBuffers(), plan.buffers
     for output, array in loan.grown.items():
-        assert array.handle
-        room = TensorInfo((array.allocation.nbytes,), np.uint8)
-        whole = TensorHandle(array.handle.factory, array.handle.block, 0, room)
+        whole = array.memory.handle
+        assert whole
         for tensor in (plan.inputs[plan.appends[output]], plan.outputs[output]):
             refusal = external.place(buffers, tensor, whole)
             assert refusal is None, refusal

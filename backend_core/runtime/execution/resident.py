@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, cast
@@ -29,6 +29,37 @@ _FIRST_ROWS, _LARGEST_FIRST_BLOCK = 256, 4 << 20
 """A tensor that grows starts with room for this many rows, if they fit in that many bytes."""
 
 
+class ResidentMemory:
+    """A range of a backend's memory in which ResidentArrays lie. It keeps `owner` alive."""
+
+    def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
+        self.pool, self.backend, self.owner = pool, backend, owner
+        self.handle: TensorHandle | None = handle
+        """The whole range, or None once the model is closed."""
+        self.saved: Array | None = None
+        """The range's bytes on the host, if they could be read when the model was closed."""
+        self.variable, self.room = "", 0
+        """The name of the one variable that may append rows here, and the bytes it may fill."""
+
+
+class _PooledMemory(ResidentMemory):
+    """A block of a ResidentPool, which goes back on the `free` list when garbage-collected."""
+
+    def __init__(
+        self,
+        pool: ResidentPool,
+        backend: Backend,
+        handle: TensorHandle,
+        allocation: Allocation,
+        free: list[Allocation],
+    ):
+        super().__init__(pool, backend, handle, allocation)
+        self._free = free
+
+    def __del__(self) -> None:
+        self._free.append(self.owner)
+
+
 class ResidentArray:
     """An immutable array in a backend's memory. It is downloaded only if the host reads it.
 
@@ -36,17 +67,24 @@ class ResidentArray:
     rows, and `np.stack` of such arrays, keep the data on the device.
     """
 
-    __slots__ = ("__weakref__", "_host", "_owner", "backend", "dtype", "handle", "pool", "shape")
+    __slots__ = ("__weakref__", "_host", "_info", "_offset", "dtype", "memory", "shape")
 
-    def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
-        self.pool, self.backend, self._owner = pool, backend, owner
-        self.handle: TensorHandle | None = handle
-        """The array's device memory, or None once the model is closed.
+    def __init__(self, memory: ResidentMemory, info: TensorInfo, offset: int = 0):
+        """`offset` is in bytes from the start of `memory`.
 
-        The values are then on the host, if they could be read.
+        This is kept light, as a decoder makes a new array for each of its caches at every token.
         """
-        self.shape, self.dtype = handle.info.shape, handle.info.dtype
+        self.memory, self._info, self._offset = memory, info, offset
+        self.shape, self.dtype = info.shape, info.dtype
         self._host: Array | None = None
+
+    @property
+    def handle(self) -> TensorHandle | None:
+        """The array's device memory, or None once the model is closed."""
+        whole = self.memory.handle
+        return whole and TensorHandle(
+            whole.factory, whole.block, whole.offset + self._offset, self._info
+        )
 
     @property
     def ndim(self) -> int:
@@ -62,7 +100,7 @@ class ResidentArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self._host is None:
-            self._host = self.pool.read(self)
+            self._host = self.memory.pool.read(self)
         return np.array(self._host, dtype, copy=copy)
 
     def __array_function__(
@@ -71,32 +109,21 @@ class ResidentArray:
         if function is np.stack and len(arguments) == 1 and not keywords:
             rows = arguments[0]
             if all(isinstance(row, ResidentArray) and self.lies_with(row) for row in rows):
-                return self.pool.stack(rows)
+                return self.memory.pool.stack(rows)
         return function(*map(_on_host, arguments), **keywords)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[ResidentArray]:
-        assert self.handle
-        whole, info = self.handle, self.handle.info.with_shape(self.shape[1:])
-        for offset in range(whole.offset, whole.offset + self.nbytes, info.nbytes):
-            row = TensorHandle(whole.factory, whole.block, offset, info)
-            yield ResidentArray(self.pool, self.backend, row, self)
-
-    @property
-    def allocation(self) -> Allocation:
-        """The device allocation that holds the array. Not available on a row from iteration."""
-        return self._owner.allocation  # type: ignore[no-any-return]
+        info = self._info.with_shape(self.shape[1:])
+        for offset in range(self._offset, self._offset + self.nbytes, info.nbytes):
+            yield ResidentArray(self.memory, info, offset)
 
     def head(self, length: int) -> Array:
         """Return the first `length` rows as a view of the same memory."""
-        if self.handle is None:
-            return np.asarray(self)[:length]
-        info = self.handle.info.with_shape((length, *self.shape[1:]))
-        return cast(
-            Array, self.pool.array(self.backend, replace(self.handle, info=info), self._owner)
-        )
+        info = self._info.with_shape((length, *self.shape[1:]))
+        return cast(Array, ResidentArray(self.memory, info, self._offset))
 
     def item(self) -> Any:
         return np.asarray(self).item()
@@ -104,33 +131,17 @@ class ResidentArray:
     def lies_with(self, other: ResidentArray) -> bool:
         return bool(self.handle and other.handle and self.handle.factory is other.handle.factory)
 
-    def move_to_host(self, readable: bool) -> None:
-        try:
-            if readable:
-                np.asarray(self)
-        finally:
-            self.handle = self._owner = None
+    def from_saved(self) -> Array:
+        """Return the values from the host's copy of a closed model's memory."""
+        if self.memory.saved is None:
+            raise DeviceLostError("the state was on a device that was lost; reset it")
+        return np.ndarray(self.shape, self.dtype, self.memory.saved, self._offset)
 
 
 def _on_host(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_on_host, value))
     return np.asarray(value) if isinstance(value, ResidentArray) else value
-
-
-class _Borrowed:
-    """Holds a pooled device block, and puts it back on the `free` list when garbage-collected.
-
-    Each array in the block refers to this object.
-    """
-
-    def __init__(self, allocation: Allocation, free: list[Allocation], variable: str):
-        self.allocation, self._free = allocation, free
-        self.variable = variable
-        """The name of the variable that may append rows in this block, or "" for none."""
-
-    def __del__(self) -> None:
-        self._free.append(self.allocation)
 
 
 class ResidentPool:
@@ -143,7 +154,7 @@ class ResidentPool:
         self._manager = manager
         self._free: dict[tuple[TensorHandleFactory, int, str], list[Allocation]] = {}
         self._allocations: set[Allocation] = set()
-        self._arrays: set[weakref.ref[ResidentArray]] = set()
+        self._in_use: set[weakref.ref[ResidentMemory]] = set()
         self._lock = threading.RLock()
         self._streams: dict[Backend, Stream] = {}
 
@@ -165,43 +176,41 @@ class ResidentPool:
             allocation = free.pop()
         except IndexError:
             self._allocations.add(allocation := self._manager.acquire(memory, nbytes))
-        handle = TensorHandle(memory, allocation.block, 0, info)
-        return self.array(backend, handle, _Borrowed(allocation, free, variable))
-
-    def array(self, backend: Backend, handle: TensorHandle, owner: object) -> ResidentArray:
-        array = ResidentArray(self, backend, handle, owner)
-        self._arrays.add(weakref.ref(array, self._arrays.discard))
-        return array
+        whole = TensorHandle(memory, allocation.block, 0, TensorInfo((nbytes,), np.uint8))
+        block = _PooledMemory(self, backend, whole, allocation, free)
+        block.variable, block.room = variable, nbytes
+        self._in_use.add(weakref.ref(block, self._in_use.discard))
+        return ResidentArray(block, info)
 
     def extended(
         self,
-        variable: str,
-        last: Any,
+        variables: Iterable[str],
+        values: Mapping[str, Any],
         backend: Backend,
         memory: TensorHandleFactory,
         info: TensorInfo,
-    ) -> ResidentArray:
-        """Return a longer device array, shaped as `info`, whose first rows are those of `last`.
+    ) -> Iterator[ResidentArray]:
+        """For each variable, yield a device array like `info` whose first rows are its value.
 
-        The new rows are uninitialized. Nothing is copied if `last` lies in a block that was
-        allocated for this `variable` and has room.
+        The new rows are uninitialized. Nothing is copied if the value lies in a block that was
+        allocated for that variable and has room.
         """
-        here = type(last) is ResidentArray and last.pool is self and last.handle
-        if here and here.factory is memory:
-            owner = last._owner
-            if (
-                getattr(owner, "variable", "") == variable
-                and info.nbytes <= owner.allocation.nbytes
-            ):
-                return self.array(backend, TensorHandle(memory, here.block, 0, info), owner)
-        array = self.allocate(backend, memory, info, variable)
-        assert array.handle
-        start = replace(array.handle, info=info.with_shape(last.shape))
-        if here and here.factory is memory:
-            self.copy(last, start)
-        else:
-            self._write(backend, start, np.ascontiguousarray(last))
-        return array
+        nbytes = info.nbytes
+        for variable in variables:
+            last = values[variable]
+            block = last.memory if type(last) is ResidentArray else None
+            here = block and block.pool is self and block.handle and block.handle.factory is memory
+            if block and here and block.variable == variable and nbytes <= block.room:
+                yield ResidentArray(block, info)
+                continue
+            array = self.allocate(backend, memory, info, variable)
+            assert array.handle
+            start = replace(array.handle, info=info.with_shape(last.shape))
+            if here:
+                self.copy(last, start)
+            else:
+                self._write(backend, start, np.ascontiguousarray(last))
+            yield array
 
     def upload(self, backend: Backend, memory: TensorHandleFactory, value: Array) -> Array:
         array = self.allocate(backend, memory, TensorInfo(value.shape, value.dtype))
@@ -211,23 +220,25 @@ class ResidentPool:
 
     def read(self, array: ResidentArray) -> Array:
         with self._lock:
-            if array.handle is None:
-                raise DeviceLostError("the state was on a device that was lost; reset it")
-            with self._transfer(array.backend) as stream:
-                return array.handle.read(stream)
+            if (handle := array.handle) is None:
+                return array.from_saved()
+            with self._transfer(array.memory.backend) as stream:
+                return handle.read(stream)
 
     def copy(self, source: ResidentArray, target: TensorHandle) -> None:
         """Copy an array to `target` on the same device, and wait until the copy is complete."""
         assert source.handle
-        with self._transfer(source.backend) as stream:
+        with self._transfer(source.memory.backend) as stream:
             target.factory.copy(source.handle, target, stream)
 
     def stack(self, rows: Sequence[ResidentArray]) -> ResidentArray:
         first = rows[0]
         assert first.handle
         memory, info = first.handle.factory, first.handle.info
-        result = self.allocate(first.backend, memory, info.with_shape((len(rows), *info.shape)))
-        with self._transfer(first.backend) as stream:
+        result = self.allocate(
+            first.memory.backend, memory, info.with_shape((len(rows), *info.shape))
+        )
+        with self._transfer(first.memory.backend) as stream:
             for row, place in zip(rows, result, strict=True):
                 assert row.handle
                 assert place.handle
@@ -255,9 +266,15 @@ class ResidentPool:
             steps.callback(self._free.clear)
             while self._allocations:
                 steps.callback(self._manager.release, self._allocations.pop())
-            for reference in self._arrays.copy():
-                if (array := reference()) is not None:
-                    steps.callback(array.move_to_host, not lost)
+            for reference in self._in_use.copy():
+                if (block := reference()) is not None:
+                    steps.callback(self._move_to_host, block, not lost)
+
+    def _move_to_host(self, block: ResidentMemory, readable: bool) -> None:
+        handle, block.handle = block.handle, None
+        if handle and readable:
+            with self._transfer(block.backend) as stream:
+                block.saved = handle.read(stream)
 
     def _write(self, backend: Backend, target: TensorHandle, value: Array) -> None:
         data = as_bytes(value)

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...graph.constant import Array
 from ...graph.tensor import TensorInfo, TensorSpec
 from ...memory.handles import HOST_MEMORY, TensorHandle, as_bytes, typed
-from ..execution.resident import ResidentArray
+from ..execution.resident import ResidentArray, ResidentMemory
 from ..scheduling.admission import Ticket
 from .device_tensor import Allocations, DeviceTensor
 from .inputs import host_array
@@ -58,12 +58,13 @@ class BoundTensor:
         if (data := handle.host_bytes()) is not None:
             return typed(data, handle.info)
         pool = self.tensor._allocations.session.residents
-        return cast(Array, ResidentArray(pool, self.tensor._backend, handle, self.tensor))
+        memory = ResidentMemory(pool, self.tensor._backend, handle, self.tensor)
+        return cast(Array, ResidentArray(memory, handle.info))
 
     def write(self, values: Any) -> None:
         source, target = getattr(values, "handle", None), self.handle
         if source and target and source.factory is target.factory:
-            values.pool.copy(values, target)
+            values.memory.pool.copy(values, target)
             return
         with ExitStack() as stack:
             array = stack.enter_context(self.tensor.map()) if self.tensor else self.array

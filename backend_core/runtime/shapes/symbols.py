@@ -146,14 +146,13 @@ class InputSymbols:
         """
         if list(map(len, shapes)) != self._ranks:
             return None
-        by_name = dict(zip(self.infos, shapes, strict=True))
-        if any(by_name[source.key][source.position] < 2 for source in self._dimensions):
+        if any(values[source.key].shape[source.position] < 2 for source in self._dimensions):
             return None
         found: dict[Hashable, int] = {}
         for source in self.scope.symbols:
             assert isinstance(source, SymbolSource)
             if source.kind == "dimension":
-                found[source] = by_name[source.key][source.position]
+                found[source] = values[source.key].shape[source.position]
             elif source.kind == "inherited":
                 found[source] = inherited.value_of(source.key)
             elif source.position < values[source.key].size:
