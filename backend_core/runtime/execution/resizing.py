@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ...graph.instantiation import Instantiation
 from ...plugin.run_sizes import RunSizes
@@ -64,6 +64,8 @@ class GroupSizes(RunSizes):
         """The (sizes, callback) pairs, or None for a workload that is rebound for new sizes."""
 
     def evaluate(self, value: T) -> T:
+        if type(value) is Size and self._current.sizes.scope.variables:
+            return cast(T, self._value_of(value))
         symbolic = self._current.sizes.scope.variables
         return Instantiation(self._value_of)(value) if symbolic else value
 

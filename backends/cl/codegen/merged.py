@@ -20,6 +20,8 @@ MOST_WAVES = 4
 MOST_BUFFERS = 64
 """The most buffer arguments of a merged kernel. Each costs the driver 0.25 us at every launch."""
 TABLE_BYTES = 12 << 10
+VARYING_WORDS = 64
+"""The most 32-bit words of distinct arguments that may change between a merged kernel's runs."""
 _LOCAL_BYTES = HOPPER_LOCAL_BYTES - TABLE_BYTES - 2048
 _FUNCTION = re.compile(r"^\s*INLINE [^(]*?(\w+)\(", re.MULTILINE)
 _MACRO = re.compile(r"^\s*#define (\w+)", re.MULTILINE)
@@ -64,6 +66,7 @@ class MergedProgramSpec(ProgramSpec):
             "worker_size": WORKER_SIZE,
             "buffers": MOST_BUFFERS,
             "table_bytes": TABLE_BYTES,
+            "varying_words": VARYING_WORDS,
             "local_bytes": max(local_bytes, 16),
             "cpu": False,
         }

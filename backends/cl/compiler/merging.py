@@ -15,11 +15,12 @@ from dataclasses import dataclass, replace
 
 from backend_core import SubgraphView
 from backend_core.plugin import ProgramCache
-from backend_core.sizes import is_symbolic, typical
+from backend_core.sizes import Size, is_symbolic, maximum, typical
 
 from ..codegen.expressions import is_pointwise
-from ..codegen.launch import SizedTable
+from ..codegen.launch import SizedTable, SizeFunction
 from ..codegen.merged import (
+    VARYING_WORDS,
     WORKER_SIZE,
     MergedBody,
     MergedProgramSpec,
@@ -31,7 +32,8 @@ from ..codegen.views import is_view
 from ..runtime import launch_list
 from ..runtime.compiler import CLCompiler
 from ..runtime.launch import BuiltLaunch
-from ..runtime.merged import MergedSequence, MergedStage, PlannedLaunch
+from ..runtime.merged import PlannedLaunch
+from ..runtime.merged_kernel import MergedSequence, MergedStage
 
 log = logging.getLogger("backend_core.cl")
 
@@ -67,6 +69,7 @@ class _Mergeable:
     planned: PlannedLaunch
     body: MergedBody
     groups: int
+    tickets: int
     slots: int
     slot_bytes: int
 
@@ -142,8 +145,8 @@ class LaunchMerger:
             stages = [
                 MergedStage(
                     bodies.index(x.body),
-                    x.body.group_size,
-                    min(x.groups, workers),
+                    x.groups,
+                    x.tickets,
                     x.slots,
                     x.slot_bytes,
                 )
@@ -163,14 +166,20 @@ def _mergeable(planned: PlannedLaunch, target: CLTarget) -> _Mergeable | None:
     size, local_bytes = math.prod(launch.group_size), launch.local_bytes
     if local_bytes is None or any(isinstance(x, SizedTable) for x in launch.operands):
         return None
-    groups = max(typical(launch.groups[0]), 1)
+    # At most: two words for each symbolic scalar, one for each offset, and the work-group count.
+    symbolic = sum(isinstance(x.value, Size | SizeFunction) for x in launch.scalars)
+    if 2 * symbolic + len(launch.pointers) + 1 > VARYING_WORDS:
+        return None
     if launch.any_group_size:
-        groups, size = -(-groups * size // _INDEPENDENT_GROUP), _INDEPENDENT_GROUP
+        groups, size = -(-launch.groups[0] * size // _INDEPENDENT_GROUP), _INDEPENDENT_GROUP
     elif size % 32 or target.tensor_cores != "native":  # A barrier is for whole warps of NVIDIA's.
         return None
-    if is_symbolic(*launch.groups):  # Other runs may have more.
-        groups = max(groups, workers * WORKER_SIZE // size)
-    if not (slots := merged_slots(groups, size, local_bytes, workers)):
+    else:
+        groups = maximum(launch.groups[0], 1)
+    room = max(typical(groups), 1)
+    if is_symbolic(groups):  # Other runs may have more.
+        room = max(room, workers * WORKER_SIZE // size)
+    if not (slots := merged_slots(room, size, local_bytes, workers)):
         return None
     body = MergedBody(launch.program, size, uses_local=local_bytes > 0)
-    return _Mergeable(planned, body, groups, slots, slot_bytes(local_bytes))
+    return _Mergeable(planned, body, groups, min(room, workers), slots, slot_bytes(local_bytes))

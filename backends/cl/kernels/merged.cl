@@ -8,8 +8,9 @@
  * each of those was drawn by a worker that is running. The lowest unfinished one waits for nothing.
  *
  * A worker has several `slots`, each standing for one work-group of the original launch, with its
- * own local memory and barrier. `runtime/merged.py` writes `table`: a Stage for each launch, and
- * then their arguments.
+ * own local memory and barrier. `runtime/merged_kernel.py` writes `table`: a Stage for each launch,
+ * their arguments, and patches. A patch names a word of the table that depends on symbolic sizes,
+ * and the word of `run.varying` that holds its value, so the table itself never changes.
  */
 {% include "common.cl" %}
 
@@ -18,6 +19,11 @@ typedef struct {
     int body, groups, slots, slot_bytes;
     int arguments, prefetch_buffer, prefetch_share, prefetch_bytes;
 } Stage;
+
+typedef struct {
+    int table_vectors, tickets, first_patch, end_patch;
+    int varying[{{ varying_words }}];
+} Run;
 
 INLINE int worker_item(void) { return get_local_id(0); }
 INLINE void worker_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }
@@ -96,14 +102,14 @@ kernel __attribute__((reqd_work_group_size({{ worker_size }}, 1, 1))) void merge
 {% for n in range(buffers) %}
     global char *buffer{{ n }},
 {% endfor %}
-    volatile global int *counters, global const uint4 *restrict table, const int4 sizes
+    volatile global int *counters, global const uint4 *restrict table, const Run run
 ) {
     local uint4 memory[{{ local_bytes // 16 }}] __attribute__((aligned(1024)));
     local uint4 own_table[{{ table_bytes // 16 }}];
     local ulong addresses[{{ buffers }}];
-    local int drawn;
+    local int drawn, varying[{{ varying_words }}];
     volatile global int *const next_ticket = counters, *const done = counters + 32;
-    const int item = worker_item(), table_vectors = sizes.x, tickets = sizes.y;
+    const int item = worker_item(), table_vectors = run.table_vectors, tickets = run.tickets;
     if (item == 0) drawn = atomic_inc(next_ticket);
     for (int at = item; at < table_vectors; at += {{ worker_size }}) own_table[at] = table[at];
     if (item == {{ worker_size - 1 }}) {
@@ -111,6 +117,15 @@ kernel __attribute__((reqd_work_group_size({{ worker_size }}, 1, 1))) void merge
         addresses[{{ n }}] = (ulong)buffer{{ n }};
 {% endfor %}
     }
+    if (item == {{ worker_size // 2 }} && run.first_patch < run.end_patch) {
+{% for n in range(varying_words) %}
+        varying[{{ n }}] = run.varying[{{ n }}];
+{% endfor %}
+    }
+    worker_barrier();
+    local int *const words = (local int *)own_table;
+    for (int at = run.first_patch + item; at < run.end_patch; at += {{ worker_size }})
+        words[words[at] / {{ varying_words }}] = varying[words[at] % {{ varying_words }}];
     worker_barrier();
 
     local const Stage *stage = (local const Stage *)own_table;

@@ -6,8 +6,8 @@ import functools
 import math
 import operator
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -21,8 +21,6 @@ from .stream import CLQueue
 _FORMATS = {"int": "i", "uint": "I", "float": "f", "long": "q", "ulong": "Q"}
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 """The least number that rounds to infinity as a float32."""
-ArgumentsListener = Callable[[bytes, int], None]
-"""A callback that gets a launch's packed arguments and work-item count whenever they are set."""
 
 
 class ArgumentSlots(Protocol):
@@ -45,27 +43,49 @@ def bind_arguments(
     handles: Mapping[KernelOperand, TensorHandle],
     queue: CLQueue,
     sizes: RunSizes,
-    listener: ArgumentsListener | None = None,
 ) -> None:
     """Set a launch's arguments in `slots`, taking each operand's memory from `handles`.
 
     Arguments that depend on symbolic sizes are registered with `sizes`, which sets them again when
-    those change. `listener` is told each time that the scalar arguments are set.
+    those change.
     """
-    offsets = []
-    for index, (operand, itemsize, first, _) in enumerate(launch.pointers):
+    for index, operand in enumerate(launch.operands):
         if isinstance(operand, SizedTable):
             sizes.watch(operand.sizes, functools.partial(_set_table, slots, index, operand, sizes))
-            offsets.append(first)
         else:
             slots.set_buffer(index, handles[operand].block)
-            offsets.append(handles[operand].offset // itemsize + first)
     if launch.assertion:
-        status, code = queue.register_assertion(launch.assertion)
-        slots.set_buffer(len(offsets), status)
-        offsets.append(code)
-    scalars = _Scalars(slots, launch, offsets, listener)
+        slots.set_buffer(len(launch.pointers), queue.register_assertion(launch.assertion)[0])
+    scalars = _Scalars(slots, launch, struct_fields(launch, handles, queue))
     sizes.watch(scalars.sizes, scalars.update)
+
+
+class Field(NamedTuple):
+    """A member of a kernel's struct of arguments: its `struct` format character, and its value."""
+
+    format: str
+    value: Any
+    """A number, a symbolic Size, or a SizeFunction."""
+
+    @property
+    def varies(self) -> bool:
+        return isinstance(self.value, Size | SizeFunction)
+
+
+def struct_fields(
+    launch: Launch, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue
+) -> list[Field]:
+    """Return the members of a launch's struct `Arguments`, as `kernels/prelude.cl` declares it.
+
+    They are its scalars, each pointer's offset in its buffer, and the code of any assertion.
+    """
+    fields = [Field(_FORMATS[kind], _in_range(kind, value)) for kind, value in launch.scalars]
+    for operand, itemsize, first, _ in launch.pointers:
+        start = 0 if isinstance(operand, SizedTable) else handles[operand].offset // itemsize
+        fields.append(Field("i", start + first))
+    if launch.assertion:
+        fields.append(Field("i", queue.register_assertion(launch.assertion)[1]))
+    return fields
 
 
 def _set_table(
@@ -77,27 +97,14 @@ def _set_table(
 class _Scalars:
     """Packs a launch's scalars and pointer offsets into one struct, and sets its global size.
 
-    `update` does both again, given new values for the symbolic `sizes` that they depend on. The
-    struct is `Arguments` in `kernels/prelude.cl`.
+    `update` does both again, given new values for the symbolic `sizes` that they depend on.
     """
 
-    def __init__(
-        self,
-        slots: ArgumentSlots,
-        launch: Launch,
-        offsets: Sequence[int],
-        listener: ArgumentsListener | None,
-    ):
-        self._listener = listener
+    def __init__(self, slots: ArgumentSlots, launch: Launch, fields: Sequence[Field]):
         self._set, self._items = slots.set_struct, slots.items
-        layout = "<" + "".join(_FORMATS[kind] for kind, _ in launch.scalars) + "i" * len(offsets)
-        self._nbytes = struct.calcsize(layout)
-        self._pack = struct.Struct(layout + "x" * (-self._nbytes % 8)).pack
-        values: list[Any] = [
-            *(_in_range(*scalar) for scalar in launch.scalars),
-            *offsets,
-            *launch.groups,
-        ]
+        layout = "<" + "".join(field.format for field in fields)
+        self._pack = struct.Struct(layout + "x" * (-struct.calcsize(layout) % 8)).pack
+        values: list[Any] = [*(field.value for field in fields), *launch.groups]
         varying: dict[int, Any] = {id(x): x for x in values if isinstance(x, Size | SizeFunction)}
         self.sizes = [x.size if isinstance(x, SizeFunction) else x for x in varying.values()]
         """The symbolic sizes, whose values `update` takes in this order."""
@@ -118,11 +125,9 @@ class _Scalars:
         for place, function in self._functions:
             given[place] = function(given[place])
         values = self._pick(given)
-        self._set(packed := self._pack(*values[: self._count]))
+        self._set(self._pack(*values[: self._count]))
         for axis, place, size in self._grid:
             self._items[axis] = (values[place] if values[place] > 0 else 1) * size
-        if self._listener:
-            self._listener(packed[: self._nbytes], self._items[0])
 
 
 def _in_range(kind: str, value: Any) -> Any:

@@ -15,7 +15,7 @@ from backend_core.plugin import RunSizes, Step, TensorHandle
 
 from ..codegen.launch import DoesNotFit, KernelOperand, Launch
 from ..drivers.launching import bytes_setter
-from .arguments import ArgumentsListener, bind_arguments
+from .arguments import bind_arguments
 from .buffer import CLBuffer
 from .compiler import CLProgram
 from .stream import CLQueue
@@ -43,20 +43,15 @@ class BuiltLaunch:
         return cls(replace(launch, groups=(groups,), group_size=(limit,)), program)
 
     def bind(
-        self,
-        handles: Mapping[KernelOperand, TensorHandle],
-        queue: CLQueue,
-        sizes: RunSizes,
-        listener: ArgumentsListener | None = None,
+        self, handles: Mapping[KernelOperand, TensorHandle], queue: CLQueue, sizes: RunSizes
     ) -> Step:
         """Return a callable that enqueues the kernel on `queue`, with the memory in `handles`.
 
-        Its arguments and grid follow the symbolic `sizes` of each run. `listener` is told each time
-        that the scalar arguments are set.
+        Its arguments and grid follow the symbolic `sizes` of each run.
         """
         launch, kernel = self.launch, cl.Kernel(self.program.handle, self.program.name)
         slots = _KernelSlots(kernel, launch, queue.queue.context)
-        bind_arguments(launch, slots, handles, queue, sizes, listener)
+        bind_arguments(launch, slots, handles, queue, sizes)
         return queue.launcher(kernel, slots.items, launch.group_size, self.program.folder)
 
 

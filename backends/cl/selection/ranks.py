@@ -27,3 +27,5 @@ class Rank(IntEnum):
     """Kernels for a decoder's step, which has too few rows to fill a tile and is memory-bound."""
     MULTI_OP = 8
     """Runs several fused ops as one, which saves a launch and a tensor's trip through memory."""
+    FEW_ROWS_MULTI_OP = 9
+    """A few-row matmul with the op before it, which a tiled matmul could absorb too."""

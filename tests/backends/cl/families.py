@@ -83,6 +83,9 @@ FAMILIES = {
     ),
     "convolution": lambda n, x: n.convolution(x, weights(32, 32, 3, 3), padding=1, layout=LAST),
     "matmul": lambda n, x: n.matmul(n.reshape(x, (-1, 64)), weights(64, 48)),
+    "one_row": lambda n, x: n.matmul(
+        n.slice(n.reshape(x, (1, -1)), np.s_[:, :2056]), weights(2056, 11) / 8
+    ),
     "crossed_reshape": crossed_reshape,
     "roll": lambda n, x: n.concat([n.slice(x, np.s_[:, 2:]), n.slice(x, np.s_[:, :2])], 1),
     "join": lambda n, x: n.concat([x, n.slice(x, np.s_[..., 3:])], 3),

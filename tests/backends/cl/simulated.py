@@ -20,6 +20,7 @@ _DECODER_CASES = {
     "BlockQuantizedMatMul-few_rows_zeros-float32",
     "BlockQuantizedMatMul-many_rows_8_bits-float32",
     "BlockQuantizedMatMul-partial_block-float32",
+    "GroupedQueryAttention-large_heads-float32",
     "GroupedQueryAttention-masked_lengths-float32",
     "GroupedQueryAttention-window-float32",
 }

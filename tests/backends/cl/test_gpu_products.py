@@ -11,7 +11,7 @@ import pytest
 import backend_core as bc
 from backend_core.testing import check_agreement
 from backend_core.testing.cases.case import Case
-from backend_core.testing.cases.linear import convolve, matmul
+from backend_core.testing.cases.linear import convolve, matmul, multiply
 from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.compiler import dispatch
 from backends.cl.compiler.rewrites import stems
@@ -65,6 +65,27 @@ def gated(net):
     return convolve(net, net.relu(x), 44, (1, 1), LAST)
 
 
+def long_row(net):
+    """The depth ends inside its second tile, and the columns take several passes."""
+    return matmul(net, (1, 1, 2056), (2056, 301))
+
+
+def two_rows(net):
+    return matmul(net, (2, 264), (37, 264), transpose_b=True, bias=False)
+
+
+def normalized_row(net):
+    rms = bc.layers.LayerNormalization(rms=True)
+    x = net.apply(rms, net.data((1, 2056)), net.data((2056,), constant=True))
+    return multiply(net, x, (2056, 21))
+
+
+def gated_row(net):
+    gate, up = net.split(net.data((1, 528)), 2, 1)
+    y = multiply(net, net.multiply(net.activation(gate, "sigmoid"), up), (264, 40))
+    return net.add(y, net.data((1, 40)))
+
+
 def trials(name, tiles, recipe, kind, quick=0):
     for index, tile in enumerate(tiles):
         variant = tile if isinstance(tile, dict) else asdict(tile)
@@ -82,7 +103,12 @@ WARPS = [
     for threads_m, rows, blocks in ((1, 1, 4), (4, 1, 8), (4, 2, 8))
 ]
 WHOLE_ROWS = [{"blocks": 4, "steps": 6}, {"blocks": 2, "steps": 1}]
+TEAMS = [{"lanes": lanes, "teams": teams} for lanes, teams in ((32, 8), (16, 4), (1, 1))]
 TRIALS = [
+    *trials("gpu_rows", TEAMS, long_row, "float16", quick=1),
+    *trials("gpu_rows", TEAMS, two_rows, "float32"),
+    *trials("gpu_rows_with_prologue", TEAMS, normalized_row, "float32", quick=1),
+    *trials("gpu_rows_with_prologue", TEAMS, gated_row, "float16"),
     *trials("gpu_gemm", costs.PORTABLE, window, "float32", quick=1),
     *trials("gpu_gemm", costs.PORTABLE, gathered, "quint8"),
     *trials("gpu_gemm", costs.PORTABLE, run_time_weights, "float32"),

@@ -7,12 +7,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import backend_core as bc
+from backend_core.sizes import minimum
+from backends.cl.compiler.merging import LaunchMerger
 from backends.cl.runtime.device import CLDevice
-from backends.cl.runtime.merged import MemoryRange, phase_starts
+from backends.cl.runtime.merged_kernel import MemoryRange, MergedKernel, phase_starts
 from backends.cl.runtime.stream import CLQueue
 
 OPTIONS = {"cl": {"schedule": "gpu"}}
@@ -98,3 +101,49 @@ def test_a_sequence_follows_symbolic_sizes(runtime, enqueued):
             data = np.arange(rows * 8, dtype="f").reshape(rows, 8)
             np.testing.assert_array_equal(model.run({"x": data})["y"], np.roll(data, 3, 1))
     assert enqueued == [*["merged"] * 3, *["gather"] * 3, "merged"]
+
+
+@pytest.mark.parametrize("schedule", ["auto", "gpu"])
+def test_attention_splits_its_keys_only_in_the_runs_that_have_many(runtime, schedule):
+    """Up to 512 keys the second launch has no work, and a merged kernel leaves it out."""
+    text = """<ir_version: 10, opset_import: ["": 23]>
+    m (float[1, 1, 1, 16] q, float[1, 1, n, 16] k, float[1, 1, n, 16] v) => (float[1, 1, 1, 16] y) {
+        a = Attention(q, k, v)
+        y = Attention(a, k, v)
+    }"""
+    random, options = np.random.default_rng(0), {"cl": {"schedule": schedule}}
+    with bc.load(onnx.parser.parse_model(text), ["cl"], options, runtime=runtime) as model:
+        for keys in (300, 290, 513, 512, 5000, 2):
+            q, k, v = (random.standard_normal((1, 1, n, 16), "f") for n in (1, keys, keys))
+            expected = q[0, 0]
+            for _ in range(2):
+                weights = np.exp(expected @ k[0, 0].T / 4)
+                expected = weights @ v[0, 0] / weights.sum()
+            actual = model.run({"q": q, "k": k, "v": v})["y"]
+            np.testing.assert_allclose(actual[0, 0], expected, atol=1e-5)
+
+
+def test_a_launch_with_no_work_at_a_run_s_sizes_is_left_out(runtime, enqueued, monkeypatch):
+    """The middle launch is made to have no work-groups for few rows, whose result is then junk."""
+    tables, new_table, merge = [], MergedKernel._new_table, LaunchMerger._merge
+
+    def recording(kernel, members):
+        tables.append(len(members))
+        return new_table(kernel, members)
+
+    def with_empty_middle(merger, sequences):
+        ((first, middle, last),) = sequences
+        groups = middle.groups * minimum(middle.groups // 7, 1)
+        merge(merger, [[first, replace(middle, groups=groups), last]])
+
+    monkeypatch.setattr(MergedKernel, "_new_table", recording)
+    monkeypatch.setattr(LaunchMerger, "_merge", with_empty_middle)
+    with bc.load(rolls(), ["cl"], OPTIONS, runtime=runtime) as model:
+        for rows in (60, 70, 20, 80, 30, 90):
+            data = np.arange(rows * 8, dtype="f").reshape(rows, 8)
+            if rows > 50:
+                np.testing.assert_array_equal(model.run({"x": data})["y"], np.roll(data, 3, 1))
+            else:
+                model.run({"x": data})
+    assert tables == [3, 3, 2]
+    assert enqueued == ["merged"] * 6

@@ -12,8 +12,8 @@ KERNEL {
     FOR_EACH(index) {
         const int part = index / lanes, lane = index - part * lanes, matrix = part / spans;
         const int sample = matrix / heads, head = matrix - sample * heads;
-        int place = (part - matrix * spans) * {{ span }};
-        const int end = min(place + {{ span }}, length);
+        int place = (part - matrix * spans) * span;
+        const int end = min(place + span, length);
         const {{ starts.held }} start = {{ starts.load("sample") }};
         if (start < 0 || start > min(past, length - steps)) {
             FAIL_ASSERTION;

@@ -83,13 +83,15 @@ KERNEL {
         }
 
         const float total = (totals.s0 + totals.s1) + (totals.s2 + totals.s3) + (totals.s4 + totals.s5) + (totals.s6 + totals.s7);
-{% if splits > 1 %}
-        for (int c = 0; c < {{ columns // 8 }}; c++) vstore8(sums[c], c, own);
-        own[{{ columns }}] = highest, own[{{ columns + 1 }}] = total;
-{% else %}
+{% if may_split %}
+        if (splits > 1) {
+            for (int c = 0; c < {{ columns // 8 }}; c++) vstore8(sums[c], c, own);
+            own[{{ columns }}] = highest, own[{{ columns + 1 }}] = total;
+            continue;
+        }
+{% endif %}
         const float share = {{ share("total") }};
         #pragma nounroll
         for (int c = 0; c < {{ columns // 8 }}; c++) {{ result.store("sums[c] * share", "head", "query", "8 * c", width=8) }}
-{% endif %}
     }
 }

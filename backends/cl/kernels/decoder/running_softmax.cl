@@ -3,16 +3,16 @@
 
 {# Declares `head`, `query` and the keys `first` to `end` that `index` stands for. #}
 {% macro locate(index) %}
-const int row = {{ index }} / {{ splits }}, head = row / queries, query = row - head * queries;
+const int row = {{ index }}{{ " / splits" if may_split }}, head = row / queries, query = row - head * queries;
   {% if lengths is defined %}
 const long length = clamp((long){{ lengths.load("head", "query") }}, 0L, (long)keys + window);
 int first = window ? max(length - window, 0L) : 0, end = min(length, (long)keys);
   {% else %}
 int first = 0, end = keys;
   {% endif %}
-  {% if splits > 1 %}
-const int each = max((end - first + {{ splits - 1 }}) / {{ splits }}, 32);
-first += {{ index }} % {{ splits }} * each;
+  {% if may_split %}
+const int each = max((end - first + splits - 1) / splits, 32);
+first += ({{ index }} - row * splits) * each;
 end = min(end, first + each);
 global float *const own = partial + {{ index }} * {{ columns + 8 }};
   {% endif %}

@@ -1,5 +1,5 @@
-"""Decoder kernels: block-quantized weights, rotary embedding, the KV cache, and attention."""
+"""Decoder kernels: few-row and block-quantized matmuls, rotary embedding, KV cache, attention."""
 
-from . import attention, block_cpu, block_gpu, block_quantized, cache, rotary
+from . import attention, block_cpu, block_quantized, cache, gpu_rows, rotary
 
-__all__ = ["attention", "block_cpu", "block_gpu", "block_quantized", "cache", "rotary"]
+__all__ = ["attention", "block_cpu", "block_quantized", "cache", "gpu_rows", "rotary"]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, Tensor, layers
-from backend_core.sizes import is_symbolic, typical
+from backend_core.sizes import is_symbolic, maximum, minimum, same, typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -26,9 +26,8 @@ from .rotary import follows_rotation, pass_source
 _TYPES = (layers.Attention, layers.GroupedQueryAttention)
 _FEW_QUERIES = 4
 _LARGEST_HEAD = 256
-_MANY_KEYS = 1024
-"""With more keys than this, or a growing cache, splitting them is worth a second launch."""
-_SPLITS = 16
+_SPLIT_KEYS, _MOST_SPLITS = 256, 16
+"""The fewest keys for each split, and the most splits. Two are not worth the second launch."""
 
 
 def _lengths_and_mask(layer: Layer[Any]) -> tuple[Tensor | None, Tensor | None]:
@@ -86,22 +85,22 @@ def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[La
     kernel.floats(scale=layer.descriptor.scale)
     rows, merges = math.prod(heads) * queries, []
     idles = typical(rows) < op.target.device.compute_units * (1 if on_cpu else 2)
-    splits = _SPLITS if idles and (is_symbolic(keys) or keys > _MANY_KEYS) else 1
-    kernel.define(splits=splits)
-    if splits == 1:
-        kernel.result(index_map)
-    else:
-        partial = Scratch(4 * rows * splits * (width + 8))
+    splits = _splits(keys) if idles else 1
+    kernel.define(may_split=not same(splits, 1))
+    kernel.result(index_map)
+    if not same(splits, 1):
+        partial = Scratch(4 * rows * _MOST_SPLITS * (width + 8))
+        kernel.integers(splits=splits)
         kernel.pointer("partial", partial, np.float32, writes=True)
         merger = KernelBuilder(op, "decoder/merge_attention")
         merger.pointer("partial", partial, np.float32)
-        merger.define(splits=splits, columns=width, undefined=_undefined(layer))
-        merger.integers(queries=queries)
+        merger.define(columns=width, undefined=_undefined(layer))
+        merger.integers(queries=queries, splits=splits)
         merger.result(index_map)
-        merges.append(merger.launch_over(rows * (width // 4), 8 * splits))
+        merges.append(merger.launch_over(minimum(splits - 1, 1) * rows * (width // 4), 64))
     if on_cpu:
         return [kernel.launch_over(rows * splits, 1 << 12), *merges]
-    local_bytes = 4 * depth + 24 * threads + 64
+    local_bytes = 40 * threads + 32
     return [kernel.launch([rows * splits], [threads], local_bytes=local_bytes), *merges]
 
 
@@ -110,6 +109,12 @@ def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[La
 )
 def rotated_query_attention(op: FusedOp, threads: int) -> list[Launch]:
     return query_attention(op, threads, rotates=True)
+
+
+def _splits(keys: int) -> int:
+    """Among how many work-groups to split a query's keys. It is symbolic if their number is."""
+    shares = -(-keys // _SPLIT_KEYS)
+    return minimum(minimum(shares, _MOST_SPLITS), 1 + 2 * maximum(shares - 2, 0))
 
 
 def _for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:

@@ -1,6 +1,5 @@
 """CPU matmuls with block-quantized weights: one kernel for a few input rows, and one for many."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,12 @@ from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
 from ...codegen.launch import Launch, Scratch
 from ...codegen.target import CLTarget
-from ...selection.implementations import GroupLayers, implements
+from ...selection.implementations import implements
 from ...selection.ranks import Rank
-from .block_operands import (
+from .operands import (
     by_rows,
-    follows_rms_normalization,
     has_constant_weights,
+    has_prologue,
     pass_data,
     pass_weights,
     row_count,
@@ -79,24 +78,8 @@ def cpu_block_rows(op: FusedOp, absorbs: bool = False) -> list[Launch]:
     return [kernel.launch([-(-columns // each)])]
 
 
-def _has_prologue(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
-    """Whether a block-quantized matmul's kernel can also compute the op that produces its input.
-
-    `stages` has the (main layer, elementwise layers) of that producer, then of the matmul. The
-    producer must be an RMS normalization, or up to three elementwise layers on floats, such as a
-    gated activation.
-    """
-    anchor, elementwise = stages[0]
-    if anchor or len(stages) != 2:
-        return follows_rms_normalization(stages, target)
-    kinds = (layers.Activation, layers.Binary, layers.Unary)
-    return len(elementwise) <= 3 and all(
-        isinstance(layer.descriptor, kinds) and layer.output.info.is_float for layer in elementwise
-    )
-
-
 @implements(
-    layers.BlockQuantizedMatMul, rank=Rank.MULTI_OP, check=_refuse_rows, absorbs=_has_prologue
+    layers.BlockQuantizedMatMul, rank=Rank.MULTI_OP, check=_refuse_rows, absorbs=has_prologue
 )
 def cpu_block_rows_with_prologue(op: FusedOp) -> list[Launch]:
     return cpu_block_rows(op, absorbs=True)

@@ -1,4 +1,4 @@
-"""Checks and operand passing shared by the CPU and GPU products with block-quantized weights."""
+"""Checks and operand passing shared by the block-quantized and the few-row matmul kernels."""
 
 import math
 from collections.abc import Sequence
@@ -32,16 +32,23 @@ def rows_contiguous(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
     return LayoutRequirements(contiguous={0: last}, output_axis=last)
 
 
-def follows_rms_normalization(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
-    """Whether a matmul's input comes from an RMS normalization that the matmul's kernel can apply.
+def has_prologue(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
+    """Whether a few-row matmul's kernel can also compute the op that produces its input.
 
-    `stages` has the (main layer, elementwise layers) of the producer, then of the matmul.
+    `stages` has the (main layer, elementwise layers) of that producer, then of the matmul. The
+    producer must be an RMS normalization, or up to three elementwise layers on floats, such as a
+    gated activation.
     """
-    first, epilogue = stages[0]
+    if len(stages) != 2:
+        return False
+    first, elementwise = stages[0]
+    if first is None:
+        kinds = (layers.Activation, layers.Binary, layers.Unary)
+        return len(elementwise) <= 3 and all(
+            isinstance(x.descriptor, kinds) and x.output.info.is_float for x in elementwise
+        )
     return (
-        len(stages) == 2
-        and first is not None
-        and not epilogue
+        not elementwise
         and type(first.descriptor) is layers.LayerNormalization
         and first.descriptor.rms
         and first.descriptor.axis == first.output.rank - 1
@@ -54,7 +61,7 @@ def by_rows(op: FusedOp) -> IndexMap:
 
 
 def pass_data(kernel: KernelBuilder, absorbs: bool) -> None:
-    """Pass a block-quantized matmul's activations to its kernel, as `data`.
+    """Pass a matmul's activations to its kernel, as `data`.
 
     With `absorbs`, the kernel computes the activations itself, and gets their producer's operands
     instead: `data`, `epsilon` and any `gain` for an RMS normalization, or the generated code

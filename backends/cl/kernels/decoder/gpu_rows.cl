@@ -1,0 +1,168 @@
+/* One row times a matrix of [column][k], floats or block-quantized, which streams through once.
+ *
+ * A work-group is `teams` of `lanes`. It takes k a tile at a time, and keeps that part of the row in
+ * local memory. In each of `passes`, a team takes `team_columns` columns, and each lane loads `turns`
+ * runs of `run` weights from each. Those loads are all in flight together, the first while the row
+ * is being prepared. The work-groups' passes interleave, so the matrix is read from start to end.
+ *
+ * A code goes into the top bits of a float's fraction, which gives `1 + code / 2^bits` with no
+ * conversion; the sum of the data under the run then takes out the 1 and the zero point. RMS
+ * normalization scales the finished sums.
+ */
+{% set items, span, tile_runs = lanes * teams, teams * team_columns, lanes * turns %}
+{% set quads, run_words, has_blocks = run // 4, run * bits // 32, scales is defined %}
+{% set words_type = "uint" ~ (run_words if run_words > 1 else "") %}
+{# Converting a value would wait for its load, so halves stay bits until they are used. #}
+{% set half_scales = has_blocks and scales.dtype == "float16" %}
+#define STAGED(own_run, quad) staged[(quad) * {{ tile_runs + 1 }} + (own_run)]
+#define PARTIAL(slot, lane) partial[(slot) * {{ lanes + 1 }} + (lane)]
+
+{% macro load_weights() %}
+  {% for n in range(team_columns) %}
+{
+    const int column = min((pass * column_groups + group) * {{ span }} + team * {{ team_columns }} + {{ n }}, columns - 1);
+    global const {{ words_type }} *const own = (global const {{ words_type }} *)(codes + column * row_words);
+    {% for turn in range(turns) %}
+    words{{ n }}_{{ turn }} = own[at{{ turn }}];
+      {% if has_blocks %}
+        {% set at = ("column", "at%d / %d" % (turn, block_size // run)) %}
+    scale{{ n }}_{{ turn }} = {{ "((global const ushort *)scales)[%s]" % scales.index(*at) if half_scales else scales.load(*at) }};
+      {% endif %}
+      {% if zeros is defined %}
+    zero{{ n }}_{{ turn }} = {{ zeros.load("column", "at%d / %d" % (turn, block_size // run)) }};
+      {% endif %}
+    {% endfor %}
+}
+  {% endfor %}
+{% endmacro %}
+
+{# Declares `products`: a run of weights times `x0` and the vectors after it. #}
+{% macro multiply(name) %}
+float products = 0;
+  {% if not has_blocks %}
+const float{{ run }} weights = {{ "unpack_halves8" if bits == 16 else "as_float4" }}(words{{ name }});
+  {% endif %}
+  {% for i in range(run) %}
+    {% if has_blocks %}
+      {% set word, left = "words" ~ name ~ (".s%d" % (i * bits // 32) if run_words > 1 else ""), 23 - bits - i * bits % 32 %}
+products += x{{ i // 4 }}.s{{ i % 4 }} * fraction_of({{ word }} {{ "<< %d" % left if left >= 0 else ">> %d" % -left }});
+    {% else %}
+products += x{{ i // 4 }}.s{{ i % 4 }} * weights.s{{ i }};
+    {% endif %}
+  {% endfor %}
+  {% if has_blocks %}
+products = (products - (1.0f + {{ "zero%s * 0x1p-%df" % (name, bits) if zeros is defined else "0.5f" }}) * under)
+    * {{ ("unpack_halves2(scale%s).x" if half_scales else "scale%s") % name }};
+  {% endif %}
+{% endmacro %}
+
+{% if has_blocks %}
+  {% set mask = (2 ** bits - 1) * 2 ** (23 - bits) %}
+INLINE float fraction_of(uint shifted) {
+#ifdef NVIDIA_AMPERE
+    /* The compiler takes two instructions for an `and` and an `or` of two constants. */
+    asm("lop3.b32 %0, %0, {{ mask }}, %1, 0xEA;" : "+r"(shifted) : "r"(0x3f800000u));
+    return as_float(shifted);
+#else
+    return as_float(shifted & {{ mask }}u | 0x3f800000u);
+#endif
+}
+{% endif %}
+
+KERNEL_OF({{ items }}, 1, 1) {
+    ARGUMENTS
+    LOCAL(float4, staged, {{ quads * (tile_runs + 1) }});
+    LOCAL(float, partial, {{ (slots + 1) * (lanes + 1) }});
+    LOCAL(float, item_squares, {{ items }});
+    const int item = get_local_id(0), lane = item % {{ lanes }}, team = item / {{ lanes }};
+    const int row = rows == 1 ? 0 : get_group_id(0) % rows, group = rows == 1 ? get_group_id(0) : get_group_id(0) / rows;
+    const int runs = depth / {{ run }};
+    float squares = 0;
+    int first = 0;
+    do {
+        int pass = 0;
+{% for turn in range(turns) %}
+        const int at{{ turn }} = min(first + {{ turn * lanes }} + lane, runs - 1);
+  {% for n in range(team_columns) %}
+        {{ words_type }} words{{ n }}_{{ turn }};
+        {{ "%s scale%d_%d;" % ("uint" if half_scales else "float", n, turn) if has_blocks }}
+        {{ "%s zero%d_%d;" % (zeros.held, n, turn) if zeros is defined }}
+  {% endfor %}
+{% endfor %}
+        {{ load_weights() }}
+{% set shares = -(-tile_runs * quads // items) %}
+{% for share in range(shares) %}
+        float4 own{{ share }};
+        {
+            const int wanted = first * {{ run }} + 4 * (item + {{ share * items }}), k = min(wanted, depth - 4);
+  {% if prologue is defined %}
+            {{ prologue.assign("own%d" % share, "", "row", "k", width=4) }}
+  {% else %}
+            own{{ share }} = {{ data.load("row", "k", width=4) }};
+  {% endif %}
+  {% if normalizes %}
+            squares += wanted < depth && item < {{ tile_runs * quads - share * items }} ? dot(own{{ share }}, own{{ share }}) : 0.0f;
+  {% endif %}
+  {% if gain is defined %}
+            own{{ share }} *= {{ gain.load("row", "k", width=4) }};
+  {% endif %}
+        }
+{% endfor %}
+        barrier(CLK_LOCAL_MEM_FENCE);
+{% for share in range(shares) %}
+        if (item < {{ tile_runs * quads - share * items }})
+            STAGED((item + {{ share * items }}) / {{ quads }}, (item + {{ share * items }}) % {{ quads }}) = own{{ share }};
+{% endfor %}
+        {{ "item_squares[item] = squares;" if normalizes }}
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        for (;;) {
+{% for n in range(team_columns) %}
+            float total{{ n }} = 0;
+{% endfor %}
+{% for turn in range(turns) %}
+            {
+                const bool inside = first + {{ turn * lanes }} + lane < runs;
+                float under = 0;
+  {% for quad in range(quads) %}
+                const float4 x{{ quad }} = STAGED({{ turn * lanes }} + lane, {{ quad }});
+                under += (x{{ quad }}.x + x{{ quad }}.y) + (x{{ quad }}.z + x{{ quad }}.w);
+  {% endfor %}
+  {% for n in range(team_columns) %}
+                {
+                    {{ multiply("%d_%d" % (n, turn)) }}
+                    total{{ n }} += inside ? products : 0.0f;
+                }
+  {% endfor %}
+            }
+{% endfor %}
+            const int slot = pass * {{ span }} + team * {{ team_columns }};
+{% for n in range(team_columns) %}
+            PARTIAL(slot + {{ n }}, lane) = total{{ n }} + (first ? PARTIAL(slot + {{ n }}, lane) : 0.0f);
+{% endfor %}
+            if (++pass == passes) break;
+            {{ load_weights() }}
+            ISSUE_LOADS;
+        }
+        first += {{ tile_runs }};
+    } while (first < runs);
+{% if normalizes %}
+    if (team == 0) {
+        squares = 0;
+        for (int other = lane; other < {{ items }}; other += {{ lanes }}) squares += item_squares[other];
+        PARTIAL({{ slots }}, lane) = squares;
+    }
+{% endif %}
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    const int column = (item / {{ span }} * column_groups + group) * {{ span }} + item % {{ span }};
+    if (item < passes * {{ span }} && column < columns) {
+        float total = 0, all_squares = 0;
+        for (int other = 0; other < {{ lanes }}; other++) {
+            total += PARTIAL(item, other);
+            {{ "all_squares += PARTIAL(%d, other);" % slots if normalizes }}
+        }
+        total *= {{ 2 ** bits if has_blocks else 1 }}.0f{{ " / sqrt(all_squares / depth + epsilon)" if normalizes }};
+        {{ result.store("total", "row", "column") }}
+    }
+}

@@ -1,0 +1,133 @@
+"""GPU matmul for the few input rows of a decoding step, with float or block-quantized weights."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backend_core import Constant, Layer, layers
+from backend_core.sizes import is_symbolic, typical
+
+from ...codegen.fused_op import FusedOp
+from ...codegen.kernel import KernelBuilder
+from ...codegen.launch import DoesNotFit, Launch
+from ...codegen.target import CLTarget
+from ...selection.implementations import Variant, implements
+from ...selection.ranks import Rank
+from ..weights import packed_type
+from .operands import (
+    by_rows,
+    has_constant_weights,
+    has_prologue,
+    pass_data,
+    pass_weights,
+    row_count,
+    rows_contiguous,
+)
+
+_TYPES = (layers.MatMul, layers.BlockQuantizedMatMul)
+_FEW_PACKED_ROWS, _FEW_FLOAT_ROWS = 8, 2
+"""The most rows for this kernel. Each row rereads the weights, so with more, tiles are cheaper."""
+_SHALLOWEST = 256
+"""The shortest row of floats that keeps a team's lanes busy."""
+_TILE = 2048
+"""The most values of the input row that a work-group keeps in local memory."""
+_IN_FLIGHT, _MOST_TEAM_COLUMNS = 16, 8
+"""How many loads of weights a work-item's registers hold, and from how many columns at most."""
+
+
+def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
+    data, weights = layer.inputs[:2]
+    if target.schedule == "cpu":
+        return "it is for the GPU schedules"
+    if type(layer.descriptor) is layers.BlockQuantizedMatMul:
+        if not has_constant_weights(layer) or data.shape[-1] % 16:
+            return "its weights are not constant, or its depth is not a multiple of 16"
+        return "it has many rows" if row_count(layer) > _FEW_PACKED_ROWS else None
+    if not weights.constant or weights.rank != 2 or layer.descriptor.transpose_a:
+        return "its weights are not one constant matrix, or its data is transposed"
+    if any(x.dtype not in (np.float32, np.float16) for x in (data, weights, layer.output)):
+        return "of its types"
+    rows, depth = row_count(layer), weights.shape[layer.descriptor.transpose_b]
+    if is_symbolic(rows) or not 0 < rows <= _FEW_FLOAT_ROWS:
+        return "it has many rows"
+    return "its rows are short, or not whole vectors" if depth < _SHALLOWEST or depth % 8 else None
+
+
+def _variants(op: FusedOp) -> list[Variant]:
+    return [{"lanes": lanes, "teams": teams} for lanes, teams in ((32, 8), (16, 4), (1, 1))]
+
+
+@implements(*_TYPES, rank=Rank.FEW_ROWS, check=_refuse, needs=rows_contiguous, variants=_variants)
+def gpu_rows(op: FusedOp, lanes: int, teams: int, absorbs: bool = False) -> list[Launch]:
+    """Return the launch for work-groups of `teams` sets of `lanes` work-items.
+
+    The columns are shared evenly among whole waves of one work-group for each compute unit.
+    """
+    kernel, device = KernelBuilder(op, "decoder/gpu_rows"), op.target.device
+    pass_data(kernel, absorbs)
+    run = (
+        _pass_floats(kernel) if type(op.layer.descriptor) is layers.MatMul else _pass_codes(kernel)
+    )
+    depth, columns, rows = op.layer.inputs[0].shape[-1], op.output.shape[-1], row_count(op.layer)
+    turns = min(max(_ceiling(min(depth, _TILE), run * lanes), 1), _IN_FLIGHT // 2)
+    fixed_bytes = 4 * (run * (lanes * turns + 1) + lanes * teams + lanes + 1) + 48
+    room = min((device.local_bytes - fixed_bytes - 64) // (4 * (lanes + 1) * teams), lanes)
+    if room < 1:
+        raise DoesNotFit("the device has too little local memory")
+    team_share = max(_ceiling(columns * typical(rows), teams * device.compute_units), 1)
+    team_share = _ceiling(team_share, _ceiling(team_share, room))
+    most = min(_IN_FLIGHT // turns, _MOST_TEAM_COLUMNS)
+    team_columns = _ceiling(team_share, _ceiling(team_share, most))
+    passes = min(_ceiling(team_share, team_columns), room // team_columns)
+    groups = _ceiling(columns, passes * teams * team_columns)
+    slots = teams * min(1 << (passes * team_columns - 1).bit_length(), room)
+    kernel.define(lanes=lanes, teams=teams, team_columns=team_columns, turns=turns)
+    kernel.define(run=run, slots=slots)
+    kernel.integers(passes=passes, column_groups=groups)
+    local_bytes = fixed_bytes + 4 * slots * (lanes + 1)
+    return [kernel.launch([groups * rows], [lanes * teams], local_bytes=local_bytes)]
+
+
+@implements(
+    *_TYPES, rank=Rank.FEW_ROWS_MULTI_OP, check=_refuse, variants=_variants, absorbs=has_prologue
+)
+def gpu_rows_with_prologue(op: FusedOp, lanes: int, teams: int) -> list[Launch]:
+    return gpu_rows(op, lanes, teams, absorbs=True)
+
+
+def _pass_codes(kernel: KernelBuilder) -> int:
+    """Pass block-quantized weights to the kernel, and return how many of them one load takes."""
+    layer = kernel.op.layer
+    pass_weights(kernel)
+    whole = not (layer.descriptor.block_size % 32 or layer.inputs[0].shape[-1] % 32)
+    return 32 if whole and layer.descriptor.bits <= 4 else 16
+
+
+def _pass_floats(kernel: KernelBuilder) -> int:
+    """Pass float weights to the kernel as [column, k], and return how many one load takes.
+
+    Weights that are stored so already are read in place, which holds a tied embedding once.
+    """
+    op = kernel.op
+    weights, transposed = op.layer.inputs[1], op.layer.descriptor.transpose_b
+    dtype = packed_type(weights, op.target)
+    columns, depth = weights.shape if transposed else weights.shape[::-1]
+    matrix = weights.constant
+    assert matrix
+    if not transposed or dtype != weights.dtype:
+        matrix = Constant.derive(_by_columns, matrix, transposed, dtype)
+    kernel.pointer("codes", matrix, np.uint32)
+    kernel.define(bits=8 * dtype.itemsize)
+    kernel.integers(rows=row_count(op.layer), depth=depth, columns=columns)
+    kernel.integers(row_words=depth * dtype.itemsize // 4)
+    kernel.result(by_rows(op), "sums")
+    return 16 // dtype.itemsize
+
+
+def _by_columns(matrix: NDArray[Any], transposed: bool, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(matrix if transposed else matrix.T, dtype)
+
+
+def _ceiling(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
