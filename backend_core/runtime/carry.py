@@ -21,7 +21,7 @@ from ..graph.tensor import DType, Shape, Tensor, TensorSpec
 from .plan.plan import next_name
 
 _CACHE_RANK, _CACHE_AXIS = 4, 2
-"""The rank and the growing axis of a key-value cache, which is [batch, heads, steps, depth]."""
+"""The rank of a key-value cache, [batch, heads, steps, depth], and the index of `steps`."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from .settings import RuntimeOptions, require_count
 from .shapes.specializer import Specializer
 
 Shapes = Mapping[str, Sequence[int] | int]
-"""A shape by an input's name, or a size by the name of a symbolic dimension."""
+"""The type of `shapes=`: maps an input's name to its shape, or a dimension's name to its size."""
 
 
 class LoadOptions(OptimizerOptions, RuntimeOptions):

@@ -1,4 +1,4 @@
-"""A network that is ready to run."""
+"""`LoadedNetwork`: an optimized network that `Runtime.load` has compiled, ready to run."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ class Model(Runner):
         self._placement: tuple[PlacementRow, ...] = ()
         self._overridden: dict[frozenset[str], ImportedGraph] = {}
         self.backends = tuple(specializer.session.backends.ids)
-        """The ids of the backends that it may use, in order of preference."""
+        """The ids of the backends that the model may use, in order of preference."""
         self._file = FileMetadata() if isinstance(source, Network) else source.metadata
         self.metadata: Mapping[str, str | bytes] = MappingProxyType(self._file.entries)
         """The file's metadata by name: text from an ONNX file, and bytes from a TFLite one."""

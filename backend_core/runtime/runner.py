@@ -1,4 +1,4 @@
-"""The ways to run, which a Model and a LoadedNetwork have in common."""
+"""`Runner`, the base class that gives Model and LoadedNetwork their methods for running."""
 
 from __future__ import annotations
 

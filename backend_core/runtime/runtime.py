@@ -1,4 +1,4 @@
-"""The owner of plugins, devices and loaded networks."""
+"""`Runtime`, which owns the backend plugins, their open devices and the loaded networks."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ class Selection:
         return self._session.backends.ids
 
     def save_programs(self, path: FilePath) -> None:
-        """Write all that its backends have compiled so far to one file."""
+        """Write the programs that the selected backends have compiled so far to one file."""
         if self._session.released.is_set():
             raise Error("the model is closed")
         self._session.backends.programs.save(path)
@@ -69,7 +69,7 @@ class OptimizedNetwork:
 
     @property
     def placement(self) -> tuple[PlacementRow, ...]:
-        """A row for each layer of `graph`, in order."""
+        """Which backend runs each layer of `graph`: one row for each layer, in order."""
         return self._partitioned.placement
 
     @property

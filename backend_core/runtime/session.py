@@ -1,4 +1,4 @@
-"""The owner of one model's backends, memory, plans and threads."""
+"""`Session`, which owns one model's backends, memory, plans and threads."""
 
 from __future__ import annotations
 
@@ -51,10 +51,10 @@ class MemoryReport:
     planned: int
     """The size of one working memory for the largest plan, with its spare room for larger sizes."""
     live: int
-    """The largest sum of that plan's buffers that are alive at once. No layout can be smaller."""
+    """The peak bytes of the largest plan's buffers alive at once: a floor for `planned`."""
     constants: int
     allocated: int
-    """The bytes that the model holds now: its constants, and every working memory."""
+    """The bytes that the model holds now: constants, working memories, state and DeviceTensors."""
     peak: int
     """The highest that `allocated` has been."""
     working_memories: int

@@ -20,7 +20,7 @@ _PATIENCE = 0.05
 
 
 Compute = Callable[[Mapping[str, Array], RunContext], dict[str, Array]]
-"""Runs a model on checked inputs and variables."""
+"""A function that runs a model on checked inputs and state variables, and returns its outputs."""
 
 
 Variables = Mapping[str, Constant | CarriedTensor]

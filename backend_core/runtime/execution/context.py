@@ -13,10 +13,11 @@ from .steps import Observer
 
 
 class RunContext(Ticket):
-    """The record that one run passes through the runtime. It is also the run's Ticket.
+    """The state of one run, which the runtime's functions pass to each other.
 
-    It holds the pool to take a working memory from (None for the shared one), an optional profiler
-    or debugger callback, and the plans that the run has used so far.
+    As a Ticket, it tracks whether the run has completed or failed. It also holds the pool to take a
+    working memory from (None for the shared one), an optional profiler or debugger callback, and
+    the plans that the run has used so far.
     """
 
     __slots__ = ("observer", "on_stage", "plans", "pool")

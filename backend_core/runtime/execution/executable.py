@@ -39,11 +39,11 @@ class Executable:
     """The names of the outputs that a run returns, in order."""
     downloads: list[tuple[Port, Shape]] = field(default_factory=list)
     unfinished: list[StepGroup] = field(default_factory=list)
-    """The last group on each stream that a run must wait for."""
+    """One group of steps for each stream that a run must wait for before it returns."""
     visible: list[tuple[Port, Shape]] = field(default_factory=list)
-    """Outputs in host-addressable memory, which need no download."""
+    """The (port, shape) of each output in host-addressable memory, which needs no download."""
     fixed: list[tuple[str, Tensor]] = field(default_factory=list)
-    """Outputs that are constant or empty."""
+    """The (name, tensor) of each output that is constant or empty, and so is not computed."""
     passed: list[tuple[str, str]] = field(default_factory=list)
     """(output, input) names for the outputs that pass an input through unchanged."""
     _steps: list[Step] = field(default_factory=list)

@@ -29,13 +29,13 @@ class ExternalBuffers:
     places: dict[BufferKey, dict[TensorHandleFactory, tuple[Any, int]]] = field(
         default_factory=dict
     )
-    """For each buffer used in place: its block and offset in each memory that accesses it."""
+    """For each buffer that is the caller's or a state's: {kind of memory: (block, offset)}."""
     capacities: dict[BufferKey, int] = field(default_factory=dict)
     """The size in bytes of each buffer in `places`."""
     sources: dict[str, TensorHandle] = field(default_factory=dict)
-    """The inputs that are copied, from the host or inside their backend's memory."""
+    """The caller's memory for each input that a step copies from there, by input name."""
     targets: dict[str, TensorHandle] = field(default_factory=dict)
-    """The outputs that are copied, to the host or inside their backend's memory."""
+    """The caller's memory for each output that a step copies there, by output name."""
 
     def place(self, buffers: BufferTable, tensor: Tensor, handle: TensorHandle) -> str | None:
         """Make `tensor` live in the memory of `handle`. Returns None, or why that is impossible."""

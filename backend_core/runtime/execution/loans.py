@@ -37,7 +37,7 @@ class Loan:
     grown: dict[str, ResidentArray]
     """The outputs that extend an input in place, by output name."""
     steady: dict[str, Any]
-    """The inputs that have been passed often enough to be worth binding to, by name."""
+    """Large inputs that are read in place, by name: the same arrays came to earlier runs too."""
     summary: PlanSummary
     """The plan's summary. `Loans.executable` removes from it the copies that are avoided."""
 
@@ -49,9 +49,12 @@ class _Loanable(NamedTuple):
     """
 
     growing: list[tuple[TensorInfo, Backend, TensorHandleFactory, dict[str, str]]]
-    """For each shape, type and memory, the caches that have it, as {output name: input name}."""
+    """The caches that grow in place, in groups of the same shape, type and memory.
+
+    Each entry is (shape and type, backend, kind of memory, {output name: input name}).
+    """
     others: list[tuple[str, Tensor]]
-    """The other inputs that a backend reads, with their names."""
+    """The (name, tensor) of each input that a backend reads, apart from the growing caches."""
 
     @classmethod
     def of(cls, plan: Plan) -> _Loanable:
@@ -70,7 +73,7 @@ class _Loanable(NamedTuple):
 class _Linked:
     executable: Executable
     external: ExternalBuffers
-    """Keeps the imported blocks alive, which the steps are not required to do."""
+    """The outside memory that the executable uses, held here because its steps may not hold it."""
     summary: PlanSummary
     watchers: list[Any]
 

@@ -14,7 +14,10 @@ from .resident import ResidentArray, ResidentPool
 from .steps import StepGroup
 
 LARGE_ARRAY = 256 << 10
-"""Outputs of at least this many bytes are aligned, so that a later run can read them in place."""
+"""The size in bytes from which an array is worth reading in place, instead of copying it.
+
+Outputs this large are allocated aligned, so that a later run can take them as inputs that way.
+"""
 
 
 class Port:

@@ -26,11 +26,17 @@ from ...registry.plugin import failure
 
 _SMALLEST_BLOCK = 256
 _FIRST_ROWS, _LARGEST_FIRST_BLOCK = 256, 4 << 20
-"""A tensor that grows starts with room for this many rows, if they fit in that many bytes."""
+"""A growing tensor is allocated with room for this many rows, capped at this many bytes.
+
+It gets more only when its own size needs it.
+"""
 
 
 class ResidentMemory:
-    """A range of a backend's memory in which ResidentArrays lie. It keeps `owner` alive."""
+    """A range of a backend's memory that holds ResidentArrays, which stay there between runs.
+
+    `owner` is the allocation or DeviceTensor that the range belongs to, and is kept alive.
+    """
 
     def __init__(self, pool: ResidentPool, backend: Backend, handle: TensorHandle, owner: Any):
         self.pool, self.backend, self.owner = pool, backend, owner
@@ -39,7 +45,10 @@ class ResidentMemory:
         self.saved: Array | None = None
         """The range's bytes on the host, if they could be read when the model was closed."""
         self.variable, self.room = "", 0
-        """The name of the one variable that may append rows here, and the bytes it may fill."""
+        """The name of the state variable that may grow in place here, and its limit in bytes.
+
+        The name is "" if no variable may.
+        """
 
 
 class _PooledMemory(ResidentMemory):
@@ -190,10 +199,11 @@ class ResidentPool:
         memory: TensorHandleFactory,
         info: TensorInfo,
     ) -> Iterator[ResidentArray]:
-        """For each variable, yield a device array like `info` whose first rows are its value.
+        """Yield, for each of the state `variables`, a longer device array starting with its value.
 
-        The new rows are uninitialized. Nothing is copied if the value lies in a block that was
-        allocated for that variable and has room.
+        `values` has the current values by name, and `info` is the new shape and type. The added
+        rows are uninitialized. Nothing is copied if a value's block was allocated for that variable
+        and has room.
         """
         nbytes = info.nbytes
         for variable in variables:

@@ -61,7 +61,7 @@ class GroupSizes(RunSizes):
         self._current = current
         self.evaluated: dict[int, Any] = {}
         self.watches: list[tuple[Sequence[int], Update]] | None = None
-        """The (sizes, callback) pairs, or None for a workload that is rebound for new sizes."""
+        """The (sizes, callback) pairs that `watch` has collected; None when not collecting."""
 
     def evaluate(self, value: T) -> T:
         if type(value) is Size and self._current.sizes.scope.variables:

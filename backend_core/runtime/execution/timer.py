@@ -26,11 +26,11 @@ from .steps import Observer, StepGroup
 log = logging.getLogger("backend_core")
 
 Trial = Callable[[Observer | None], object]
-"""Runs one candidate once."""
+"""A function that runs one candidate placement once, with an optional per-layer observer."""
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
 _SECONDS = 0.2
-"""The time budget per candidate. Rounds beyond the minimum run until it is spent."""
+"""The seconds to spend on timing each candidate placement, unless the fewest rounds take longer."""
 _PROBE_BYTES = 1 << 21
 
 

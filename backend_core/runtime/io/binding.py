@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, tied to memory once and run many times."""
+"""`Binding`, which ties a model's inputs and outputs to fixed memory for repeated runs."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Binding:
     """The bound inputs by name: the caller's objects, or else zero-filled DeviceTensors."""
     outputs: Mapping[str, Any]
     copies: tuple[Copy, ...]
-    """What each run still copies, and why."""
+    """The tensors that each run copies in spite of the binding, each with the reason."""
     _read: dict[str, BoundTensor]
     _written: dict[str, BoundTensor]
     """`_read` and `_written` hold the tensors that each run passes through the host as arrays."""

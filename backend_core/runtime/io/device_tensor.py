@@ -84,7 +84,7 @@ class DeviceTensor:
 
     @property
     def backend(self) -> str:
-        """The id of the backend whose memory it is in."""
+        """The id of the backend whose memory holds this tensor."""
         return self._backend.id
 
     @property
@@ -112,7 +112,7 @@ class DeviceTensor:
                     mapping.close()
 
     def __getitem__(self, rows: slice) -> DeviceTensor:
-        """A sub-tensor on the same memory: `tensor[start:stop]`."""
+        """Return rows `start:stop` of the first axis, as a DeviceTensor on the same memory."""
         if not isinstance(rows, slice) or rows.step not in (None, 1) or not self.shape:
             raise InputError(f"a sub-tensor is a range of the first axis, not {rows!r}")
         start, stop, _ = rows.indices(self.shape[0])

@@ -13,7 +13,7 @@ from ...graph.constant import Array
 from ...graph.tensor import DType, Shape, TensorSpec
 
 _DLPACK_HOST = (1, 3, 11)
-"""DLPack's device types kDLCPU, kDLCUDAHost and kDLROCMHost."""
+"""The DLPack device types that the host can read: kDLCPU, kDLCUDAHost and kDLROCMHost."""
 
 
 def checked_inputs(specs: Mapping[str, TensorSpec], given: Mapping[str, Any]) -> dict[str, Array]:

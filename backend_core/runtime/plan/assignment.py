@@ -22,7 +22,7 @@ class Location:
     """The place of a buffer in a working memory: a block, and a byte offset in it."""
 
     memory: TensorHandleFactory
-    """The factory that owns the block. Another may have imported it."""
+    """The kind of memory that allocated the block. Other kinds may import the block."""
     block: int
     offset: int
 
@@ -49,11 +49,11 @@ class BufferAssignment:
         """
         self._table = table
         self._capacities: dict[int, tuple[int, int]] = {}
-        """Each symbolic size of a buffer and the bytes that it is given, by the size's identity."""
+        """Maps the `id` of each symbolic buffer size to (that size, the bytes reserved for it)."""
         self._locations: dict[BufferKey, Location] = {}
         self.blocks: dict[TensorHandleFactory, list[int]] = {}
         self.live_bytes = 0
-        """The largest sum of buffers that are alive at once, added up over the memories."""
+        """The peak bytes of buffers that are alive at once, summed over the kinds of memory."""
         by_memory: dict[TensorHandleFactory, list[Lifetime]] = {}
         for buffer in table.lifetimes:
             by_memory.setdefault(buffer.key[1], []).append(buffer)

@@ -46,7 +46,7 @@ class BufferTable:
         outputs: Iterable[Tensor],
     ):
         self.homes: dict[Tensor, Backend] = {}
-        """The backend that makes each tensor, or that first reads an input."""
+        """For each tensor, the backend that computes it, or for an input the first to read it."""
         self.storage: dict[Tensor, Storage] = {}
         self._memories: dict[tuple[Hashable, Backend], TensorHandleFactory] = {}
         for edge in partitioned.edges:

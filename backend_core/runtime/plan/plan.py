@@ -33,7 +33,7 @@ class Copy:
     tensor: str
     nbytes: int
     source: str
-    """A backend's id, or "caller"."""
+    """Where the tensor is copied from: a backend's id, or "caller" for the user's memory."""
     destination: str
     reason: str
 
@@ -46,7 +46,7 @@ class PlanSummary:
     copies: Sequence[Copy]
     """The copies that each run makes. Their sizes may be symbolic."""
     original: PlanSummary | None = None
-    """The plan's own summary, if this is derived from it."""
+    """For a result of `without_copies_of`, the plan's full summary. Otherwise None."""
 
     def without_copies_of(self, inputs: Collection[str]) -> PlanSummary:
         """Return this summary without the copies of `inputs`, for runs that read them in place."""
@@ -92,13 +92,16 @@ class Plan:
         """Maps each output that grows in place in a state's memory to the input that it extends."""
         sizes = [buffer.nbytes for buffer in self.buffers.lifetimes]
         self.borrows = bool(self.appends) or is_symbolic(*sizes)
-        """Whether a run may use its inputs in place. A static plan does so only through `bind`."""
+        """Whether ordinary runs may use caches and large inputs in place, without a copy.
+
+        It is False for a static plan, which uses outside memory only through `bind`.
+        """
         for output, name in self.appends.items():
             self.buffers.leave_out(self.inputs[name], self.outputs[output])
         sizes += [tensor.info.nbytes for tensor in self.outputs.values()]
         sizes += self._temporaries
         self.assignment = None if is_symbolic(*sizes) else self.assign(NO_SIZES)
-        """Where the buffers lie, if their sizes never vary. Otherwise each workspace decides."""
+        """Each buffer's block and offset. None if sizes vary: each workspace then decides."""
         inputs = dict.fromkeys(self.inputs.keys() - self.appends.values(), _UNBOUND)
         outputs = dict.fromkeys(self.outputs.keys() - self.appends.keys(), _UNBOUND)
         self.summary = PlanSummary(partitioned.placement, self.copies(inputs, outputs))

@@ -31,12 +31,15 @@ class Ticket:
 
     def __init__(self, admission: Admission, owner: Closable | None = None):
         self.admission = admission
-        """The Admission of the session that the call runs in. It may also borrow others' memory."""
+        """The register of runs in flight that this run belongs to: that of its own session."""
         self.owner = owner
-        """The model or network that was called, if any."""
+        """Stands for the model or network that was called, if any. A closed one refuses the run."""
         self.thread: int | None = threading.get_ident()
         self.since: float | None = None
-        """The `time.monotonic()` at which its current plan started, for the hang watchdog."""
+        """The `time.monotonic()` at which the run's current plan started, or None between plans.
+
+        The watchdog compares it with `hang_timeout`.
+        """
         self.on_failure: Callable[[Error], None] | None = None
         """Called with the error when the call is failed, to wake a caller on another thread."""
         self._verdicts: list[Error | None] = []

@@ -43,7 +43,10 @@ class _QueuedRun:
     timeout: float | None
     deadline: float | None
     series: object
-    """Jobs with the same key here run one at a time, in order. None means no ordering."""
+    """An ordering key, such as the run's State: runs with the same key execute one at a time.
+
+    They start in the order of submission. None means no ordering.
+    """
     submitted: bool = False
     future: RunFuture = field(default_factory=RunFuture)
 

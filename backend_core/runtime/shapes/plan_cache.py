@@ -88,7 +88,10 @@ class CachedPlan:
     users: int = 1
     pinned: bool = False
     last_inputs: tuple[Hashable, SizeValues, dict[str, Array]] | None = None
-    """From the last run: the symbols' values, and the sizes and inputs computed from them."""
+    """A cache of the inputs that the host computed from sizes for this plan's last run.
+
+    It is (the symbols' values, the SizeValues for those, the computed inputs by name).
+    """
 
 
 class PlanCache:
@@ -112,7 +115,10 @@ class PlanCache:
             return next((entry for entry in self._plans if entry.plan is plan), None)
 
     def acquire(self, specialization: Specialization, key: Hashable) -> CachedPlan | None:
-        """Return the loaded plan for `key`, or None. Call `release` after using the plan."""
+        """Return the specialization's cached plan for the sizes `key`, or None if there is none.
+
+        The plan cannot be evicted until it is passed to `release`.
+        """
         with self._lock:
             if entry := specialization.plans.get(key):
                 self._plans.move_to_end(entry)

@@ -35,7 +35,7 @@ class SymbolSource(NamedTuple):
     kind: Literal["dimension", "element", "inherited"]
     """Whether it is an input's dimension, an input's element, or a previous stage's symbol."""
     key: Any
-    """The input's name, or the source in the stage before."""
+    """The input's name, or for an inherited symbol, its SymbolSource in the previous stage."""
     position: int = 0
 
 
@@ -49,9 +49,12 @@ class SizeHistory:
         """
         self.assume_all_vary = False
         self.plain: dict[Hashable, str] = {}
-        """The sources that cannot be symbolic, each with the node that needs a plain integer."""
+        """The input sizes that must stay plain integers, each with the node that needs that."""
         self.varying: dict[SymbolSource, int] = {}
-        """The sources that have had two values, each with the larger, which counts as typical."""
+        """The input sizes that have been seen to change, each with a typical value.
+
+        That value is the larger of the first two that were seen.
+        """
         self._first, self._earlier = (
             {SymbolSource(*source): value for source, value in part}
             for part in (json.loads(saved) if saved else ((), ()))
@@ -93,7 +96,7 @@ class InputSymbols:
         self._named: dict[tuple[str, int], int] = {}
         self._dimensions: list[SymbolSource] = []
         self._patterns: dict[Hashable, tuple[Shape, list[int]]] = {}
-        """Each distinct symbolic shape, with the positions of the inputs that have it."""
+        """For each distinct input shape: (its possibly symbolic sizes, its inputs' indices)."""
         self._ranks: list[int] = []
         self._fixed: dict[str, None] = {}
         """Guard texts, such as "batch == 1", for the dynamic dimensions that are fixed here."""
