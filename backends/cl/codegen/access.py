@@ -32,11 +32,11 @@ class TensorAccess:
     last: Literal["unit", "zero", "any"]
     """Whether the last coordinate's stride is 1, 0 (broadcast), or given by arguments."""
     aligned: int = 1
-    """A vector up to this wide, at a multiple of its width, is known to be aligned."""
+    """The widest vector, in elements, that is aligned if it starts at a multiple of its width."""
     quantized: bool = False
-    """Whether the arguments `<name>_scale` and `<name>_zero` exist."""
+    """Whether the kernel has the arguments `<name>_scale` and `<name>_zero`, to dequantize."""
     saturate: bool = False
-    """Whether stores clamp finite values to float16, for a tensor that is logically float32."""
+    """Whether stores clamp finite values to float16's range, for float32 stored as float16."""
 
     @property
     def stored(self) -> str:

@@ -63,7 +63,7 @@ FLOAT_FUNCTIONS = {
     "prelu": "{a} < 0.0f ? {a} * {b} : {a}",
 }
 POWERS = {1.0: "{a}", 2.0: "{a} * {a}", 3.0: "{a} * {a} * {a}", -1.0: FLOAT_FUNCTIONS["reciprocal"]}
-"""Expressions for `pow` with these constant exponents: much cheaper, and equal for every input."""
+"""C expressions that replace `pow` for these constant exponents: cheaper, with the same results."""
 
 # {U} is an unsigned type in which overflow is defined. Dividing by 0 or by -1 could trap.
 _SAFE = "{b} == 0 ? 0 : {signed} && {b} == ({T})-1 ? "

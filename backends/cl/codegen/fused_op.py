@@ -24,7 +24,7 @@ class FusedOp:
 
     target: CLTarget
     anchor: Layer[Any] | None
-    """The layer that decides the kernel. None for a chain of elementwise layers."""
+    """The op's main layer, which decides its kernel. None if all its layers are elementwise."""
     epilogue: tuple[Layer[Any], ...]
     """Elementwise layers of the output's shape, which run as the anchor's values are stored."""
     outputs: tuple[Tensor, ...]
@@ -60,7 +60,7 @@ class FusedOp:
         return [*(self.before.chain if self.before else ()), self]
 
     def layout(self, tensor: Tensor) -> StridedLayout:
-        """The layout assigned to a tensor of the op; row-major if it has none, like a constant."""
+        """Return the layout assigned to `tensor`. One with none, as a constant, is row-major."""
         return self.layouts.get(tensor) or StridedLayout.logical(tensor)
 
 

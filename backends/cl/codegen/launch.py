@@ -34,7 +34,7 @@ class SizedTable:
     function: Callable[..., NDArray[Any]]
     arguments: tuple[Any, ...]
     sizes: tuple[int, ...]
-    """The sizes that `arguments` depend on."""
+    """The symbolic sizes in `arguments`. The table is made again when one of them changes."""
 
 
 KernelOperand = Tensor | Constant | Scratch | SizedTable
@@ -66,7 +66,7 @@ class ScalarArgument(NamedTuple):
     kind: str
     """Its C type: int, uint, float, long or ulong."""
     value: float | SizeFunction
-    """The number. It may be a symbolic size, as may a pointer's offset and the work-group count."""
+    """The argument's value: a number, a symbolic size, or a function of a symbolic size."""
 
 
 @dataclass(frozen=True)

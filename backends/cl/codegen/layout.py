@@ -59,7 +59,7 @@ class StridedLayout:
 
     @property
     def is_row_major(self) -> bool:
-        """Whether it is dense in its logical order, at whatever offset."""
+        """Whether the elements are contiguous in row-major order. The offset may be anything."""
         return self.size <= 1 or same(self.coalesced(range(len(self.shape))), [(self.size, 1)])
 
     def is_contiguous(self, axis: int) -> bool:

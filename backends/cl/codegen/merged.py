@@ -14,14 +14,17 @@ from ..drivers.nvidia import HOPPER_LOCAL_BYTES
 from .program import ProgramSpec, render_template
 
 WORKER_SIZE = 256
-"""The work-items of a worker: the most at which each may still have the maximum of registers."""
+"""The work-items in a merged kernel's work-group. With more, each would get fewer registers."""
 MOST_WAVES = 4
-"""A launch is merged only if the workers can run all its work-groups in this many waves."""
+"""The most rounds that a merged kernel may take to run all of one launch's work-groups.
+
+A launch that would need more is not merged.
+"""
 MOST_BUFFERS = 64
 """The most buffer arguments of a merged kernel. Each costs the driver 0.25 us at every launch."""
 TABLE_BYTES = 12 << 10
 VARYING_WORDS = 64
-"""The most 32-bit words of distinct arguments that may change between a merged kernel's runs."""
+"""The 32-bit words that a merged kernel has for arguments that depend on symbolic sizes."""
 _LOCAL_BYTES = HOPPER_LOCAL_BYTES - TABLE_BYTES - 2048
 _FUNCTION = re.compile(r"^\s*INLINE [^(]*?(\w+)\(", re.MULTILINE)
 _MACRO = re.compile(r"^\s*#define (\w+)", re.MULTILINE)

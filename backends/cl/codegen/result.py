@@ -13,7 +13,7 @@ class Statement:
     type: str
     name: str
     value: str | TensorAccess
-    """An expression in which `$` is the vector width, or an operand to load."""
+    """The variable's initializer: C with `$` for the vector width, or a tensor to load."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Epilogue:
     """
 
     source: str
-    """The C type of the value that the kernel gives, or "" if it gives none."""
+    """The C type of the value that the kernel passes in to the epilogue, or "" if there is none."""
     statements: tuple[Statement, ...]
     value: str
     output: TensorAccess | None
     vectorizes: bool
-    """False if some step is written for scalars. A vector is then stored lane by lane."""
+    """Whether all the statements work on vectors. If not, a vector is processed lane by lane."""
 
     def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
         """A C block that applies the epilogue to `value` and stores `width` elements at `at`."""

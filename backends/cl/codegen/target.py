@@ -1,4 +1,4 @@
-"""What kernels are generated for: a device's properties, and the options that change them."""
+"""The target of code generation: a device's properties, and the options that affect kernels."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,11 +20,11 @@ class DeviceProperties:
     alignment: int
     """The bytes to which the start of each tensor's memory is aligned."""
     megahertz: int = 0
-    """Its highest clock, or 0 if that is not known."""
+    """The device's highest clock frequency, or 0 if that is not known."""
     vector_width: int = 4
     """How many floats fit in a SIMD register, for the CPU schedule."""
     features: frozenset[str] = frozenset()
-    """The instruction sets that kernels may reach through Clang's extensions."""
+    """The CPU's instruction sets, such as "avx2", that kernels may use via Clang's extensions."""
     work_group_flags: tuple[str, ...] = ()
     """The compiler flags for a kernel whose work-groups have several items."""
 
@@ -49,4 +49,4 @@ class CLTarget:
     merges_launches: bool = False
     """Whether consecutive small launches run as one kernel."""
     lists_launches: bool = False
-    """Whether a run's launches go to a CPU device as one list."""
+    """Whether launches on a CPU device are batched, for one kernel to call each of them in turn."""
