@@ -41,7 +41,7 @@ class _Described(NamedTuple):
 
     launches: Sequence[Launch]
     absorbs: bool
-    """Whether the launches include the work of `FusedOp.before`."""
+    """Whether the launches also compute the producer op fused in front, `FusedOp.before`."""
 
 
 class Dispatcher:

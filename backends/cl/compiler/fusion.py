@@ -18,7 +18,7 @@ from ..selection.implementations import Implementation, absorbers, candidates
 
 _LONGEST_ROW = 3
 _PARAMETER_BYTES = 640
-"""An epilogue's share of the 1,024 bytes of arguments that every device allows a kernel."""
+"""The most bytes of kernel arguments for fused elementwise layers, of the 1,024 always allowed."""
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""Joins a plan's launches: into one list on a CPU, or into sequences for merged kernels on a GPU.
+"""Cuts launch overhead by batching a plan's launches on a CPU, and merging kernels on a GPU.
 
 A launch costs the host more time than a small layer takes on the device. Inside one kernel, the
 wait between two layers is a fraction of that.

@@ -16,7 +16,7 @@ from ..codegen.layout import StridedLayout
 from ..codegen.target import CLTarget
 
 _LONGEST_ROUTE = 128
-"""How many layers ahead a producer looks for the place where its result will end up."""
+"""The most layers to follow from a tensor, looking for a Concat or output to write it into."""
 
 
 class LayoutAssignment:
