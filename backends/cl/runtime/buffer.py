@@ -1,4 +1,4 @@
-"""An OpenCL buffer, and its bytes in the host's memory where the device shares that."""
+"""`CLBuffer`: an OpenCL buffer, with a host view of it if the device shares the host's memory."""
 
 from __future__ import annotations
 
@@ -25,6 +25,6 @@ class CLBuffer:
 
     @property
     def address(self) -> int:
-        """The address of the host view, which the buffer must have."""
+        """The buffer's address in host memory. Only for a buffer that has a `host` view."""
         assert self.host is not None
         return int(self.host.__array_interface__["data"][0])

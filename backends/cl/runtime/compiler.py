@@ -43,7 +43,7 @@ class CLProgram:
     handle: cl.Program
     name: str
     max_work_group: int
-    """The built kernel's own limit, which can be far below the device's."""
+    """This kernel's largest work-group size, which can be far below the device's limit."""
     key: str
     binary: bytes
     folder: Path | None

@@ -1,4 +1,4 @@
-"""OpenCL buffers as the engine's tensor memory."""
+"""`CLAllocator`, which provides OpenCL buffers as the memory for the engine's tensors."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .staging import Bytes, mapped
 from .stream import queue_of
 
 OPENCL = "opencl"
-"""The memory source whose objects are pyopencl buffers."""
+"""The name by which OpenCL memory is imported and exported, as pyopencl buffers."""
 
 _PAGE = 4096
 _INDEX_LIMIT = 2**31 - _PAGE

@@ -51,7 +51,10 @@ class PlannedLaunch:
 
 
 class _PolledSizes(RunSizes):
-    """A RunSizes whose watchers are called by `refresh`, not by the engine before each run."""
+    """Gives a launch the values of symbolic sizes, but updates it only when `refresh` is called.
+
+    A launch that rarely runs by itself then costs nothing in the other runs.
+    """
 
     def __init__(self, sizes: RunSizes):
         self._sizes = sizes
@@ -124,7 +127,10 @@ class _SequenceEnd:
             self._queue.run_deferred()
 
     def _bind(self, steps: list[Step]) -> bool:
-        """Set up the merged kernels and return True, if `steps` are the whole sequence in order."""
+        """Set up the merged kernels and return True, if `steps` has the whole sequence in order.
+
+        Otherwise return False. `steps` are the launches that the queue has held back.
+        """
         sequence, launches = self._sequence, [x for x in steps if isinstance(x, _DeferredLaunch)]
         found = [(launch.planned.sequence, launch.planned.position) for launch in launches]
         if found != [(sequence, position) for position in range(len(sequence.stages))]:

@@ -27,15 +27,18 @@ from .compiler import CLProgram
 from .stream import CLQueue
 
 _STAGE_BYTES, _GROUPS_OFFSET = 48, 20
-"""The size of the kernel's struct `Stage`, and the place of its field `groups`."""
+"""In bytes: the size of the struct `Stage` in `merged.cl`, and the offset of its field `groups`."""
 _LARGEST_PREFETCH = 8 << 20
 """The most bytes of a launch's weights to fetch into the cache ahead of it."""
 _EVICTING_BYTES = 16 << 20
-"""Weights above this size push whatever was prefetched before them out of the cache."""
+"""Weights of more bytes than this are assumed to evict earlier prefetches from the GPU's cache."""
 _AHEAD = 2
 """How many launches ahead weights are prefetched. The very next launch may be a short one."""
 _FIRST_BUFFERS = 20
-"""The buffer limit of a sequence's first kernel: low, as the device idles until its launch."""
+"""The limit on buffer arguments for the first of the merged kernels that a sequence is split into.
+
+It is low because each argument slows the launch, and the device idles until that first one.
+"""
 _COUNTER_BYTES = 256
 
 
@@ -51,9 +54,9 @@ class MergedStage(NamedTuple):
     groups: int
     tickets: int
     slots: int
-    """How many of the launch's work-groups a worker runs side by side."""
+    """How many of the launch's work-groups run side by side in one of the merged kernel's."""
     slot_bytes: int
-    """The bytes of local memory for each slot."""
+    """The bytes of local memory that each of the original launch's work-groups gets."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +70,9 @@ class MergedSequence:
 
 @dataclass(frozen=True, eq=False)
 class MergedMember:
-    """One launch of a merged kernel, with its memory and the `fields` of its struct of arguments.
+    """One of the original launches that a merged kernel runs, with its memory and arguments.
 
-    `alone` enqueues it as a launch of its own instead.
+    `fields` are the members of its struct of arguments. `alone` enqueues it as a separate launch.
     """
 
     launch: Launch
@@ -84,7 +87,7 @@ class MergedMember:
 
     @property
     def varying(self) -> list[Field]:
-        """Its work-group count and those of its arguments, if they depend on symbolic sizes."""
+        """Those of the launch's work-group count and arguments that depend on symbolic sizes."""
         return [field for field in (self.groups, *self.fields) if field.varies]
 
 
@@ -146,19 +149,26 @@ def phase_starts(launches: Sequence[Sequence[MemoryRange]]) -> list[int]:
 
 
 class _Table(NamedTuple):
-    """A merged kernel's table on the device, and what a launch with that table needs to know."""
+    """An uploaded table that tells a merged kernel which launches to run, and their arguments.
+
+    `workers` is the number of work-groups to launch with it.
+    """
 
     buffer: cl.Buffer
     header: tuple[int, int, int, int]
-    """The first four fields of the kernel's struct `Run`."""
+    """The start of the struct `Run` in `merged.cl`, which is passed with each launch.
+
+    It is (the table's length in 16-byte vectors, the number of shares of work, and the first and
+    end word of the list of table entries that depend on symbolic sizes).
+    """
     workers: int
 
 
 class MergedKernel:
-    """Runs several launches as one launch of a merged program.
+    """Runs several launches as one launch of a merged program, which reads them from a table.
 
-    A launch that has no work at a run's symbolic sizes is left out, so there is a table for each
-    set of those. If a launch has grown too large to merge, `run` enqueues them all separately.
+    Launches with no work at a run's symbolic sizes are left out, so a table is cached for each
+    combination of empty launches. If one has grown too large to merge, all are enqueued separately.
     """
 
     def __init__(
@@ -182,7 +192,7 @@ class MergedKernel:
         self._run = struct.Struct(f"{layout}{16 + 4 * VARYING_WORDS - struct.calcsize(layout)}x")
         self._places = {key: place for place, key in enumerate(varying)}
         self._most_groups: dict[int, int] = {}
-        """For each symbolic work-group count, by its place in `_varying`: the most to merge."""
+        """Maps a symbolic work-group count's index in `_varying` to its largest mergeable value."""
         for member in (x for x in members if x.groups.varies):
             place = self._places[_key(member.groups)]
             most = MOST_WAVES * sequence.workers * member.stage.slots
@@ -213,7 +223,11 @@ class MergedKernel:
             step()
 
     def _steps_for(self, values: Sequence[int]) -> Sequence[Step]:
-        """Set the kernel's arguments to these `values` of `_varying`, and return what to call."""
+        """Set the kernel's size-dependent arguments to `values`, and return the steps to call.
+
+        Those are the merged kernel's one launch; nothing, if there is no work; or the original
+        launches, if one of them has grown too large to merge.
+        """
         empty: tuple[int, ...] = ()
         for place, most in self._most_groups.items():
             if values[place] > most:
@@ -230,7 +244,11 @@ class MergedKernel:
         return [self._launch] if table.workers else []
 
     def _new_table(self, members: Sequence[MergedMember]) -> _Table:
-        """Upload a table of these launches: a Stage for each, their arguments, and the patches."""
+        """Build and upload the table from which the merged kernel runs `members`.
+
+        It has a struct `Stage` for each launch, then their arguments, then patches: the places of
+        the words that depend on symbolic sizes, which the kernel fills in as it starts.
+        """
         firsts = list(accumulate((x.stage.tickets for x in members), initial=0))
         starts = phase_starts([self._ranges(member) for member in members])
         prefetches = self._prefetches(members)
@@ -278,9 +296,9 @@ class MergedKernel:
         return ranges
 
     def _prefetches(self, members: Sequence[MergedMember]) -> dict[int, tuple[int, int]]:
-        """Choose which weights to fetch into the cache, and as which launch begins.
+        """Choose which weights the merged kernel prefetches into the GPU's cache, and when.
 
-        Returns {launch's index: (buffer's index among the kernel's arguments, bytes)}.
+        Returns {index of the launch that starts a prefetch: (buffer argument's index, bytes)}.
         """
         weights, chosen = [self._weights(member) for member in members], {}
         for n, (nbytes, buffer) in enumerate(weights):
@@ -291,10 +309,11 @@ class MergedKernel:
         return chosen
 
     def _weights(self, member: MergedMember) -> tuple[int, int]:
-        """Return the bytes and buffer index of a launch's largest constant that starts a buffer.
+        """Return (bytes, buffer argument's index) of the launch's constant most worth prefetching.
 
-        A large constant of a kernel with independent work-items does not count: that is a table,
-        such as a Gather's, of which little is read. With no constant, the result is (0, 0).
+        That is its largest one that starts a buffer, or (0, 0) if there is none. A large constant
+        of a kernel with independent work-items is skipped, as a lookup table of which little is
+        read.
         """
         launch = member.launch
         handles = [member.handles[x] for x in launch.operands if _is_constant(x)]

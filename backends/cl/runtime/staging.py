@@ -17,9 +17,9 @@ _CHUNK = 1 << 21
 _SMALLEST, _LARGEST = 1 << 16, 1 << 25
 _ALIGNMENT = 256
 _FEW_CHUNKS, _MOST_THREADS = 1, 6
-"""The most chunks that the calling thread copies alone, and the most threads that copy more.
+"""A transfer of more chunks than the first number is copied by up to the second number of threads.
 
-One core is slower than the bus.
+One core copies more slowly than the bus transfers.
 """
 
 

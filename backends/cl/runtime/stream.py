@@ -1,4 +1,4 @@
-"""An in-order command queue, and the device-side assertions that fail through it."""
+"""`CLQueue`, an in-order OpenCL command queue that also reports failed device-side assertions."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class CLQueue(Stream):
         self._restore_files, self._next_check = restore_files, 0.0
         self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self.deferred: list[Any] = []
-        """Launches that wait to be merged. Whatever else is queued runs them first."""
+        """Launches held back to be enqueued as one, before any other work that is queued."""
         self.launch_together: Callable[[CLQueue, list[Any]], None] = _launch_each
         """The function that enqueues the deferred launches."""
         self._lean = not (self.profiles or is_cpu(queue.device))
