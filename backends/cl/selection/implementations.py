@@ -15,10 +15,10 @@ from ..codegen.target import CLTarget
 from .ranks import Rank
 
 Variant = Mapping[str, int]
-"""Tile sizes and the like: keywords for an implementation, and what the tuner chooses between."""
+"""A choice of an implementation's tunable parameters, such as tile sizes, as keywords."""
 Create = TypeVar("Create", bound=Callable[..., Sequence[Launch]])
 GroupLayers = tuple[Layer[Any] | None, Sequence[Layer[Any]]]
-"""The anchor, if any, and the epilogue of a group."""
+"""A fusion group's layers: (its main layer or None, the elementwise layers fused after it)."""
 Absorbs = Callable[[Sequence[GroupLayers], CLTarget], bool]
 
 
@@ -29,9 +29,9 @@ class LayoutRequirements:
     contiguous: Mapping[int, int] = field(default_factory=dict)
     """For an input's index, the axis that must have a stride of 1. A copy is made if need be."""
     row_major: Sequence[int] = ()
-    """The inputs that must be dense in their logical order."""
+    """The indices of the inputs that must be contiguous in row-major order."""
     narrow: Sequence[int] = ()
-    """The inputs that must be stored as float16 under the `fp16` option."""
+    """The indices of the inputs that must be stored as float16 under the `fp16` option."""
     output_axis: int | None = None
     """The output axis to make innermost. By default the output is laid out like the input."""
 

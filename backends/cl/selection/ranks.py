@@ -22,10 +22,13 @@ class Rank(IntEnum):
     TENSOR_CORES = 5
     """Kernels on NVIDIA's per-warp matrix instructions, several times as fast as its plain ones."""
     WARPGROUP = 6
-    """Kernels on Hopper's faster, asynchronous matrix instructions, for tiles expected to gain."""
+    """Kernels on Hopper's asynchronous matrix instructions, where estimated to be faster."""
     FEW_ROWS = 7
     """Kernels for a decoder's step, which has too few rows to fill a tile and is memory-bound."""
     MULTI_OP = 8
     """Runs several fused ops as one, which saves a launch and a tensor's trip through memory."""
     FEW_ROWS_MULTI_OP = 9
-    """A few-row matmul with the op before it, which a tiled matmul could absorb too."""
+    """A few-row matmul fused with the op that makes its input.
+
+    It outranks MULTI_OP, where a tiled matmul could fuse the same pair.
+    """
