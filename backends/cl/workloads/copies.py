@@ -28,7 +28,7 @@ class CopyDescriptor(layers.Descriptor):
 
     through: Layer[Any] | None
     index: int
-    """Which output of `through` is made."""
+    """The index of the output of the layer `through` that this copy produces."""
     done: frozenset[int]
     """The indices of the Concat's inputs that were written in place, and need no copy."""
 

@@ -1,4 +1,4 @@
-"""Gathers and scatters. All address an element by a strided offset plus offsets from indices."""
+"""Gather and scatter kernels, which address elements by strides plus offsets from indices."""
 
 from __future__ import annotations
 
@@ -34,11 +34,14 @@ class _Addressing:
     """The data's layout, with a stride of 0 along the axes that the indices decide."""
     indices: StridedLayout
     indexed: list[tuple[int, int]]
-    """The size and the stride of each of the data's axes that an index counts along."""
+    """The (size, stride) of each axis of the data that the indices select along."""
     index_stride: int
     """The stride, in the indices tensor, between the components of one multi-axis index."""
     choices: range
-    """The axes along which the indices vary the address, so that two elements may collide."""
+    """The axes of the gathered or scattered elements along which the indices choose the address.
+
+    A scatter walks these in order, since two updates may hit the same element.
+    """
 
     @classmethod
     def of(cls, op: FusedOp, data: StridedLayout, shape: tuple[int, ...]) -> _Addressing:

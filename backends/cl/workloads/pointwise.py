@@ -14,7 +14,7 @@ from ..codegen.layout import IndexMap, StridedLayout
 from ..codegen.result import Epilogue
 
 _CPU_SPAN = 2048
-"""The columns that one index covers on a CPU, so that long rows still spread over the cores."""
+"""The columns in each piece of a row on a CPU. Long rows are cut up to spread over the cores."""
 
 
 def pointwise(op: FusedOp) -> list[Launch]:

@@ -26,7 +26,7 @@ from .products import zero_point
 from .weights import packed_type
 
 _PANEL = 16
-"""The rows of a constant matrix that a CPU multiplies at once."""
+"""How many rows of a constant weight matrix are packed together, as one SIMD vector on a CPU."""
 _LONGEST_INTEGER_SUM = 2**15
 
 

@@ -23,7 +23,7 @@ from .sweep import merged_axes, sizes, vector_width
 _CPU_HELD = 256
 """The longest softmax row, in vectors, whose exponentials a CPU keeps instead of recomputing."""
 _GPU_HELD = 64
-"""The floats of a row that one work-item keeps in registers."""
+"""The most floats of a row that a GPU work-item keeps in registers, to avoid rereading them."""
 _MOST_FOLDS = 3
 """The most reduction passes that a kernel makes over a row. Each has an array in local memory."""
 _ITEMS_PER_UNIT = 512
@@ -46,7 +46,7 @@ class RowReduction:
     If the innermost axis is not reduced, there is a third coordinate, the column.
     """
     lookup: Sequence[Tensor] = ()
-    """The inputs of a TakeRows, if the rows are to be read through it."""
+    """The (data, table of row indices) of a fused gather, through which rows are read; or empty."""
 
     @classmethod
     def of(

@@ -12,9 +12,9 @@ from ..codegen.layout import IndexMap, StridedLayout
 from ..codegen.target import CLTarget
 
 _CPU_SPAN = 2048
-"""About the operations that one index covers on a CPU, so that long rows spread over the cores."""
+"""About the operations in each piece of a row on a CPU. Long rows are cut up among the cores."""
 _GPU_ITEMS = 2**12
-"""With fewer vectors than this, a GPU is better filled with scalars."""
+"""The fewest vectors for which a GPU kernel uses vectors. Below that, scalars fill it better."""
 
 
 def vector_width(target: CLTarget, data: TensorAccess, count: int) -> int:

@@ -1,4 +1,4 @@
-"""Depthwise convolution: alone, or with the pointwise convolution that feeds it."""
+"""CPU depthwise convolution: alone, or fused with the pointwise convolution that feeds it."""
 
 from collections.abc import Sequence
 from typing import Any

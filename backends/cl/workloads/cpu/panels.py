@@ -30,7 +30,7 @@ class Panels:
     width: int
     vectors: int
     interleave: int = 1
-    """How many depths are adjacent for each column, for an instruction that multiplies several.
+    """How many consecutive K elements of a column are adjacent, for a dot-product instruction.
 
     With 4, for VNNI, the weights are made signed bytes.
     """

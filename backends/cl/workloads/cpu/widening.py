@@ -35,7 +35,7 @@ class Data:
     """
 
     op: FusedOp
-    """The op, with the layout of `operand` as that of its first input."""
+    """The GEMM's op, in which the first input has the layout of `operand`, converted or not."""
     operand: KernelOperand
     zero: int
     sums: str

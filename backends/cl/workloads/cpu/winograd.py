@@ -28,7 +28,10 @@ from .common import channels_last, pass_pixels, refuse_other_schedules
 from .panels import Panels
 
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-"""The interpolation points by output tile size. These lose less precision than the usual 1, 2."""
+"""Winograd's interpolation points, by output tile size.
+
+Those for size 4 lose less precision than the usual 0, 1, -1, 2 and -2.
+"""
 _SCRATCH_BYTES = 8 << 20
 """The scratch memory to aim for. A large image runs in parts, so its transforms stay in cache."""
 _FLOAT = np.dtype(np.float32)

@@ -27,7 +27,10 @@ _TYPES = (layers.Attention, layers.GroupedQueryAttention)
 _FEW_QUERIES = 4
 _LARGEST_HEAD = 256
 _SPLIT_KEYS, _MOST_SPLITS = 256, 16
-"""The fewest keys for each split, and the most splits. Two are not worth the second launch."""
+"""The keys per work-group to aim for when a query's keys are split, and the most such splits.
+
+Keys are never split in just two, which would not repay the launch that merges the results.
+"""
 
 
 def _lengths_and_mask(layer: Layer[Any]) -> tuple[Tensor | None, Tensor | None]:
@@ -112,7 +115,7 @@ def rotated_query_attention(op: FusedOp, threads: int) -> list[Launch]:
 
 
 def _splits(keys: int) -> int:
-    """Among how many work-groups to split a query's keys. It is symbolic if their number is."""
+    """Return how many work-groups share one query's `keys` keys. It is symbolic if `keys` is."""
     shares = -(-keys // _SPLIT_KEYS)
     return minimum(minimum(shares, _MOST_SPLITS), 1 + 2 * maximum(shares - 2, 0))
 

@@ -23,13 +23,16 @@ from .operands import (
 )
 
 _FEW_ROWS = 4
-"""The most rows for the row kernel. With more, unpacking weights into panels once is cheaper."""
+"""The most input rows for the few-row kernel. With more, the tiled kernel is faster."""
 _DEEPEST = 1 << 15
-"""The longest row that the row kernel takes, since it prepares the row on the stack."""
+"""The largest K that the few-row kernel takes, since it keeps an input row on the stack."""
 _SHARE_BYTES = 256 << 10
-"""The most bytes of weights per work-item, so that its second row finds them in the cache."""
+"""The bytes of weights to aim for per work-item, so that they stay cached between input rows."""
 _BAND = 132
-"""The number of rows that share one unpacking of a panel. Both tile heights divide it."""
+"""How many input rows the tiled kernel multiplies by each strip of weights that it unpacks.
+
+It is a multiple of both register tile heights, 4 and 6.
+"""
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:

@@ -11,11 +11,11 @@ from ...selection.ranks import Rank
 from .rotary import follows_rotation, pass_source
 
 _CPU_SPAN = 64
-"""The rows that one index covers on a CPU. It skips those that are in place all at once."""
+"""How many cache positions one CPU loop iteration handles. Those already in place are skipped."""
 _GPU_SPANS, _GPU_PROMPT_SPANS = 16, 512
-"""Into how many spans a GPU cuts a head of a growing cache, for one new step and for more.
+"""How many parts a GPU divides each head of a growing cache into: for one token, and for a prompt.
 
-They are fixed, so that a token's launch does not grow with the cache.
+The counts are fixed, so that a token's launch does not grow with the cache.
 """
 
 

@@ -27,13 +27,16 @@ from .operands import (
 
 _TYPES = (layers.MatMul, layers.BlockQuantizedMatMul)
 _FEW_PACKED_ROWS, _FEW_FLOAT_ROWS = 8, 2
-"""The most rows for this kernel. Each row rereads the weights, so with more, tiles are cheaper."""
+"""The most input rows that this kernel takes with block-quantized weights, and with float ones.
+
+Each row rereads the weights, so with more rows a tiled GEMM is faster.
+"""
 _SHALLOWEST = 256
-"""The shortest row of floats that keeps a team's lanes busy."""
+"""The smallest K for float weights. A shorter dot product would leave work-items idle."""
 _TILE = 2048
 """The most values of the input row that a work-group keeps in local memory."""
 _IN_FLIGHT, _MOST_TEAM_COLUMNS = 16, 8
-"""How many loads of weights a work-item's registers hold, and from how many columns at most."""
+"""The most weight loads that a work-item has in flight, and the most columns they come from."""
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -60,9 +63,10 @@ def _variants(op: FusedOp) -> list[Variant]:
 
 @implements(*_TYPES, rank=Rank.FEW_ROWS, check=_refuse, needs=rows_contiguous, variants=_variants)
 def gpu_rows(op: FusedOp, lanes: int, teams: int, absorbs: bool = False) -> list[Launch]:
-    """Return the launch for work-groups of `teams` sets of `lanes` work-items.
+    """Return the launch of a few-row matmul, in work-groups of `teams` x `lanes` work-items.
 
-    The columns are shared evenly among whole waves of one work-group for each compute unit.
+    The `lanes` work-items of a team share each of its columns' dot products. The columns are spread
+    evenly over the compute units. With `absorbs`, the kernel also computes its input's producer.
     """
     kernel, device = KernelBuilder(op, "decoder/gpu_rows"), op.target.device
     pass_data(kernel, absorbs)
@@ -97,7 +101,7 @@ def gpu_rows_with_prologue(op: FusedOp, lanes: int, teams: int) -> list[Launch]:
 
 
 def _pass_codes(kernel: KernelBuilder) -> int:
-    """Pass block-quantized weights to the kernel, and return how many of them one load takes."""
+    """Pass block-quantized weights to the kernel, and return the weights per load: 16 or 32."""
     layer = kernel.op.layer
     pass_weights(kernel)
     whole = not (layer.descriptor.block_size % 32 or layer.inputs[0].shape[-1] % 32)
@@ -105,9 +109,9 @@ def _pass_codes(kernel: KernelBuilder) -> int:
 
 
 def _pass_floats(kernel: KernelBuilder) -> int:
-    """Pass float weights to the kernel as [column, k], and return how many one load takes.
+    """Pass float weights to the kernel as [N, K], and return how many fit in a 16-byte load.
 
-    Weights that are stored so already are read in place, which holds a tied embedding once.
+    Weights that are stored so already are not repacked, so a tied embedding is held only once.
     """
     op = kernel.op
     weights, transposed = op.layer.inputs[1], op.layer.descriptor.transpose_b

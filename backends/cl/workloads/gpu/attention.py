@@ -21,7 +21,7 @@ from ...selection.ranks import Rank
 _LARGEST_HEAD = 128
 """The largest head size supported, as a query's accumulators must stay in registers."""
 _EMULATION_BYTES = 768
-"""The local memory through which an emulated warp trades values."""
+"""The extra bytes of local memory per warp when tensor cores are emulated, to exchange values."""
 
 
 def _head(layer: Layer[Any]) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from .tiles import AnyTile, GemmShape, TensorTile, Tile, WarpgroupTile
 TileT = TypeVar("TileT", bound=AnyTile)
 FILE = Path(__file__).with_suffix(".json")
 _INTERRUPTION = 6.0
-"""The microseconds lost by ending a merged kernel, and starting another after the launch."""
+"""The microseconds added by a launch that cannot be merged, as it splits a merged kernel in two."""
 
 
 class TileCostModel(NamedTuple):
@@ -38,7 +38,7 @@ class TileCostModel(NamedTuple):
     wait: float
     """The time for each K iteration of each wave."""
     load: float
-    """The time to load a thousand values of the data, or a thousand bytes on tensor cores."""
+    """The time to load a thousand input values, or a thousand bytes of them on tensor cores."""
     store: float
     """The time to store a thousand values of the output."""
     together: int
@@ -105,5 +105,9 @@ def _table(name: str) -> dict[Any, TileCost]:
 
 _FITTED = json.loads(FILE.read_text())
 TABLES = {name: _table(name) for name in _FITTED["tables"]}
-"""Each tile's cost, by table: a kernel's name, with `_prologue` or `_separable` if so fused."""
+"""The fitted cost models, as {kernel name: {tile shape: TileCost}}.
+
+A name ends in `_prologue` or `_separable` if elementwise layers or a depthwise convolution are
+fused in front of the GEMM.
+"""
 PORTABLE, TENSOR, WARPGROUP = (TABLES[name] for name in ("portable", "tensor", "warpgroup"))

@@ -24,7 +24,7 @@ from ..weights import packed_type
 _MOST_TAPS = 128
 """The most taps in the y-x plane of a window, as that plane is unrolled."""
 _REGISTER_TAPS = 9
-"""The most taps that leave registers for wide vectors. A larger window prefers larger tiles."""
+"""The most window positions for which the weights leave enough registers for wide vectors."""
 _ITEMS_PER_UNIT = 384
 """The work-items that keep a compute unit busy. A tile shrinks until there are that many."""
 _TILES = ((2, 7), (2, 4), (1, 7), (2, 2), (1, 2), (1, 1), (1, 4), (4, 2), (4, 4), (1, 8))

@@ -1,4 +1,4 @@
-"""A small matmul, its residual and the layer normalization after them, in one launch."""
+"""Fuses a small tensor core matmul, any residual add, and the layer normalization after them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,11 +19,14 @@ from .tiles import PANEL, GemmShape, TensorTile
 _WARPS, _MOST_COLUMNS = 8, 1024
 """The most warps in a work-group, and the longest row, as one work-group holds whole rows."""
 _LONGEST_EPILOGUES = 3
-"""The most layers in the two epilogues together, whose arguments must fit in one kernel."""
+"""The most elementwise layers after the matmul and the normalization together.
+
+Their arguments must all fit in one kernel.
+"""
 _UNIT_RATE, _CACHE_RATE = 1.1e5, 5e6
-"""The bytes that one compute unit, and all together, read in a microsecond."""
+"""The bytes of weights read per microsecond: by one compute unit, and by the whole GPU."""
 _IN_FLIGHT = 24
-"""How many weight fragments (K steps times blocks) a warp's registers hold. Loads are the cost."""
+"""How many tensor core fragments of weights a warp loads at once, as its registers allow."""
 _SAVED = 4.5
 """The microseconds that a normalization adds as a launch of its own."""
 

@@ -24,7 +24,7 @@ from .depthwise import pass_taps
 from .tiles import AnyTile, GemmShape
 
 _NORMALIZATION_BYTES = 1024
-"""The local memory of `gpu/normalize.cl`."""
+"""The extra bytes of local memory for a layer normalization fused after the GEMM."""
 
 
 def refuse_product(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -66,7 +66,10 @@ class GemmProblem:
     op: FusedOp
     sizes: GemmShape
     channels: int
-    """How many consecutive values of k lie along one axis of the data: a group's input channels."""
+    """The channels of each input pixel that the GEMM's K covers: those of one convolution group.
+
+    For a matmul it is all of K.
+    """
     groups: int
     window: SlidingWindow | None
     """The convolution's window; None for a matmul or a pointwise convolution."""
@@ -74,14 +77,17 @@ class GemmProblem:
     data_index_map: IndexMap
     weights: StridedLayout
     weights_index_map: IndexMap
-    """The weights' axes for the coordinates part, k and column."""
+    """The weights' axes behind each kernel coordinate: index in the GEMM's batch, K and N."""
     output_index_map: IndexMap
     depthwise: FusedOp | None = None
-    """A depthwise convolution computed as the data is loaded. `window` and `data` describe it."""
+    """A depthwise convolution fused in front of the GEMM, and computed as the input is loaded.
+
+    If there is one, `window` and `data` are its window and its input's layout.
+    """
     prologue: FusedOp | None = None
-    """An elementwise op computed as the data is loaded."""
+    """Elementwise layers fused in front of the GEMM, and computed as the input is loaded."""
     reader: FusedOp | None = None
-    """A later op that consumes the sums in the same kernel, and declares the kernel's result."""
+    """A layer normalization fused after the GEMM. The kernel then stores that op's output."""
 
     @classmethod
     def of(cls, op: FusedOp) -> GemmProblem:

@@ -1,4 +1,4 @@
-"""Elementwise layers computed as a matmul or a pointwise convolution loads its data."""
+"""Fuses elementwise layers into the GPU matmul or pointwise convolution that reads their result."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,11 +24,11 @@ from .tiles import GemmShape, TensorTile, Tile, WarpgroupTile
 from .warpgroup_gemm import launch_warpgroup_gemm
 
 _CHEAP = {"add", "subtract", "multiply", "relu", "clip", "leaky_relu", "hard_sigmoid", "linear"}
-"""The functions cheap enough to recompute for each tile along the columns."""
+"""The elementwise functions cheap enough for each column tile of a GEMM to recompute."""
 _LONGEST_PROLOGUE, _LONGEST_EPILOGUE = 3, 3
-"""The most layers in the prologue and in the epilogue, whose arguments must fit in one kernel."""
+"""The most elementwise layers fused before a GEMM, and after it, so that their arguments fit."""
 _LAUNCH, _UNIT_RATE = 3.0, 1.8e4
-"""The microseconds that a separate launch adds, and the bytes a compute unit streams in one."""
+"""The microseconds that a separate launch adds, and a compute unit's bytes per microsecond."""
 
 
 def _is_cheap(layer: Layer[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""A depthwise convolution computed inside the pointwise one that reads it."""
+"""Fuses a depthwise convolution into the GPU kernel of the pointwise convolution that reads it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,11 +24,15 @@ from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
 from .tiles import GemmShape, TensorTile, Tile
 
 _MOST_TAPS = 25
-"""The most taps in the depthwise window, which is unrolled for each row that an item reads."""
+"""The most positions in the depthwise window, as the kernel's loop over them is unrolled."""
 _LAUNCH, _MERGED_LAUNCH, _TAP = 5.0, 3.2, 3e-5
-"""Microseconds for a depthwise launch alone, for a merged one, and per product on one unit."""
+"""Estimates of an unfused depthwise convolution's cost, in microseconds.
+
+They are for its own launch, for a launch inside a merged kernel, and for each multiplication on one
+compute unit.
+"""
 _LONGEST_EPILOGUES = 5
-"""The most layers in the two epilogues together, whose arguments must fit in one kernel."""
+"""The most elementwise layers after the two convolutions together, so that their arguments fit."""
 
 
 def _is_separable(stages: Sequence[GroupLayers], target: CLTarget) -> bool:

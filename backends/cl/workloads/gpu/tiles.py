@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 PANEL = 32
-"""The width of the blocks within which weight columns are permuted for tensor cores."""
+"""Weights for tensor cores are packed in blocks of this many columns, the last one padded."""
 
 
 class GemmShape(NamedTuple):
@@ -21,7 +21,11 @@ class GemmShape(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """The tile that one work-group of `gpu/gemm.cl` computes. That file explains the fields."""
+    """A tile shape for the portable GPU GEMM: how a work-group divides its part of the output.
+
+    It has `threads_m` x `threads_n` x `split_k` work-items, each with `item_rows` rows of
+    `item_vectors` vectors of four columns. `kernels/gpu/gemm.cl` explains the other fields.
+    """
 
     threads_m: int
     threads_n: int
@@ -68,7 +72,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class TensorTile(Tile):
-    """The tile that one work-group of `gpu/tensor_gemm.cl` computes. Its depth is in bytes."""
+    """A tile shape for `gpu/tensor_gemm.cl`: its threads are warps, and `depth` is in bytes."""
 
     @property
     def items(self) -> int:
@@ -100,7 +104,10 @@ class TensorTile(Tile):
 
 @dataclass(frozen=True)
 class WarpgroupTile:
-    """The tile that one work-group of `gpu/warpgroup_gemm.cl` computes. Its depth is in bytes."""
+    """A tile shape for Hopper's `gpu/warpgroup_gemm.cl`, with `depth` (K per iteration) in bytes.
+
+    A work-group is `threads_m` warpgroups, each computing `item_rows` x 64 rows by `lines` columns.
+    """
 
     threads_m: int
     item_rows: int
