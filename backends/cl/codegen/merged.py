@@ -90,4 +90,5 @@ def _rendered(body: MergedBody) -> dict[str, Any]:
     values = dict(body.program.values)
     source = render_template(body.program.template, values)
     names = {"functions": _FUNCTION.findall(source), "macros": _MACRO.findall(source)}
-    return {**body._asdict(), **names, "source": source, "given": values}
+    awaits = "AWAIT_INPUTS" in source
+    return {**body._asdict(), **names, "source": source, "given": values, "awaits": awaits}

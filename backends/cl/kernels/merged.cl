@@ -65,6 +65,7 @@ INLINE void prefetch_bulk(ulong address, int bytes) {
 #define get_group_id(axis) group_id
 #define get_global_id(axis) (group_id * GROUP_SIZE + get_local_id(0))
 #define barrier(fence) slot_barrier(GROUP_SIZE)
+#define AWAIT_INPUTS if (get_local_id(0) == 0) while (load_acquire(done) < awaited); barrier(CLK_GLOBAL_MEM_FENCE)
 #define FOR_EACH(index) for (int index = get_global_id(0); index < each_count; index = each_count)
 
 {% for body in bodies %}
@@ -78,7 +79,8 @@ typedef struct {
 } Arguments{{ number }};
 #define GROUP_SIZE {{ body.group_size }}u
 #define KERNEL INLINE void body{{ number }}(local const Arguments{{ number }} *arguments, \
-    local const ulong *addresses, local char *free_local, const uint group_id)
+    local const ulong *addresses, local char *free_local, const uint group_id, \
+    volatile global int *done, const int awaited)
 #define ARGUMENTS \
   {% for name, type in values.pointers %}
     global {{ type }} *const {{ name }} = (global {{ type }} *)addresses[arguments->buffers[{{ loop.index0 }}]] + arguments->offsets[{{ loop.index0 }}]; \
@@ -137,7 +139,9 @@ kernel __attribute__((reqd_work_group_size({{ worker_size }}, 1, 1))) void merge
             const int start = own * stage->prefetch_share;
             prefetch_bulk(addresses[stage->prefetch_buffer] + start, min(stage->prefetch_share, stage->prefetch_bytes - start));
         }
-        if (item == 0) while (load_acquire(done) < stage->awaited);
+        /* A ticket with no work-group must still wait, or it would count as done too soon. */
+        const bool body_awaits = own < stage->groups && (false{% for body in bodies %}{{ " || stage->body == %d" % loop.index0 if body.awaits }}{% endfor %});
+        if (item == 0 && !body_awaits) while (load_acquire(done) < stage->awaited);
         worker_barrier();
         local const void *arguments = own_table + stage->arguments;
         switch (stage->body) {
@@ -147,7 +151,7 @@ kernel __attribute__((reqd_work_group_size({{ worker_size }}, 1, 1))) void merge
             if (slot < stage->slots)
                 #pragma unroll 1
                 for (int group = own + slot * count; group < stage->groups; group += stage->slots * count) {
-                    body{{ loop.index0 }}(arguments, addresses, (local char *)memory + slot * stage->slot_bytes, group);
+                    body{{ loop.index0 }}(arguments, addresses, (local char *)memory + slot * stage->slot_bytes, group, done, stage->awaited);
   {% if body.uses_local %}
                     RETIRE_LOCAL;
                     slot_barrier({{ body.group_size }});

@@ -2,8 +2,8 @@
  *
  * A work-group is `teams` of `lanes`. It takes k a tile at a time, and keeps that part of the row in
  * local memory. In each of `passes`, a team takes `team_columns` columns, and each lane loads `turns`
- * runs of `run` weights from each. Those loads are all in flight together, the first while the row
- * is being prepared. The work-groups' passes interleave, so the matrix is read from start to end.
+ * runs of `run` weights from each. Those loads are in flight during the pass before, or while the row
+ * is awaited. The work-groups' passes interleave, so the matrix is read from start to end.
  *
  * A code goes into the top bits of a float's fraction, which gives `1 + code / 2^bits` with no
  * conversion; the sum of the data under the run then takes out the 1 and the zero point. RMS
@@ -17,19 +17,27 @@
 #define STAGED(own_run, quad) staged[(quad) * {{ tile_runs + 1 }} + (own_run)]
 #define PARTIAL(slot, lane) partial[(slot) * {{ lanes + 1 }} + (lane)]
 
-{% macro load_weights() %}
+{# Gives `caller` the type and the name of each variable that holds a pass's weights. #}
+{% macro each_register() %}
+  {% for n in range(team_columns) %}{% for turn in range(turns) %}
+    {{ caller(words_type, "words%d_%d" % (n, turn)) | trim }}
+    {{ caller("uint" if half_scales else "float", "scale%d_%d" % (n, turn)) | trim if has_blocks }}
+    {{ caller(zeros.held, "zero%d_%d" % (n, turn)) | trim if zeros is defined }}
+  {% endfor %}{% endfor %}
+{% endmacro %}
+
+{% macro load_next(pass, first) %}
   {% for n in range(team_columns) %}
 {
-    const int column = min((pass * column_groups + group) * {{ span }} + team * {{ team_columns }} + {{ n }}, columns - 1);
+    const int column = min(({{ pass }} * column_groups + group) * {{ span }} + team * {{ team_columns }} + {{ n }}, columns - 1);
     global const {{ words_type }} *const own = (global const {{ words_type }} *)(codes + column * row_words);
     {% for turn in range(turns) %}
-    words{{ n }}_{{ turn }} = own[at{{ turn }}];
+      {% set at = "min(%s + %d + lane, runs - 1)" % (first, turn * lanes) %}
+    next_words{{ n }}_{{ turn }} = own[{{ at }}];
       {% if has_blocks %}
-        {% set at = ("column", "at%d / %d" % (turn, block_size // run)) %}
-    scale{{ n }}_{{ turn }} = {{ "((global const ushort *)scales)[%s]" % scales.index(*at) if half_scales else scales.load(*at) }};
-      {% endif %}
-      {% if zeros is defined %}
-    zero{{ n }}_{{ turn }} = {{ zeros.load("column", "at%d / %d" % (turn, block_size // run)) }};
+        {% set block = ("column", "%s / %d" % (at, block_size // run)) %}
+    next_scale{{ n }}_{{ turn }} = {{ "((global const ushort *)scales)[%s]" % scales.index(*block) if half_scales else scales.load(*block) }};
+    {{ "next_zero%d_%d = %s;" % (n, turn, zeros.load(*block)) if zeros is defined }}
       {% endif %}
     {% endfor %}
 }
@@ -79,17 +87,10 @@ KERNEL_OF({{ items }}, 1, 1) {
     const int runs = depth / {{ run }};
     float squares = 0;
     int first = 0;
+{% call(type, name) each_register() %}{{ type }} next_{{ name }};{% endcall %}
+    {{ load_next(0, 0) }}
+    AWAIT_INPUTS;
     do {
-        int pass = 0;
-{% for turn in range(turns) %}
-        const int at{{ turn }} = min(first + {{ turn * lanes }} + lane, runs - 1);
-  {% for n in range(team_columns) %}
-        {{ words_type }} words{{ n }}_{{ turn }};
-        {{ "%s scale%d_%d;" % ("uint" if half_scales else "float", n, turn) if has_blocks }}
-        {{ "%s zero%d_%d;" % (zeros.held, n, turn) if zeros is defined }}
-  {% endfor %}
-{% endfor %}
-        {{ load_weights() }}
 {% set shares = -(-tile_runs * quads // items) %}
 {% for share in range(shares) %}
         float4 own{{ share }};
@@ -116,7 +117,12 @@ KERNEL_OF({{ items }}, 1, 1) {
         {{ "item_squares[item] = squares;" if normalizes }}
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        for (;;) {
+        for (int pass = 0; pass < passes; pass++) {
+{% call(type, name) each_register() %}const {{ type }} {{ name }} = next_{{ name }};{% endcall %}
+            const int next_pass = pass + 1 < passes ? pass + 1 : 0, next_first = first + (next_pass ? 0 : {{ tile_runs }});
+            if (next_first < runs) {
+                {{ load_next("next_pass", "next_first") }}
+            }
 {% for n in range(team_columns) %}
             float total{{ n }} = 0;
 {% endfor %}
@@ -140,9 +146,6 @@ KERNEL_OF({{ items }}, 1, 1) {
 {% for n in range(team_columns) %}
             PARTIAL(slot + {{ n }}, lane) = total{{ n }} + (first ? PARTIAL(slot + {{ n }}, lane) : 0.0f);
 {% endfor %}
-            if (++pass == passes) break;
-            {{ load_weights() }}
-            ISSUE_LOADS;
         }
         first += {{ tile_runs }};
     } while (first < runs);

@@ -35,8 +35,9 @@ _SHALLOWEST = 256
 """The smallest K for float weights. A shorter dot product would leave work-items idle."""
 _TILE = 2048
 """The most values of the input row that a work-group keeps in local memory."""
-_IN_FLIGHT, _MOST_TEAM_COLUMNS = 16, 8
-"""The most weight loads that a work-item has in flight, and the most columns they come from."""
+_FLOAT_LOADS, _CODE_LOADS = 16, 8
+"""How many loads of weights a work-item makes in one pass. Codes take far longer to multiply."""
+_MOST_TURNS = _MOST_TEAM_COLUMNS = 8
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -53,7 +54,7 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
         return "of its types"
     rows, depth = row_count(layer), weights.shape[layer.descriptor.transpose_b]
     if is_symbolic(rows) or not 0 < rows <= _FEW_FLOAT_ROWS:
-        return "it has many rows"
+        return "its rows are many, none, or vary in number"
     return "its rows are short, or not whole vectors" if depth < _SHALLOWEST or depth % 8 else None
 
 
@@ -70,18 +71,18 @@ def gpu_rows(op: FusedOp, lanes: int, teams: int, absorbs: bool = False) -> list
     """
     kernel, device = KernelBuilder(op, "decoder/gpu_rows"), op.target.device
     pass_data(kernel, absorbs)
-    run = (
-        _pass_floats(kernel) if type(op.layer.descriptor) is layers.MatMul else _pass_codes(kernel)
-    )
+    has_floats = type(op.layer.descriptor) is layers.MatMul
+    run = _pass_floats(kernel) if has_floats else _pass_codes(kernel)
+    loads = _FLOAT_LOADS if has_floats else _CODE_LOADS
     depth, columns, rows = op.layer.inputs[0].shape[-1], op.output.shape[-1], row_count(op.layer)
-    turns = min(max(_ceiling(min(depth, _TILE), run * lanes), 1), _IN_FLIGHT // 2)
+    turns = min(max(_ceiling(min(depth, _TILE), run * lanes), 1), _MOST_TURNS)
     fixed_bytes = 4 * (run * (lanes * turns + 1) + lanes * teams + lanes + 1) + 48
     room = min((device.local_bytes - fixed_bytes - 64) // (4 * (lanes + 1) * teams), lanes)
     if room < 1:
         raise DoesNotFit("the device has too little local memory")
     team_share = max(_ceiling(columns * typical(rows), teams * device.compute_units), 1)
     team_share = _ceiling(team_share, _ceiling(team_share, room))
-    most = min(_IN_FLIGHT // turns, _MOST_TEAM_COLUMNS)
+    most = min(loads // turns, _MOST_TEAM_COLUMNS)
     team_columns = _ceiling(team_share, _ceiling(team_share, most))
     passes = min(_ceiling(team_share, team_columns), room // team_columns)
     groups = _ceiling(columns, passes * teams * team_columns)
