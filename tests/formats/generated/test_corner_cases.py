@@ -139,6 +139,12 @@ def test_a_slice_by_offset_counts_from_its_first_element(run, begin, end, stride
     assert run(tflite.build(graph), graph.feed)[0].tolist() == expected
 
 
+def test_neighbouring_int16_values_are_not_equal(run):
+    operands = [tflite.given(np.int16(x), None, 1e-4, 0) for x in ([100, 100], [101, 100])]
+    graph = tflite.single("EQUAL", operands, tflite.out("bool"))
+    assert run(tflite.build(graph), graph.feed)[0].tolist() == [False, True]
+
+
 def test_a_quantized_output_after_a_change_of_layout(runtime, backend):
     model = parsed("""
     g (uint8[4, 8] x) => (uint8[8, 4] y) <float scale = {0.5}, uint8 zero = {3}> {

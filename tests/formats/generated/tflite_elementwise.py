@@ -1,5 +1,7 @@
 """Recipes for TFLite's elementwise operators and reductions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tests.formats.tflite.building import OPTIMIZED, given, out
@@ -146,7 +148,13 @@ def scaled_binary(d):
 
 @recipe("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", (*NUMBERS, "bool"))
 def comparison(d):
-    return d.node([d.edgy(shape, nan=True) for shape in _shapes(d)], out("bool"))
+    inputs = [d.edgy(shape, nan=True) for shape in _shapes(d)]
+    case = d.node(inputs, out("bool"))
+    if not (d.quantized and d.dtype == np.int16):
+        return case
+    # LiteRT first rounds to multiples of 1/256. A common scale changes no answer, so it is given 1.
+    coarse = [given(x.data, None, 1.0, 0) for x in inputs]
+    return replace(case, expected=d.node(coarse, out("bool")).expected)
 
 
 @recipe("SELECT SELECT_V2")
