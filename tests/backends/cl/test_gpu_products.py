@@ -86,6 +86,23 @@ def gated_row(net):
     return net.add(y, net.data((1, 40)))
 
 
+def packed_row(net, x=None, outputs=301):
+    """4-bit weights with zero points, by a row that ends inside its second tile."""
+    x = net.data((1, 2112)) if x is None else x
+    blocks = x.shape[-1] // 64
+    codes = net.data((outputs, 32 * blocks), (0, 255), "uint8", constant=True)
+    scales = net.data((outputs, blocks), (-0.005, 0.005), constant=True)
+    zeros = net.data((outputs, blocks), (0, 15), "uint8", constant=True)
+    return net.apply(bc.layers.BlockQuantizedMatMul(4, 64), x, codes, scales, zeros)
+
+
+def large_packed_rows(net):
+    """Before they are normalized, the data times the gain are beyond float16."""
+    gain = net.data((576,), (2, 4), constant=True)
+    x = net.apply(bc.layers.LayerNormalization(rms=True), net.data((3, 576), (-6e4, 6e4)), gain)
+    return packed_row(net, x, 19)
+
+
 def trials(name, tiles, recipe, kind, quick=0):
     for index, tile in enumerate(tiles):
         variant = tile if isinstance(tile, dict) else asdict(tile)
@@ -104,7 +121,10 @@ WARPS = [
 ]
 WHOLE_ROWS = [{"blocks": 4, "steps": 6}, {"blocks": 2, "steps": 1}]
 TEAMS = [{"lanes": lanes, "teams": teams} for lanes, teams in ((32, 8), (16, 4), (1, 1))]
+BY_WARPS = [TEAMS[0] | {"by_warps": 1}, *TEAMS]
 TRIALS = [
+    *trials("gpu_rows", BY_WARPS, packed_row, "float16", quick=1),
+    *trials("gpu_rows_with_prologue", BY_WARPS, large_packed_rows, "float16"),
     *trials("gpu_rows", TEAMS, long_row, "float16", quick=1),
     *trials("gpu_rows", TEAMS, two_rows, "float32"),
     *trials("gpu_rows_with_prologue", TEAMS, normalized_row, "float32", quick=1),

@@ -4,17 +4,15 @@
  * local memory. In each of `passes`, a team takes `team_columns` columns, and each lane loads `turns`
  * runs of `run` weights from each. Those loads are in flight during the pass before, or while the row
  * is awaited. The work-groups' passes interleave, so the matrix is read from start to end.
- *
- * A code goes into the top bits of a float's fraction, which gives `1 + code / 2^bits` with no
- * conversion; the sum of the data under the run then takes out the 1 and the zero point. RMS
- * normalization scales the finished sums.
+ * RMS normalization scales the finished sums.
  */
+{% import "decoder/rows_by_%s.cl" % ("warps" if by_warps else "items") as arithmetic with context %}
+{% set width = arithmetic.width %}
 {% set items, span, tile_runs = lanes * teams, teams * team_columns, lanes * turns %}
-{% set quads, run_words, has_blocks = run // 4, run * bits // 32, scales is defined %}
+{% set run_words, has_blocks = run * bits // 32, scales is defined %}
 {% set words_type = "uint" ~ (run_words if run_words > 1 else "") %}
 {# Converting a value would wait for its load, so halves stay bits until they are used. #}
 {% set half_scales = has_blocks and scales.dtype == "float16" %}
-#define STAGED(own_run, quad) staged[(quad) * {{ tile_runs + 1 }} + (own_run)]
 #define PARTIAL(slot, lane) partial[(slot) * {{ lanes + 1 }} + (lane)]
 
 {# Gives `caller` the type and the name of each variable that holds a pass's weights. #}
@@ -44,45 +42,14 @@
   {% endfor %}
 {% endmacro %}
 
-{# Declares `products`: a run of weights times `x0` and the vectors after it. #}
-{% macro multiply(name) %}
-float products = 0;
-  {% if not has_blocks %}
-const float{{ run }} weights = {{ "unpack_halves8" if bits == 16 else "as_float4" }}(words{{ name }});
-  {% endif %}
-  {% for i in range(run) %}
-    {% if has_blocks %}
-      {% set word, left = "words" ~ name ~ (".s%d" % (i * bits // 32) if run_words > 1 else ""), 23 - bits - i * bits % 32 %}
-products += x{{ i // 4 }}.s{{ i % 4 }} * fraction_of({{ word }} {{ "<< %d" % left if left >= 0 else ">> %d" % -left }});
-    {% else %}
-products += x{{ i // 4 }}.s{{ i % 4 }} * weights.s{{ i }};
-    {% endif %}
-  {% endfor %}
-  {% if has_blocks %}
-products = (products - (1.0f + {{ "zero%s * 0x1p-%df" % (name, bits) if zeros is defined else "0.5f" }}) * under)
-    * {{ ("unpack_halves2(scale%s).x" if half_scales else "scale%s") % name }};
-  {% endif %}
-{% endmacro %}
-
-{% if has_blocks %}
-  {% set mask = (2 ** bits - 1) * 2 ** (23 - bits) %}
-INLINE float fraction_of(uint shifted) {
-#ifdef NVIDIA_AMPERE
-    /* The compiler takes two instructions for an `and` and an `or` of two constants. */
-    asm("lop3.b32 %0, %0, {{ mask }}, %1, 0xEA;" : "+r"(shifted) : "r"(0x3f800000u));
-    return as_float(shifted);
-#else
-    return as_float(shifted & {{ mask }}u | 0x3f800000u);
-#endif
-}
-{% endif %}
+{{ arithmetic.definitions() }}
 
 KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
-    LOCAL(float4, staged, {{ quads * (tile_runs + 1) }});
     LOCAL(float, partial, {{ (slots + 1) * (lanes + 1) }});
     LOCAL(float, item_squares, {{ items }});
-    const int item = get_local_id(0), lane = item % {{ lanes }}, team = item / {{ lanes }};
+    const int item = get_local_id(0);
+    {{ arithmetic.begin() }}
     const int row = rows == 1 ? 0 : get_group_id(0) % rows, group = rows == 1 ? get_group_id(0) : get_group_id(0) / rows;
     const int runs = depth / {{ run }};
     float squares = 0;
@@ -91,28 +58,29 @@ KERNEL_OF({{ items }}, 1, 1) {
     {{ load_next(0, 0) }}
     AWAIT_INPUTS;
     do {
-{% set shares = -(-tile_runs * quads // items) %}
+{% set vectors = tile_runs * run // width %}
+{% set shares = -(-vectors // items) %}
 {% for share in range(shares) %}
-        float4 own{{ share }};
+        float{{ width }} own{{ share }};
         {
-            const int wanted = first * {{ run }} + 4 * (item + {{ share * items }}), k = min(wanted, depth - 4);
+            const int wanted = first * {{ run }} + {{ width }} * (item + {{ share * items }}), k = min(wanted, depth - {{ width }});
   {% if prologue is defined %}
-            {{ prologue.assign("own%d" % share, "", "row", "k", width=4) }}
+            {{ prologue.assign("own%d" % share, "", "row", "k", width=width) }}
   {% else %}
-            own{{ share }} = {{ data.load("row", "k", width=4) }};
+            own{{ share }} = {{ data.load("row", "k", width=width) }};
   {% endif %}
   {% if normalizes %}
-            squares += wanted < depth && item < {{ tile_runs * quads - share * items }} ? dot(own{{ share }}, own{{ share }}) : 0.0f;
+            squares += wanted < depth && item < {{ vectors - share * items }}
+                ? dot(own{{ share }}.lo, own{{ share }}.lo) + dot(own{{ share }}.hi, own{{ share }}.hi) : 0.0f;
   {% endif %}
   {% if gain is defined %}
-            own{{ share }} *= {{ gain.load("row", "k", width=4) }};
+            own{{ share }} *= {{ gain.load("row", "k", width=width) }};
   {% endif %}
         }
 {% endfor %}
         barrier(CLK_LOCAL_MEM_FENCE);
 {% for share in range(shares) %}
-        if (item < {{ tile_runs * quads - share * items }})
-            STAGED((item + {{ share * items }}) / {{ quads }}, (item + {{ share * items }}) % {{ quads }}) = own{{ share }};
+        {{ arithmetic.stage("own%d" % share, "(item + %d)" % (share * items)) }}
 {% endfor %}
         {{ "item_squares[item] = squares;" if normalizes }}
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -129,16 +97,10 @@ KERNEL_OF({{ items }}, 1, 1) {
 {% for turn in range(turns) %}
             {
                 const bool inside = first + {{ turn * lanes }} + lane < runs;
-                float under = 0;
-  {% for quad in range(quads) %}
-                const float4 x{{ quad }} = STAGED({{ turn * lanes }} + lane, {{ quad }});
-                under += (x{{ quad }}.x + x{{ quad }}.y) + (x{{ quad }}.z + x{{ quad }}.w);
-  {% endfor %}
+                {{ arithmetic.multiply(turn) }}
   {% for n in range(team_columns) %}
-                {
-                    {{ multiply("%d_%d" % (n, turn)) }}
-                    total{{ n }} += inside ? products : 0.0f;
-                }
+    {% set scale = (" * unpack_halves2(scale%d_%d).x" if half_scales else " * scale%d_%d") % (n, turn) %}
+                total{{ n }} += inside ? products{{ n }}{{ scale if has_blocks }} : 0.0f;
   {% endfor %}
             }
 {% endfor %}
@@ -165,7 +127,7 @@ KERNEL_OF({{ items }}, 1, 1) {
             total += PARTIAL(item, other);
             {{ "all_squares += PARTIAL(%d, other);" % slots if normalizes }}
         }
-        total *= {{ 2 ** bits if has_blocks else 1 }}.0f{{ " / sqrt(all_squares / depth + epsilon)" if normalizes }};
+        {{ "total /= sqrt(all_squares / depth + epsilon);" if normalizes }}
         {{ result.store("total", "row", "column") }}
     }
 }

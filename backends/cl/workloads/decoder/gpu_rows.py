@@ -35,8 +35,11 @@ _SHALLOWEST = 256
 """The smallest K for float weights. A shorter dot product would leave work-items idle."""
 _TILE = 2048
 """The most values of the input row that a work-group keeps in local memory."""
-_FLOAT_LOADS, _CODE_LOADS = 16, 8
-"""How many loads of weights a work-item makes in one pass. Codes take far longer to multiply."""
+_LOADS, _SLOW_LOADS = 16, 8
+"""How many loads of weights a work-item makes in one pass, and how many if it unpacks codes alone.
+
+That takes so many instructions that a longer loop would overflow the instruction cache.
+"""
 _MOST_TURNS = _MOST_TEAM_COLUMNS = 8
 
 
@@ -59,52 +62,72 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    return [{"lanes": lanes, "teams": teams} for lanes, teams in ((32, 8), (16, 4), (1, 1))]
+    plain = [{"lanes": lanes, "teams": teams} for lanes, teams in ((32, 8), (16, 4), (1, 1))]
+    in_halves = op.output.dtype == np.float16 or op.target.fp16
+    has_nibbles = getattr(op.layer.descriptor, "bits", 0) == 4 and _codes_per_load(op.layer) == 32
+    by_warps = op.target.tensor_cores and in_halves and has_nibbles
+    return [{**plain[0], "by_warps": 1}, *plain] if by_warps else [*plain]
 
 
 @implements(*_TYPES, rank=Rank.FEW_ROWS, check=_refuse, needs=rows_contiguous, variants=_variants)
-def gpu_rows(op: FusedOp, lanes: int, teams: int, absorbs: bool = False) -> list[Launch]:
+def gpu_rows(
+    op: FusedOp, lanes: int, teams: int, by_warps: int = 0, absorbs: bool = False
+) -> list[Launch]:
     """Return the launch of a few-row matmul, in work-groups of `teams` x `lanes` work-items.
 
-    The `lanes` work-items of a team share each of its columns' dot products. The columns are spread
-    evenly over the compute units. With `absorbs`, the kernel also computes its input's producer.
+    The `lanes` work-items of a team share each of its columns' dot products. With `by_warps`,
+    tensor cores multiply. With `absorbs`, the kernel also computes its input's producer.
     """
-    kernel, device = KernelBuilder(op, "decoder/gpu_rows"), op.target.device
+    kernel, layer, items = KernelBuilder(op, "decoder/gpu_rows"), op.layer, lanes * teams
     pass_data(kernel, absorbs)
-    has_floats = type(op.layer.descriptor) is layers.MatMul
-    run = _pass_floats(kernel) if has_floats else _pass_codes(kernel)
-    loads = _FLOAT_LOADS if has_floats else _CODE_LOADS
-    depth, columns, rows = op.layer.inputs[0].shape[-1], op.output.shape[-1], row_count(op.layer)
+    if type(layer.descriptor) is layers.MatMul:
+        run, loads = _pass_floats(kernel), _LOADS
+    else:
+        pass_weights(kernel)
+        run, loads = _codes_per_load(layer), _LOADS if by_warps else _SLOW_LOADS
+    emulated = bool(by_warps) and op.target.tensor_cores == "emulated"
+    if by_warps:
+        kernel.define(kinds=("f16", "f16"), emulated=emulated)
+    depth = layer.inputs[0].shape[-1]
     turns = min(max(_ceiling(min(depth, _TILE), run * lanes), 1), _MOST_TURNS)
-    fixed_bytes = 4 * (run * (lanes * turns + 1) + lanes * teams + lanes + 1) + 48
-    room = min((device.local_bytes - fixed_bytes - 64) // (4 * (lanes + 1) * teams), lanes)
-    if room < 1:
-        raise DoesNotFit("the device has too little local memory")
-    team_share = max(_ceiling(columns * typical(rows), teams * device.compute_units), 1)
-    team_share = _ceiling(team_share, _ceiling(team_share, room))
+    fixed_bytes = 4 * (run * (lanes * turns + 1) + items + lanes + 1) + 64 + 24 * items * emulated
+    room = (op.target.device.local_bytes - fixed_bytes - 64) // (4 * (lanes + 1) * teams)
+    room = min(room, lanes)
     most = min(loads // turns, _MOST_TEAM_COLUMNS)
-    team_columns = _ceiling(team_share, _ceiling(team_share, most))
-    passes = min(_ceiling(team_share, team_columns), room // team_columns)
-    groups = _ceiling(columns, passes * teams * team_columns)
+    team_columns, passes = _share_columns(op, teams, room, most, 2 if by_warps else 1)
+    groups = _ceiling(op.output.shape[-1], passes * teams * team_columns)
     slots = teams * min(1 << (passes * team_columns - 1).bit_length(), room)
     kernel.define(lanes=lanes, teams=teams, team_columns=team_columns, turns=turns)
-    kernel.define(run=run, slots=slots)
+    kernel.define(run=run, slots=slots, by_warps=by_warps)
     kernel.integers(passes=passes, column_groups=groups)
     local_bytes = fixed_bytes + 4 * slots * (lanes + 1)
-    return [kernel.launch([groups * rows], [lanes * teams], local_bytes=local_bytes)]
+    return [kernel.launch([groups * row_count(layer)], [items], local_bytes=local_bytes)]
 
 
 @implements(
     *_TYPES, rank=Rank.FEW_ROWS_MULTI_OP, check=_refuse, variants=_variants, absorbs=has_prologue
 )
-def gpu_rows_with_prologue(op: FusedOp, lanes: int, teams: int) -> list[Launch]:
-    return gpu_rows(op, lanes, teams, absorbs=True)
+def gpu_rows_with_prologue(op: FusedOp, lanes: int, teams: int, by_warps: int = 0) -> list[Launch]:
+    return gpu_rows(op, lanes, teams, by_warps, absorbs=True)
 
 
-def _pass_codes(kernel: KernelBuilder) -> int:
-    """Pass block-quantized weights to the kernel, and return the weights per load: 16 or 32."""
-    layer = kernel.op.layer
-    pass_weights(kernel)
+def _share_columns(op: FusedOp, teams: int, room: int, most: int, step: int) -> tuple[int, int]:
+    """Spread the output columns evenly over whole waves of one work-group for each compute unit.
+
+    Returns how many columns a team takes in one pass, and the number of passes. The first is a
+    multiple of `step` up to `most`, and their product is at most `room`.
+    """
+    if room < step:
+        raise DoesNotFit("the device has too little local memory")
+    values = op.output.shape[-1] * typical(row_count(op.layer))
+    share = max(_ceiling(values, step * teams * op.target.device.compute_units), 1)
+    share = _ceiling(share, _ceiling(share, room // step))
+    each = _ceiling(share, _ceiling(share, most // step))
+    return step * each, min(_ceiling(share, each), room // step // each)
+
+
+def _codes_per_load(layer: Layer[Any]) -> int:
+    """How many block-quantized weights a work-item loads at once: 32 if they fit, or else 16."""
     whole = not (layer.descriptor.block_size % 32 or layer.inputs[0].shape[-1] % 32)
     return 32 if whole and layer.descriptor.bits <= 4 else 16
 
