@@ -211,6 +211,9 @@ class MergedKernel:
         self._launch = queue.launcher(kernel, self._items, (WORKER_SIZE,), sequence.program.folder)
 
     def run(self) -> None:
+        if self._steps and not self._varying:
+            self._launch()
+            return
         evaluate = self._sizes.evaluate
         values: list[Any] = [
             x.function(evaluate(x.size)) if type(x) is SizeFunction else evaluate(x)

@@ -35,10 +35,10 @@ _SHALLOWEST = 256
 """The smallest K for float weights. A shorter dot product would leave work-items idle."""
 _TILE = 2048
 """The most values of the input row that a work-group keeps in local memory."""
-_LOADS, _SLOW_LOADS = 16, 8
-"""How many loads of weights a work-item makes in one pass, and how many if it unpacks codes alone.
+_FLOAT_LOADS, _CODE_LOADS = 16, 8
+"""How many 16-byte loads of float weights, or of packed codes, a work-item makes in one pass.
 
-That takes so many instructions that a longer loop would overflow the instruction cache.
+Codes take many more instructions for each load, and the longer loop was measured to be slower.
 """
 _MOST_TURNS = _MOST_TEAM_COLUMNS = 8
 
@@ -81,10 +81,10 @@ def gpu_rows(
     kernel, layer, items = KernelBuilder(op, "decoder/gpu_rows"), op.layer, lanes * teams
     pass_data(kernel, absorbs)
     if type(layer.descriptor) is layers.MatMul:
-        run, loads = _pass_floats(kernel), _LOADS
+        run, loads = _pass_floats(kernel), _FLOAT_LOADS
     else:
         pass_weights(kernel)
-        run, loads = _codes_per_load(layer), _LOADS if by_warps else _SLOW_LOADS
+        run, loads = _codes_per_load(layer), _CODE_LOADS
     emulated = bool(by_warps) and op.target.tensor_cores == "emulated"
     if by_warps:
         kernel.define(kinds=("f16", "f16"), emulated=emulated)
