@@ -169,8 +169,8 @@ def _computed(
 def _function(layer: AnyLayer, may_guard: bool) -> Callable[..., Any] | None:
     """Return a Python function that computes one element of an elementwise layer, or None.
 
-    It works on integers and symbolic sizes. Unless `may_guard` is true, a comparison gives None
-    where its answer could differ between runs.
+    It works on integers and symbolic sizes. Unless `may_guard` is true, the returned function gives
+    None for a comparison whose answer could differ between runs.
     """
     match descriptor := layer.descriptor:
         case elementwise.Cast() if layer.output.dtype == bool:

@@ -1,6 +1,6 @@
-"""The fixed-point sigmoid, tanh and inverse root of integer LSTMs, by gemmlowp's method.
+"""Fixed-point sigmoid, tanh and division by a square root, for integer LSTMs.
 
-"Qm.n" is a signed number with m whole and n fractional bits. Values are held as int64.
+They follow gemmlowp's method. Values are held as int64.
 """
 
 import functools

@@ -62,7 +62,7 @@ def _reorders(descriptor: Descriptor) -> bool:
 def merge_casts(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
     """Bypass a lossless cast that is followed by another cast, and drop both if they cancel.
 
-    Needs `sink_storage_casts` before it, to bring the two together.
+    Run it after `sink_storage_casts`, which brings more such pairs together.
     """
     first = upstream.producer(layer.inputs[0], Cast)
     if not first or not _keeps_values((x := first.inputs[0]).dtype, first.output.dtype):

@@ -114,10 +114,10 @@ class Upstream:
         return self._firsts.setdefault((key, self._constraint(layer)), layer)
 
     def alike(self, layer: AnyLayer, key: LayerKey) -> Sequence[AnyLayer]:
-        """Return all layers of the graph whose `key(...)` equals that of `layer`, itself included.
+        """Return, in graph order, the layers whose `key(...)` equals that of `layer`, itself too.
 
         They must also be pinned to and excluded from the same backends. The groups are computed at
-        the first call in each pass, so they do not reflect its rewrites.
+        a pass's first call and ignore its rewrites, so all of its calls must give the same `key`.
         """
         if self._groups is None:
             self._groups = {}

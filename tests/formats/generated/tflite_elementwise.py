@@ -152,8 +152,8 @@ def comparison(d):
     case = d.node(inputs, out("bool"))
     if not (d.quantized and d.dtype == np.int16):
         return case
-    # LiteRT first rounds to multiples of 1/256. A common scale changes no answer, so it is given 1.
-    coarse = [given(x.data, None, 1.0, 0) for x in inputs]
+    # LiteRT first rounds to multiples of 1/256. A common scale changes no answer: give it 1/2.
+    coarse = [given(x.data, None, 0.5, 0) for x in inputs]
     return replace(case, expected=d.node(coarse, out("bool")).expected)
 
 

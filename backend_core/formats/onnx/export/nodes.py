@@ -27,7 +27,7 @@ class ExportSettings:
     """The options for exporting a network as standard ONNX operators.
 
     They are the opset, whether to add nodes that keep the layers' handling of NaN and infinity, and
-    how weights are dequantized.
+    whether weights are dequantized by Sub and Mul in place of DequantizeLinear.
     """
 
     opset: int
