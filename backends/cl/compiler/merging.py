@@ -108,10 +108,13 @@ class LaunchMerger:
             return
         try:
             runner = self._compiler.get(launch_list.PROGRAM, self._cache)
+            runner_function = self._compiler.work_group_function(runner)
             for planned in launches:
                 if launch_list.can_list(launch := planned.built.launch):
                     function = self._compiler.work_group_function(planned.built.program)
-                    planned.listed = launch_list.ListedLaunch(launch, function, runner)
+                    planned.listed = launch_list.ListedLaunch(
+                        launch, function, runner, runner_function
+                    )
         except (RuntimeError, OSError) as error:
             log.warning("Launching kernels one by one, as listing them failed: %s", error)
 

@@ -7,10 +7,13 @@ that the kernel declares in local memory. `context` is PoCL's `struct pocl_conte
 
 import _ctypes
 import ctypes
+import functools
 import platform
 import sys
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pyopencl as cl
 
@@ -24,6 +27,7 @@ dimensions. Word 0, the number of work-groups, is filled in for each launch. The
 PoCL's version, and is for `printf` and `get_work_dim`.
 """
 _VERSIONS = range(3, 8)
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_size_t] * 3)
 
 
 def problem(device: cl.Device) -> str | None:
@@ -57,6 +61,18 @@ class WorkGroupFunction:
             self.address = _address(library, f"_pocl_kernel_{kernel}_workgroup")
         except AttributeError as error:
             raise OSError(str(error)) from error
+
+    def caller(self, *values: Any) -> Callable[[], None]:
+        """Return a function that runs the kernel as one work-group, in the thread that calls it.
+
+        `values` are ctypes objects that hold the kernel's arguments, and are read anew at each
+        call. The GIL is released meanwhile.
+        """
+        arguments = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        context = (ctypes.c_uint64 * len(CONTEXT))(1, *CONTEXT[1:])
+        call = functools.partial(_SIGNATURE(self.address), arguments, context, 0, 0, 0)
+        call.__dict__["keeps_alive"] = (self, values)
+        return call
 
 
 def _address(library: ctypes.CDLL, symbol: str) -> int:

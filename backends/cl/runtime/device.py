@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import pyopencl as cl
@@ -38,6 +39,8 @@ class CLDevice:
         self._workarounds = ExitStack()
         self._workarounds.enter_context(opened(device))
         self._queue: cl.CommandQueue | None = options["queue"]
+        # A thread that runs a launch list computes too, so under a limit they must take turns.
+        self._core_limit = threading.Lock() if options["threads"] else nullcontext()
         self.memory = CLAllocator(self._new_queue(), device, options["share_host_memory"])
         self.compiler = CLCompiler(self.context, device)
         self.properties = DeviceProperties(
@@ -80,7 +83,9 @@ class CLDevice:
 
     def stream(self, profiling: bool = False) -> CLQueue:
         queue, memory = self._new_queue(profiling), self.memory
-        return CLQueue(queue, memory.pinned, memory.shared, self.compiler.restore_files)
+        return CLQueue(
+            queue, memory.pinned, memory.shared, self.compiler.restore_files, self._core_limit
+        )
 
     def _new_queue(self, profiling: bool = False) -> cl.CommandQueue:
         """Return the caller's queue if there is one, or else a new queue.

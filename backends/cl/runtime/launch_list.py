@@ -2,21 +2,18 @@
 
 That kernel calls the native code of each launch in turn. A launch's arguments are in a record in
 host memory, in place of a kernel object. Running the launch only adds the record to the queue's
-list, which is enqueued when the queue is next used or waited for.
+list, which a `ListRunner` runs when the queue is next used or waited for.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import struct
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
 from backend_core.plugin import RunSizes, Step, TensorHandle
@@ -24,17 +21,14 @@ from backend_core.plugin import RunSizes, Step, TensorHandle
 from ..codegen.launch import KernelOperand, Launch, SizedTable
 from ..codegen.program import ProgramSpec, render_template
 from ..drivers import pocl_abi
-from ..drivers.cores import usable_cores
-from ..drivers.launching import bytes_setter
 from .arguments import bind_arguments
 from .buffer import CLBuffer
 from .compiler import CLProgram
+from .list_runner import COUNTER_BYTES, ListRunner
 from .stream import CLQueue
 
 _MOST_POINTERS = 62
-_COUNTER_BYTES = 128
 _HEADER_WORDS = 2 + len(pocl_abi.CONTEXT)
-_LIST = struct.Struct("<3Q")
 
 
 class _ListProgramSpec(ProgramSpec):
@@ -48,7 +42,7 @@ PROGRAM = _ListProgramSpec(
     "cpu/launch_list",
     (
         ("context_words", len(pocl_abi.CONTEXT)),
-        ("counter_bytes", _COUNTER_BYTES),
+        ("counter_bytes", COUNTER_BYTES),
         ("most_pointers", _MOST_POINTERS),
         ("spins_before_yield", 2000),
     ),
@@ -73,12 +67,14 @@ def wants_list(launches: Iterable[Launch]) -> bool:
 class ListedLaunch:
     """A launch that is run in a batch, by a call to its kernel's native `function`.
 
-    `runner` is the built `cpu/launch_list` program, whose one launch runs the whole batch.
+    `runner` is the built `cpu/launch_list` program, which runs the whole batch, and
+    `runner_function` its native code.
     """
 
     launch: Launch
     function: pocl_abi.WorkGroupFunction
     runner: CLProgram
+    runner_function: pocl_abi.WorkGroupFunction
 
     def is_on_host(self, handles: Mapping[KernelOperand, TensorHandle]) -> bool:
         """Whether every buffer of the launch has a host address. A caller's own may have none."""
@@ -91,8 +87,8 @@ class ListedLaunch:
         """Return a callable that adds the launch to the queue's next batch, enqueueing nothing."""
         record = _Record(self.function, self.launch)
         bind_arguments(self.launch, record, handles, queue, sizes)
-        if not isinstance(queue.launch_together, _ListLauncher):
-            queue.launch_together = _ListLauncher(self.runner, queue)
+        if not isinstance(queue.launch_together, ListRunner):
+            queue.launch_together = ListRunner(self.runner, self.runner_function, queue)
         return functools.partial(queue.deferred.append, record)
 
 
@@ -121,28 +117,3 @@ class _Record:
 
     def set_struct(self, packed: bytes) -> None:
         self._struct[: len(packed)] = packed
-
-
-class _ListLauncher:
-    """A callable that enqueues a batch of launch records as one `cpu/launch_list` kernel.
-
-    That kernel has one work-item per core, and these share out the work through counters in a
-    buffer that this object owns.
-    """
-
-    def __init__(self, program: CLProgram, queue: CLQueue):
-        context, device = queue.queue.context, queue.queue.device
-        workers = min(device.max_compute_units, usable_cores())
-        kernel = cl.Kernel(program.handle, program.name)
-        zeros = bytearray(_COUNTER_BYTES * (workers + 2))
-        self._counters = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros)
-        kernel.set_arg(0, self._counters)
-        kernel.set_arg(1, cl.LocalMemory(device.local_mem_size))  # type: ignore[arg-type]
-        self._set_list, self._yield = bytes_setter(kernel, 2), pocl_abi.sched_yield()
-        self._kernel, self._items, self._folder = kernel, (workers,), program.folder
-
-    def __call__(self, queue: CLQueue, records: Sequence[Any]) -> None:
-        addresses = array("Q", [record.address for record in records])
-        self._set_list(_LIST.pack(*addresses.buffer_info(), self._yield))
-        queue.keep_until_finished((records, addresses))
-        queue.launch(self._kernel, self._items, (1,), self._folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,19 @@ class CLQueue(Stream):
     """
 
     def __init__(
-        self, queue: cl.CommandQueue, pinned: bool, shared: bool, restore_files: Callable[[], None]
+        self,
+        queue: cl.CommandQueue,
+        pinned: bool,
+        shared: bool,
+        restore_files: Callable[[], None],
+        core_limit: AbstractContextManager[object],
     ):
         """`pinned` sends transfers through pinned memory; `shared` says that host memory is shared.
 
         `restore_files` has PoCL unpack its programs again, if their cache folders get deleted.
+        `core_limit` is entered by a thread of the host for as long as it runs kernels itself.
         """
-        self.queue, self._shared = queue, shared
+        self.queue, self._shared, self.core_limit = queue, shared, core_limit
         self._restore_files, self._next_check = restore_files, 0.0
         self.profiles = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self.deferred: list[Any] = []

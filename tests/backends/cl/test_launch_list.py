@@ -1,10 +1,14 @@
 """On PoCL, a run's launches reach the device as one list."""
 
+import ctypes
+import functools
 import logging
 import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +22,7 @@ import backends.cl
 from backends.cl.drivers import pocl_abi
 from backends.cl.drivers.cores import usable_cores
 from backends.cl.drivers.discovery import find_devices
+from backends.cl.runtime.list_runner import ListRunner, useful_workers
 from tests.backends.cl.test_merging import rolls, shuffles
 
 LIST = "cpu_launch_list"
@@ -25,27 +30,113 @@ LIST = "cpu_launch_list"
 
 @pytest.fixture(autouse=True)
 def enqueued(monkeypatch):
-    """The name of each kernel that reaches the device."""
+    """The name of each plain launch, and LIST for each list, in the order that they are run."""
     if problem := pocl_abi.problem(find_devices()[0]):
         pytest.skip(problem)
     names, enqueue = [], cl.enqueue_nd_range_kernel
 
     def recording(queue, kernel, *sizes):
-        names.append(kernel.function_name)
+        if kernel.function_name != LIST:
+            names.append(kernel.function_name)
         return enqueue(queue, kernel, *sizes)
 
+    def recording_list(*arguments, run=ListRunner.__call__):
+        names.append(LIST)
+        run(*arguments)
+
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", recording)
+    monkeypatch.setattr(ListRunner, "__call__", recording_list)
     return names
 
 
 @pytest.mark.parametrize("size", [96, 300_000])
 @pytest.mark.parametrize("threads", [0, 1])
-def test_a_run_is_one_launch_in_which_each_layer_waits_for_the_last(enqueued, size, threads):
+def test_a_run_is_one_list_in_which_each_layer_waits_for_the_last(enqueued, size, threads):
     net, inputs, expected = shuffles(30, size)
     with bc.load(net, ["cl"], {"cl": {"threads": threads}}) as model:
         for _ in range(3):
             np.testing.assert_array_equal(model.run(inputs)["y"], expected)
     assert enqueued == [LIST] * 3
+
+
+@pytest.mark.parametrize(("size", "helpers"), [(96, []), (300_000, [2])])
+def test_the_caller_is_one_of_the_workers(monkeypatch, size, helpers):
+    launched, enqueue = [], cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(
+        cl, "enqueue_nd_range_kernel", lambda *x: launched.extend(x[2]) or enqueue(*x)
+    )
+    monkeypatch.setattr("backends.cl.runtime.list_runner.usable_cores", lambda: 3)
+    monkeypatch.setattr(cl.Device, "max_compute_units", 3)
+    net, inputs, expected = shuffles(5, size)
+    with bc.Runtime() as runtime, bc.load(net, ["cl"], runtime=runtime) as model:
+        np.testing.assert_array_equal(model.run(inputs)["y"], expected)
+    assert launched == helpers
+
+
+@pytest.mark.parametrize(
+    ("groups", "workers"), [([1, 1, 1], 1), ([8, 8], 8), ([12, *[1] * 36], 4), ([0, 0], 1)]
+)
+def test_a_list_takes_as_many_workers_as_its_typical_launch_has_work_groups(groups, workers):
+    assert useful_workers(groups) == workers
+
+
+def test_the_callers_rounding_mode_is_neither_used_nor_changed(runtime, enqueued):
+    net = bc.Network()
+    x, order = net.input("x", [64]), net.input("order", [64], np.int32)
+    net.output("y", net.gather(net.add(net.gather(x, order), np.float32(1)), order))
+    inputs = {"x": np.full(64, 1e-9, np.float32), "order": np.arange(64, dtype=np.int32)}
+    libm, upward, tiny = ctypes.CDLL("libm.so.6"), 0x800, 1e-30
+    with bc.load(net, ["cl"], runtime=runtime) as model:
+        model.run(inputs)
+        libm.fesetround(upward)
+        try:
+            y, still_upward = model.run(inputs)["y"], 1.0 + tiny > 1.0
+        finally:
+            libm.fesetround(0)
+    np.testing.assert_array_equal(y, 1)
+    assert still_upward
+    assert enqueued == [LIST] * 2
+
+
+def around_the_callers_work(monkeypatch, wrapper):
+    caller = pocl_abi.WorkGroupFunction.caller
+    monkeypatch.setattr(
+        pocl_abi.WorkGroupFunction, "caller", lambda *x: functools.partial(wrapper, caller(*x))
+    )
+
+
+def test_callers_take_turns_under_a_limit_on_threads(monkeypatch):
+    working, seen = set(), []
+
+    def watch(work):
+        working.add(threading.get_ident())
+        time.sleep(0.002)
+        seen.append(len(working))
+        work()
+        working.remove(threading.get_ident())
+
+    around_the_callers_work(monkeypatch, watch)
+    net, inputs, expected = shuffles(5)
+    with bc.load(net, ["cl"], {"cl": {"threads": 1}}) as model, ThreadPoolExecutor(4) as pool:
+        for outputs in pool.map(model.run, [inputs] * 16):
+            np.testing.assert_array_equal(outputs["y"], expected)
+    assert seen == [1] * 16
+
+
+def test_a_run_that_is_interrupted_before_its_caller_works_spoils_no_later_one(monkeypatch):
+    interruptions = [KeyboardInterrupt()]
+
+    def interrupt_once(work):
+        if interruptions:
+            raise interruptions.pop()
+        work()
+
+    around_the_callers_work(monkeypatch, interrupt_once)
+    net, inputs, expected = shuffles(10, 300_000)
+    with bc.load(net, ["cl"]) as model:
+        with pytest.raises(KeyboardInterrupt):
+            model.run(inputs | {"x": -inputs["x"]})
+        np.testing.assert_array_equal(model.run(inputs)["y"], expected)
 
 
 def test_more_lists_than_cores_all_finish(runtime):

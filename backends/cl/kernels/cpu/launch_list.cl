@@ -3,7 +3,7 @@
  * PoCL's threads fall asleep after every launch, and waking them takes longer than a small layer.
  * Here each work-group is a worker that stays on its core. It goes down the list, and calls the
  * function that PoCL built for one work-group of each kernel. `runtime/launch_list.py` writes the
- * records, and `drivers/pocl_abi.py` describes the call.
+ * records, `runtime/list_runner.py` starts the workers, and `drivers/pocl_abi.py` describes the call.
  *
  * The work-groups of the whole list are numbered in order. A worker owns the same share of every
  * launch, so it mostly reads what it wrote itself, and then helps with the others' shares. A launch
@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct { ulong value, rest_of_cache_line[{{ counter_bytes // 8 - 1 }}]; } Counter;
 
-typedef struct { ulong records, count, sched_yield; } List;
+typedef struct { ulong records, count, sched_yield; uint first_worker, workers; } List;
 
 /* OpenCL C has no pointers to functions. This steps over the red zone and aligns the stack. */
 static inline __attribute__((always_inline)) void call(ulong function, ulong first, ulong second, ulong third) {
@@ -42,26 +42,19 @@ static inline __attribute__((always_inline)) void call(ulong function, ulong fir
 
 #define LOAD(counter) __atomic_load_n(&(counter)->value, __ATOMIC_ACQUIRE)
 
-#define RECORD(list, n) ((global const Record *)((global const ulong *)(list).records)[n])
-
-/* The work-groups of the launch that a typical work-group is in. More workers would only spin, on
-   cores that another run could use. */
-static inline ulong useful_workers(const List list) {
-    ulong total = 0, squares = 0;
-    for (ulong n = 0; n < list.count; n++) {
-        const ulong groups = RECORD(list, n)->context[0];
-        total += groups, squares += groups * groups;
-    }
-    return (squares + total / 2) / total;
-}
+/* MXCSR's default: round to nearest, keep denormals, trap nothing. */
+#define DEFAULT_FLOAT_MODE 0x1f80
 
 /* Inside the kernel, PoCL 5 and 6 abort as they turn these loops into a work-group's. */
-__attribute__((noinline)) void work(global Counter *counters, ulong local_memory, const List list, uint worker, uint launched) {
-    const uint workers = min((ulong)launched, useful_workers(list));
-    global Counter *const done = counters, *const left = counters + 1, *const next = counters + 2;
+__attribute__((noinline)) void work(global Counter *counters, ulong local_memory, const List list, uint worker) {
+    /* Worker 0 is the application's own thread, which may have any mode. */
+    uint own_mode, mode = DEFAULT_FLOAT_MODE;
+    __asm__ volatile("stmxcsr %0; ldmxcsr %1" : "=m"(own_mode) : "m"(mode));
+    const uint workers = list.workers;
+    global Counter *const done = counters, *const next = counters + 1;
     ulong arguments[{{ most_pointers + 2 }}], start = 0;
-    for (ulong n = 0; n < list.count && worker < workers; n++) {
-        global const Record *const record = RECORD(list, n);
+    for (ulong n = 0; n < list.count; n++) {
+        global const Record *const record = (global const Record *)((global const ulong *)list.records)[n];
         const ulong groups = record->context[0], end = start + groups;
         const uint pointers = record->pointer_count;
         for (uint i = 0; i <= pointers; i++) arguments[i] = (ulong)(record->words + i);
@@ -85,11 +78,9 @@ __attribute__((noinline)) void work(global Counter *counters, ulong local_memory
         if (ran) __atomic_fetch_add(&done->value, ran, __ATOMIC_RELEASE);
         start = end;
     }
-    /* The last worker to leave clears the counters for the next list. */
-    if (__atomic_add_fetch(&left->value, 1, __ATOMIC_ACQ_REL) == launched)
-        for (uint i = 0; i < workers + 2; i++) counters[i].value = 0;
+    __asm__ volatile("ldmxcsr %0" : : "m"(own_mode));
 }
 
 kernel void cpu_launch_list(global Counter *counters, local char *memory, const List list) {
-    work(counters, (ulong)memory, list, get_group_id(0), get_num_groups(0));
+    work(counters, (ulong)memory, list, list.first_worker + get_group_id(0));
 }
