@@ -14,8 +14,7 @@ def opened(device: cl.Device) -> Iterator[None]:
     invokers.cache_in_memory()
     with contextlib.ExitStack() as changes:
         if pocl.is_pocl(device):
-            if host.allowed("pocl_target"):
-                pocl.name_processor(device)
+            pocl.name_processor(device)
             # PoCL's binaries hold code for any work-group size, but it would generate code again
             # for each size that is launched. That doubles the time to start, and gains us nothing.
             if host.allowed("pocl_specialization"):

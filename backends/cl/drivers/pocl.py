@@ -39,6 +39,15 @@ _WITH_AVX512 = {
     *("icelake-server", "rocketlake", "tigerlake", "sapphirerapids"),
 }
 """The processors that have AVX-512, among those that LLVM 14 knows."""
+_NOT_INLINING = {
+    *("cannonlake", "icelake-client", "rocketlake", "alderlake"),
+    *("bdver4", "znver1", "znver2", "znver3"),
+}
+"""The processors for which LLVM 14 inlines none of PoCL's built-in functions, not even `min`.
+
+PoCL's library is compiled for Haswell or Skylake, and each of these lacks some unused feature of
+that processor. A call in a kernel's inner loop spills every vector register.
+"""
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -55,7 +64,7 @@ def problem(device: cl.Device, cache: Path) -> str | None:
     """
     if not is_pocl(device) or sys.platform != "linux":
         return None
-    if _wrong_target(device) and not (host.allowed("pocl_target") and _target_slot(device)):
+    if _cannot_compile(device) and not (host.allowed("pocl_target") and _target_slot(device)):
         return "this PoCL is too old for the processor. Install a newer one, as from conda-forge"
     found = linker_of(device, cache)
     # Code for each work-group size would be linked in this process, which has no stand-in.
@@ -76,17 +85,17 @@ def linker_of(device: cl.Device, cache: Path) -> LinkerKind:
 
 
 def name_processor(device: cl.Device) -> None:
-    """Make PoCL compile for the host's real CPU, if its LLVM has misidentified that.
+    """Make PoCL compile for a target that suits the host's CPU, if its own choice does not.
 
     This overwrites the name of the target CPU in PoCL's own memory.
     """
-    if not _wrong_target(device) or not (slot := _target_slot(device)):
+    if not _replaces_target(device) or not (slot := _target_slot(device)):
         return
     if ctypes.c_char_p.from_address(slot).value != (target := _host_target()).encode():
         duplicate = ctypes.CDLL(None).strdup  # PoCL frees the string itself.
         duplicate.restype = ctypes.c_void_p
         ctypes.c_void_p.from_address(slot).value = duplicate(target.encode())
-        host.announce("pocl_target", f"PoCL now compiles for {target}, not {_wrong_target(device)}")
+        host.announce("pocl_target", f"PoCL now compiles for {target}, not {_own_target(device)}")
 
 
 def _target_slot(device: cl.Device) -> int | None:
@@ -96,7 +105,7 @@ def _target_slot(device: cl.Device) -> int | None:
     the string that follows the target triple. Reading through /proc/self/mem makes a wrong guess
     harmless.
     """
-    names = (_wrong_target(device) or "").encode(), _host_target().encode()
+    names = _own_target(device).encode(), _host_target().encode()
     try:
         with open("/proc/self/mem", "rb", buffering=0) as memory:
 
@@ -122,7 +131,7 @@ def build_flags(device: cl.Device) -> list[str]:
 
     It keeps binaries for different CPUs apart in PoCL's cache, whose keys omit the override.
     """
-    if is_pocl(device) and _wrong_target(device):
+    if is_pocl(device) and _replaces_target(device):
         return [f"-DHOST_{_host_target().replace('-', '_')}"]
     return []
 
@@ -158,18 +167,28 @@ def processor_features() -> frozenset[str]:
         return frozenset()
 
 
-def _wrong_target(device: cl.Device) -> str | None:
-    """The name that PoCL 3 has for the host's CPU, if that name breaks compiling; otherwise None.
-
-    It does if it is "generic", which LLVM's own front end rejects, or if it disagrees either way
-    with the real CPU about having AVX-512, as when Zen 4 is taken for Zen 3. The compiler would
-    then abort the process. Only PoCL before version 4, on x86-64 Linux, is checked.
-    """
+def _own_target(device: cl.Device) -> str:
+    """PoCL's name for the host's CPU, before version 4 and on x86-64 Linux; otherwise ""."""
     if sys.platform != "linux" or platform.machine() != "x86_64" or major_version(device) >= 4:
-        return None
+        return ""
     _, named, name = str(device.version).rpartition("-gnu-")
+    return name if named else ""
+
+
+def _cannot_compile(device: cl.Device) -> bool:
+    """Whether PoCL's name for the host's CPU would make its compiler fail or abort the process.
+
+    It would if it is "generic", which LLVM's own front end rejects, or if it disagrees either way
+    with the real CPU about having AVX-512, as when Zen 4 is taken for Zen 3.
+    """
+    name = _own_target(device)
     mistaken = (name in _WITH_AVX512) != (_host_target() in _WITH_AVX512)
-    return name if named and (name == "generic" or mistaken) else None
+    return bool(name) and (name == "generic" or mistaken)
+
+
+def _replaces_target(device: cl.Device) -> bool:
+    needed = _cannot_compile(device) or _own_target(device) in _NOT_INLINING
+    return needed and host.allowed("pocl_target")
 
 
 def _host_target() -> str:

@@ -1,7 +1,7 @@
 """Runs a list of launches on PoCL's CPU device: in the calling thread, helped by PoCL's threads.
 
 The caller works rather than waits. If it slept, Linux would often wake two of PoCL's threads on one
-core and leave the caller's idle, and a list that needs one core would still pay for waking a thread.
+core and leave the caller's idle, and even a list for one core would pay for waking a thread.
 """
 
 from __future__ import annotations

@@ -1,5 +1,6 @@
 """Machines on which OpenCL is missing or broken. Each runs in a process of its own."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,7 +12,9 @@ import pyopencl as cl
 import pytest
 
 import backend_core as bc
+from backends.cl.codegen.program import ProgramSpec
 from backends.cl.drivers import discovery, pocl
+from backends.cl.runtime.device import CLDevice
 
 SCRIPT = """
 import json, sys
@@ -145,10 +148,24 @@ AVX2 = {"avx", "avx2", "fma", "bmi2", "f16c", "movbe"}
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512_vnni"}
 
 
+def pocl_on(monkeypatch, version, name, features):
+    monkeypatch.setattr(pocl, "processor_features", lambda: features)
+    monkeypatch.setattr(pocl.platform, "machine", lambda: "x86_64")
+    return SimpleNamespace(
+        platform=SimpleNamespace(name="Portable Computing Language"),
+        type=cl.device_type.CPU,
+        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{name}",
+        driver_version=version,
+    )
+
+
 @pytest.mark.parametrize(
     ("version", "name", "features", "flags"),
     [
-        ("3.0", "znver3", AVX2, []),
+        ("3.0", "skylake", AVX2, []),
+        ("3.0", "znver3", AVX2, ["-DHOST_haswell"]),
+        ("3.0", "alderlake", AVX2, ["-DHOST_haswell"]),
+        ("3.0", "rocketlake", AVX512, ["-DHOST_cascadelake"]),
         ("3.0", "znver3", AVX512, ["-DHOST_cascadelake"]),
         ("3.0", "generic", AVX512, ["-DHOST_cascadelake"]),
         ("3.0", "generic", AVX2, ["-DHOST_haswell"]),
@@ -160,12 +177,31 @@ AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx
 def test_a_target_that_does_not_fit_the_processor_is_replaced(
     monkeypatch, version, name, features, flags
 ):
-    monkeypatch.setattr(pocl, "processor_features", lambda: features)
-    monkeypatch.setattr(pocl.platform, "machine", lambda: "x86_64")
-    device = SimpleNamespace(
-        platform=SimpleNamespace(name="Portable Computing Language"),
-        type=cl.device_type.CPU,
-        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{name}",
-        driver_version=version,
-    )
-    assert pocl.build_flags(device) == flags
+    assert pocl.build_flags(pocl_on(monkeypatch, version, name, features)) == flags
+
+
+@pytest.mark.parametrize(("name", "usable"), [("znver3", True), ("generic", False)])
+def test_with_its_own_target_pocl_is_refused_only_if_it_cannot_compile(
+    monkeypatch, tmp_path, name, usable
+):
+    monkeypatch.setenv("BACKEND_CORE_NO_WORKAROUNDS", "pocl_target")
+    monkeypatch.setattr(pocl, "linker_of", lambda *_: pocl.LinkerKind.SYSTEM)
+    device = pocl_on(monkeypatch, "3.0", name, AVX2)
+    assert pocl.build_flags(device) == []
+    assert (pocl.problem(device, tmp_path) is None) == usable
+
+
+def test_pocl_inlines_its_built_in_functions_for_this_processor():
+    class Minimum(ProgramSpec):
+        def render(self):
+            return "kernel void minimum(global int *a) { a[0] = min(a[1], a[2]); }"
+
+    options = {"context": None, "queue": None, "threads": 0, "share_host_memory": True}
+    cache = SimpleNamespace(get=lambda key: None, put=lambda key, binary: None)
+    with contextlib.closing(CLDevice(discovery.find_devices()[0], options)) as device:
+        program = device.compiler.get(Minimum("minimum", ()), cache)
+    if not (program.folder and "avx2" in pocl.processor_features()):
+        pytest.skip("it needs PoCL on a processor with AVX2")
+    library = next(program.folder.rglob("minimum.so")).read_bytes()
+    assert b"minimum_workgroup" in library
+    assert b"_cl_min" not in library
