@@ -68,7 +68,7 @@ class ListRunner:
         addresses = array("Q", [record.address for record in records])
         workers = min(self._cores, useful_workers([record.items[0] for record in records]))
         header = (*addresses.buffer_info(), self._yield)
-        queue.queue.finish()  # What was enqueued before comes first, the last list's workers too.
+        queue.wait()  # What was enqueued before comes first, the last list's workers too.
         queue.keep_until_finished((records, addresses))
         self._counters.fill(0)
         _LIST.pack_into(self._own_list, 0, *header, 0, workers)

@@ -59,7 +59,12 @@ class CLAllocator(TensorHandleFactory):
             block.host = None
 
     def upload(self, handle: TensorHandle, data: Bytes, stream: Stream) -> None:
-        queue_of(stream).write(handle.block.buffer, handle.offset, data)
+        queue = queue_of(stream)
+        if (host := handle.block.host) is None:
+            queue.write(handle.block.buffer, handle.offset, data)
+        else:  # Waking the driver's thread would take longer than most copies.
+            queue.wait()
+            host[handle.offset : handle.offset + data.size] = data
 
     def download(self, handle: TensorHandle, data: Bytes, stream: Stream) -> None:
         queue_of(stream).read(handle.block.buffer, handle.offset, data)

@@ -107,6 +107,11 @@ class CLQueue(Stream):
             self._next_check = now + _CHECK_SECONDS
         return cl.enqueue_nd_range_kernel(self.queue, kernel, items, group)
 
+    def wait(self) -> None:
+        """Wait for all work so far. Unlike `finish`, it leaves a failed assertion unreported."""
+        self.run_deferred()
+        self.queue.finish()
+
     def keep_until_finished(self, memory: object) -> None:
         """Keep a reference to host memory that queued work reads, until the next `finish`."""
         self._in_use.append(memory)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backend_core import Constant, Quantization, Tensor
+from backend_core import Constant, Quantization, Tensor, aligned_empty
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -42,7 +42,8 @@ class Panels:
     def pack(self, matrices: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         """Pack matrices of shape [batch, *depth, columns], with any strides, into panels."""
         batch, *depth, _ = matrices.shape
-        packed = np.empty((batch, self.count, *depth, self.vectors, self.width), dtype)
+        # Aligned, the device uses this array in place.
+        packed = aligned_empty((batch, self.count, *depth, self.vectors, self.width), dtype)
         for panel in range(self.count):
             for vector in range(self.vectors):
                 start = (panel * self.vectors + vector) * self.width

@@ -8,7 +8,6 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
@@ -128,7 +127,7 @@ def _matrices(size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     points = np.array(_POINTS[size], float)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = np.array(
-        [*(np.append(polyfromroots(rest), 0) for rest in others), polyfromroots(points)]
+        [*(np.append(np.poly(rest)[::-1], 0) for rest in others), np.poly(points)[::-1]]
     )
     spreads = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
     weights = np.vstack([np.vander(points, 3, True) / np.c_[spreads], np.eye(3)[-1]])
