@@ -1,7 +1,8 @@
 """Detects and works around the faults of PoCL's CPU device.
 
 PoCL 3, the version on PyPI, has two faults that no OpenCL call reveals in time. It cannot compile
-for a processor newer than its LLVM, and it aborts the process if it cannot link a kernel.
+for a processor newer than its LLVM, and it aborts the process if it cannot link a kernel. For
+some other processors it compiles slow code.
 """
 
 import ctypes
