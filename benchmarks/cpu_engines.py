@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else ONNX Runtime sends usage data.
+
 Inputs = Mapping[str, Any]
 Run = Callable[[Inputs], list[Any]]
 

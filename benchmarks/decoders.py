@@ -31,6 +31,8 @@ import decoder_models
 import numpy as np
 from decoder_models import SHAPES
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else ONNX Runtime sends usage data.
+
 PROMPT = TOKENS = 128
 IDS = np.random.default_rng(0).integers(1000, 30000, (1, PROMPT + TOKENS))
 ROUNDS = 4

@@ -26,6 +26,8 @@ from dynamic_workloads import WORK, Arrays, tokens
 
 import backend_core as bc
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else ONNX Runtime sends usage data.
+
 LEFT_OUT = 8
 TOLERANCE = 1e-3
 """Of an output's largest value or else of 1, as some are probabilities that are all near 0."""

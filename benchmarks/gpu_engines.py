@@ -207,6 +207,7 @@ def _replayed(case: Case, folder: Path, transform: Callable[[Any], Any]) -> Figu
 
 
 def _quantize(case: Case, source: Path, target: Path) -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else ONNX Runtime sends usage data.
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):

@@ -21,6 +21,8 @@ import numpy as np
 
 import backend_core as bc
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else ONNX Runtime sends usage data.
+
 TIGHT = 1.1
 FLAT = 1.05
 """How far the last four fifths of the repeats may raise the resident size."""

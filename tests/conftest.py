@@ -12,6 +12,8 @@ from tests.models.fetch import UNPUBLISHED
 logging.getLogger("backend_core.progress").setLevel(logging.ERROR)
 # Many tests start with an empty cache of ours. With a cache that lasts, PoCL skips their compiling.
 os.environ.setdefault("POCL_CACHE_DIR", str(platformdirs.user_cache_path("pocl") / "kcache"))
+# Else ONNX Runtime reports each session to Microsoft, from a thread that is known to crash.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class ModelFolder(type(Path())):
