@@ -56,7 +56,8 @@ def race(
     own = "litert" if path.suffix == ".tflite" else "onnxruntime"
     runs = {name: ENGINES[name](path) for name in (engine, own, *also)}
     # LiteRT's fast kernels round otherwise than its reference ones, and can pick other detections.
-    oracle = cpu_engines.litert(path, reference=True) if own == "litert" else runs[own]
+    # ONNX Runtime's int8 kernels for AVX2 saturate. Both are timed as they come, all the same.
+    oracle = ENGINES[own](path, reference=True)
     for name in (engine, *also):
         check(f"{path.name} on {name}", runs[name](inputs), oracle(inputs), exact)
     times: dict[str, list[float]] = {name: [] for name in runs}

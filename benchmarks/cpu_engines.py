@@ -38,11 +38,13 @@ def ref(path: Path) -> Run:
     return ours(path, ("ref",))
 
 
-def onnxruntime(path: Path) -> Run:
+def onnxruntime(path: Path, reference: bool = False) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores(), 3
+    if reference:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, dict(inputs))
 
