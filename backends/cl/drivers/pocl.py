@@ -2,7 +2,7 @@
 
 PoCL 3, the version on PyPI, has two faults that no OpenCL call reveals in time. It cannot compile
 for a processor newer than its LLVM, and it aborts the process if it cannot link a kernel. For
-some other processors it compiles slow code.
+some other processors it compiles slow code. PoCL 4 to 6 abort on inline assembly.
 """
 
 import ctypes
@@ -49,6 +49,8 @@ _NOT_INLINING = {
 PoCL's library is compiled for Haswell or Skylake, and each of these lacks some unused feature of
 that processor. A call in a kernel's inner loop spills every vector register.
 """
+_MISHANDLING_ASSEMBLY = range(4, 7)
+"""The versions that take inline assembly in a kernel for a call that allocates local memory."""
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -128,13 +130,30 @@ def _target_slot(device: cl.Device) -> int | None:
 
 
 def build_flags(device: cl.Device) -> list[str]:
-    """A `-D` flag that names the target CPU, if PoCL's own choice is overridden; else no flags.
+    """The `-D` flags that this version of PoCL needs for every program; none on other devices.
 
-    It keeps binaries for different CPUs apart in PoCL's cache, whose keys omit the override.
+    One names the target CPU, if PoCL's own choice is overridden. It keeps binaries for different
+    CPUs apart in PoCL's cache, whose keys omit the override. The other rules out inline assembly.
     """
-    if is_pocl(device) and _replaces_target(device):
+    if not is_pocl(device):
+        return []
+    if _replaces_target(device):
         return [f"-DHOST_{_host_target().replace('-', '_')}"]
-    return []
+    return ["-DNO_INLINE_ASM"] if major_version(device) in _MISHANDLING_ASSEMBLY else []
+
+
+def usable_features(device: cl.Device) -> frozenset[str]:
+    """The processor's instruction sets that this device's kernels can use; none except on PoCL.
+
+    VNNI takes inline assembly, and a target that has it. Distributions build PoCL to compile for
+    Skylake, which does not, on every processor with AVX-512.
+    """
+    if not is_pocl(device):
+        return frozenset()
+    for_skylake = str(device.version).endswith("skylake-avx512")
+    if for_skylake or major_version(device) in _MISHANDLING_ASSEMBLY:
+        return processor_features() - {"avx512_vnni"}
+    return processor_features()
 
 
 def compiles_in_other_processes(device: cl.Device) -> bool:

@@ -52,7 +52,7 @@ class CLDevice:
             alignment=self.memory.alignment,
             megahertz=device.max_clock_frequency,
             vector_width=min(max(device.native_vector_width_float, 4), 16),
-            features=pocl.processor_features() if pocl.is_pocl(device) else frozenset(),
+            features=pocl.usable_features(device),
             work_group_flags=tuple(pocl.work_group_flags(device)),
         )
 

@@ -12,6 +12,7 @@ import pyopencl as cl
 import pytest
 
 import backend_core as bc
+from backend_core.testing import all_cases, check_agreement
 from backends.cl.codegen.program import ProgramSpec
 from backends.cl.drivers import discovery, pocl
 from backends.cl.runtime.device import CLDevice
@@ -178,6 +179,54 @@ def test_a_target_that_does_not_fit_the_processor_is_replaced(
     monkeypatch, version, name, features, flags
 ):
     assert pocl.build_flags(pocl_on(monkeypatch, version, name, features)) == flags
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "flags", "vnni"),
+    [
+        ("3.0", "cascadelake", [], True),
+        ("3.1", "skylake-avx512", [], False),
+        ("4.0", "cascadelake", ["-DNO_INLINE_ASM"], False),
+        ("6.0", "znver4", ["-DNO_INLINE_ASM"], False),
+        ("7.1", "skylake-avx512", [], False),
+        ("7.1", "znver4", [], True),
+    ],
+)
+def test_kernels_use_only_the_instructions_that_pocl_can_compile(
+    monkeypatch, version, name, flags, vnni
+):
+    device = pocl_on(monkeypatch, version, name, frozenset(AVX512))
+    assert pocl.build_flags(device) == flags
+    assert pocl.usable_features(device) == (AVX512 if vnni else AVX512 - {"avx512_vnni"})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "MatMul-sum_25_bits-qint8",
+        "chain-inverted_residual-qint8",
+        "BlockQuantizedMatMul-int8_many_rows-float32",
+    ],
+)
+def test_products_of_bytes_need_no_inline_assembly(monkeypatch, caplog, name):
+    """It is made a syntax error, as PoCL 4 to 6 abort on it."""
+    flags = pocl.build_flags
+    monkeypatch.setattr(
+        pocl, "build_flags", lambda d: [*flags(d), "-DNO_INLINE_ASM", "-D__asm__=?"]
+    )
+    (case,) = (case for case in all_cases() if case.name == name)
+    inputs, options = case.inputs(0), {"cl": {"merge_launches": False}}
+    with (
+        bc.Runtime() as runtime,
+        bc.load(case.network(), ["cl"], options, runtime=runtime) as model,
+    ):
+        actual = model.run(inputs)
+    assert "Placing it elsewhere" not in caplog.text
+    with bc.load(case.network(), ["ref"]) as model:
+        expected = model.run(inputs)
+    for output, rule in case.tolerances().items():
+        quantization = case.network().outputs[output].quantization
+        assert check_agreement(actual[output], expected[output], rule, quantization)
 
 
 @pytest.mark.parametrize(("name", "usable"), [("znver3", True), ("generic", False)])

@@ -6,7 +6,7 @@
 #endif
 
 /* Adds to each lane the products of its four unsigned bytes and four signed bytes. */
-#if defined(__clang__) && defined(__AVX512VNNI__)
+#if defined(__clang__) && defined(__AVX512VNNI__) && !defined(NO_INLINE_ASM)
 #define DOT4(sum, unsigneds, signeds) \
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigneds), "v"(signeds))
 /* Left alone, the compiler flips the bytes before it broadcasts them, which then takes a shuffle. */
@@ -30,11 +30,14 @@
     __builtin_astype(__builtin_convertvector(bytes_, Shorts) - __builtin_astype(zeros, Shorts), int##width); })
 
 /* Adds to each lane the products of its two pairs of 16-bit integers. */
-#if defined(__AVX512BW__) || (defined(__AVX2__) && {{ width }} < 16)
+#if !defined(__AVX512BW__) && !(defined(__AVX2__) && {{ width }} < 16)
+#define DOT2(sum, a, b) sum += ((a) << 16 >> 16) * ((b) << 16 >> 16) + ((a) >> 16) * ((b) >> 16)
+#elif defined(NO_INLINE_ASM)
+#define SHORTS(lanes) __builtin_astype(lanes, LANES(short, {{ 2 * width }}))
+#define DOT2(sum, a, b) sum += __builtin_astype(__builtin_ia32_pmaddwd{{ 32 * width }}(SHORTS(a), SHORTS(b)), int{{ width }})
+#else
 #define DOT2(sum, a, b) { \
     __typeof__(sum) products_; \
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=v"(products_) : "v"(a), "v"(b)); }
-#else
-#define DOT2(sum, a, b) sum += ((a) << 16 >> 16) * ((b) << 16 >> 16) + ((a) >> 16) * ((b) >> 16)
 #endif
 {% endif %}

@@ -45,7 +45,7 @@ static inline __attribute__((always_inline)) void call(ulong function, ulong fir
 /* MXCSR's default: round to nearest, keep denormals, trap nothing. */
 #define DEFAULT_FLOAT_MODE 0x1f80
 
-/* Inside the kernel, PoCL 5 and 6 abort as they turn these loops into a work-group's. */
+/* PoCL 4 to 6 mishandle inline assembly in a kernel, but not in a function that it calls. */
 __attribute__((noinline)) void work(global Counter *counters, ulong local_memory, const List list, uint worker) {
     /* Worker 0 is the application's own thread, which may have any mode. */
     uint own_mode, mode = DEFAULT_FLOAT_MODE;

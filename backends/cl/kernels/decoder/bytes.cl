@@ -31,14 +31,18 @@ INLINE int8 quad_sums(short16 pairs) {
     return __builtin_astype(__builtin_ia32_pmaddwd256(
         __builtin_astype(pairs, x86_shorts), __builtin_astype((short16)1, x86_shorts)), int8);
 }
-/* Keeps the compiler from reordering a chain of sums into more registers than there are. */
-#define SETTLE(sums) __asm__("" : "+x"(sums))
 #else
 INLINE short16 pair_sums(uint8 unsigneds, int8 signeds) {
     const short16 a = as_short16(unsigneds), b = as_short16(signeds);
     return (a & (short)255) * (b << 8 >> 8) + (a >> 8) * (b >> 8);
 }
 INLINE int8 quad_sums(short16 pairs) { return convert_int8(pairs.even) + convert_int8(pairs.odd); }
+#endif
+
+/* Keeps the compiler from reordering a chain of sums into more registers than there are. */
+#if defined(__clang__) && defined(__AVX2__) && !defined(NO_INLINE_ASM)
+#define SETTLE(sums) __asm__("" : "+x"(sums))
+#else
 #define SETTLE(sums)
 #endif
 
