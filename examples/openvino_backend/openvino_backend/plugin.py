@@ -8,6 +8,7 @@ import backend_core as bc
 from backend_core import plugin
 
 _core = openvino.Core()
+_SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "SNIPPETS_MODE": "DISABLE"}  # The README says why.
 
 
 @plugin.hookimpl
@@ -38,7 +39,7 @@ def optimize_subgraph_view(subgraph: bc.SubgraphView) -> plugin.OptimizationView
 def create_workload(layer: bc.Layer[bc.layers.Precompiled], options: Any) -> plugin.Workload:
     exported = bc.to_onnx(layer.descriptor.payload, strict_nan=options["strict_nan"])
     model = _core.read_model(exported.SerializeToString())
-    compiled = _core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = _core.compile_model(model, "CPU", _SETTINGS)
 
     def bind(buffers: plugin.Buffers) -> plugin.Step:
         request = compiled.create_infer_request()
