@@ -26,6 +26,22 @@ static inline __attribute__((always_inline, min_vector_width(512))) void use_who
 #endif
 #endif
 
+/* PoCL takes the address of several halves to be aligned as a vector's, which it need not be. */
+#if defined(__clang__) && defined(POCL_DEVICE_ADDRESS_BITS) && defined(vload_half16) && defined(vstore_half16)
+{% for w in (4, 8, 16) %}
+#undef vload_half{{ w }}
+#define vload_half{{ w }}(index, pointer) ({ \
+    ushort{{ w }} loaded_; \
+    __builtin_memcpy(&loaded_, (pointer) + {{ w }} * (index), sizeof loaded_); \
+    _cl_vload_half{{ w }}(0, (private const half *)&loaded_); })
+#undef vstore_half{{ w }}
+#define vstore_half{{ w }}(value, index, pointer) ({ \
+    ushort{{ w }} stored_; \
+    _cl_vstore_half{{ w }}(value, 0, (private half *)&stored_); \
+    __builtin_memcpy((pointer) + {{ w }} * (index), &stored_, sizeof stored_); })
+{% endfor %}
+#endif
+
 /* One huge or infinite lane makes PoCL reduce every lane's angle in a way that fails small ones. */
 #if defined(__clang__) && defined(POCL_DEVICE_ADDRESS_BITS)
 #define HUGE_ANGLES_APART(function, angle) ({ \

@@ -147,3 +147,13 @@ def test_every_variant_that_the_tuner_may_choose(runtime, monkeypatch):
         with bc.load(net, ["cl"], {"cl": {"schedule": "cpu"}}, runtime=runtime) as model:
             assert check_agreement(model.run(inputs)["y"], expected, Tolerance(relative=1e-4))
     assert max(counts) > 8
+
+
+@pytest.mark.parametrize("channels", [5, 11, 19])
+def test_float16_rows_need_no_alignment(on_cpu, channels):
+    """PoCL's own vector loads and stores of halves end the process at an odd address."""
+    net = bc.Network()
+    x = net.input("x", (1, 3, 5, channels), "float16")
+    net.output("nearest", net.resize(x, (1, 7, 9, channels)))
+    net.output("padded", net.pad(x, [(0, 0), (2, 2), (1, 1), (0, 0)]))
+    on_cpu(net)
