@@ -1,7 +1,8 @@
-"""NVIDIA specifics: compute capability, build flags, PTX patching and local memory swizzling."""
+"""NVIDIA specifics: compute capability, build flags, PTX patching, swizzling and host buffers."""
 
+import ctypes
 import re
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -13,6 +14,7 @@ HOPPER_LOCAL_BYTES = 208 << 10
 The driver declares only 48 KiB.
 """
 _HIDDEN = b"//sm_90a "
+_CL_MEM_LOCATION_HOST_NV = 1
 
 
 def is_nvidia(device: cl.Device) -> bool:
@@ -42,6 +44,15 @@ def retargeted(binary: bytes) -> bytes | None:
     return re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_HIDDEN, b"")
 
 
+def required_work_group(binary: bytes) -> int:
+    """The work-items that a PTX binary's kernel demands in a work-group, or 0 for any number.
+
+    The assembler leaves registers for that many, although the driver reports a limit of 256.
+    """
+    found = re.search(rb"\.reqntid\s+(\d+)", binary)
+    return int(found[1]) if found else 0
+
+
 def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
     """Apply NVIDIA's 128-byte swizzle: move 16-byte chunk c of line n to position c ^ (n % 8).
 
@@ -50,3 +61,22 @@ def swizzled(lines: NDArray[Any]) -> NDArray[Any]:
     """
     chunks, line = lines.reshape(-1, 8, 8, lines.shape[-1] // 8), np.arange(8)[:, None]
     return chunks[:, line, line ^ line.T]
+
+
+def buffer_on_host(queue: cl.CommandQueue, nbytes: int) -> cl.Buffer | None:
+    """A buffer that stays in the host's memory while kernels use it; None if there is no such.
+
+    It comes from the extension `cl_nv_create_buffer`, which pyopencl does not wrap.
+    """
+    if "cl_nv_create_buffer" not in queue.device.extensions.split():
+        return None
+    loader, pointer, flags = ctypes.CDLL(cl._cl.__file__), ctypes.c_void_p, ctypes.c_uint64
+    if (find := getattr(loader, "clGetExtensionFunctionAddressForPlatform", None)) is None:
+        return None
+    find.restype = pointer
+    if not (address := find(pointer(queue.device.platform.int_ptr), b"clCreateBufferNV")):
+        return None
+    signature = ctypes.CFUNCTYPE(pointer, pointer, flags, flags, ctypes.c_size_t, pointer, pointer)
+    access, context = cl.mem_flags.READ_WRITE, queue.context.int_ptr
+    handle = signature(address)(context, access, _CL_MEM_LOCATION_HOST_NV, nbytes, None, None)
+    return cast(cl.Buffer, cl.Buffer.from_int_ptr(handle, retain=False)) if handle else None

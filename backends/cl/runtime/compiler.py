@@ -217,6 +217,8 @@ class CLCompiler:
     ) -> CLProgram:
         kernel = cl.Kernel(handle, spec.kernel_name)
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        if nvidia.is_nvidia(self._device):
+            limit = max(limit, nvidia.required_work_group(binary))
         folder = pocl_cache.unpacked(binary) if self._on_pocl else None
         folder = folder if folder and folder.exists() else None
         return CLProgram(handle, spec.kernel_name, limit, key, binary, folder)

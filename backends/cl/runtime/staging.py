@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -13,13 +12,14 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 _CHUNK = 1 << 21
-"""The bytes per chunk of a large transfer. The host copies one while the device moves another."""
+"""The fewest bytes that are worth a thread, and the bytes in each piece of a download."""
 _SMALLEST, _LARGEST = 1 << 16, 1 << 25
 _ALIGNMENT = 256
-_FEW_CHUNKS, _MOST_THREADS = 1, 6
-"""A transfer of more chunks than the first number is copied by up to the second number of threads.
+_THREADS = min(os.cpu_count() or 1, 5)
+"""The most threads that copy one transfer.
 
-One core copies more slowly than the bus transfers.
+One core copies more slowly than the bus transfers, but more threads than these lose more time in
+waking and in waiting for Python's lock than they gain.
 """
 
 
@@ -41,16 +41,7 @@ class StagingBuffer:
             self.settle()
         events = []
         for first in range(0, data.size, _LARGEST):
-            part = data[first : first + _LARGEST]
-            pinned = self._take(part.size)
-            for start in _copied_chunks(pinned, part):
-                chunk, at = pinned[start : start + _CHUNK], offset + first + start
-                events.append(
-                    cl.enqueue_copy(self._queue, buffer, chunk, dst_offset=at, is_blocking=False)
-                )
-                self._writes.append(events[-1])
-                if data.size > _CHUNK:
-                    self._queue.flush()
+            events += self._upload(buffer, offset + first, data[first : first + _LARGEST])
         return events
 
     def read(self, buffer: cl.Buffer, offset: int, data: Bytes) -> list[cl.Event]:
@@ -72,20 +63,46 @@ class StagingBuffer:
         try:
             for event, pinned, piece in reads:
                 event.wait()
-                if len(reads) > _FEW_CHUNKS and piece.size == _CHUNK:
+                if len(reads) > 1 and piece.size == _CHUNK:
                     copies.append(_copiers().submit(np.copyto, piece, pinned))
                 else:
                     piece[:] = pinned
         finally:
             wait(copies)
         if writes:
-            writes[-1].wait()
+            cl.wait_for_events(writes)
         self._used = 0
 
     def close(self) -> None:
         area, self._area = self._area, np.empty(0, np.uint8)
         if area.size:
             area.base.release(self._queue).wait()  # type: ignore[union-attr]
+
+    def _upload(self, buffer: cl.Buffer, offset: int, data: Bytes) -> list[cl.Event]:
+        """Share the bytes among threads, each of which stages its share and sends it on."""
+        pinned, events = self._take(data.size), list[cl.Event]()
+        threads = min(max(data.size // _CHUNK, 1), _THREADS)
+        share = -(-data.size // (threads * _ALIGNMENT)) * _ALIGNMENT
+
+        def send(start: int) -> None:
+            staged, at = pinned[start : start + share], offset + start
+            staged[:] = data[start : start + share]
+            events.append(
+                cl.enqueue_copy(self._queue, buffer, staged, dst_offset=at, is_blocking=False)
+            )
+            if threads > 1:
+                self._queue.flush()
+
+        others = [_copiers().submit(send, start) for start in range(share, data.size, share)]
+        try:
+            send(0)
+        finally:
+            if others:
+                wait(others)
+            self._writes += events
+        for other in others:
+            other.result()
+        return events
 
     def _take(self, nbytes: int) -> Bytes:
         if (wanted := self._used + nbytes) > self._area.size:
@@ -103,21 +120,10 @@ class StagingBuffer:
         self._area = mapped(self._queue, buffer, 0, nbytes)
 
 
-def _copied_chunks(destination: Bytes, source: Bytes) -> Iterator[int]:
-    """Copy `source` to `destination` in chunks, and yield each one's offset once it is copied."""
-    starts = range(0, source.size, _CHUNK)
-
-    def copy(start: int) -> int:
-        destination[start : start + _CHUNK] = source[start : start + _CHUNK]
-        return start
-
-    return _copiers().map(copy, starts) if len(starts) > _FEW_CHUNKS else map(copy, starts)
-
-
 @functools.cache
 def _copiers() -> ThreadPoolExecutor:
     """Return the shared thread pool for copies. numpy releases the GIL while it copies."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "backend-core-staging")
+    return ThreadPoolExecutor(_THREADS, "backend-core-staging")
 
 
 def mapped(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, nbytes: int) -> Bytes:

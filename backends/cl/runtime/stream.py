@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
-from backend_core import DeviceLostError, InputError, aligned_empty
+from backend_core import DeviceLostError
 from backend_core.plugin import DeviceTime, Step, Stream
 
 from ..drivers.discovery import is_cpu
 from ..drivers.launching import lean_launcher
+from .assertions import DeviceAssertions
 from .buffer import CLBuffer
 from .staging import Bytes, StagingBuffer
 
@@ -56,9 +56,7 @@ class CLQueue(Stream):
         # A transfer's event keeps its host array, and would wait if it were dropped.
         self._transfers: list[cl.Event] = []
         self._in_use: list[object] = []
-        self._assertions: dict[str, int] = {}
-        self._status: CLBuffer | None = None
-        self._code = aligned_empty((4,), np.uint8)
+        self._assertions: DeviceAssertions | None = None
 
     def launcher(
         self, kernel: cl.Kernel, items: Any, group: tuple[int, ...], folder: Path | None
@@ -145,21 +143,17 @@ class CLQueue(Stream):
 
         If a kernel writes the code to the buffer, `finish` raises InputError with `message`.
         """
-        if self._status is None:
-            self._code[:], context = 0, self.queue.context
-            self._status = (
-                CLBuffer.on_host(context, self._code)
-                if self._shared
-                else CLBuffer(cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=self._code))
-            )
-        return self._status, self._assertions.setdefault(message, len(self._assertions) + 1)
+        if self._assertions is None:
+            self._assertions = DeviceAssertions(self.queue, self._shared)
+        return self._assertions.status, self._assertions.register(message)
 
     def finish(self) -> None:
+        assertions = self._assertions
         try:
             if self.deferred:
                 self.run_deferred()
-            if self._status is not None and not self._shared:
-                self.read(self._status.buffer, 0, self._code)
+            if assertions and assertions.status.host is None:
+                self.read(assertions.status.buffer, 0, assertions.code)
             if self._staging:
                 self._staging.settle()
             self.queue.finish()
@@ -171,9 +165,8 @@ class CLQueue(Stream):
         finally:
             self._transfers.clear()
         self._in_use.clear()
-        if self._status is not None and (code := int.from_bytes(self._code.data, "little")):
-            cl.enqueue_copy(self.queue, self._status.buffer, np.zeros(1, np.int32))
-            raise InputError(list(self._assertions)[code - 1])
+        if assertions:
+            assertions.check()
 
     def time(self, step: Callable[[], object]) -> list[DeviceTime]:
         launch = step()
