@@ -23,7 +23,7 @@ from backends.cl.runtime.launch import BuiltLaunch
 from backends.cl.tuning.bench import KernelBench
 from backends.cl.workloads.gpu import costs, gemm, prologue, separable, tensor_gemm, warpgroup_gemm
 from backends.cl.workloads.gpu.product import GemmProblem
-from backends.cl.workloads.gpu.tiles import AnyTile, TensorTile, Tile, WarpgroupTile
+from backends.cl.workloads.gpu.tiles import AnyTile, PersistentTile, TensorTile, Tile, WarpgroupTile
 
 # fmt: off
 _PORTABLE = [Tile(*fields) for fields in [
@@ -31,6 +31,10 @@ _PORTABLE = [Tile(*fields) for fields in [
     (4, 8, 8, 2, 4, 2, 2), (16, 8, 4, 1, 1, 4, 2, 1), (32, 4, 4, 1, 1, 8, 2), (8, 8, 4, 1, 1, 4, 2),
     (8, 8, 4, 1, 4, 4, 2), (4, 8, 4, 1, 8, 2, 2), (4, 4, 4, 1, 16, 2, 2), (1, 4, 1, 1, 16, 2, 0),
     (1, 4, 1, 1, 64, 4, 0), (2, 8, 4, 2, 16, 1, 0), (1, 8, 8, 1, 32, 2, 0),
+    (8, 8, 8, 2, 2, 4, 2, 1), (8, 8, 8, 2, 1, 2, 2, 1), (16, 4, 8, 2, 1, 2, 2, 1),
+    (16, 4, 8, 2, 1, 4, 2, 1), (16, 4, 4, 1, 1, 4, 2, 1), (8, 8, 8, 1, 1, 2, 2, 1),
+    (8, 8, 8, 1, 1, 4, 2, 1), (16, 16, 8, 2, 1, 4, 2, 1), (16, 8, 8, 2, 1, 4, 2, 1),
+    (8, 4, 8, 2, 4, 2, 2, 1),
 ]]
 _UNSTAGED = [TensorTile(*fields, 0) for fields in [
     (4, 1, 4, 4, 1, 1), (4, 1, 4, 2, 1, 1), (4, 1, 2, 2, 1, 2), (2, 1, 2, 2, 1, 2),
@@ -48,10 +52,17 @@ _WARPGROUP = [WarpgroupTile(*fields) for fields in [
     (2, 1, 192, 4, 1), (2, 1, 128, 6, 1), (2, 1, 96, 6, 1), (2, 1, 64, 8, 1), (1, 2, 32, 3, 0),
     (1, 1, 32, 8, 1), (1, 1, 192, 3, 0),
 ]]
+_PERSISTENT = [PersistentTile(*fields) for fields in [
+    (1, 1, 32, 12, 1), (1, 1, 64, 12, 1), (1, 1, 96, 8, 1), (1, 1, 128, 8, 1), (1, 1, 160, 6, 1),
+    (1, 1, 192, 6, 1), (1, 2, 64, 8, 1), (1, 2, 96, 6, 1), (1, 2, 128, 6, 2), (1, 2, 96, 6, 2),
+    (1, 2, 64, 8, 2), (1, 1, 192, 6, 2), (1, 1, 128, 8, 2), (2, 1, 256, 4, 1), (2, 1, 192, 4, 1),
+    (2, 1, 128, 6, 1),
+]]
 CANDIDATES: dict[str, Sequence[AnyTile]] = {
     "portable": _PORTABLE,
     "tensor": _UNSTAGED + _STAGED,
     "warpgroup": _WARPGROUP,
+    "persistent": _PERSISTENT,
     "portable_prologue": [_PORTABLE[index] for index in (1, 2, 4, 7, 8, 9)],
     "tensor_prologue": [_UNSTAGED[index] for index in (0, 2, 4, 6, 7, 8, 11, 12, 13)],
     "warpgroup_prologue": _WARPGROUP[:8],
@@ -68,12 +79,13 @@ _KERNELS = {
     "portable": gemm.gpu_gemm,
     "tensor": tensor_gemm.tensor_gemm,
     "warpgroup": warpgroup_gemm.warpgroup_gemm,
+    "persistent": warpgroup_gemm.warpgroup_gemm,
     "prologue": prologue.prologue_gemm,
     "separable": separable.gpu_separable,
 }
-_PROBLEMS, _REPEATS = 130, 16
-_MOST_PRODUCTS, _MOST_VALUES, _MOST_WEIGHTS = 2e10, 2e7, 3e6
-_MOST_TILES = 30_000
+_PROBLEMS, _REPEATS = 160, 16
+_MOST_PRODUCTS, _MOST_VALUES, _MOST_WEIGHTS = 3e10, 4e7, 3e6
+_MOST_TILES = 50_000
 """A tile that is that small for its problem is never the choice."""
 
 
@@ -102,8 +114,8 @@ def problems() -> list[ConvolutionShape]:
     """Drawn at random, from one row to a large batch of images. They are no network's."""
     random, found = np.random.default_rng(0), []
     images = [(1, 1), (16, 1), (1, 6), (1, 8), (1, 11), (1, 15), (1, 20), (1, 27), (1, 36), (1, 60)]
-    images += [(8, 16), (24, 16), (16, 27), (32, 30), (32, 52)]
-    channels = [32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072]
+    images += [(8, 16), (24, 16), (16, 27), (32, 30), (32, 52), (32, 100)]
+    channels = [16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072]
     while len(found) < _PROBLEMS:
         batch, side = images[len(found) % len(images)]
         inputs, outputs = random.choice(channels, 2).tolist()

@@ -31,6 +31,11 @@ class Epilogue:
     vectorizes: bool
     """Whether all the statements work on vectors. If not, a vector is processed lane by lane."""
 
+    @property
+    def operands(self) -> list[TensorAccess]:
+        """The tensors that the epilogue loads."""
+        return [entry.value for entry in self.statements if isinstance(entry.value, TensorAccess)]
+
     def store(self, value: str, *at: Coordinate, width: int = 1) -> str:
         """A C block that applies the epilogue to `value` and stores `width` elements at `at`."""
         names, lines = _named(at)

@@ -81,6 +81,8 @@ INLINE float{{ w }} short_gelu{{ w }}(float{{ w }} x) {
 #define gelu_for_half{{ w }} short_gelu{{ w }}
 {% endfor %}
 
+/* Into the cache that all compute units share, so it is harmless before the data is written. */
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" :: "l"((ulong)(pointer)))
 /* The assembler saves registers by putting loads off, even where their latency is all the cost. */
 #define ISSUE_LOADS asm volatile("membar.cta;" ::: "memory")
 /* The compiler would move a sum into the branch that stores it, and keep all its terms till then. */
@@ -94,6 +96,7 @@ INLINE float{{ w }} computed_here{{ w }}(float{{ w }} x) {
 }
 {% endfor %}
 #else
+#define PREFETCH(pointer)
 #define ISSUE_LOADS
 {% for w in ("", 2, 4, 8) %}
 #define computed_here{{ w }}(x) (x)

@@ -28,8 +28,8 @@ typedef struct {
 #define LOCAL(type, name, count) local type name[count]
 #define ALIGNED_LOCAL(type, name, count) local type name[count] __attribute__((aligned(1024)))
 
-/* A kernel that has this touches only constants before it. `merged.cl` then lets that part overlap
-   the launch before. All of a work-group's items must reach it. */
+/* Before this, a kernel that has it reads only constants and writes no tensor. `merged.cl` then lets
+   that part overlap the launch before. All of a work-group's items must reach it. */
 #define AWAIT_INPUTS
 
 #define FAIL_ASSERTION atomic_xchg(status, arguments.offsets[{{ pointers | length }}])

@@ -124,6 +124,14 @@ KERNEL_OF({{ group }}, 1, 1) {
 {% else %}
     const int row = unit{{ ", taken = row_table[row]" if looks_up }};
 {% endif %}
+{% if held and scale is defined and not (cpu or across or looks_up) %}
+    /* These are seldom in the cache, and would otherwise be asked for only after the last fold. */
+    for (int position = item * 8; position < count; position += {{ group * 8 }}) {
+        PREFETCH(scale + {{ scale.index(*at) }});
+        {{ "PREFETCH(offset + %s);" % offset.index(*at) if offset is defined }}
+    }
+    AWAIT_INPUTS;
+{% endif %}
 {% if held %}
     {{ kind }}{{ w }} kept[{{ held }}];
   {% call each(loaded) %}

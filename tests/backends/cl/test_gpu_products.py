@@ -3,7 +3,7 @@
 The conformance cases only meet the tiles that this device ranks first.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from backend_core.testing.cases.linear import convolve, matmul, multiply
 from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.compiler import dispatch
 from backends.cl.compiler.rewrites import stems
+from backends.cl.runtime.device import CLDevice
 from backends.cl.workloads.gpu import costs
 
 LAST = "channels_last"
@@ -23,6 +24,12 @@ LAST = "channels_last"
 def window(net):
     """Neither rows, depth nor columns fill a tile, and the columns end inside a panel."""
     return convolve(net, net.image((2, 48, 13, 11), LAST), 72, (3, 3), LAST, padding=1)
+
+
+def residual(net):
+    """The epilogue loads a tensor of the output's size, and one with a value for each row."""
+    y = net.add(matmul(net, (3, 110, 136), (136, 200)), net.data((3, 110, 200)))
+    return net.multiply(y, net.data((3, 110, 1)))
 
 
 def gathered(net):
@@ -112,6 +119,7 @@ def trials(name, tiles, recipe, kind, quick=0):
 
 
 GATHERING = [tile for tile in costs.TENSOR if tile.can_gather]
+PERSISTENT = sorted(costs.TABLES["persistent"], key=lambda tile: -tile.teams)
 QUERIES = [
     {"threads_m": threads_m, "item_rows": rows} for threads_m, rows in ((8, 1), (16, 2), (16, 4))
 ]
@@ -140,6 +148,7 @@ TRIALS = [
     *trials("tensor_gemm", GATHERING, gathered, "qint8"),
     *trials("warpgroup_gemm", costs.WARPGROUP, window, "float16", quick=1),
     *trials("warpgroup_gemm", costs.WARPGROUP, window, "qint8"),
+    *trials("warpgroup_gemm", list(costs.WARPGROUP)[::4], residual, "float16"),
     *trials("gpu_separable", costs.TABLES["tensor_separable"], separable, "float16"),
     *trials("normalized_matmul", WHOLE_ROWS, normalized, "float16", quick=1),
     *trials("tensor_attention", WARPS, attention, "float16", quick=1),
@@ -208,6 +217,25 @@ def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind
     tensor = name.startswith(("tensor", "warpgroup")) or kind == "float16"
     assert_agrees(case_of(recipe, kind), runtime, schedule=tensor_schedule if tensor else "gpu")
     assert used
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "recipe", "kind"),
+    [
+        *trials("warpgroup_gemm", PERSISTENT, residual, "float16", quick=1),
+        *trials("warpgroup_gemm", PERSISTENT, window, "qint8"),
+    ],
+)
+def test_one_work_group_takes_every_tile(
+    runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind
+):
+    def one_unit(*arguments):
+        target = usual(*arguments)
+        return replace(target, device=replace(target.device, compute_units=1))
+
+    usual = CLDevice.target
+    monkeypatch.setattr(CLDevice, "target", one_unit)
+    test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind)
 
 
 @pytest.mark.long

@@ -94,6 +94,8 @@ KERNEL_OF({{ items }}, 1, 1) {
     UNROLL for (int i = 0; i < {{ weight_loads }}; i++)
         {{ load_weights("next_weights[i]", "%s + item / %d + i * %d" % (start, line, weight_gap), "first_column + item %% %d * 4" % line) }}
   {% endmacro %}
+    {{ product.prefetch(tile_rows, tile_columns, items) }}
+    AWAIT_INPUTS;
     {{ fetch("0") }}
     for (int start = 0, stage = 0; start < depth; start += {{ quads * 4 }}, stage ^= 1) {
         local {{ vector }} *left = memory + stage * {{ data_size + quads * 4 * line }};
@@ -138,6 +140,8 @@ KERNEL_OF({{ items }}, 1, 1) {
     int4 places[{{ item_rows }}];
     UNROLL for (int i = 0; i < {{ item_rows }}; i++)
         {{ product.locate_row("places[i]", "first_row + OWN_ROW(i)") }}
+    {{ product.prefetch(tile_rows, tile_columns, items) }}
+    AWAIT_INPUTS;
     for (int start = 0; start < depth; start += {{ quads * 4 }}) {
         {{ vector }} left[{{ steps }}][{{ item_rows }}], right[{{ steps }}][4][{{ item_vectors }}];
         UNROLL for (int step = 0; step < {{ steps }}; step++) {

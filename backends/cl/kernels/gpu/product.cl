@@ -13,9 +13,9 @@
 {% endmacro %}
 
 {# Neighbouring work-groups go along a row of tiles, and so find its data in the cache. #}
-{% macro locate_tile(rows, columns) %}
-    const int band = DIVIDE((int)get_group_id(0), tiles_n), part = DIVIDE(band, tiles_m);
-    const int first_column = ((int)get_group_id(0) - band * tiles_n) * {{ columns }};
+{% macro locate_tile(rows, columns, tile="(int)get_group_id(0)") %}
+    const int band = DIVIDE({{ tile }}, tiles_n), part = DIVIDE(band, tiles_m);
+    const int first_column = ({{ tile }} - band * tiles_n) * {{ columns }};
     const int first_row = (band - part * tiles_m) * {{ rows }};
 {% endmacro %}
 
@@ -120,6 +120,21 @@
 }
 {% endmacro %}
 
+{# Starts to bring into the cache the tile's share of what the epilogue loads, such as a bias. #}
+{% macro prefetch(tile_rows, tile_columns, items) %}
+  {% for operand in result.operands %}
+    {% set step = (64 if operand.dimensions[0] else 32) // operand.itemsize %}
+    {% set across = -(-tile_columns // step) if operand.last != "zero" else 1 %}
+    {% set count = across * (tile_rows if operand.dimensions[0] else 1) %}
+    UNROLL for (int n = 0; n < {{ count }}; n += {{ items }})
+        if (n + item < {{ count }}) {
+            PREFETCH({{ operand.name }} + {{ operand.index(
+                "part * part_rows + min(first_row + (n + item) / %d, rows - 1)" % across,
+                "part * part_columns + min(first_column + (n + item) %% %d * %d, columns - 1)" % (across, step)) }});
+        }
+  {% endfor %}
+{% endmacro %}
+
 {% macro store(sums, width) %}
     const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
     const int own = COLUMN_OF(fragment), column = part * part_columns + own;
@@ -135,11 +150,34 @@
   {% endif %}
 {% endmacro %}
 
+{# Stores `count` fragments. The epilogue runs for several before any is stored: behind a store or a
+   branch, each one's loads would wait for those of the one before. #}
+{% macro store_in_batches(count, width) %}
+  {% set batch = [count, 32 // width] | min %}
+    UNROLL for (int first = 0; first < {{ count }}; first += {{ batch }}) {
+        float{{ width }} values[{{ batch }}];
+        UNROLL for (int n = 0; n < {{ batch }}; n++) if (first + n < {{ count }}) {
+            const int fragment = first + n, own = min(COLUMN_OF(fragment), columns - {{ width }});
+            const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
+            const {{ sum }}{{ width }} total = FRAGMENT(fragment)
+                {{- " - " ~ excess.load("part", "own", width=width) if excess is defined }};
+            {{ result.assign("values[n]", "total", "row", "part * part_columns + own", width=width) }}
+            values[n] = computed_here{{ width }}(values[n]);
+        }
+        UNROLL for (int n = 0; n < {{ batch }}; n++) if (first + n < {{ count }} && COLUMN_OF(first + n) < columns) {
+            const int row = part * part_rows + min(ROW_OF(first + n), rows - 1);
+            {{ result.output.store("values[n]", "row", "part * part_columns + COLUMN_OF(first + n)", width=width) }}
+        }
+    }
+{% endmacro %}
+
 {# Each item has `threads_n` times `threads_m` vectors of sums, FRAGMENT(n), which belong at ROW_OF(n) and
    COLUMN_OF(n). The `team` items of each slice hold one share of the same sums. They add those up
    in a fixed order, in the local array `memory`. #}
 {% macro finish(threads_n, threads_m, width, team) %}
-  {% if split_k == 1 %}
+  {% if split_k == 1 and not ragged and result.vectorizes and result.output.held == "float" %}
+    {{ store_in_batches(threads_n * threads_m, width) }}
+  {% elif split_k == 1 %}
     UNROLL for (int first = 0; first < {{ threads_n * threads_m }}; first += {{ threads_m }})
         if (COLUMN_OF(first) < columns)
             UNROLL for (int fragment = first; fragment < first + {{ threads_m }}; fragment++) {

@@ -85,6 +85,8 @@ KERNEL_OF({{ items }}, 1, 1) {
     COMMIT_COPIES;
   {% endmacro %}
     {{ load_weights("right", "0") }}
+    {{ product.prefetch(tile_rows, tile_columns, items) }}
+    AWAIT_INPUTS;
     UNROLL for (int stage = 0; stage < {{ stages - 1 }}; stage++) {
         {{ fetch("stage * %d" % (chunks // 4), "stage") }}
     }
@@ -107,6 +109,8 @@ KERNEL_OF({{ items }}, 1, 1) {
     int4 places[{{ item_rows }}];
     UNROLL for (int i = 0; i < {{ item_rows }}; i++)
         {{ product.locate_row("places[i]", "first_row + warp_row + i * 8 + lane / 4") }}
+    {{ product.prefetch(tile_rows, tile_columns, items) }}
+    AWAIT_INPUTS;
     for (int start = 0; start < all_steps; start += {{ chunks // 4 }}) {
         {{ load_weights("right", "start") }}
         uint4 left[{{ steps }}][{{ item_rows }}];

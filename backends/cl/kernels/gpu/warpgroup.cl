@@ -19,8 +19,15 @@
 /* Shows what this item wrote in local memory to the tensor cores and the copy engine. */
 #define PUBLISH asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
 
-INLINE ulong describe(local const uint4 *first) {
-    return (ulong)(((uint)(size_t)first & 0x3ffff) >> 4) | 0x4000004000010000ul;
+/* Through a shuffle, the assembler learns that a warp agrees on this, and on the addresses from it. */
+INLINE uint warp_id(void) {
+    uint id;
+    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(id) : "r"((uint)get_local_id(0) / 32));
+    return id;
+}
+
+INLINE ulong describe(local const uint4 *first, int chunk) {
+    return upsample(0x40000040u, (((uint)(size_t)first & 0x3ffff) >> 4) + 0x10000 + chunk);
 }
 
 INLINE void multiply_lines({{ total }} *sums, local const uint4 *a, local const uint4 *b) {
@@ -31,15 +38,25 @@ INLINE void multiply_lines({{ total }} *sums, local const uint4 *a, local const 
         "{% for n in range(count) %}%{{ n }}{{ ", " if not loop.last }}{% endfor %}"
         "}, %{{ count }}, %{{ count + 1 }}, 1{{ ", 1, 1, 0, 0" if total == "float" }};"
         : {% for n in range(count) %}"+{{ "r" if total == "int" else "f" }}"(sums[{{ n }}]){{ ", " if not loop.last }}{% endfor +%}
-        : "l"(describe(a) + {{ step * 2 }}), "l"(describe(b) + {{ step * 2 }}));
+        : "l"(describe(a, {{ step * 2 }})), "l"(describe(b, {{ step * 2 }})));
   {% endfor %}
 }
 
-INLINE void open_signal(local ulong *signal) {
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;" :: ADDRESS(signal) : "memory");
+/* A signal's phase flips whenever it has been given `count` times. */
+INLINE void open_signal(local ulong *signal, int count) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: ADDRESS(signal), "r"(count) : "memory");
 }
 
-/* One item starts the copy of `count` chunks, whose end flips the signal's phase. */
+INLINE void give_signal(local ulong *signal) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: ADDRESS(signal) : "memory");
+}
+
+/* Gives the signal once all that this item has passed to `start_copy` has arrived. */
+INLINE void signal_after_copies(local ulong *signal) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: ADDRESS(signal) : "memory");
+}
+
+/* One item starts the copy of `count` chunks, whose end gives the signal. */
 INLINE void start_bulk_copy(local uint4 *to, global const uint4 *from, int count, local ulong *signal) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: ADDRESS(signal), "r"(count * 16));
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -57,6 +74,8 @@ INLINE void await_signal(local ulong *signal, int phase) {
 #define SETTLE(value)
 #define PUBLISH
 
+INLINE uint warp_id(void) { return get_local_id(0) / 32; }
+
 INLINE void multiply_lines({{ total }} *sums, local const uint4 *a, local const uint4 *b) {
     const int item = get_local_id(0) % 128;
     for (int n = 0; n < {{ lines // 2 }}; n++) {
@@ -68,7 +87,9 @@ INLINE void multiply_lines({{ total }} *sums, local const uint4 *a, local const 
     }
 }
 
-INLINE void open_signal(local ulong *signal) {}
+INLINE void open_signal(local ulong *signal, int count) {}
+
+INLINE void signal_after_copies(local ulong *signal) {}
 
 INLINE void start_bulk_copy(local uint4 *to, global const uint4 *from, int count, local ulong *signal) {
     for (int chunk = 0; chunk < count; chunk++) to[chunk] = from[chunk];

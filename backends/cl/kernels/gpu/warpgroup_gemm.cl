@@ -5,7 +5,7 @@
  * local memory. With `overlap`, an iteration starts before the last has ended, and so holds one more.
  *
  * Weights are [part][K iteration][column], in the layout of those buffers, so that one bulk copy brings a
- * tile's. Columns are shuffled within each 32, so that an item's sums are eight neighbours.
+ * tile's.
  */
 {% import "gpu/product.cl" as product with context %}
 {% include "gpu/warpgroup.cl" %}
@@ -13,11 +13,7 @@
 {% set stage_size, ahead = (tile_rows + lines) * 8, stages - 1 - overlap %}
 {% set loads, each = item_rows * 4, item_rows * 2 %}
 {{ product.definitions() }}
-
-#define SUM(n, j) sums[(n) % {{ each }} / 2][(n) / {{ each }} * 16 + (j) / 2 * 4 + (n) % 2 * 2 + (j) % 2]
-#define FRAGMENT(n) ({{ sum }}8)({% for j in range(8) %}SUM(n, {{ j }}){{ ", " if not loop.last }}{% endfor %})
-#define ROW_OF(n) (first_row + own_row + (n) % {{ each }} / 2 * 64 + item % 128 / 32 * 16 + item % 32 / 4 + (n) % 2 * 8)
-#define COLUMN_OF(n) (first_column + (n) / {{ each }} * 32 + item % 4 * 8)
+{% include "gpu/warpgroup_sums.cl" %}
 
 {% macro fetch(iteration, stage) %}
     if ({{ iteration }} < k_iterations) {
@@ -35,22 +31,22 @@ KERNEL_OF({{ items }}, 1, 1) {
     ARGUMENTS
     ALIGNED_LOCAL(uint4, memory, {{ local_vectors }});
     local ulong *signals = (local ulong *)(memory + {{ stages * stage_size }});
-    const int item = get_local_id(0), own_row = item / 128 * {{ item_rows * 64 }};
+    const int item = get_local_id(0), own_row = {{ "warp_id() / 4 * %d" % (item_rows * 64) if threads_m > 1 else 0 }};
     {{ product.locate_tile(tile_rows, lines) }}
     global const uint4 *right = (global const uint4 *)(weights + {{ weights.index("part", 0) }}) + first_column * 8;
     if (item == 0) {
-        UNROLL for (int stage = 0; stage < {{ stages }}; stage++) open_signal(signals + stage);
+        UNROLL for (int stage = 0; stage < {{ stages }}; stage++) open_signal(signals + stage, 1);
         PUBLISH;
     }
     int4 places[{{ loads }}];
     UNROLL for (int i = 0; i < {{ loads }}; i++)
         {{ product.locate_row("places[i]", "first_row + item / 8 + i * %d" % (items // 8)) }}
+    {{ product.prefetch(tile_rows, lines, items) }}
+    AWAIT_INPUTS;
     UNROLL for (int stage = 0; stage < {{ ahead }}; stage++) {
         {{ fetch("stage", "stage") }}
     }
-    {{ sum }} sums[{{ item_rows }}][{{ lines // 2 }}];
-    UNROLL for (int i = 0; i < {{ item_rows }}; i++)
-        UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) sums[i][n] = 0;
+    DECLARE_SUMS;
 
     int iteration = 0, stage = 0, spare = {{ ahead }}, phase = 0;
     #pragma unroll 1
@@ -59,19 +55,13 @@ KERNEL_OF({{ items }}, 1, 1) {
         PUBLISH;
         barrier(CLK_LOCAL_MEM_FENCE);
         await_signal(signals + stage, phase);
-        local const uint4 *left = memory + stage * {{ stage_size }};
-        BEGIN_PRODUCTS;
-        UNROLL for (int i = 0; i < {{ item_rows }}; i++)
-            multiply_lines(sums[i], left + (own_row + i * 64) * 8, left + {{ tile_rows * 8 }});
-        COMMIT_PRODUCTS;
+        MULTIPLY_STAGE(memory + stage * {{ stage_size }});
         {{ fetch("iteration + %d" % ahead, "spare") }}
         AWAIT_PRODUCTS({{ overlap }});
         spare = spare == {{ stages - 1 }} ? 0 : spare + 1;
         stage = stage == {{ stages - 1 }} ? 0 : stage + 1;
         phase ^= stage == 0;
     } while (++iteration < k_iterations);
-    AWAIT_PRODUCTS(0);
-    UNROLL for (int i = 0; i < {{ item_rows }}; i++)
-        UNROLL for (int n = 0; n < {{ lines // 2 }}; n++) SETTLE(sums[i][n]);
+    AWAIT_SUMS;
     {{ product.finish(lines // 32, each, 8, items) }}
 }

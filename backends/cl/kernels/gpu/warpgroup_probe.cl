@@ -6,8 +6,8 @@ kernel void gpu_warpgroup_probe(global const uint4 *left, global const uint4 *ri
     local uint4 *a = memory + {{ local_vectors - 1024 }}, *b = a + 512;
     local ulong *signals = (local ulong *)memory;
     if (get_local_id(0) == 0) {
-        open_signal(signals);
-        open_signal(signals + 1);
+        open_signal(signals, 1);
+        open_signal(signals + 1, 1);
         PUBLISH;
         start_bulk_copy(a, left, 512, signals);
         start_bulk_copy(b, right, 64, signals + 1);

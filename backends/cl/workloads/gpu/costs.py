@@ -14,10 +14,16 @@ from backend_core.sizes import typical
 
 from ...codegen.merged import merged_slots
 from ...codegen.target import CLTarget
-from .tiles import AnyTile, GemmShape, TensorTile, Tile, WarpgroupTile
+from .tiles import AnyTile, GemmShape, PersistentTile, TensorTile, Tile, WarpgroupTile
 
 TileT = TypeVar("TileT", bound=AnyTile)
 FILE = Path(__file__).with_suffix(".json")
+_TILE_TYPES = {
+    "portable": Tile,
+    "tensor": TensorTile,
+    "warpgroup": WarpgroupTile,
+    "persistent": PersistentTile,
+}
 _INTERRUPTION = 6.0
 """The microseconds added by a launch that cannot be merged, as it splits a merged kernel in two."""
 
@@ -83,6 +89,7 @@ def estimate(tile: AnyTile, cost: TileCost, sizes: GemmShape, target: CLTarget) 
         return float(model.launch + slower * sum(terms))
 
     groups = tile_count(tile, sizes)
+    groups = min(groups, units) if isinstance(tile, PersistentTile) else groups
     fits = target.merges_launches and merged_slots(groups, tile.items, tile.local_bytes(4), units)
     if fits and cost.merged:
         return time(cost.merged)
@@ -94,7 +101,7 @@ def ranked(tiles: Mapping[TileT, TileCost], sizes: GemmShape, target: CLTarget) 
 
 
 def _table(name: str) -> dict[Any, TileCost]:
-    kind = {"portable": Tile, "tensor": TensorTile, "warpgroup": WarpgroupTile}[name.split("_")[0]]
+    kind = _TILE_TYPES[name.split("_")[0]]
     return {
         kind(*row["tile"]): TileCost(
             TileCostModel(*row["alone"]), TileCostModel(*row["merged"]) if row["merged"] else None
@@ -110,4 +117,5 @@ TABLES = {name: _table(name) for name in _FITTED["tables"]}
 A name ends in `_prologue` or `_separable` if elementwise layers or a depthwise convolution are
 fused in front of the GEMM.
 """
-PORTABLE, TENSOR, WARPGROUP = (TABLES[name] for name in ("portable", "tensor", "warpgroup"))
+PORTABLE, TENSOR = TABLES["portable"], TABLES["tensor"]
+WARPGROUP = TABLES["warpgroup"] | TABLES["persistent"]

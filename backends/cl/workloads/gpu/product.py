@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, layers
-from backend_core.sizes import known_factor, same
+from backend_core.sizes import known_factor, minimum, same
 
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
@@ -21,7 +21,7 @@ from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements
 from ..products import MatMulOperands, SlidingWindow, channel_axis, zero_point
 from .depthwise import pass_taps
-from .tiles import AnyTile, GemmShape
+from .tiles import AnyTile, GemmShape, PersistentTile
 
 _NORMALIZATION_BYTES = 1024
 """The extra bytes of local memory for a layer normalization fused after the GEMM."""
@@ -237,6 +237,10 @@ class GemmProblem:
         _pass_divisors(kernel, tiles_m=tiles_m, tiles_n=tiles_n)
         local_bytes += _NORMALIZATION_BYTES if self.reader else 0
         groups = self.sizes.parts * tiles_m * tiles_n
+        if isinstance(tile, PersistentTile):
+            units = kernel.target.device.compute_units
+            kernel.integers(tiles=groups, tile_step=units)
+            groups = minimum(groups, units)
         return kernel.launch([groups], [tile.items], local_bytes=local_bytes)
 
 

@@ -103,17 +103,16 @@ class TensorTile(Tile):
 
 
 @dataclass(frozen=True)
-class WarpgroupTile:
-    """A tile shape for Hopper's `gpu/warpgroup_gemm.cl`, with `depth` (K per iteration) in bytes.
+class HopperTile:
+    """A tile shape for Hopper's warpgroup instructions, with `depth` (K per iteration) in bytes.
 
-    A work-group is `threads_m` warpgroups, each computing `item_rows` x 64 rows by `lines` columns.
+    It is shared by `threads_m` warpgroups, each computing `item_rows` x 64 rows by `lines` columns.
     """
 
     threads_m: int
     item_rows: int
     lines: int
     stages: int
-    overlap: int
 
     depth: ClassVar[int] = 128
 
@@ -133,8 +132,29 @@ class WarpgroupTile:
         return -(-columns // self.lines)
 
     def local_bytes(self, sum_bytes: int) -> int:
-        """A work-group's local memory: for each stage, both operands' tiles and a barrier."""
-        return self.stages * ((self.rows + self.lines) * self.depth + 16)
+        """A work-group's local memory: both operands' tiles for each stage, and their signals."""
+        return self.stages * ((self.rows + self.lines) * self.depth + 16) + 16
 
 
-AnyTile = Tile | WarpgroupTile
+@dataclass(frozen=True)
+class WarpgroupTile(HopperTile):
+    """A tile shape for `gpu/warpgroup_gemm.cl`, where a work-group computes one tile."""
+
+    overlap: int
+
+
+@dataclass(frozen=True)
+class PersistentTile(HopperTile):
+    """A tile shape for `gpu/warpgroup_persistent.cl`, where a compute unit has one work-group.
+
+    That is a warpgroup that loads, and one or two `teams` that take its tiles in turns.
+    """
+
+    teams: int
+
+    @property
+    def items(self) -> int:
+        return self.teams * super().items + 128
+
+
+AnyTile = Tile | HopperTile

@@ -1,6 +1,6 @@
 """Large convolutions and matmuls on Hopper's asynchronous warpgroup matrix instructions.
 
-The template is `kernels/gpu/warpgroup_gemm.cl`.
+The templates are `kernels/gpu/warpgroup_gemm.cl` and `warpgroup_persistent.cl`.
 """
 
 from dataclasses import asdict
@@ -20,7 +20,7 @@ from ...selection.ranks import Rank
 from .costs import TENSOR, WARPGROUP, estimate, ranked
 from .product import GemmProblem, padded
 from .tensor_gemm import TensorCoreOperands, operand_kind, refuse_tensor_gemm, tensor_needs
-from .tiles import WarpgroupTile
+from .tiles import HopperTile, PersistentTile, WarpgroupTile
 
 
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -30,7 +30,7 @@ def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def _variants(op: FusedOp) -> list[Variant]:
-    """The tiles for Hopper's warpgroup kernel that should beat the per-warp tensor core kernel.
+    """The tiles for Hopper's warpgroup kernels that should beat the per-warp tensor core kernel.
 
     The fastest comes first. There are none if the input cannot be loaded in aligned vectors.
     """
@@ -54,11 +54,13 @@ def _variants(op: FusedOp) -> list[Variant]:
     variants=_variants,
 )
 def warpgroup_gemm(op: FusedOp, **variant: int) -> list[Launch]:
-    return [launch_warpgroup_gemm(GemmProblem.of(op), WarpgroupTile(**variant))]
+    kind = PersistentTile if "teams" in variant else WarpgroupTile
+    return [launch_warpgroup_gemm(GemmProblem.of(op), kind(**variant))]
 
 
-def launch_warpgroup_gemm(product: GemmProblem, tile: WarpgroupTile) -> Launch:
-    operands, kernel = TensorCoreOperands(product), product.start("gpu/warpgroup_gemm", tile, 8)
+def launch_warpgroup_gemm(product: GemmProblem, tile: HopperTile) -> Launch:
+    template = f"gpu/warpgroup_{'persistent' if isinstance(tile, PersistentTile) else 'gemm'}"
+    operands, kernel = TensorCoreOperands(product), product.start(template, tile, 8)
     k_iterations, columns = -(-operands.sizes.depth // tile.depth), operands.columns
     operands.declare(kernel, staged=True)
     kernel.define(split_k=1)
