@@ -75,7 +75,8 @@ def _table(name: str, samples: list[Sample], units: int) -> list[dict[str, Any]]
             if len(own) >= _FEWEST_SAMPLES:
                 times = np.array([getattr(x, mode) - overhead for x in own]).clip(min=1)
                 places = [problems.index(x.problem) for x in own]
-                row[mode], estimated[index, way, places] = _fit(tile, own, times, units)
+                worth = _worth(own, samples, mode) if name == "portable" else np.ones(len(own))
+                row[mode], estimated[index, way, places] = _fit(tile, own, times, worth, units)
                 actual[index, way, places] = times
         if row["alone"]:
             rows[index] = row
@@ -107,6 +108,17 @@ def _is_valid(sample: Sample, mode: str) -> bool:
     return max(1.4, 0.5 * (sample.alone - _EVENT_OVERHEAD)) <= sample.merged <= 3 * sample.alone
 
 
+def _worth(own: list[Sample], samples: list[Sample], mode: str) -> NDArray[Any]:
+    """The weights of one tile's samples. Its model matters most where it is nearly the fastest.
+
+    That holds for a table that stands alone. The others' estimates are set against each other's.
+    """
+    best: dict[int, float] = {}
+    for sample in (x for x in samples if _is_valid(x, mode)):
+        best[sample.problem] = min(best.get(sample.problem, np.inf), getattr(sample, mode))
+    return np.array([max((best[x.problem] / getattr(x, mode)) ** 2, 0.02) for x in own])
+
+
 def _is_needed(table: str, tile: AnyTile) -> bool:
     """For devices with small work-groups, and for data that must be gathered."""
     gathers = isinstance(tile, TensorTile) and tile.can_gather and tile.split_k == 1
@@ -114,19 +126,19 @@ def _is_needed(table: str, tile: AnyTile) -> bool:
 
 
 def _fit(
-    tile: AnyTile, samples: list[Sample], times: NDArray[Any], units: int
+    tile: AnyTile, samples: list[Sample], times: NDArray[Any], worth: NDArray[Any], units: int
 ) -> tuple[list[float], NDArray[Any]]:
     """The fields of the TileCostModel with the least relative error, and its estimates."""
     fits = []
     for together in _TOGETHER:
         shapes = (GemmShape(*sample.sizes) for sample in samples)
         terms = np.array([costs.cost_terms(tile, shape, units, together) for shape in shapes])
-        weights = np.ones(len(times))
+        weights = worth**0.5
         for _ in range(8):  # Reweighting minimizes absolute errors, which outliers hardly move.
             prices, _ = nnls(terms * (weights / times)[:, None], weights)
             errors = np.abs(terms @ prices / times - 1)
-            weights = errors.clip(min=0.03) ** -0.5
-        error = errors.sum()
+            weights = (worth / errors.clip(min=0.03)) ** 0.5
+        error = errors @ worth
         fits.append((error, [*(float(f"{x:.3g}") for x in prices), together], terms @ prices))
     return min(fits, key=lambda fit: fit[0])[1:]
 

@@ -35,6 +35,11 @@ class FusedOp:
     An implementation that `absorbs` this producer computes it inside its own kernel. With any other
     implementation, the producer runs first, into scratch memory.
     """
+    backwards: bool = False
+    """Whether a GPU kernel had better go from its last row to its first.
+
+    It then starts on the end of a large input, which the layer before left in the cache.
+    """
 
     @property
     def layer(self) -> Layer[Any]:

@@ -20,6 +20,9 @@ from .fusion import FusionGroup, fuse
 from .rewrites import rewrite
 from .storage import LayoutAssignment
 
+_CACHED_BYTES = 12 << 20
+"""A tensor of up to this size stays whole in a large GPU's cache, whichever way it is read."""
+
 
 def lower(subgraph: SubgraphView, target: CLTarget) -> tuple[OptimizationViews, list[FusedOp]]:
     """Rewrite a subgraph, fuse its layers and choose its tensor layouts.
@@ -48,6 +51,7 @@ class _SubgraphLowering:
             for tensor, order in _demands(group, needs).values():
                 self.wanted.setdefault(tensor, order)
         self.copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
+        self.written_backwards: set[Tensor] = set()
         self.emitted: list[Layer[Any]] = []
         self.ops: list[FusedOp] = []
 
@@ -82,9 +86,20 @@ class _SubgraphLowering:
                 else:
                     order = self.wanted.get(tensor) or self._order(group, own, tensor)
                     self.layouts.describe(tensor, order)
-            op = FusedOp(self.target, anchor, group.epilogue, outputs, self.layouts.layouts, op)
+            if backwards := anchor is not None and self._runs_backwards(anchor):
+                self.written_backwards.update(outputs)
+            layouts = self.layouts.layouts
+            op = FusedOp(self.target, anchor, group.epilogue, outputs, layouts, op, backwards)
             members += own
         self._emit(members[0].name, members, op, _read_by(members), outputs)
+
+    def _runs_backwards(self, layer: Layer[Any]) -> bool:
+        """Products of a large tensor take turns in their direction; see `FusedOp.backwards`."""
+        if self.target.schedule == "cpu" or layer.type not in ("Convolution", "MatMul"):
+            return False
+        data = layer.inputs[0]
+        nbytes = typical(data.info.size) * self.layouts.of(data).dtype.itemsize
+        return nbytes > _CACHED_BYTES and data not in self.written_backwards
 
     def _order(
         self, group: FusionGroup, members: Sequence[Layer[Any]], output: Tensor

@@ -12,8 +12,9 @@ import backend_core as bc
 from backend_core.testing import check_agreement
 from backend_core.testing.cases.case import Case
 from backend_core.testing.cases.linear import convolve, matmul, multiply
+from backends.cl.codegen.kernel import KernelBuilder
 from backends.cl.codegen.launch import DoesNotFit
-from backends.cl.compiler import dispatch
+from backends.cl.compiler import dispatch, lowering
 from backends.cl.compiler.rewrites import stems
 from backends.cl.runtime.device import CLDevice
 from backends.cl.workloads.gpu import costs
@@ -40,10 +41,13 @@ def run_time_weights(net):
     return matmul(net, (2, 21, 70), (2, 70, 35), constant=False, bias=False)
 
 
-def separable(net):
+def depthwise(net):
     x = net.image((2, 40, 11, 9), LAST)
-    y = convolve(net, x, 40, (3, 3), LAST, groups=40, strides=(2, 1), padding=1)
-    return convolve(net, net.relu(y), 44, (1, 1), LAST)
+    return convolve(net, x, 40, (3, 3), LAST, groups=40, strides=(2, 1), padding=1)
+
+
+def separable(net):
+    return convolve(net, net.relu(depthwise(net)), 44, (1, 1), LAST)
 
 
 def normalized(net):
@@ -173,6 +177,20 @@ def tensor_schedule(runtime):
     return "tensor_cores"
 
 
+@pytest.fixture
+def origins(monkeypatch):
+    """The tile or index from which each launch counts, when every tensor is taken to be large."""
+    found, integers = [], KernelBuilder.integers
+
+    def recording(kernel, **values):
+        found.extend(value for name, value in values.items() if name == "origin")
+        integers(kernel, **values)
+
+    monkeypatch.setattr(lowering, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(KernelBuilder, "integers", recording)
+    return found
+
+
 def case_of(recipe, kind):
     return Case("tile", recipe.__name__, kind, True, recipe)
 
@@ -201,7 +219,7 @@ def test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind
     def only_that(op):
         stages = [(stage.anchor, stage.epilogue) for stage in op.chain]
         entries = dispatch.absorbers(stages, op.target) + dispatch.candidates(op.layer, op.target)
-        if "lines" in variant and not op.target.warpgroups:
+        if {"lines", "stages"} <= set(variant) and not op.target.warpgroups:
             pytest.skip("this GPU has no warpgroups")
         if not (named := [entry for entry in entries if entry.name == name]):
             return usual(op)
@@ -236,6 +254,31 @@ def test_one_work_group_takes_every_tile(
     usual = CLDevice.target
     monkeypatch.setattr(CLDevice, "target", one_unit)
     test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind)
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "recipe", "kind"),
+    [
+        *trials("gpu_depthwise", [{"lines": 2, "span": 2, "width": 4}], depthwise, "float32", 1),
+        *trials("gpu_gemm", list(costs.PORTABLE)[:2], run_time_weights, "float32", quick=1),
+        *trials("tensor_gemm", GATHERING[:1], window, "qint8"),
+        *trials("warpgroup_gemm", [*list(costs.WARPGROUP)[:1], PERSISTENT[0]], residual, "float16"),
+    ],
+)
+def test_backwards(runtime, tensor_schedule, monkeypatch, origins, name, variant, recipe, kind):
+    test_tile(runtime, tensor_schedule, monkeypatch, name, variant, recipe, kind)
+    assert any(origins)
+
+
+def test_large_products_take_turns_in_their_direction(runtime, origins):
+    def chain(net):
+        y = net.data((70, 32))
+        for _ in range(3):
+            y = net.relu(multiply(net, y, (32, 32)))
+        return y
+
+    assert_agrees(case_of(chain, "float32"), runtime, schedule="gpu")
+    assert [bool(origin) for origin in origins] == [True, False, True]
 
 
 @pytest.mark.long

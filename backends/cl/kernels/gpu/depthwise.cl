@@ -4,7 +4,7 @@
  * Neighbouring work-items take neighbouring vectors of channels, so their accesses coalesce. Each
  * has a tile of `lines` x `span` outputs in registers, and loads every input under it once.
  * `lines_used` and `columns_used` pair each input's place with the outputs that use it, and
- * through which tap.
+ * through which tap. Items count from `origin`, which is the first index or the last.
  */
 {% set w = width if width > 1 else "" %}
 {% set vector = sum ~ w %}
@@ -13,7 +13,8 @@
 {% set words = "uint" ~ (width // 2 if width > 2 else "") %}
 KERNEL {
     ARGUMENTS
-    FOR_EACH(index) {
+    FOR_EACH(number) {
+        const int index = abs(number - origin);
         const uint tile = (uint)index / (uint)vectors, strip = tile / (uint)tiles_x;
         const uint plane = strip / (uint)tiles_y;
         const int channel = (index - tile * vectors) * {{ width }};

@@ -12,10 +12,11 @@
 #define INSIDE(place) (1{% for a in axes %} & ((uint)(place).{{ a }} < (uint)input_{{ a }}){% endfor %})
 {% endmacro %}
 
-{# Neighbouring work-groups go along a row of tiles, and so find its data in the cache. #}
-{% macro locate_tile(rows, columns, tile="(int)get_group_id(0)") %}
-    const int band = DIVIDE({{ tile }}, tiles_n), part = DIVIDE(band, tiles_m);
-    const int first_column = ({{ tile }} - band * tiles_n) * {{ columns }};
+{# Neighbouring work-groups go along a row of tiles, and so find its data in the cache. They count
+   from `origin`, which is the first tile or the last. #}
+{% macro locate_tile(rows, columns, number="(int)get_group_id(0)") %}
+    const int tile_ = abs({{ number }} - origin), band = DIVIDE(tile_, tiles_n), part = DIVIDE(band, tiles_m);
+    const int first_column = (tile_ - band * tiles_n) * {{ columns }};
     const int first_row = (band - part * tiles_m) * {{ rows }};
 {% endmacro %}
 

@@ -91,7 +91,9 @@ def gpu_depthwise(op: FusedOp, lines: int, span: int, width: int) -> list[Launch
     kernel.integers(vectors=vectors, tiles_y=tiles_y, tiles_x=tiles_x)
     kernel.integers(multiplier=window.outputs // window.inputs, zero=zero_point(layer.inputs[0]))
     kernel.result(window.output_index_map, "sums", window.channel_axis)
-    return [kernel.launch_over(window.batch * depth * tiles_y * tiles_x * vectors)]
+    count = window.batch * depth * tiles_y * tiles_x * vectors
+    kernel.integers(origin=count - 1 if op.backwards else 0)
+    return [kernel.launch_over(count)]
 
 
 def _users(window: SlidingWindow, axis: int, outputs: int) -> tuple[Any, ...]:

@@ -237,6 +237,7 @@ class GemmProblem:
         _pass_divisors(kernel, tiles_m=tiles_m, tiles_n=tiles_n)
         local_bytes += _NORMALIZATION_BYTES if self.reader else 0
         groups = self.sizes.parts * tiles_m * tiles_n
+        kernel.integers(origin=groups - 1 if self.op.backwards else 0)
         if isinstance(tile, PersistentTile):
             units = kernel.target.device.compute_units
             kernel.integers(tiles=groups, tile_step=units)
