@@ -98,14 +98,15 @@ def test_unaligned_host_memory_is_copied_and_says_so(runtime, on_cpu):
         assert "align it to 128 bytes" in binding.copies[0].reason
 
 
-@pytest.mark.parametrize("size", [3, 40_000, 2_500_001])
-def test_transfers_through_pinned_memory(runtime, transfers, size):
+@pytest.mark.parametrize(("size", "ups", "downs"), [(3, 1, 1), (40_000, 1, 1), (2_500_001, 3, 5)])
+def test_transfers_through_pinned_memory(runtime, transfers, monkeypatch, size, ups, downs):
+    """A large upload is a piece for each thread, and a download comes in pieces of 2 MiB."""
+    monkeypatch.setattr("backends.cl.runtime.staging._THREADS", 3)
     with bc.load(sandwich(size), ["cl", "ref"], APART, runtime=runtime, pin={"relu": "ref"}) as m:
         for x in (ramp(size), -ramp(size)):
             transfers.clear()
             assert_array_equal(m.run({"x": x})["y"], np.maximum(2 * x, 0) * x)
-        pieces = -(-4 * size // 2**21)
-        assert (len(m.copies), transfers) == (4, {"up": 2 * pieces, "down": 2 * pieces})
+        assert (len(m.copies), transfers) == (4, {"up": 2 * ups, "down": 2 * downs})
 
 
 def test_two_chained_models_copy_nothing(runtime, options, transfers):

@@ -6,6 +6,7 @@ The conformance cases only meet the tiles that this device ranks first.
 from dataclasses import asdict, replace
 
 import numpy as np
+import onnx
 import pytest
 
 import backend_core as bc
@@ -17,7 +18,7 @@ from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.compiler import dispatch, lowering
 from backends.cl.compiler.rewrites import stems
 from backends.cl.runtime.device import CLDevice
-from backends.cl.workloads.gpu import costs
+from backends.cl.workloads.gpu import costs, warpgroup_gemm
 
 LAST = "channels_last"
 
@@ -312,3 +313,31 @@ def test_an_image_is_packed_for_tensor_cores(
     monkeypatch.setattr(stems, "_FEWEST_PRODUCTS", 0)
     assert_agrees(case_of(stem, "float16"), runtime, schedule=tensor_schedule)
     assert launched[0] == "gpu_tensor_pixels"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("teams", [1, 2])
+def test_persistent_warpgroups_follow_symbolic_rows(
+    runtime, tensor_schedule, monkeypatch, launched, origins, teams
+):
+    """Small integers keep every sum exact in float16. Three products are enough to be merged."""
+    tile = next(x for x in PERSISTENT if x.teams == teams and x.threads_m == 1)
+    monkeypatch.setattr(warpgroup_gemm, "ranked", lambda *_: [tile])
+    monkeypatch.setattr(warpgroup_gemm, "estimate", lambda other, *_: other is not tile)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+    m (float16[n, 72] x) => (float16[n, 72] y) {
+        a = MatMul(x, w)
+        b = MatMul(a, w)
+        y = MatMul(b, w)
+    }""")
+    random, options = np.random.default_rng(0), {"cl": {"schedule": tensor_schedule}}
+    weights = random.choice([-1, 0, 1], (72, 72), p=[0.1, 0.8, 0.1])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights.astype(np.float16), "w"))
+    most = 40_000 if tensor_schedule == "tensor_cores" else 700
+    with bc.load(model, ["cl"], options, passes=False, runtime=runtime) as loaded:
+        for rows in (300, 200, 333, most, 65, 300):
+            x = random.integers(-2, 3, (rows, 72))
+            actual = loaded.run({"x": x.astype(np.float16)})["y"]
+            np.testing.assert_array_equal(actual, x @ np.linalg.matrix_power(weights, 3))
+    if "gpu_warpgroup_persistent" not in launched:
+        pytest.skip("this device cannot run the tile")
