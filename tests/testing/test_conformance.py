@@ -1,7 +1,9 @@
+import gc
 import json
 import os
 import subprocess
 import sys
+import weakref
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import backend_core as bc
 from backend_core.testing import conform
 from backend_core.testing.cases import core_cases
+from backends.cl.runtime.device import CLDevice
 from tests.testing.faulty import arithmetic, assuming, caching, correct, crashing, fusing, memory
 from tests.testing.shares import systematic_share
 
@@ -87,6 +90,18 @@ def test_the_same_backends_pass_without_their_faults(backend):
     report = conform(backend(), cases=cases, isolate=False)
     assert report.passed, str(report)
     assert report.counts["refused"] == 0
+
+
+def test_a_run_in_this_process_lets_go_of_the_device_at_once(monkeypatch):
+    """A GPU's driver allows only so many contexts."""
+    opened, close = [], CLDevice.close
+    monkeypatch.setattr(CLDevice, "close", lambda x: (opened.append(weakref.ref(x)), close(x)))
+    gc.disable()
+    try:
+        assert conform("cl", cases=core_cases()[0].name, isolate=False).passed
+        assert [device() for device in opened] == [None]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.long

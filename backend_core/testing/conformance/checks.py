@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 
@@ -56,9 +56,13 @@ class CaseTrial:
         A failed check raises BrokenContract. `claim_only` stops once the backend accepts the case.
         """
         self._start("builds")
-        with self._subject.select(memory_strategy=with_guard_bytes) as selection:
+        with (
+            ExitStack() as afterwards,
+            self._subject.select(memory_strategy=with_guard_bytes) as selection,
+        ):
             backend = next(iter(selection))
-            watch, optimized = MemoryWatch(backend), _optimize(self.network, selection)
+            watch = afterwards.enter_context(closing(MemoryWatch(backend)))
+            optimized = _optimize(self.network, selection)
             if (refusal := self._refusal(optimized)) or claim_only:
                 return refusal
             loaded = self._runtime.load(optimized)

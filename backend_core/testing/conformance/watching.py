@@ -73,7 +73,7 @@ class MemoryWatch:
 
     def __init__(self, backend: Backend):
         self._handles: dict[int, tuple[Any, TensorHandle]] = {}
-        self._call = backend.call
+        self._backend, self._call = backend, backend.call
         self._bindings: list[_WatchedWorkload] = []
         self._offences: list[tuple[CheckName, str]] | None = None
         self._barrier: threading.Barrier | None = None
@@ -82,6 +82,12 @@ class MemoryWatch:
             for factory in (backend.memory, *backend.edge_memories)
         )
         vars(backend)["call"] = self._intercept
+
+    def close(self) -> None:
+        """Let go of the backend, whose device would otherwise stay open until cycles are found."""
+        del vars(self._backend)["call"]
+        self._handles.clear()
+        self._bindings.clear()
 
     def fill(self, byte: int) -> None:
         """Fill every output and scratch buffer with `byte`, and reset the guard bytes around them.
