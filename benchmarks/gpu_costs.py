@@ -75,8 +75,8 @@ def _table(name: str, samples: list[Sample], units: int) -> list[dict[str, Any]]
             if len(own) >= _FEWEST_SAMPLES:
                 times = np.array([getattr(x, mode) - overhead for x in own]).clip(min=1)
                 places = [problems.index(x.problem) for x in own]
-                worth = _worth(own, samples, mode) if name == "portable" else np.ones(len(own))
-                row[mode], estimated[index, way, places] = _fit(tile, own, times, worth, units)
+                importance = _importance(own, samples, mode)
+                row[mode], estimated[index, way, places] = _fit(tile, own, times, importance, units)
                 actual[index, way, places] = times
         if row["alone"]:
             rows[index] = row
@@ -108,11 +108,14 @@ def _is_valid(sample: Sample, mode: str) -> bool:
     return max(1.4, 0.5 * (sample.alone - _EVENT_OVERHEAD)) <= sample.merged <= 3 * sample.alone
 
 
-def _worth(own: list[Sample], samples: list[Sample], mode: str) -> NDArray[Any]:
+def _importance(own: list[Sample], samples: list[Sample], mode: str) -> NDArray[Any]:
     """The weights of one tile's samples. Its model matters most where it is nearly the fastest.
 
-    That holds for a table that stands alone. The others' estimates are set against each other's.
+    Only the portable tiles are weighted. Those for tensor cores are also ranked against other
+    tables' tiles, and so must be right everywhere.
     """
+    if own[0].table != "portable":
+        return np.ones(len(own))
     best: dict[int, float] = {}
     for sample in (x for x in samples if _is_valid(x, mode)):
         best[sample.problem] = min(best.get(sample.problem, np.inf), getattr(sample, mode))
@@ -126,19 +129,19 @@ def _is_needed(table: str, tile: AnyTile) -> bool:
 
 
 def _fit(
-    tile: AnyTile, samples: list[Sample], times: NDArray[Any], worth: NDArray[Any], units: int
+    tile: AnyTile, samples: list[Sample], times: NDArray[Any], importance: NDArray[Any], units: int
 ) -> tuple[list[float], NDArray[Any]]:
     """The fields of the TileCostModel with the least relative error, and its estimates."""
     fits = []
     for together in _TOGETHER:
         shapes = (GemmShape(*sample.sizes) for sample in samples)
         terms = np.array([costs.cost_terms(tile, shape, units, together) for shape in shapes])
-        weights = worth**0.5
+        weights = importance**0.5
         for _ in range(8):  # Reweighting minimizes absolute errors, which outliers hardly move.
             prices, _ = nnls(terms * (weights / times)[:, None], weights)
             errors = np.abs(terms @ prices / times - 1)
-            weights = (worth / errors.clip(min=0.03)) ** 0.5
-        error = errors @ worth
+            weights = (importance / errors.clip(min=0.03)) ** 0.5
+        error = errors @ importance
         fits.append((error, [*(float(f"{x:.3g}") for x in prices), together], terms @ prices))
     return min(fits, key=lambda fit: fit[0])[1:]
 

@@ -36,7 +36,7 @@ class FusedOp:
     implementation, the producer runs first, into scratch memory.
     """
     backwards: bool = False
-    """Whether a GPU kernel had better go from its last row to its first.
+    """Whether a GPU kernel should go from its last row to its first.
 
     It then starts on the end of a large input, which the layer before left in the cache.
     """

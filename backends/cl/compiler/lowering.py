@@ -20,7 +20,7 @@ from .fusion import FusionGroup, fuse
 from .rewrites import rewrite
 from .storage import LayoutAssignment
 
-_CACHED_BYTES = 12 << 20
+_FITS_IN_CACHE_BYTES = 12 << 20
 """A tensor of up to this size stays whole in a large GPU's cache, whichever way it is read."""
 
 
@@ -99,7 +99,7 @@ class _SubgraphLowering:
             return False
         data = layer.inputs[0]
         nbytes = typical(data.info.size) * self.layouts.of(data).dtype.itemsize
-        return nbytes > _CACHED_BYTES and data not in self.written_backwards
+        return nbytes > _FITS_IN_CACHE_BYTES and data not in self.written_backwards
 
     def _order(
         self, group: FusionGroup, members: Sequence[Layer[Any]], output: Tensor

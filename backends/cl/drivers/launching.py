@@ -7,6 +7,8 @@ from typing import Any
 
 import pyopencl as cl
 
+from .loader import loader_function
+
 
 def lean_launcher(
     queue: cl.CommandQueue, kernel: cl.Kernel, items: Any, group: tuple[int, ...]
@@ -17,7 +19,7 @@ def lean_launcher(
     local size. Where the C function cannot be found, pyopencl does the enqueueing.
     """
     usual = functools.partial(cl.enqueue_nd_range_kernel, queue, kernel, items, group)
-    if (enqueue := _enqueue_function()) is None:
+    if (enqueue := loader_function("clEnqueueNDRangeKernel")) is None:
         return usual
     handles = (ctypes.c_void_p.from_param(x.int_ptr) for x in (queue, kernel))
     sizes = (ctypes.byref(items), ctypes.byref((ctypes.c_size_t * len(group))(*group)))
@@ -33,9 +35,3 @@ def bytes_setter(kernel: cl.Kernel, index: int) -> Callable[[bytes], object]:
     pyopencl's `set_arg` first tries every other kind of argument, which takes 80 times as long.
     """
     return functools.partial(getattr(kernel, "_set_arg_buf", kernel.set_arg), index)
-
-
-@functools.cache
-def _enqueue_function() -> Any:
-    """`clEnqueueNDRangeKernel` from the loader that pyopencl is linked to; None on Windows."""
-    return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)

@@ -8,6 +8,8 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from .loader import loader_function
+
 HOPPER_LOCAL_BYTES = 208 << 10
 """The local memory that a work-group may use on Hopper, once a probe kernel has confirmed it.
 
@@ -47,7 +49,7 @@ def retargeted(binary: bytes) -> bytes | None:
 def required_work_group(binary: bytes) -> int:
     """The work-items that a PTX binary's kernel demands in a work-group, or 0 for any number.
 
-    The assembler leaves registers for that many, although the driver reports a limit of 256.
+    The assembler leaves registers for that many, whatever limit the driver reports.
     """
     found = re.search(rb"\.reqntid\s+(\d+)", binary)
     return int(found[1]) if found else 0
@@ -70,9 +72,9 @@ def buffer_on_host(queue: cl.CommandQueue, nbytes: int) -> cl.Buffer | None:
     """
     if "cl_nv_create_buffer" not in queue.device.extensions.split():
         return None
-    loader, pointer, flags = ctypes.CDLL(cl._cl.__file__), ctypes.c_void_p, ctypes.c_uint64
-    if (find := getattr(loader, "clGetExtensionFunctionAddressForPlatform", None)) is None:
+    if (find := loader_function("clGetExtensionFunctionAddressForPlatform")) is None:
         return None
+    pointer, flags = ctypes.c_void_p, ctypes.c_uint64
     find.restype = pointer
     if not (address := find(pointer(queue.device.platform.int_ptr), b"clCreateBufferNV")):
         return None

@@ -9,7 +9,7 @@ from backend_core import InputError, aligned_empty
 
 from ..drivers import nvidia
 from .buffer import CLBuffer
-from .staging import mapped
+from .staging import Bytes, mapped
 
 log = logging.getLogger("backend_core.cl")
 
@@ -30,8 +30,9 @@ class DeviceAssertions:
         self.code[:] = 0
         if shared:
             self.status = CLBuffer.on_host(queue.context, self.code)
-        elif (visible := _visible_status(queue)) and visible.host is not None:
-            self.status, self.code = visible, visible.host
+        elif found := _mapped_status(queue):
+            buffer, self.code = found
+            self.status = CLBuffer(buffer, self.code)
         else:
             flags = cl.mem_flags.COPY_HOST_PTR
             self.status = CLBuffer(cl.Buffer(queue.context, flags, hostbuf=self.code))
@@ -50,10 +51,11 @@ class DeviceAssertions:
         raise InputError(list(self._messages)[code - 1])
 
 
-def _visible_status(queue: cl.CommandQueue) -> CLBuffer | None:
-    """A status that an NVIDIA GPU writes across the bus, which saves a download in every run.
+def _mapped_status(queue: cl.CommandQueue) -> tuple[cl.Buffer, Bytes] | None:
+    """A buffer that an NVIDIA GPU writes in the host's memory, and the host's view of it.
 
-    OpenCL does not promise that a mapped buffer shows a kernel's writes, so that is tried first.
+    It saves a download in every run. OpenCL does not promise that a mapped buffer shows a kernel's
+    writes, so that is tried first.
     """
     if (buffer := nvidia.buffer_on_host(queue, _CODE_BYTES)) is None:
         return None
@@ -69,4 +71,4 @@ def _visible_status(queue: cl.CommandQueue) -> CLBuffer | None:
             log.info("Downloading the status of assertions, as mapped memory does not show it")
             return None
         host[:] = 0
-    return CLBuffer(buffer, host)
+    return buffer, host

@@ -187,7 +187,7 @@ def origins(monkeypatch):
         found.extend(value for name, value in values.items() if name == "origin")
         integers(kernel, **values)
 
-    monkeypatch.setattr(lowering, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(lowering, "_FITS_IN_CACHE_BYTES", 0)
     monkeypatch.setattr(KernelBuilder, "integers", recording)
     return found
 

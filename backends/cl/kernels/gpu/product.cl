@@ -136,11 +136,16 @@
   {% endfor %}
 {% endmacro %}
 
+{# The sums from column `own`, less what the data's zero point added to them. #}
+{% macro declare_total(sums, width) %}
+    const {{ sum }}{{ width }} total = {{ sums }}
+        {{- " - " ~ excess.load("part", "own", width=width) if excess is defined }};
+{% endmacro %}
+
 {% macro store(sums, width) %}
     const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
     const int own = COLUMN_OF(fragment), column = part * part_columns + own;
-    const {{ sum }}{{ width }} total = {{ sums }}
-        {{- " - " ~ excess.load("part", "own", width=width) if excess is defined }};
+    {{ declare_total(sums, width) }}
   {% if ragged %}
     {{ sum }} lanes[{{ width }}];
     vstore{{ width }}(total, 0, lanes);
@@ -160,8 +165,7 @@
         UNROLL for (int n = 0; n < {{ batch }}; n++) if (first + n < {{ count }}) {
             const int fragment = first + n, own = min(COLUMN_OF(fragment), columns - {{ width }});
             const int row = part * part_rows + min(ROW_OF(fragment), rows - 1);
-            const {{ sum }}{{ width }} total = FRAGMENT(fragment)
-                {{- " - " ~ excess.load("part", "own", width=width) if excess is defined }};
+            {{ declare_total("FRAGMENT(fragment)", width) }}
             {{ result.assign("values[n]", "total", "row", "part * part_columns + own", width=width) }}
             values[n] = computed_here{{ width }}(values[n]);
         }

@@ -11,7 +11,7 @@
 {% include "gpu/warpgroup.cl" %}
 {% set items, tile_rows = threads_m * 128, threads_m * item_rows * 64 %}
 {% set stage_size, ahead = (tile_rows + lines) * 8, stages - 1 - overlap %}
-{% set loads, each = item_rows * 4, item_rows * 2 %}
+{% set loads = item_rows * 4 %}
 {{ product.definitions() }}
 {% include "gpu/warpgroup_sums.cl" %}
 
@@ -63,5 +63,5 @@ KERNEL_OF({{ items }}, 1, 1) {
         phase ^= stage == 0;
     } while (++iteration < k_iterations);
     AWAIT_SUMS;
-    {{ product.finish(lines // 32, each, 8, items) }}
+    {{ product.finish(lines // 32, item_rows * 2, 8, items) }}
 }
