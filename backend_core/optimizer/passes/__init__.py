@@ -45,6 +45,7 @@ EARLY = (
 
 LATE = (
     *_TIDY,
+    rotary.fuse_rotary_embedding,
     movement.merge_slices,
     movement.merge_pads,
     movement.merge_concats,
@@ -52,8 +53,8 @@ LATE = (
     windows.fold_padding,
     activations.fuse_activations,
     normalization.fuse_normalization,
-    rotary.fuse_rotary_embedding,
     attention.fuse_attention,
+    siblings.eliminate_common_subexpressions,
     normalization.fold_into_normalization,
     affine.fold_scale_and_bias,
     quantized.fuse_qdq_products,

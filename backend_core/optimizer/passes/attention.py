@@ -4,6 +4,8 @@ import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ...graph.adapting import reshaped
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import broadcast
@@ -14,6 +16,7 @@ from ...graph.layers.movement import BroadcastTo, Reshape, Transpose
 from ...graph.layers.normalization import Attention, Softmax
 from ...graph.tensor import Shape, Tensor
 from .algebra import affine, function_of, scalar
+from .broadcasts import unspread
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
 _MOST_TERMS = 3
@@ -26,9 +29,10 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
     """Replace `softmax(query @ key + mask) @ value` by one layer, wherever its scale is applied.
 
     The mask may be several terms, such as a position bias and a padding mask, or a `where` that
-    puts minus infinity in place of the hidden scores.
+    puts minus infinity in place of the hidden scores. A scale for each head goes onto the query.
 
-    Needs `merge_reshapes` and `merge_transposes` before it.
+    Needs `merge_reshapes` and `merge_transposes` before it. Layers that share a mask each get
+    their own copy of its arithmetic, for `eliminate_common_subexpressions` to merge.
     """
     if len(layer.inputs) > 2 or layer.descriptor.transpose_a or not _on_floats(layer):
         return None
@@ -46,9 +50,10 @@ def fuse_attention(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite |
     key, key_scale = _operand(scores.inputs[1], not flags.transpose_b, upstream, net, matched)
     value = _swapped(net, layer.inputs[1]) if layer.descriptor.transpose_b else layer.inputs[1]
     scale *= query_scale * key_scale
+    query = query if found.factors is None else net.multiply(query, found.factors)
     if not 1e-30 < abs(scale) < 1e30:
         return None
-    query, key, value, *masks = _with_mask(net, found, [query, key, value])
+    query, key, value, *masks = _with_mask(found, [query, key, value], upstream, net)
     if guard and _by_heads(query, key, value):
         descriptor = GroupedQueryAttention(scale, nan_as_zero=True)
         return Rewrite(matched, [net.apply(descriptor, query, key, value, *masks)])
@@ -66,7 +71,7 @@ def share_key_heads(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite 
     query, key, value, *rest = layer.inputs
     if not _by_heads(query, key, value):
         return None
-    (key, key_layers), (value, value_layers) = (_unrepeated(x, upstream) for x in (key, value))
+    (key, key_layers), (value, value_layers) = (_unrepeated(x, upstream, net) for x in (key, value))
     if not (key_layers and value_layers and key.shape[1] == value.shape[1]):
         return None
     matched, descriptor = [layer, *key_layers, *value_layers], layer.descriptor
@@ -85,7 +90,7 @@ def _by_heads(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return is_rank_4 and query.shape[:2] == key.shape[:2] == value.shape[:2]
 
 
-def _unrepeated(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
+def _unrepeated(x: Tensor, upstream: Upstream, net: Draft) -> tuple[Tensor, list[AnyLayer]]:
     """If `x` repeats another tensor's heads, return that tensor and the layers that repeat it.
 
     Otherwise return `x` and no layers. Exporters add an axis after the heads, broadcast along it,
@@ -93,18 +98,14 @@ def _unrepeated(x: Tensor, upstream: Upstream) -> tuple[Tensor, list[AnyLayer]]:
     """
     merge = upstream.producer(x, Reshape)
     repeat = merge and upstream.producer(merge.inputs[0], BroadcastTo)
-    expand = repeat and upstream.producer(repeat.inputs[0], Reshape)
-    if not (merge and repeat and expand and repeat.output.rank == 5):
+    if not (merge and repeat and repeat.output.rank == 5):
         return x, []
-    batch, heads, copies, *matrix = repeat.output.shape
-    source = expand.inputs[0]
-    if (source.shape, expand.output.shape, x.shape) != (
-        (batch, heads, *matrix),
-        (batch, heads, 1, *matrix),
-        (batch, heads * copies, *matrix),
-    ):
+    (source,), (batch, heads, copies, *matrix) = repeat.inputs, repeat.output.shape
+    if (source.shape, x.shape) != ((batch, heads, 1, *matrix), (batch, heads * copies, *matrix)):
         return x, []
-    return source, [merge, repeat, expand]
+    if expand := upstream.producer(source, Reshape):
+        return reshaped(net, expand.inputs[0], (batch, heads, *matrix)), [merge, repeat, expand]
+    return net.reshape(source, (batch, heads, *matrix)), [merge, repeat]
 
 
 def _on_floats(matmul: AnyLayer) -> bool:
@@ -133,24 +134,26 @@ class _MaskTerm(NamedTuple):
     layer: AnyLayer
     position: int
 
-    def addend(self, net: Draft) -> Tensor:
+    def addend(self, upstream: Upstream, net: Draft) -> Tensor:
         if not isinstance(self.layer.descriptor, Select):
-            return self.layer.inputs[1 - self.position]
+            return unspread(self.layer.inputs[1 - self.position], upstream, net)
         condition, *branches = self.layer.inputs
         branches[self.position - 1] = net.constant(0, self.layer.output.dtype)
-        return net.select(condition, *branches)
+        return net.select(unspread(condition, upstream, net), *branches)
 
 
 class _Scores(NamedTuple):
     """A match of attention scores: `scale * (query @ key)`, plus masks, up to the softmax.
 
     `product` is the matmul, `terms` are the masking layers, and `layers` are all the matched ones.
+    `factors` is a further, constant scale, which may differ between heads or queries.
     """
 
     product: AnyLayer
     scale: float
     terms: list[_MaskTerm]
     layers: list[AnyLayer]
+    factors: Tensor | None
 
 
 def _scores(softmax: AnyLayer, upstream: Upstream) -> _Scores | None:
@@ -167,10 +170,12 @@ def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Sco
     """
     source, reshapes = upstream.chain(tensor, Reshape)
     scaled = affine(source, upstream, offsets=False)
-    product = upstream.sole_producer(scaled.source, MatMul)
+    bare, factors, weighting = _unweighted(scaled.source, upstream)
+    product = upstream.sole_producer(bare, MatMul)
     plain = product and len(product.inputs) == 2 and _on_floats(product)
     if product and plain and source.shape == product.output.shape == shape:
-        return _Scores(product, scaled.slope, [], [*reshapes, *scaled.layers, product])
+        matched = [*reshapes, *scaled.layers, *weighting, product]
+        return _Scores(product, scaled.slope, [], matched, factors)
     if not terms or source.shape[-2:] != shape[-2:] or not (mask := upstream.sole_producer(source)):
         return None
     for index in _score_inputs(mask):
@@ -179,6 +184,18 @@ def _trace(tensor: Tensor, shape: Shape, upstream: Upstream, terms: int) -> _Sco
             masks = [*found.terms, _MaskTerm(mask, index)]
             return found._replace(terms=masks, layers=[*reshapes, mask, *found.layers])
     return None
+
+
+def _unweighted(scores: Tensor, upstream: Upstream) -> tuple[Tensor, Tensor | None, list[AnyLayer]]:
+    """Match `scores` as `x * factors`, where the constant `factors` are the same for every key.
+
+    Returns x, the factors and the layer that multiplies them, or else (`scores`, None, []).
+    """
+    if (layer := upstream.sole_producer(scores)) and function_of(layer) == "multiply":
+        x, factors = layer.inputs[::-1] if layer.inputs[0].constant else layer.inputs
+        if factors.constant and factors.shape[-1:] == (1,) and np.isfinite(factors.value).all():
+            return x, factors, [layer]
+    return scores, None, []
 
 
 def _score_inputs(layer: AnyLayer) -> list[int]:
@@ -196,14 +213,16 @@ def _score_inputs(layer: AnyLayer) -> list[int]:
     return [index for index, x in numbers.items() if float(x.value.item()) <= _HIDDEN]
 
 
-def _with_mask(net: Draft, scores: _Scores, operands: list[Tensor]) -> list[Tensor]:
+def _with_mask(
+    scores: _Scores, operands: list[Tensor], upstream: Upstream, net: Draft
+) -> list[Tensor]:
     """Return `operands` (query, key and value), followed by the sum of the masks if there are any.
 
     If a mask splits the batch axis in two, as windowed attention does, the operands are reshaped to
     match, so that the mask need not be repeated.
     """
     shape = scores.product.output.shape
-    addends = [(term.addend(net), term.layer.output.shape) for term in scores.terms]
+    addends = [(term.addend(upstream, net), term.layer.output.shape) for term in scores.terms]
     finest = max((own for _, own in addends), key=len, default=shape)
     # Splitting the first axis leaves the other axes of every term where they are.
     splits = len(finest) > len(shape) > 3 and finest[1 - len(shape) :] == shape[1:]

@@ -1,4 +1,4 @@
-"""Recognises layer and RMS normalization."""
+"""Recognises layer, RMS and L2 normalization."""
 
 import math
 from dataclasses import dataclass
@@ -7,12 +7,15 @@ from ...graph.adapting import reshaped
 from ...graph.layer import AnyLayer
 from ...graph.layers.base import broadcast
 from ...graph.layers.elementwise import Binary
-from ...graph.layers.movement import Reshape
-from ...graph.layers.normalization import LayerNormalization
+from ...graph.layers.movement import BroadcastTo, Reshape
+from ...graph.layers.normalization import L2Normalization, LayerNormalization
 from ...graph.layers.reduction import Reduce
 from ...graph.tensor import Tensor
 from .algebra import affine, close, function_of, product, scalar
 from .rewriter import Draft, Rewrite, Upstream, rewrites
+
+_LARGEST = 3.4e38
+"""An upper bound of about the largest float32, or more, is taken as none."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,15 @@ class _Deviation:
 
 @rewrites(Binary)
 def fuse_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
-    """Replace the formula of layer or RMS normalization by a LayerNormalization.
+    """Replace the formula of layer, RMS or L2 normalization by one layer.
 
     Needs `eliminate_common_subexpressions` before it, so that the mean is computed once.
     """
     if function_of(layer) == "add":
         a, b = layer.inputs
         return _distributed(layer, a, b, upstream, net) or _distributed(layer, b, a, upstream, net)
+    if unit := _unit_length(layer, upstream, net):
+        return unit
     terms = product(layer, upstream)
     if not terms or terms.coefficient != 1:
         return None
@@ -72,6 +77,35 @@ def fold_into_normalization(layer: AnyLayer, upstream: Upstream, net: Draft) -> 
         operands = [net.fill(x.shape[axis:], 1, x.dtype)]
     operands.append(_spread(net, constant, x, axis))
     return Rewrite([source, layer], [net.apply(source.descriptor, x, *operands)])
+
+
+def _unit_length(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | None:
+    """Match `x / max(sqrt(sum(x * x)), least)` along one axis, and return its rewrite or None."""
+    x, norm = layer.inputs
+    if function_of(layer) != "divide" or x.info != layer.output.info:
+        return None
+    norm, spread = upstream.chain(norm, BroadcastTo)
+    if not (floor := upstream.producer(norm)):
+        return None
+    if function_of(floor) == "clip" and floor.descriptor.beta >= _LARGEST:
+        least = floor.descriptor.alpha
+    else:
+        least = scalar(floor.inputs[1]) if function_of(floor) == "maximum" else None
+    # The layer bounds the sum, not its root, so the square too must be a normal float32.
+    if least is None or not 1e-18 < least < 1e18:
+        return None
+    root = upstream.producer(floor.inputs[0])
+    if not root or not (step := _power(root)) or step[1] != 0.5:
+        return None
+    total = upstream.producer(step[0], Reduce)
+    if not total or total.descriptor.function != "sum" or len(total.descriptor.axes) != 1:
+        return None
+    squares, (axis,) = upstream.producer(total.inputs[0]), total.descriptor.axes
+    kept = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if not squares or _power(squares) != (x, 2) or not norm.shape == total.output.shape == kept:
+        return None
+    matched = [layer, *spread, floor, root, total, squares]
+    return Rewrite(matched, [net.apply(L2Normalization(axis, least**2), x)])
 
 
 def _distributed(

@@ -14,6 +14,7 @@ def fuse_rotary_embedding(layer: AnyLayer, upstream: Upstream, net: Draft) -> Re
     """Replace `x * cos + concat(-second half of x, first half) * sin` by a RotaryEmbedding.
 
     Needs `eliminate_common_subexpressions` before it, so that each use of `x` is one tensor.
+    It must come before `merge_slices`, which would bypass an `x` that is part of a head.
     """
     if function_of(layer) != "add":
         return None

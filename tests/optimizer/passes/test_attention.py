@@ -87,3 +87,38 @@ def test_scores_that_are_hidden_by_a_select(case, net, operands, fill, fuses, in
     scores = net.select(net.constant(visible ^ inverted), *branches[:: -1 if inverted else 1])
     kinds = case.check(net.matmul(net.softmax(net.add(scores, case.input(2, 1, 1, 6))), v))
     assert ("Attention" in kinds) == fuses
+
+
+@pytest.mark.parametrize(("shape", "fuses"), [((3, 1, 1), True), ((5, 1), True), ((6,), False)])
+def test_a_scale_for_each_head_or_query_but_not_for_each_key(case, net, operands, shape, fuses):
+    q, k, v = operands
+    scores = net.multiply(net.matmul(q, k, transpose_b=True), case.data(*shape))
+    weights = net.softmax(net.add(scores, case.input(5, 6)))
+    assert ("Attention" in case.check(net.matmul(weights, v))) == fuses
+
+
+def test_repeated_heads_are_shared_straight_from_a_projection(case, net):
+    def repeated():
+        heads = net.transpose(net.reshape(case.input(2, 6, 16), (2, 6, 2, 8)), (0, 2, 1, 3))
+        copies = net.broadcast_to(net.reshape(heads, (2, 2, 1, 6, 8)), (2, 2, 3, 6, 8))
+        return net.reshape(copies, (2, 6, 6, 8))
+
+    weights = net.softmax(net.matmul(case.input(2, 6, 5, 8), repeated(), transpose_b=True))
+    assert set(case.check(net.matmul(weights, repeated()))) == {"Reshape", "Transpose", "Attention"}
+
+
+@pytest.mark.parametrize(
+    ("spread", "queries"),
+    [
+        (lambda n, seen: n.broadcast_to(seen, (2, 1, 5, 6)), 1),
+        (lambda n, seen: n.binary(n.constant(np.ones((5, 1), bool)), seen, "and"), 1),
+        (lambda n, seen: n.binary(seen, n.constant(np.tri(5, 6, dtype=bool)), "and"), 5),
+    ],
+)
+def test_a_padding_mask_is_made_once_and_not_spread(case, net, operands, spread, queries):
+    (y, k, _), seen = operands, net.compare(case.input(2, 1, 1, 6), -0.5, "greater")
+    mask = net.select(spread(net, seen), net.constant(0, np.float32), -1e9)
+    for _ in range(2):
+        y = net.matmul(net.softmax(net.add(net.matmul(y, k, transpose_b=True), mask)), k)
+    assert case.check(y).count("Select") == 1
+    assert case.layers[-1].inputs[3].shape == (2, 1, queries, 6)

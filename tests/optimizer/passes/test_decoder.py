@@ -20,6 +20,12 @@ def test_rotation_in_any_order_of_operands(case, net, flip):
     assert case.check(net.add(*terms[::flip])) == ["RotaryEmbedding"]
 
 
+def test_rotation_of_part_of_a_head(case, net):
+    x, cos, sin = net.slice_axis(case.input(3, 4, 16), -1, 0, 8), case.input(4, 8), case.input(4, 8)
+    y = net.add(net.multiply(x, cos), net.multiply(rotate_half(net, x), sin))
+    assert case.check(y) == ["Slice", "RotaryEmbedding"]
+
+
 @pytest.mark.parametrize(
     ("partners", "table"),
     [

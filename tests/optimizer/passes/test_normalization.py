@@ -72,3 +72,38 @@ def test_a_scale_after_the_offset_or_along_the_batch_stays(case, net):
     y = net.multiply(net.add(normal(net, case.input(3, 8)), case.data(8)), case.data(8))
     z = net.multiply(normal(net, case.input(3, 8)), case.data(3, 1))
     assert case.check(y, z) == ["LayerNormalization", "Binary"] * 2
+
+
+def length(net, x, axis=-1, keep_dims=True):
+    return net.unary(net.reduce(net.multiply(x, x), "sum", axis, keep_dims=keep_dims), "sqrt")
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize(
+    "floor",
+    [
+        lambda n, x, norm: n.maximum(norm, 1e-3),
+        lambda n, x, norm: n.broadcast_to(n.activation(norm, "clip", 1e-12, float("inf")), x.shape),
+    ],
+)
+def test_a_division_by_the_length_becomes_one_layer(case, net, axis, floor):
+    x = case.input(3, 4, 8)
+    case.feed[x.name][0] = 0
+    case.feed[x.name][1] *= 1e-4
+    assert case.check(net.divide(x, floor(net, x, length(net, x, axis)))) == ["L2Normalization"]
+
+
+@pytest.mark.parametrize(
+    "divisor",
+    [
+        lambda c, x: length(c.net, x),
+        lambda c, x: c.net.activation(length(c.net, x), "clip", 1e-3, 1),
+        lambda c, x: c.net.maximum(length(c.net, x), 1e-30),
+        lambda c, x: c.net.maximum(length(c.net, x, keep_dims=False), 1e-3),
+        lambda c, x: c.net.maximum(length(c.net, c.input(4, 4)), 1e-3),
+    ],
+    ids=["no floor", "a ceiling", "a floor too small to square", "another axis", "another tensor"],
+)
+def test_other_divisions_by_a_length_stay(case, net, divisor):
+    x = case.input(4, 4)
+    assert "L2Normalization" not in case.check(net.divide(x, divisor(case, x)))
