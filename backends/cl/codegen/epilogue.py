@@ -18,7 +18,7 @@ from .arguments import KernelArguments
 from .expressions import ACTIVATIONS, FLOAT_FUNCTIONS, POWERS, RELATIONS, integer_function
 from .layout import IndexMap, StridedLayout
 from .result import Epilogue, Statement
-from .types import held_type, stored_type
+from .types import held_type, real_type, stored_type
 
 
 def sum_type(layer: Layer[Any]) -> str:
@@ -140,10 +140,18 @@ class EpilogueBuilder:
         if isinstance(descriptor, layers.Cast):
             value = self._cast(layer.inputs[0], output)
         elif isinstance(descriptor, layers.Select):
-            value = self._scalar(held, "{} ? {} : {}".format(*map(self._stored, layer.inputs)))
+            condition, a, b = map(self._stored, layer.inputs)
+            if held == "float":
+                value = self._let(held, f"convert_int$({condition}) != 0 ? {a} : {b}")
+            else:
+                value = self._scalar(held, f"{condition} ? {a} : {b}")
         elif isinstance(descriptor, layers.Comparison):
             a, b = map(self._real, layer.inputs)
-            value = self._scalar(held, f"{a} {RELATIONS[descriptor.relation]} {b}")
+            text = f"{a} {RELATIONS[descriptor.relation]} {b}"
+            if all(real_type(x.info) == "float" for x in layer.inputs):
+                value = self._let(held, f"convert_uchar$(({text}) & 1)")  # A vector's true is -1.
+            else:
+                value = self._scalar(held, text)
         elif bounds := _stored_bounds(layer):
             value = self._clip(self._stored(layer.inputs[0]), *bounds)
         elif rule := FixedPoint.of(layer):
@@ -177,11 +185,7 @@ class EpilogueBuilder:
             function, alpha, beta = descriptor.function, descriptor.alpha, descriptor.beta
             if function == "relu":
                 function, alpha, beta = "clip", 0, math.inf
-            text, x = ACTIVATIONS[function], self._real(layer.inputs[0])
-            op = self._kernel.op
-            in_half = op.layout(layer.output).dtype == np.float16
-            if function == "gelu" and in_half and op.target.schedule != "cpu":
-                text = ACTIVATIONS["gelu_for_half"]
+            text, x = self._for_half(ACTIVATIONS[function], layer), self._real(layer.inputs[0])
             if "{alpha}" not in text:
                 return text.format(x=x)
             return text.format(x=x, alpha=self._number(alpha), beta=self._number(beta))
@@ -218,6 +222,18 @@ class EpilogueBuilder:
         assert tensor.quantization
         zero = self._number(tensor.quantization.zero_point)
         return self._saturate(f"convert_float$({steps})", tensor, zero)
+
+    def _for_half(self, text: str, layer: Layer[Any]) -> str:
+        """Make an activation's C `text` call a GPU's quicker functions, where a half is stored.
+
+        The quick GELU is only as exact as a half, so its own result must be one. The quick sigmoid
+        is almost as exact as a float, so it is enough that the kernel's result is.
+        """
+        op = self._kernel.op
+        for name, result in (("gelu", layer.output), ("sigmoid", op.output)):
+            if op.target.schedule != "cpu" and op.layout(result).dtype == np.float16:
+                text = text.replace(f"{name}$(", f"{name}_for_half$(")
+        return text
 
     def _normalized(self, layer: Layer[layers.BatchNormalization]) -> str:
         x, *vectors = layer.inputs

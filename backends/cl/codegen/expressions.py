@@ -28,7 +28,6 @@ ACTIVATIONS = {
     "hard_swish": "{x} * clip$({x} * (1.0f / 6) + 0.5f, 0.0f, 1.0f)",
     "silu": "{x} * sigmoid$({x})",
     "gelu": "gelu$({x})",
-    "gelu_for_half": "gelu_for_half$({x})",
     "gelu_tanh": "{x} * sigmoid$({x} * (1.5957691216f + 0.0713548163f * {x} * {x}))",
     "linear": "{alpha} * {x} + {beta}",
     "square": "{x} * {x}",

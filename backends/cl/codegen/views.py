@@ -8,7 +8,7 @@ import numpy as np
 
 from backend_core import Layer, layers
 
-from .layout import StridedLayout
+from .layout import StridedLayout, innermost
 
 _VIEWS = (layers.Reshape, layers.Transpose, layers.Slice, layers.BroadcastTo, layers.Split)
 
@@ -48,6 +48,24 @@ def viewed(chain: Sequence[Layer[Any]], layout: StridedLayout) -> StridedLayout 
             return None
         (layout,) = layouts
     return layout
+
+
+def order_of_copy(
+    source: StridedLayout, shape: Sequence[int], wanted: tuple[int, ...] | None
+) -> tuple[int, ...] | None:
+    """The order of axes in which to copy `source` to a new `shape`; None for row-major.
+
+    It is the order `wanted` by a reader, or else one in which the source's innermost axis stays
+    contiguous. Either must also be able to take the source's shape, for one strided copy to do.
+    """
+
+    def seen(order: Sequence[int]) -> StridedLayout | None:
+        return StridedLayout.dense(shape, source.dtype, order).reshaped(source.shape)
+
+    if wanted and seen(wanted):
+        return wanted
+    orders = (innermost(axis, len(shape)) for axis in reversed(range(len(shape))))
+    return next((x for x in orders if (y := seen(x)) and y.is_contiguous(source.order[-1])), None)
 
 
 def is_reversible(layer: Layer[Any]) -> bool:

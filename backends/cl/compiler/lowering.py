@@ -138,13 +138,19 @@ class _SubgraphLowering:
 
     def _view(self, layer: Layer[Any]) -> None:
         (source,) = layer.inputs
+        large = typical(layer.output.info.nbytes) > _FITS_IN_CACHE_BYTES
+        if large and source.constant and type(layer.descriptor) is layers.BroadcastTo:
+            # Nothing can alias a constant, so it is copied while it is still small.
+            source = self._relaid(source, tuple(range(source.rank)), layer)
         aliased = list(layer.outputs)
         if (layer, 0) not in self.layouts.in_place:
             layouts = views.output_layouts(layer, self.layouts.of(source))
             for index, tensor in enumerate(layer.outputs):
                 if not (layouts and self.layouts.alias(tensor, source, layouts[index])):
                     aliased.remove(tensor)
-                    order = self.wanted.get(tensor) if layouts else None
+                    order = self.wanted.get(tensor)
+                    if not layouts:
+                        order = views.order_of_copy(self.layouts.of(source), tensor.shape, order)
                     self.layouts.allocate(tensor, order)
                     self._copy(layer, [source], tensor, layer, index)
         if aliased:

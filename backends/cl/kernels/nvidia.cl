@@ -66,19 +66,25 @@ INLINE float{{ w }} short_nearest_step{{ w }}(float{{ w }} x) {
 #define step_bits{{ w }}(x) as_int{{ w }}((x) + 0x1.8p23f)
 {% endfor %}
 
+/* 1 / (1 + 2 ** y), in the hardware's own approximations. */
+INLINE float short_logistic(float y) {
+    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
+    return y;
+}
+INLINE float short_sigmoid(float x) { return short_logistic(x * -M_LOG2E_F); }
 /* x times the sigmoid of an odd polynomial, fitted to under half the last place of a half. */
 INLINE float short_gelu(float x) {
     const float s = x * x;
-    float y = x * ((((-1.3429022e-6f * s + 3.793987e-5f) * s + 7.877649e-4f) * s - 0.10652827f) * s - 2.3009768f);
-    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
-    return x * y;
+    return x * short_logistic(x * ((((-1.3429022e-6f * s + 3.793987e-5f) * s + 7.877649e-4f) * s - 0.10652827f) * s - 2.3009768f));
 }
-#define gelu_for_half short_gelu
-{% for w, lower in ((2, ""), (4, 2), (8, 4)) %}
-INLINE float{{ w }} short_gelu{{ w }}(float{{ w }} x) {
-    return (float{{ w }})(short_gelu{{ lower }}(x.lo), short_gelu{{ lower }}(x.hi));
+{% for name in ("sigmoid", "gelu") %}
+#define {{ name }}_for_half short_{{ name }}
+  {% for w, lower in ((2, ""), (4, 2), (8, 4)) %}
+INLINE float{{ w }} short_{{ name }}{{ w }}(float{{ w }} x) {
+    return (float{{ w }})(short_{{ name }}{{ lower }}(x.lo), short_{{ name }}{{ lower }}(x.hi));
 }
-#define gelu_for_half{{ w }} short_gelu{{ w }}
+#define {{ name }}_for_half{{ w }} short_{{ name }}{{ w }}
+  {% endfor %}
 {% endfor %}
 
 /* Into the cache that all compute units share, so it is harmless before the data is written. */

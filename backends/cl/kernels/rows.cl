@@ -4,7 +4,8 @@
  * Vectors lie along the row, or `across` the rows of neighbouring columns: whichever is contiguous.
  * A unit is one row, or one vector of columns. On a CPU a work-item has whole units. On a GPU a
  * `team` takes the unit's positions in turns, and shares its partial results in local memory.
- * Up to `held` steps of a row stay in private memory between folds.
+ * Up to `held` steps of a row stay in private memory between folds. With a `prologue`, the data is
+ * computed by elementwise layers as it is loaded.
  */
 {% set w = width if width > 1 else "" %}
 {% set s = w if across else "" %}
@@ -14,7 +15,7 @@
 {% set lanes = "(int%s)(%s)" % (w, range(width) | join(", ")) %}
 {% set neighbour = group // team if across else 1 %}
 {% set from = ("taken", "position") if looks_up else at %}
-{% set loaded = data.load(*from, width=width, to=kind) if function[:3] == "arg" or kind != "float" else data.real(*from, width=width) %}
+{% set loaded = "" if prologue is defined else data.load(*from, width=width, to=kind) if function[:3] == "arg" or kind != "float" else data.real(*from, width=width) %}
 
 {% macro combined(how, type, a, b, w) -%}
   {% if how in ("sum", "product") %}{{ a }} {{ "+" if how == "sum" else "*" }} {{ b }}
@@ -32,7 +33,13 @@
         const int start = (step * {{ team }} + member) * {{ advance }};
         if ({{ "start < count" if held and not cpu else "true" }}) {
             const int position = {{ "min(start, count - %d)" % width if steps_back else "start" }};
+  {% if source %}
             const {{ kind }}{{ w }} x = {{ source }};
+  {% else %}
+            float{{ w }} x;
+            {{ prologue.assign("x", "", *at, width=width) }}
+            {{ "x = round_half%s(x);" % w if rounds }}
+  {% endif %}
 {{ caller() }}
         }
     }
@@ -184,9 +191,10 @@ KERNEL_OF({{ group }}, 1, 1) {
     {{ fold("total", "sum", "x") }}
     const float{{ s }} mean = total / divisor;
   {% endif %}
-    {{ fold("squares", "sum", "(x - mean) * (x - mean)") }}
-    const float{{ s }} factor = rsqrt(squares / divisor + epsilon);
-  {% if function == "moments" %}
+  {# With `variances`, each x is the mean of some values, and stands for their spread too. #}
+    {{ fold("squares", "sum", "(x - mean) * (x - mean)" ~ (" + " ~ variances.load(*at, width=width) if variances is defined else "")) }}
+    const float{{ s }} factor = {{ "squares / divisor" if function == "variance" else "rsqrt(squares / divisor + epsilon)" }};
+  {% if function in ("moments", "variance") %}
     if (live && member == 0) {
         {{ means.store("mean", *unit_at, width=unit_width) }}
         {{ factors.store("factor", *unit_at, width=unit_width) }}

@@ -51,6 +51,7 @@ INLINE {{ float }} gelu{{ w }}({{ float }} x) { return 0.5f * x * (1.0f + quick_
 {% if not cpu %}
 /* For a result that is stored as a half, which a driver's own file may compute more roughly. */
 INLINE {{ float }} gelu_for_half{{ w }}({{ float }} x) { return gelu{{ w }}(x); }
+INLINE {{ float }} sigmoid_for_half{{ w }}({{ float }} x) { return sigmoid{{ w }}(x); }
 {% endif %}
 {{ levelling("safe_tanh", 8.7,
     (1.0, 0.1340047, 0.0035187467, 2.0993879e-05, 1.38976946e-08),

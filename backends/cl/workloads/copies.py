@@ -1,10 +1,12 @@
 """Copy kernels, for layout changes, concatenations, and views that cannot alias their input."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from backend_core import Layer, Tensor, layers
+from backend_core.sizes import same
 
 from ..codegen import views
 from ..codegen.access import TensorAccess
@@ -15,7 +17,7 @@ from ..codegen.launch import KernelOperand, Launch
 from ..codegen.layout import IndexMap, StridedLayout
 from ..selection.implementations import implements
 from .pointwise import gpu_width, launch_pointwise, rows_and_columns
-from .sweep import sizes
+from .sweep import launch_sweep, sizes, vector_width
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +57,30 @@ def copies(op: FusedOp) -> list[Launch]:
         return [copy(op, inputs[0], layouts[plan.index], output, target)]
     if seen := target.reshaped(source.shape):
         return [copy(op, inputs[0], source, output, seen)]
-    # Neither side can take the other's shape, so both count their elements in logical order.
-    kernel = KernelBuilder(op, "reshape")
-    kernel.read("source", inputs[0], [range(len(source.shape))])
-    kernel.write("target", output, [range(len(target.shape))])
-    return [kernel.launch_over(target.size, 8)]
+    return [reshaping_copy(op, inputs[0], source)]
+
+
+def reshaping_copy(op: FusedOp, source: KernelOperand, seen: StridedLayout) -> Launch:
+    """Return a launch that copies `source`, in layout `seen` of any shape, to the op's output.
+
+    Both sides count their elements in logical order. If the reshape leaves the output's innermost
+    axis as it is, that axis is counted apart, and copied in vectors.
+    """
+    target, kernel = op.layout(op.output), KernelBuilder(op, "reshape")
+
+    def place(layout: StridedLayout, axis: int) -> tuple[int, int]:
+        return math.prod(layout.shape[:axis]), layout.shape[axis]
+
+    def apart(layout: StridedLayout, axes: Sequence[int]) -> IndexMap:
+        return [[axis for axis in range(len(layout.shape)) if axis not in axes], axes]
+
+    inner = target.order[-1:]
+    own = [a for a in seen.order for b in inner if same(place(seen, a), place(target, b))][-1:]
+    index_map = apart(target, inner if own else [])
+    kernel.read("source", source, apart(seen, own), seen)
+    counts = sizes(target.shape, index_map)
+    width = vector_width(op.target, kernel.write("target", op.output, index_map), counts[-1])
+    return launch_sweep(kernel, counts, width, 8)
 
 
 def copy(

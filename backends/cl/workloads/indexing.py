@@ -17,8 +17,8 @@ from ..codegen.launch import KernelOperand, Launch, Scratch
 from ..codegen.layout import IndexMap, StridedLayout
 from ..codegen.types import widen
 from ..selection.implementations import implements
-from .copies import copy
-from .pointwise import rows_and_columns
+from .copies import copy, reshaping_copy
+from .pointwise import gpu_width, rows_and_columns
 from .sweep import launch_sweep, sizes, vector_width
 
 
@@ -96,7 +96,10 @@ def gather(op: FusedOp) -> list[Launch]:
     data = kernel.read("data", source, *addressing.declare(kernel, index_map))
     kernel.result(index_map, "stored")
     counts = sizes(output.shape, index_map)
-    width = vector_width(op.target, data, counts[-1]) if by_row else 1
+    if by_row:
+        width = vector_width(op.target, data, counts[-1])
+    else:
+        width = 1 if op.target.schedule == "cpu" else gpu_width(output, index_map)
     return [launch_sweep(kernel, counts, width)]
 
 
@@ -122,12 +125,7 @@ def scatter(op: FusedOp) -> list[Launch]:
     kernel.write("target", target, *addressing.declare(kernel, index_map))
     kernel.read("updates", updates, index_map)
     launches = [copy(op, data, op.layout(data), target, work), kernel.launch_over(columns, turns)]
-    if widens:
-        kernel = KernelBuilder(op, "reshape")
-        kernel.read("source", target, [range(output.rank)], work)
-        kernel.write("target", output, [range(output.rank)])
-        launches.append(kernel.launch_over(layout.size))
-    return launches
+    return [*launches, reshaping_copy(op, target, work)] if widens else launches
 
 
 def _known_in_range(indices: Tensor, limits: Sequence[int]) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backend_core import Constant, Layer, Quantization, Tensor
+from backend_core import Constant, Layer, Quantization, Tensor, layers
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
@@ -120,6 +120,19 @@ class MatMulOperands:
         """The axes of an operand or the output behind the kernel coordinates batch, row, column."""
         rank = len(self.data.shape)
         return [range(rank - 2), [rank - 2], [rank - 1]]
+
+
+def for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:
+    """The layout of attention's keys or values, with leading axes that span the query heads."""
+    layout, heads = op.layout(tensor), op.output.shape[:-2]
+    if type(op.layer.descriptor) is layers.Attention:
+        return layout.broadcast((*heads, *tensor.shape[-2:]))
+    shape, strides = layout.shape, layout.strides
+    return replace(
+        layout,
+        shape=(*shape[:2], heads[1] // shape[1], *shape[2:]),
+        strides=(*strides[:2], 0, *strides[2:]),
+    )
 
 
 def channel_axis(layer: Layer[Any]) -> int:

@@ -1,6 +1,10 @@
 """Kernels that reduce axes to one value: Reduce, global pooling and ArgMinMax."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from backend_core import Layer, layers
 from backend_core.plugin import FixedPoint
@@ -10,7 +14,7 @@ from ..codegen.fused_op import FusedOp
 from ..codegen.launch import Launch
 from ..codegen.target import CLTarget
 from ..codegen.types import extreme, held_type, real_type
-from ..selection.implementations import implements
+from ..selection.implementations import GroupLayers, Variant, implements
 from ..selection.ranks import Rank
 from .products import SlidingWindow
 from .rows import RowReduction, variants_of
@@ -41,7 +45,30 @@ def _check_global(layer: Layer[layers.Pooling], target: CLTarget) -> str | None:
 )
 @implements(layers.Reduce, layers.ArgMinMax, variants=variants_of(_rows))
 def reduction(op: FusedOp, **variant: int) -> list[Launch]:
-    layer, rows = op.layer, _rows(op)
+    return [_launch(_rows(op), variant)]
+
+
+def _follows_elementwise(stages: Sequence[GroupLayers], target: CLTarget) -> bool:
+    if len(stages) != 2:
+        return False
+    (first, prologue), (second, _) = stages
+    if first or not second or second.inputs[0].dtype not in (np.float32, np.float16):
+        return False
+    tensors = [x for layer in prologue for x in (*layer.inputs, layer.output)]
+    loads = any(not x.constant and x.info.size > 1 for x in prologue[0].inputs)
+    return loads and all(x.info.is_float and x.info.size for x in tensors)
+
+
+@implements(
+    layers.Reduce, rank=Rank.MULTI_OP, variants=variants_of(_rows), absorbs=_follows_elementwise
+)
+def prologue_reduction(op: FusedOp, **variant: int) -> list[Launch]:
+    """Reduce the result of elementwise layers, such as squares, without storing it."""
+    return [_launch(replace(_rows(op), prologue=op.before), variant)]
+
+
+def _launch(rows: RowReduction, variant: Variant) -> Launch:
+    op, layer = rows.op, rows.op.layer
     function, info = layer.descriptor.function, rows.tensor.info
     finds = isinstance(layer.descriptor, layers.ArgMinMax)
     # Quantization keeps the order of values, so an index is found among the stored ones.
@@ -62,4 +89,4 @@ def reduction(op: FusedOp, **variant: int) -> list[Launch]:
         ]
     kernel.result(index_map, "total" if fixed else "real")
     revisits = finds and op.target.schedule != "cpu"
-    return [rows.launch(kernel, revisits=revisits, **variant)]
+    return rows.launch(kernel, revisits=revisits, **variant)

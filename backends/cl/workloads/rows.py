@@ -8,13 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from backend_core import Tensor
 from backend_core.plugin import FixedPoint
 from backend_core.sizes import is_symbolic, known_factor, typical
 
 from ..codegen.fused_op import FusedOp
 from ..codegen.kernel import KernelBuilder
-from ..codegen.launch import Launch
+from ..codegen.launch import Launch, Scratch
 from ..codegen.layout import IndexMap, StridedLayout
 from ..codegen.types import real_type
 from ..selection.implementations import Variant
@@ -47,6 +49,10 @@ class RowReduction:
     """
     lookup: Sequence[Tensor] = ()
     """The (data, table of row indices) of a fused gather, through which rows are read; or empty."""
+    source: Scratch | None = None
+    """Floats to reduce in place of the op's first input, with `layout` as their own."""
+    prologue: FusedOp | None = None
+    """Elementwise layers that make the op's first input, and are computed as it is loaded."""
 
     @classmethod
     def of(
@@ -96,8 +102,14 @@ class RowReduction:
             source, table = self.lookup
             kernel.pointer("row_table", table, table.dtype)
             data = kernel.read("data", source, [range(source.rank - 1), [source.rank - 1]])
+        elif self.prologue:
+            operands = kernel.inner_result(
+                "prologue", self.prologue, self.index_map, "nothing"
+            ).operands
+            kernel.define(rounds=self.tensor.dtype == np.float16)
+            data = max(operands, key=lambda x: (x.last == "unit", x.dimensions[1] > 0))
         else:
-            data = kernel.read("data", self.tensor, self.index_map, self.layout)
+            data = kernel.read("data", self.source or self.tensor, self.index_map, self.layout)
         kernel.define(looks_up=bool(self.lookup))
         vectors = not FixedPoint.of(self.op.layer) and data.held == "float" and data.last == "unit"
         width = vector_width(target, data, counts[-1]) if vectors else 1

@@ -54,6 +54,12 @@ def crossed_reshape(n, x):
     return n.concat([part, part], 1)
 
 
+def regrouped_pixels(n, x):
+    """As `crossed_reshape`, but the channels stay whole."""
+    part = n.reshape(n.transpose(x, (0, 2, 1, 3)), x.shape)
+    return n.concat([part, part], 2)
+
+
 FAMILIES = {
     "max_pool": lambda n, x: n.pooling(x, "max", 3, strides=2, padding=1, layout=LAST),
     "average_pool": lambda n, x: n.pooling(first(n, x), "average", 6, strides=1, padding=2),
@@ -61,6 +67,9 @@ FAMILIES = {
     "global_pool": lambda n, x: n.pooling(first(n, x), "average"),
     "response": lambda n, x: n.apply(layers.LocalResponseNormalization(3, 0.1), x),
     "sum_of_all": lambda n, x: n.reduce(n.unary(x, "abs"), "mean", (0, 1, 2, 3)),
+    "sum_of_squares": lambda n, x: n.reduce(n.multiply(x, x), "sum", (1, 2)),
+    "weighted_max": lambda n, x: n.reduce(n.multiply(x, n.slice(x, np.s_[..., :1])), "max", 3),
+    "choice": lambda n, x: n.select(n.compare(x, n.reverse(x, [1]), "less"), x, 0.5),
     "max_of_outer": lambda n, x: n.reduce(x, "max", (0, 2)),
     "arg_max": lambda n, x: n.arg_min_max(x, "max", 3),
     "arg_min_across": lambda n, x: n.arg_min_max(x, "min", 1),
@@ -70,6 +79,7 @@ FAMILIES = {
     "layer_norm": lambda n, x: n.layer_normalization(x, weights(*x.shape[2:]), weights(32), axis=2),
     "layer_norm_unaligned": lambda n, x: n.layer_normalization(n.slice(x, np.s_[..., 1:25])),
     "group_norm": lambda n, x: n.group_normalization(first(n, x), weights(32), weights(32), 4),
+    "instance_norm": lambda n, x: n.group_normalization(first(n, x), weights(32), weights(32), 32),
     "unit_length": lambda n, x: n.l2_normalization(x, 1),
     "running_total": lambda n, x: n.cumulative_sum(n.reshape(x, (4, -1)), 1, True, True),
     "enlarge": lambda n, x: enlarged(n, x, (0, 3, 5, 0)),
@@ -78,6 +88,7 @@ FAMILIES = {
     "pad_channels": lambda n, x: n.pad(x, [(0, 0), (1, 0), (0, 0), (3, 21)], "reflect"),
     "gather_rows": lambda n, x: n.gather(x, places(n, x.shape[1], 5, 7), 1),
     "gather_turned": lambda n, x: n.gather(first(n, x), places(n, x.shape[2], 30), 3),
+    "gather_elements": lambda n, x: n.gather_elements(x, places(n, 32, *x.shape), 3),
     "scatter_rows": lambda n, x: n.scatter_nd(
         x, places(n, 2, 3, 1), n.gather(x, places(n, 2, 3)), "maximum"
     ),
@@ -87,6 +98,7 @@ FAMILIES = {
         n.slice(n.reshape(x, (1, -1)), np.s_[:, :2056]), weights(2056, 11) / 8
     ),
     "crossed_reshape": crossed_reshape,
+    "regrouped_pixels": regrouped_pixels,
     "roll": lambda n, x: n.concat([n.slice(x, np.s_[:, 2:]), n.slice(x, np.s_[:, :2])], 1),
     "join": lambda n, x: n.concat([x, n.slice(x, np.s_[..., 3:])], 3),
     "depthwise": lambda n, x: depthwise(n, x, (3, 3)),

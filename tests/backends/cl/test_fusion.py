@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import backend_core as bc
-from tests.backends.cl.families import weights
+from backend_core.testing import Tolerance
+from tests.backends.cl.families import noise_for, weights
 
 COPIES = ("pointwise", "reshape")
 
@@ -141,3 +142,77 @@ def test_elementwise_layers_fuse_into_the_loads_of_a_product(net, on_cl, launche
     net.output("y", net.convolution(net.relu(x), weights(16, 24, 1, 1), layout="channels_last"))
     on_cl(net, schedule="gpu")
     assert launched == ["gpu_gemm"]
+
+
+def channels_last_in_memory(net, *shape):
+    return net.softmax(net.transpose(net.input("x", shape), (0, 3, 1, 2)), 1)
+
+
+@pytest.mark.parametrize(("order", "copies"), [((0, 1), 0), ((1, 0), 1)])
+def test_a_split_that_is_joined_again_is_not_copied(net, on_cl, launched, order, copies):
+    halves = net.split(net.softmax(net.input("x", (6, 40))), 2, 1)
+    net.output("y", net.concat([*(halves[n] for n in order), net.softmax(halves[1])], 1))
+    on_cl(net, schedule="gpu")
+    assert launched == ["rows", "rows", *["gpu_concat"] * copies]
+
+
+def test_a_reshape_that_copies_keeps_the_order_in_memory(net, on_cl, launched, schedule):
+    """A pixel shuffle, whose activation moves in front of it, and which then lands in a concat."""
+    x = net.reshape(channels_last_in_memory(net, 2, 5, 3, 32), (2, 2, 2, 8, 5, 3))
+    x = net.reshape(net.transpose(x, (0, 3, 4, 1, 5, 2)), (2, 8, 10, 6))
+    skip = net.softmax(net.transpose(net.input("skip", (2, 10, 6, 8)), (0, 3, 1, 2)), 1)
+    joined = net.concat([skip, net.prelu(x, net.constant([0.25], np.float32))], 1)
+    net.output("y", net.transpose(joined, (0, 2, 3, 1)))
+    on_cl(net, schedule=schedule)
+    assert sorted(launched) == ["pointwise", "rows", "rows"]
+
+
+@pytest.mark.parametrize(("pixels", "reductions"), [((5, 3), 1), ((37, 41), 2), ((1, 1500), 2)])
+def test_pytorchs_group_normalization_needs_no_copy(
+    net, on_cl, launched, schedule, pixels, reductions
+):
+    x = channels_last_in_memory(net, 2, *pixels, 24)
+    y = net.group_normalization(net.reshape(x, (2, 4, -1)), weights(4), weights(4), 4)
+    y = net.relu(net.multiply(net.reshape(y, x.shape), weights(24, 1, 1)))
+    net.output("y", net.transpose(y, (0, 2, 3, 1)))
+    on_cl(net, schedule=schedule)
+    assert launched == ["rows", *["rows"] * reductions, "rescale"]
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 10), (1, 8, 15), (2, 60), (2, 12, 5)])
+def test_other_reshapes_around_a_normalization_keep_their_meaning(net, on_cl, shape):
+    x = net.reshape(net.input("x", (8, 15)), (2, 4, 15))
+    net.output("y", net.reshape(net.group_normalization(x, weights(4), weights(4), 2), shape))
+    on_cl(net)
+
+
+@pytest.mark.parametrize("groups", [10, 2, 1])
+def test_pooled_statistics_survive_a_large_mean(net, on_cl, schedule, groups):
+    """The mean of the squares, less the square of the mean, would keep no digit of the variance."""
+    x = net.input("x", (2, 24, 50, 80))
+    ones, zeros = np.ones(80, np.float32), np.zeros(80, np.float32)
+    net.output("y", net.group_normalization(x, ones, zeros, groups, layout="channels_last"))
+    values = np.random.default_rng(0).choice(np.float32([4095, 4097]), x.shape)
+    y = on_cl(net, {"x": values}, Tolerance(absolute=2e-3), schedule=schedule)["y"]
+    np.testing.assert_allclose(y, values - 4096, atol=0.05)
+
+
+def test_a_broadcast_constant_is_not_written_out(net, runtime):
+    table = net.constant(np.random.default_rng(0).integers(0, 64, (1, 64, 64)))
+    x = net.input("x", (2500, 64, 64), np.int8)
+    net.output("y", net.gather_elements(x, net.broadcast_to(table, x.shape), 2))
+    values = noise_for(net)["x"]
+    with bc.load(net, ["cl"], runtime=runtime) as model:
+        actual = model.run({"x": values})["y"]
+        assert model.memory_report.peak < 8 * values.size
+    np.testing.assert_array_equal(actual, np.take_along_axis(values, table.value, 2))
+
+
+@pytest.mark.parametrize("axes", [(2,), (1,), (0, 2)])
+def test_elementwise_layers_fuse_into_the_loads_of_a_reduction(
+    net, on_cl, launched, schedule, axes
+):
+    x = net.subtract(net.input("x", (3, 21, 40)), net.input("centre", (3, 1, 1)))
+    net.output("y", net.unary(net.reduce(net.multiply(x, x), "sum", axes), "sqrt"))
+    on_cl(net, schedule=schedule)
+    assert launched == ["rows"]

@@ -16,9 +16,11 @@ from backend_core.testing.cases.linear import convolve, matmul, multiply
 from backends.cl.codegen.kernel import KernelBuilder
 from backends.cl.codegen.launch import DoesNotFit
 from backends.cl.compiler import dispatch, lowering
-from backends.cl.compiler.rewrites import stems
+from backends.cl.compiler.rewrites import grouped_convolution, heads, stems
 from backends.cl.runtime.device import CLDevice
 from backends.cl.workloads.gpu import costs, warpgroup_gemm
+from backends.cl.workloads.gpu import run_time_weights as packing
+from tests.backends.cl.families import noise_for
 
 LAST = "channels_last"
 
@@ -40,6 +42,11 @@ def gathered(net):
 
 def run_time_weights(net):
     return matmul(net, (2, 21, 70), (2, 70, 35), constant=False, bias=False)
+
+
+def run_time_keys(net):
+    """The second operand is transposed, and shared along one of the batch axes."""
+    return matmul(net, (2, 3, 37, 40), (3, 75, 40), constant=False, transpose_b=True)
 
 
 def depthwise(net):
@@ -66,6 +73,11 @@ def attention(net):
 def padding_mask(net):
     operands = (net.data((2, length, 64)) for length in (20, 70, 70))
     return net.attention(*operands, net.data((2, 1, 70)), scale=0.2)
+
+
+def bias_in_pairs(net):
+    operands = (net.data((2, length, 24)) for length in (20, 70, 70))
+    return net.attention(*operands, net.data((20, 70)), scale=0.2)
 
 
 def no_mask(net):
@@ -151,6 +163,8 @@ TRIALS = [
     *trials("tensor_gemm", costs.TENSOR, window, "qint8"),
     *trials("tensor_gemm", GATHERING, gathered, "float16"),
     *trials("tensor_gemm", GATHERING, gathered, "qint8"),
+    *trials("packing_gemm", costs.TENSOR, run_time_keys, "float16", quick=1),
+    *trials("packing_gemm", GATHERING, run_time_weights, "float16", quick=1),
     *trials("warpgroup_gemm", costs.WARPGROUP, window, "float16", quick=1),
     *trials("warpgroup_gemm", costs.WARPGROUP, window, "qint8"),
     *trials("warpgroup_gemm", list(costs.WARPGROUP)[::4], residual, "float16"),
@@ -158,6 +172,7 @@ TRIALS = [
     *trials("normalized_matmul", WHOLE_ROWS, normalized, "float16", quick=1),
     *trials("tensor_attention", WARPS, attention, "float16", quick=1),
     *trials("tensor_attention", WARPS[:2], padding_mask, "float16"),
+    *trials("tensor_attention", WARPS[:2], bias_in_pairs, "float16"),
     *trials("tensor_attention", WARPS[:2], no_mask, "float16"),
     *trials("prologue_gemm", costs.TABLES["portable_prologue"], gated, "float32"),
     *trials("prologue_gemm", costs.TABLES["tensor_prologue"], gated, "float16", quick=1),
@@ -301,18 +316,99 @@ def test_float32_on_tensor_cores(runtime, tensor_schedule, recipe, option):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("layout", "channels", "strides"), [("channels_first", 3, 2), (LAST, 3, (2, 1)), (LAST, 6, 2)]
+    ("layout", "channels", "strides"),
+    [
+        ("channels_first", 3, (2, 2)),
+        (LAST, 3, (2, 1)),
+        (LAST, 6, (2, 2)),
+        ("channels_first", 3, (1, 2, 2)),
+        (LAST, 2, (2, 1, 3)),
+        ("channels_first", 4, (2,)),
+    ],
 )
 def test_an_image_is_packed_for_tensor_cores(
     runtime, tensor_schedule, monkeypatch, launched, layout, channels, strides
 ):
     def stem(net):
-        x = net.image((2, channels, 13, 11), layout)
-        return convolve(net, x, 16, (3, 5), layout, strides=strides, padding=[(1, 0), (1, 2)])
+        axes = slice(-len(strides), None)
+        x = net.image((2, channels, *(4, 13, 11)[axes]), layout)
+        padding = [(0, 1), (1, 0), (1, 2)][axes]
+        return convolve(net, x, 16, (2, 3, 5)[axes], layout, strides=strides, padding=padding)
 
     monkeypatch.setattr(stems, "_FEWEST_PRODUCTS", 0)
     assert_agrees(case_of(stem, "float16"), runtime, schedule=tensor_schedule)
     assert launched[0] == "gpu_tensor_pixels"
+
+
+@pytest.mark.parametrize(
+    ("layout", "groups", "channels", "outputs", "kind"),
+    [
+        ("channels_first", 8, 4, 4, "float16"),
+        pytest.param(LAST, 12, 2, 3, "float16", marks=pytest.mark.long),
+        pytest.param(LAST, 8, 4, 2, "qint8", marks=pytest.mark.long),
+    ],
+)
+def test_narrow_groups_are_joined(
+    runtime, tensor_schedule, monkeypatch, layout, groups, channels, outputs, kind
+):
+    def grouped(net):
+        x = net.image((2, groups * channels, 7, 6), layout)
+        return convolve(net, x, groups * outputs, (3, 3), layout, groups, padding=1)
+
+    def most_groups(sizes, target):
+        offered.append(sizes.parts)
+        return -sizes.parts
+
+    offered = []
+    monkeypatch.setattr(grouped_convolution, "_FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(grouped_convolution, "tensor_core_time", most_groups)
+    assert_agrees(case_of(grouped, kind), runtime, schedule=tensor_schedule)
+    assert 1 < max(offered) < groups
+
+
+@pytest.mark.parametrize(
+    ("depth", "width"),
+    [(12, 20), *(pytest.param(*x, marks=pytest.mark.long) for x in [(36, 8), (8, 5)])],
+)
+def test_heads_are_padded_for_tensor_cores(
+    runtime, tensor_schedule, monkeypatch, launched, depth, width
+):
+    def ragged(net):
+        query, key, value = (
+            net.data((2, 20, depth)),
+            net.data((2, 37, depth)),
+            net.data((37, width)),
+        )
+        return net.attention(query, key, value, net.data((20, 37)), scale=0.2)
+
+    monkeypatch.setattr(heads, "_FEWEST_PRODUCTS", 0)
+    assert_agrees(case_of(ragged, "float16"), runtime, schedule=tensor_schedule)
+    assert "gpu_tensor_attention" in launched
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("staged", [False, True])
+def test_packed_operands_follow_symbolic_sizes(
+    runtime, tensor_schedule, monkeypatch, launched, staged
+):
+    """Small integers keep every sum exact in float16. The launches are enough to be merged."""
+    tile = next(x for x in costs.TENSOR if bool(x.stages) == staged and x.items <= 128)
+    monkeypatch.setattr(packing, "ranked", lambda *_: [tile])
+    monkeypatch.setattr(packing, "estimate", lambda other, *_: 0 if other is tile else 1e9)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+    m (float16[2, n, 40] x, float16[2, 40, 40] w) => (float16[2, n, n] y) {
+        v = Neg(w)
+        a = MatMul(x, v)
+        b = Transpose<perm = [0, 2, 1]>(a)
+        y = MatMul(x, b)
+    }""")
+    random, options = np.random.default_rng(0), {"cl": {"schedule": tensor_schedule}}
+    with bc.load(model, ["cl"], options, passes=False, runtime=runtime) as loaded:
+        for rows in (50, 37, 70, 33, 50):
+            x, w = random.integers(-1, 2, (2, rows, 40)), random.integers(-1, 2, (2, 40, 40))
+            actual = loaded.run({"x": x.astype(np.float16), "w": w.astype(np.float16)})["y"]
+            np.testing.assert_array_equal(actual, x @ (x @ -w).swapaxes(1, 2))
+    assert "gpu_tensor_fragments" in launched
 
 
 @pytest.mark.long
@@ -341,3 +437,30 @@ def test_persistent_warpgroups_follow_symbolic_rows(
             np.testing.assert_array_equal(actual, x @ np.linalg.matrix_power(weights, 3))
     if "gpu_warpgroup_persistent" not in launched:
         pytest.skip("this device cannot run the tile")
+
+
+@pytest.mark.parametrize(
+    ("kind", "head", "kernel"),
+    [
+        ("float16", 16, "gpu_tensor_attention"),
+        ("float32", 16, "gpu_attention"),
+        pytest.param("float32", 7, "gpu_attention", marks=pytest.mark.long),
+    ],
+)
+def test_pytorchs_guard_is_inside_attention(on_cl, tensor_schedule, launched, kind, head, kernel):
+    shapes = {
+        "q": (2, 4, 19, head),
+        "k": (2, 2, 37, head),
+        "v": (2, 2, 37, head),
+        "m": (2, 1, 19, 37),
+    }
+    net = bc.Network()
+    operands = (net.input(name, shape, kind) for name, shape in shapes.items())
+    net.output("y", net.apply(bc.layers.GroupedQueryAttention(0.2, nan_as_zero=True), *operands))
+    inputs = noise_for(net)
+    inputs["m"][:, 0, 3], inputs["m"][0, 0, 18, 5] = -np.inf, np.nan
+    inputs["v"][1, 1, 36, 2] = np.inf
+    y = on_cl(net, inputs, schedule=tensor_schedule)["y"]
+    assert launched == [kernel]
+    assert not y[0, :, [3, 18]].any()
+    assert np.argwhere(y[1, :, 3] != 0).tolist() == [[2, 2], [3, 2]]

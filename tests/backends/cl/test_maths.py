@@ -34,15 +34,23 @@ def test_within_eight_ulp(runtime, function, schedule):
     assert function == "exp" or np.nanmax(np.abs(actual)) == 1
 
 
-def test_gelu_of_every_half(runtime, schedule):
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [
+        ("gelu", lambda x: x * math.erfc(-x / math.sqrt(2)) / 2),
+        ("sigmoid", lambda x: (1 + math.tanh(x / 2)) / 2),
+        ("silu", lambda x: x * (1 + math.tanh(x / 2)) / 2),
+    ],
+)
+def test_activation_of_every_half(runtime, schedule, function, formula):
     """Within one place of a half, or 1e-6 in the epilogue where that is less."""
     points = np.arange(2**16, dtype=np.uint16).view(np.float16)
     points = points[np.isfinite(points)]
     net = bc.Network()
-    net.output("y", net.activation(net.input("x", points.shape, np.float16), "gelu"))
+    net.output("y", net.activation(net.input("x", points.shape, np.float16), function))
     with bc.load(net, ["cl"], {"cl": {"schedule": schedule}}, runtime=runtime) as model:
         actual = model.run({"x": points})["y"]
-    expected = [x * math.erfc(-x / math.sqrt(2)) / 2 for x in points.tolist()]
+    expected = [formula(x) for x in points.tolist()]
     np.testing.assert_allclose(actual.astype(float), expected, rtol=2**-10, atol=1e-6)
 
 

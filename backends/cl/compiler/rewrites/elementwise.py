@@ -16,14 +16,14 @@ from .editor import GraphEditor, layer_like
 
 _MOST_SWEEPS = 4
 """The most passes over the graph. Each hoists one more layer of an elementwise chain."""
-_WITHOUT_AXES = (layers.Activation, layers.Unary, layers.Binary)
+_WITHOUT_AXES = (layers.Activation, layers.Unary, layers.Binary, layers.Prelu)
 
 
 def hoist_elementwise(editor: GraphEditor) -> None:
     """Move elementwise layers before reshapes and transposes, so that they fuse with the producer.
 
     For example, `view(x) + y` becomes `view(x + inverse_view(y))`, and the kernel that makes x can
-    then do the addition. Only unquantized Activation, Unary and Binary layers are moved.
+    then do the addition. Only unquantized Activation, Unary, Binary and Prelu layers are moved.
     """
     for _ in range(_MOST_SWEEPS):
         for layer in editor.graph:
@@ -37,11 +37,13 @@ def _hoist(editor: GraphEditor, layer: Layer[Any]) -> None:
     graph, shape = editor.graph, layer.output.shape
     if any(x.quantization or x.dtype != layer.output.dtype for x in (*layer.inputs, layer.output)):
         return
-    chains = [_free_views(graph, x) for x in layer.inputs]
+    chains = [_view_chain(graph, x) for x in layer.inputs]
     if not (chain := next((x for x in chains if x and same(x[-1].output.shape, shape)), None)):
         return
     viewed = chain[-1].output
     others = [x for x in layer.inputs if x is not viewed and not (x.constant and x.info.size == 1)]
+    if others and not views.viewed(chain, StridedLayout.logical(chain[0].inputs[0])):
+        return  # Each of the others would need a copy too.
     only_transposes = all(type(view.descriptor) is layers.Transpose for view in chain)
     for other in others:
         if not same(other.shape, shape) and not (only_transposes and other.constant):
@@ -71,10 +73,10 @@ def _hoist(editor: GraphEditor, layer: Layer[Any]) -> None:
     editor.replace(layer, replacement)
 
 
-def _free_views(graph: SubgraphView, tensor: Tensor) -> list[Layer[Any]]:
+def _view_chain(graph: SubgraphView, tensor: Tensor) -> list[Layer[Any]]:
     """The chain of Reshapes and Transposes that leads from a kernel's output to `tensor`.
 
-    The list is empty if the chain needs a copy, or if a tensor on it has several readers.
+    The list is empty if a tensor on it has several readers.
     """
     chain: list[Layer[Any]] = []
     while (layer := graph.producer(tensor)) and graph.sole_consumer(tensor):
@@ -86,7 +88,7 @@ def _free_views(graph: SubgraphView, tensor: Tensor) -> list[Layer[Any]]:
         return []
     if views.is_view(layer) or type(layer.descriptor) is layers.Concat or len(layer.outputs) > 1:
         return []
-    return chain if views.viewed(chain, StridedLayout.logical(tensor)) else []
+    return chain
 
 
 def _inverse(

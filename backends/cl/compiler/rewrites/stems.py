@@ -10,6 +10,7 @@ from backend_core.sizes import is_symbolic, typical
 
 from ...codegen.target import CLTarget
 from ...workloads.gpu.pack_pixels import PACKED_CHANNELS, PackPixels
+from ...workloads.gpu.product import padded
 from ...workloads.gpu.tensor_gemm import operand_kind, refuse_tensor_gemm
 from ...workloads.products import SlidingWindow
 from .editor import GraphEditor, layer_like
@@ -24,7 +25,7 @@ In a smaller one, the extra kernel launch for padding costs more than it saves.
 def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
     """Pad large float16 convolutions from 2 to 7 input channels to the 8 that tensor cores need.
 
-    It applies to ungrouped 2-D ones larger than 1x1, if tensor cores are in use. A PackPixels layer
+    It applies to ungrouped ones with several taps, if tensor cores are in use. A PackPixels layer
     pads the input's channels, and the filters are padded to match. With at most four channels and
     an even horizontal stride, it joins neighbouring pixels in pairs.
     """
@@ -36,7 +37,7 @@ def pack_stems(editor: GraphEditor, target: CLTarget) -> None:
 
 def _is_stem(layer: Layer[Any], target: CLTarget) -> bool:
     (data, weights, *_), descriptor = layer.inputs, layer.descriptor
-    if data.rank != 4 or data.constant or descriptor.groups > 1 or descriptor.dilations[1] > 1:
+    if data.constant or descriptor.groups > 1 or descriptor.dilations[-1] > 1:
         return False
     if refuse_tensor_gemm(layer, target) or operand_kind(layer, target) != "f16":
         return False
@@ -56,19 +57,20 @@ def _pack(editor: GraphEditor, layer: Layer[Any]) -> None:
     packed = layer_like(layer, packing, [data])
     filters = Tensor(
         weights.name,
-        weights.info.with_shape((window.outputs, PACKED_CHANNELS, window.window[1], taps)),
+        weights.info.with_shape((window.outputs, PACKED_CHANNELS, *weights.shape[2:-1], taps)),
         Constant.derive(_packed_filters, weights.constant, pixels),
     )
     descriptor = layer.descriptor.changed(
-        strides=(window.stride[1], stride), padding=(layer.descriptor.padding[0], (0, 0))
+        strides=(*layer.descriptor.strides[:-1], stride),
+        padding=(*layer.descriptor.padding[:-1], (0, 0)),
     )
     convolution = layer_like(layer, descriptor, [packed.output, filters, *bias], layer.output)
     editor.replace(layer, {packed: (), convolution: [layer]})
 
 
 def _packed_filters(filters: NDArray[Any], pixels: int) -> NDArray[Any]:
-    outputs, channels, height, width = filters.shape
+    outputs, _, *lines, width = filters.shape
     each = PACKED_CHANNELS // pixels
-    padded = np.pad(filters, [(0, 0), (0, each - channels), (0, 0), (0, -width % pixels)])
-    split = padded.reshape(outputs, each, height, -1, pixels)
-    return split.transpose(0, 4, 1, 2, 3).reshape(outputs, PACKED_CHANNELS, height, -1)
+    whole = padded(filters, each, *lines, width + -width % pixels)
+    split = whole.reshape(outputs, each, *lines, -1, pixels)
+    return np.moveaxis(split, -1, 1).reshape(outputs, PACKED_CHANNELS, *lines, -1)

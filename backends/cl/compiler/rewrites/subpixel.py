@@ -6,13 +6,14 @@ views then interleave the phases.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backend_core import Constant, Layer, Tensor, layers
-from backend_core.sizes import is_symbolic
+from backend_core.sizes import is_symbolic, same
 
 from .editor import GraphEditor, layer_like
 
@@ -85,8 +86,10 @@ def _split(editor: GraphEditor, layer: Layer[Any]) -> None:
         joined, corner = (batch, *full, outputs), (0, *starts, 0)
     for view in (layers.Reshape(split), layers.Transpose(order), layers.Reshape(joined)):
         steps.append(layer_like(layer, view, [steps[-1].output]))
-    crop = layers.Slice(corner, (1,) * data.rank, layer.output.shape)
-    last = layer_like(layer, crop, [steps[-1].output], layer.output)
+    if not same(joined, layer.output.shape):
+        crop = layers.Slice(corner, (1,) * data.rank, layer.output.shape)
+        steps.append(layer_like(layer, crop, [steps[-1].output]))
+    last = replace(steps.pop(), outputs=layer.outputs)
     editor.replace(layer, {**dict.fromkeys(steps, ()), last: [layer]})
 
 

@@ -4,6 +4,7 @@
  * time. An item scores four of them, and then sums one vector in each 32 columns of the values.
  * Sums are rescaled whenever a query's largest score rises.
  */
+{% from "gpu/guard.cl" import guard with context %}
 {% set items, tile_rows = threads_m * 8, threads_m * item_rows %}
 #define UNROLL {{ '_Pragma("unroll")' if unrolled }}
 #define EACH_ROW UNROLL for (int i = 0, row = line; i < {{ item_rows }}; i++, row += {{ threads_m }})
@@ -102,10 +103,14 @@ KERNEL_OF({{ items }}, 1, 1) {
 {% if ragged %}
             float lanes[4];
             vstore4(sums[i][panel] * share, 0, lanes);
-            for (int n = 0; n < min(4, width - column); n++)
+            for (int n = 0; n < min(4, width - column); n++) {
+                {{ guard("lanes[n]", "column + n", 1) }}
                 {{ result.store("lanes[n]", "batch", "first_row + row", "column + n") }}
+            }
 {% else %}
-            {{ result.store("sums[i][panel] * share", "batch", "first_row + row", "column", width=4) }}
+            float4 attended = sums[i][panel] * share;
+            {{ guard("attended", "column", 4) }}
+            {{ result.store("attended", "batch", "first_row + row", "column", width=4) }}
 {% endif %}
         }
     }

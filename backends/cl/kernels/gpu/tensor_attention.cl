@@ -7,6 +7,7 @@
  *
  * A lane's share of a query or a key is 16 neighbouring bytes in each step of 32 along the depth.
  */
+{% from "gpu/guard.cl" import guard with context %}
 {% include "gpu/warp.cl" %}
 {% set items, tile_keys = threads_m * 32, key_blocks * 8 %}
 {% set key_pitch, value_pitch = steps * 4, panels * 4 + 1 %}
@@ -95,6 +96,10 @@ KERNEL_OF({{ items }}, 1, 1) {
             scores[i][j] = scores[i][j] * scale
   {% if stages_mask %}
                 + masks[stage * {{ tile_keys // 2 }} + j * 4 + lane % 4].xyxy
+  {% elif mask is defined and even_keys %}
+                + (float4)({% for n in range(2) %}
+                    {{ mask.load("batch", "min(ROW(i, %d), queries - 1)" % n, "min(at, keys - 2)", width=2) }}{{ "," if not loop.last }}
+                {% endfor %})
   {% elif mask is defined %}
                 + (float4)({% for n in range(4) %}
                     {{ mask.load("batch", "min(ROW(i, %d), queries - 1)" % (n // 2), "min(at + %d, keys - 1)" % (n % 2)) }}{{ "," if not loop.last }}
@@ -162,7 +167,8 @@ KERNEL_OF({{ items }}, 1, 1) {
             const int column = panel * 32 + lane % 4 * 8;
 {% for row, pair in ((0, "xy"), (1, "zw")) %}
             if ((ROW(i, {{ row }}) < queries) & (column < width)) {
-                const float8 eight = share.s{{ row }} * (float8)(four[0].{{ pair }}, four[1].{{ pair }}, four[2].{{ pair }}, four[3].{{ pair }});
+                float8 eight = share.s{{ row }} * (float8)(four[0].{{ pair }}, four[1].{{ pair }}, four[2].{{ pair }}, four[3].{{ pair }});
+                {{ guard("eight", "column", 8) }}
                 {{ result.store("eight", "batch", "ROW(i, %d)" % row, "column", width=8) }}
             }
 {% endfor %}

@@ -84,9 +84,10 @@ KERNEL_OF({{ items }}, 1, 1) {
     }
     COMMIT_COPIES;
   {% endmacro %}
-    {{ load_weights("right", "0") }}
+    {{ load_weights("right", "0") if constant_weights }}
     {{ product.prefetch(tile_rows, tile_columns, items) }}
     AWAIT_INPUTS;
+    {{ load_weights("right", "0") if not constant_weights }}
     UNROLL for (int stage = 0; stage < {{ stages - 1 }}; stage++) {
         {{ fetch("stage * %d" % (chunks // 4), "stage") }}
     }

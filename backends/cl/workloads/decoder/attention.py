@@ -17,10 +17,10 @@ from backend_core.sizes import is_symbolic, maximum, minimum, same, typical
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
 from ...codegen.launch import DoesNotFit, Launch, Scratch
-from ...codegen.layout import StridedLayout
 from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements, Variant, implements
 from ...selection.ranks import Rank
+from ..products import for_each_head
 from .rotary import follows_rotation, pass_source
 
 _TYPES = (layers.Attention, layers.GroupedQueryAttention)
@@ -70,7 +70,7 @@ def query_attention(op: FusedOp, threads: int, rotates: bool = False) -> list[La
     if pass_source(kernel, op.chain[0] if rotates else op, index_map) < 8:
         raise DoesNotFit("the rotated part of a head is not whole vectors")
     for name, tensor in zip(("key", "value"), layer.inputs[1:], strict=False):
-        layout = _for_each_head(op, tensor)
+        layout = for_each_head(op, tensor)
         rank = len(layout.shape)
         kernel.read(name, tensor, [range(rank - 2), [rank - 2], [rank - 1]], layout)
         kernel.integers(**{f"{name}_step": layout.strides[-2]})
@@ -118,19 +118,6 @@ def _splits(keys: int) -> int:
     """Return how many work-groups share one query's `keys` keys. It is symbolic if `keys` is."""
     shares = -(-keys // _SPLIT_KEYS)
     return minimum(minimum(shares, _MOST_SPLITS), 1 + 2 * maximum(shares - 2, 0))
-
-
-def _for_each_head(op: FusedOp, tensor: Tensor) -> StridedLayout:
-    """Return a layout of keys or values whose leading axes are broadcast over the query heads."""
-    layout, heads = op.layout(tensor), op.output.shape[:-2]
-    if type(op.layer.descriptor) is layers.Attention:
-        return layout.broadcast((*heads, *tensor.shape[-2:]))
-    shape, strides = layout.shape, layout.strides
-    return replace(
-        layout,
-        shape=(*shape[:2], heads[1] // shape[1], *shape[2:]),
-        strides=(*strides[:2], 0, *strides[2:]),
-    )
 
 
 def _undefined(layer: Layer[Any]) -> str:

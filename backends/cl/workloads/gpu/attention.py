@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from backend_core import Layer, layers
-from backend_core.sizes import typical
+from backend_core.sizes import known_factor, typical
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
@@ -17,11 +17,18 @@ from ...codegen.launch import DoesNotFit, Launch
 from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements, Variant, implements
 from ...selection.ranks import Rank
+from ..products import for_each_head
 
+_TYPES = (layers.Attention, layers.GroupedQueryAttention)
 _LARGEST_HEAD = 128
 """The largest head size supported, as a query's accumulators must stay in registers."""
 _EMULATION_BYTES = 768
 """The extra bytes of local memory per warp when tensor cores are emulated, to exchange values."""
+
+
+def _is_grouped(layer: Layer[Any]) -> bool:
+    """Whether this is the attention layer for PyTorch's, with its guard against NaN."""
+    return type(layer.descriptor) is layers.GroupedQueryAttention
 
 
 def _head(layer: Layer[Any]) -> tuple[int, int]:
@@ -37,6 +44,10 @@ def _local_bytes(layer: Layer[Any], rows: int) -> int:
 def _refuse(layer: Layer[Any], target: CLTarget) -> str | None:
     if target.schedule == "cpu":
         return "attention is fused only on the GPU schedules"
+    if _is_grouped(layer):
+        lengths, _ = layer.descriptor.lengths_and_mask(layer.inputs)
+        if lengths or not layer.descriptor.nan_as_zero:
+            return "it has many queries, and lengths or no guard against NaN"
     if not all(tensor.info.size for tensor in layer.inputs):
         return "an operand is empty"
     if max(_head(layer)) > _LARGEST_HEAD:
@@ -61,7 +72,7 @@ def _variants(op: FusedOp) -> list[Variant]:
     return [{"threads_m": threads_m, "item_rows": rows} for threads_m, rows in shapes]
 
 
-@implements(layers.Attention, rank=Rank.TILED, check=_refuse, needs=_needs, variants=_variants)
+@implements(*_TYPES, rank=Rank.TILED, check=_refuse, needs=_needs, variants=_variants)
 def gpu_attention(op: FusedOp, threads_m: int, item_rows: int) -> list[Launch]:
     if (needed := _local_bytes(op.layer, threads_m * item_rows)) >= op.target.device.local_bytes:
         raise DoesNotFit(f"it needs {needed:,} bytes of local memory")
@@ -108,7 +119,7 @@ def _tensor_variants(op: FusedOp) -> list[Variant]:
 
 
 @implements(
-    layers.Attention,
+    *_TYPES,
     rank=Rank.TENSOR_CORES,
     check=_refuse_tensor,
     needs=_needs,
@@ -123,8 +134,10 @@ def tensor_attention(op: FusedOp, threads_m: int, item_rows: int, key_blocks: in
     rows = threads_m * item_rows * 16
     kernel, tiles = _start(op, "gpu/tensor_attention", threads_m, item_rows, rows)
     kernel.define(kinds=("f16", "f16"), emulated=emulated, key_blocks=key_blocks, steps=steps)
+    masks_rows = any(math.prod(mask.shape[-2:-1]) > 1 for mask in layer.inputs[3:])
     kernel.define(
-        masks_rows=any(math.prod(mask.shape[-2:-1]) > 1 for mask in layer.inputs[3:]),
+        masks_rows=masks_rows,
+        even_keys=masks_rows and known_factor(layer.inputs[1].shape[-2]) % 2 == 0,
         scales_late=len(layer.inputs) == 3 and layer.descriptor.scale > 0,
     )
     return [kernel.launch([tiles], [threads_m * 32], local_bytes=needed)]
@@ -145,10 +158,15 @@ def _start(
     shapes = {"query": (queries, depth), "key": (keys, depth), "value": (keys, width)}
     shapes["mask"] = (queries, keys)
     for (name, shape), tensor in zip(shapes.items(), layer.inputs, strict=False):
-        kernel.read(name, tensor, index_map, op.layout(tensor).broadcast([*batch, *shape]))
+        if name in ("key", "value"):
+            layout = for_each_head(op, tensor)
+        else:
+            layout = op.layout(tensor).broadcast([*batch, *shape])
+        last = len(layout.shape) - 1
+        kernel.read(name, tensor, [range(last - 1), [last - 1], [last]], layout)
     tiles = -(-queries // rows)
     kernel.define(threads_m=threads_m, item_rows=item_rows, panels=-(-width // 32))
-    kernel.define(unrolled=not op.target.device.is_cpu)
+    kernel.define(unrolled=not op.target.device.is_cpu, guarded=_is_grouped(layer))
     kernel.integers(queries=queries, keys=keys, depth=depth, width=width, tiles=tiles)
     kernel.floats(scale=layer.descriptor.scale)
     kernel.result(index_map)

@@ -100,6 +100,12 @@ def ranked(tiles: Mapping[TileT, TileCost], sizes: GemmShape, target: CLTarget) 
     return sorted(tiles, key=lambda tile: estimate(tile, tiles[tile], sizes, target))
 
 
+def tensor_core_time(sizes: GemmShape, target: CLTarget) -> float:
+    """Estimate a GEMM's microseconds in the best tile for tensor cores. The depth is in bytes."""
+    tiles = TENSOR | WARPGROUP if target.warpgroups else TENSOR
+    return min(estimate(tile, cost, sizes, target) for tile, cost in tiles.items())
+
+
 def _table(name: str) -> dict[Any, TileCost]:
     kind = _TILE_TYPES[name.split("_")[0]]
     return {

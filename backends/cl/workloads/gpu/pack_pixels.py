@@ -1,5 +1,6 @@
 """Repacks an image of few channels, so that tensor cores can read it sixteen bytes at a time."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,13 +28,13 @@ class PackPixels(layers.Descriptor):
     """The pixels of zeros before each line. Those after it follow from `length`."""
     length: int
 
-    @property
-    def spatial_axes(self) -> tuple[int, int]:
-        return (2, 3) if self.channel_axis == 1 else (1, 2)
+    def spatial_axes(self, rank: int) -> list[int]:
+        return [axis for axis in range(1, rank) if axis != self.channel_axis]
 
     def infer(self, inputs: Sequence[TensorInfo]) -> Sequence[TensorInfo]:
         shape = list(inputs[0].shape)
-        shape[self.channel_axis], shape[self.spatial_axes[1]] = PACKED_CHANNELS, self.length
+        x = self.spatial_axes(len(shape))[-1]
+        shape[self.channel_axis], shape[x] = PACKED_CHANNELS, self.length
         return [inputs[0].with_shape(shape)]
 
 
@@ -43,11 +44,12 @@ class PackPixels(layers.Descriptor):
 )
 def pack_pixels(op: FusedOp) -> list[Launch]:
     descriptor, (image,) = op.layer.descriptor, op.layer.inputs
-    (y, x), channel = descriptor.spatial_axes, descriptor.channel_axis
+    (*y, x), channel = descriptor.spatial_axes(image.rank), descriptor.channel_axis
+    height = math.prod(image.shape[axis] for axis in y)
     kernel = KernelBuilder(op, "gpu/tensor_pixels")
     kernel.define(pixels=descriptor.pixels, channels=image.shape[channel])
     kernel.integers(length=descriptor.length, padding=descriptor.padding)
-    kernel.integers(height=image.shape[y], input_x=image.shape[x])
-    kernel.read("data", image, [[0], [], [y], [x], [channel]])
-    kernel.result([[0, y, x], [channel]], "stored")
-    return [kernel.launch_over(image.shape[0] * image.shape[y] * descriptor.length)]
+    kernel.integers(height=height, input_x=image.shape[x])
+    kernel.read("data", image, [[0], [], y, [x], [channel]])
+    kernel.result([[0, *y, x], [channel]], "stored")
+    return [kernel.launch_over(image.shape[0] * height * descriptor.length)]

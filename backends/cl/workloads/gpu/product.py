@@ -15,7 +15,7 @@ from backend_core.sizes import known_factor, minimum, same
 from ...codegen.epilogue import sum_type
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
-from ...codegen.launch import DoesNotFit, Launch, SizeFunction
+from ...codegen.launch import DoesNotFit, KernelOperand, Launch, SizeFunction
 from ...codegen.layout import IndexMap, StridedLayout
 from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements
@@ -163,9 +163,9 @@ class GemmProblem:
         return Constant.derive(_filter_matrices, weights, self.groups)
 
     def read_packed(
-        self, kernel: KernelBuilder, name: str, packed: Constant, dtype: Any, *shape: int
+        self, kernel: KernelBuilder, name: str, packed: KernelOperand, dtype: Any, *shape: int
     ) -> None:
-        """Pass a constant derived from the weights, such as their packed form, as `name`.
+        """Pass something derived from the weights, such as their packed form, as `name`.
 
         It holds one block of `shape` for each weight matrix. The kernel's coordinates for it are
         the index in the GEMM's batch, and then the block's axes.

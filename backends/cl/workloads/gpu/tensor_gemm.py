@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backend_core import Constant, Layer, layers
+from backend_core import Constant, Layer, Tensor, layers
 
 from ...codegen.fused_op import FusedOp
 from ...codegen.kernel import KernelBuilder
-from ...codegen.launch import Launch
+from ...codegen.launch import Launch, Scratch
 from ...codegen.target import CLTarget
 from ...selection.implementations import LayoutRequirements, Variant, implements
 from ...selection.ranks import Rank
@@ -20,7 +20,7 @@ from .costs import TENSOR, ranked
 from .product import GemmProblem, padded, product_needs, refuse_product
 from .tiles import PANEL, GemmShape, TensorTile
 
-_CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
+CHUNKS = {"f16": 8, "tf32": 4, "s8": 16, "u8": 16}
 """How many values of each PTX type make 16 bytes."""
 
 
@@ -33,13 +33,17 @@ def operand_kind(layer: Layer[Any], target: CLTarget) -> str | None:
     if data.dtype == weights.dtype == np.float32 and target.tf32 and not target.fp16:
         return "tf32"
     if data.info.is_float:
-        narrow = data.dtype == np.float16 or (target.fp16 and data.dtype == np.float32)
-        return "f16" if narrow and packed_type(weights, target) == np.float16 else None
+        return "f16" if _is_half(data, target) and _is_half(weights, target) else None
     zeros = set(weights.quantization.zero_points) if weights.quantization else {0}
     centred = zeros == {0 if weights.dtype == np.int8 else 128}
     if centred and data.dtype.itemsize == weights.dtype.itemsize == 1:
         return "s8" if data.dtype == np.int8 else "u8"
     return None
+
+
+def _is_half(tensor: Tensor, target: CLTarget) -> bool:
+    narrowed = target.fp16 and tensor.dtype == np.float32 and not tensor.constant
+    return narrowed or packed_type(tensor, target) == np.float16
 
 
 def refuse_tensor_gemm(layer: Layer[Any], target: CLTarget) -> str | None:
@@ -53,7 +57,7 @@ def refuse_tensor_gemm(layer: Layer[Any], target: CLTarget) -> str | None:
 
 
 def tensor_needs(layer: Layer[Any], target: CLTarget) -> LayoutRequirements:
-    return product_needs(layer, _CHUNKS[operand_kind(layer, target) or ""])
+    return product_needs(layer, CHUNKS[operand_kind(layer, target) or ""])
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class TensorCoreOperands:
     def sizes(self) -> GemmShape:
         """The GEMM's sizes, with the depth in bytes."""
         sizes = self.product.sizes
-        return sizes._replace(depth=sizes.depth * 16 // _CHUNKS[self.kind])
+        return sizes._replace(depth=sizes.depth * 16 // CHUNKS[self.kind])
 
     @property
     def columns(self) -> int:
@@ -81,17 +85,22 @@ class TensorCoreOperands:
         return self.sizes.columns + -self.sizes.columns % PANEL
 
     @property
+    def steps(self) -> int:
+        """The GEMM's K, in steps of 64 bytes. The packed weights have one more, of zeros."""
+        return -(-self.sizes.depth // 64)
+
+    @property
     def gathers(self) -> bool:
-        product, chunk = self.product, _CHUNKS[self.kind]
+        product, chunk = self.product, CHUNKS[self.kind]
         other_type = product.data.dtype.itemsize * chunk != 16 and not product.prologue
         return product.gathers(chunk, aligned=True) or other_type
 
     @property
     def weights(self) -> Constant:
-        return Constant.derive(_operands, self.product.matrices(), _CHUNKS[self.kind])
+        return Constant.derive(_operands, self.product.matrices(), CHUNKS[self.kind])
 
     def declare(self, kernel: KernelBuilder, staged: bool) -> None:
-        product, chunk = self.product, _CHUNKS[self.kind]
+        product, chunk = self.product, CHUNKS[self.kind]
         kernel.define(
             kinds=("s8" if chunk == 16 else self.kind, self.kind),
             emulated=kernel.target.tensor_cores == "emulated",
@@ -128,14 +137,18 @@ def launch_tensor_gemm(product: GemmProblem, tile: TensorTile) -> Launch:
     return product.launch(start_tensor_gemm(product, tile), tile)
 
 
-def start_tensor_gemm(product: GemmProblem, tile: TensorTile) -> KernelBuilder:
+def start_tensor_gemm(
+    product: GemmProblem, tile: TensorTile, fragments: Scratch | None = None
+) -> KernelBuilder:
+    """Declare the kernel's arguments. Weights that are not constant come packed in `fragments`."""
     operands = TensorCoreOperands(product)
-    steps, columns = -(-operands.sizes.depth // 64), operands.columns
+    steps, columns = operands.steps, operands.columns
     kernel = product.start("gpu/tensor_gemm", tile, 4 if tile.item_vectors > 1 else 2)
     operands.declare(kernel, staged=tile.stages > 0)
     kernel.define(together=2 - tile.item_rows % 2, gathers=operands.gathers)
+    kernel.define(constant_weights=not fragments)
     kernel.integers(all_steps=steps, all_blocks=columns // 16)
-    packed = Constant.derive(_fragments, operands.weights, steps + 1, columns)
+    packed = fragments or Constant.derive(_fragments, operands.weights, steps + 1, columns)
     product.read_packed(kernel, "weights", packed, np.uint8, (steps + 1) * columns * 64)
     return kernel
 
