@@ -1,7 +1,7 @@
 """Times `cl` against torch.compile, and other peers, on an NVIDIA GPU. See docs/gpu.md.
 
     python benchmarks/gpu.py                              the twelve cases and the eight networks
-    python benchmarks/gpu.py held-out                     one suite: classic, varied or held-out
+    python benchmarks/gpu.py held-out                     one suite; also classic, varied, further
     python benchmarks/gpu.py 'vit_b_16/*/float??'         these cases, merged into the results
     python benchmarks/gpu.py --report --chart gpu.png     only show the results
 

@@ -14,6 +14,7 @@ SUITES = {
     "classic": [f"{name}/*/float??" for name in networks.CLASSIC],
     "varied": [f"{name}/*/float16" for name in networks.VARIED],
     "held-out": [f"{name}/*/float16" for name in networks.HELD_OUT],
+    "further": [f"{name}/*/float16" for name in networks.FURTHER],
 }
 """The patterns of the cases that are averaged together."""
 _COMPARISONS = (("ours", "compiled"), ("ours", "cudnn"), ("portable", "tinygrad"))

@@ -59,7 +59,16 @@ HELD_OUT = {
     "wav2vec2": BenchmarkNetwork("wav2vec 2.0 base", (80000,), large_batch=8),
 }
 """Of other families. No rule or cost may be fitted to them."""
-NETWORKS = CLASSIC | VARIED | HELD_OUT
+FURTHER = {
+    "resnext50_32x4d": BenchmarkNetwork("ResNeXt-50"),
+    "mobilenet_v3_large": BenchmarkNetwork("MobileNetV3"),
+    "vgg16_bn": BenchmarkNetwork("VGG-16"),
+    "dinov2": BenchmarkNetwork("DINOv2-small"),
+    "deberta": BenchmarkNetwork("DeBERTa-v3, 6 layers", (256,), takes_tokens=True, large_batch=16),
+    "llama": BenchmarkNetwork("Llama, 6 layers", (256,), takes_tokens=True, large_batch=8),
+}
+"""Families with parts that the others lack, such as narrow groups or relative positions."""
+NETWORKS = CLASSIC | VARIED | HELD_OUT | FURTHER
 NAMES = tuple(NETWORKS)
 
 
@@ -147,12 +156,26 @@ def _bert(library: Any, **sizes: Any) -> Any:
 
 
 _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+_DEBERTA = {
+    "vocab_size": _VOCABULARY, "num_hidden_layers": 6, "hidden_size": 768,
+    "num_attention_heads": 12, "intermediate_size": 3072, "relative_attention": True,
+    "position_buckets": 256, "pos_att_type": ["p2c", "c2p"], "share_att_key": True,
+    "norm_rel_ebd": "layer_norm", "position_biased_input": False,
+}  # fmt: skip
+_LLAMA = {
+    "num_hidden_layers": 6, "hidden_size": 1024, "intermediate_size": 2816,
+    "num_attention_heads": 8, "num_key_value_heads": 2, "use_cache": False,
+}  # fmt: skip
+_DINOV2 = {"hidden_size": 384, "num_attention_heads": 6}
 _TRANSFORMERS: dict[str, Callable[[Any], Any]] = {
     "minilm": lambda library: _bert(library, initializer_range=0.05, **_MINILM),
     "bert_base": _bert,
     "whisper_encoder": lambda library: library.WhisperModel(library.WhisperConfig()).encoder,
     "gpt2": lambda library: library.GPT2Model(library.GPT2Config(use_cache=False)),
     "wav2vec2": lambda library: library.Wav2Vec2Model(library.Wav2Vec2Config()),
+    "dinov2": lambda library: library.Dinov2Model(library.Dinov2Config(**_DINOV2)),
+    "deberta": lambda library: library.DebertaV2Model(library.DebertaV2Config(**_DEBERTA)),
+    "llama": lambda library: library.LlamaModel(library.LlamaConfig(**_LLAMA)),
 }
 
 
@@ -174,10 +197,12 @@ def _transformer(name: str) -> torch.nn.Module:
         def forward(self, data: torch.Tensor, present: torch.Tensor | None = None) -> torch.Tensor:
             if present is None:
                 return self.model(data).last_hidden_state
+            if name == "deberta":
+                return self.model(data, attention_mask=present).last_hidden_state
             # Given a mask of four axes, transformers does not inspect its values on the host,
             # which neither an export nor a CUDA graph could capture.
             visible, dtype = present[:, None, None, :], self.model.dtype
-            if name == "gpt2":
+            if name in ("gpt2", "llama"):
                 visible = visible.expand(-1, -1, data.shape[1], -1).tril()
             mask = (1 - visible.to(dtype)) * torch.finfo(dtype).min
             return self.model(data, attention_mask=mask).last_hidden_state
