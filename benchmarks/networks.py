@@ -131,8 +131,9 @@ def _classifier(name: str) -> torch.nn.Module:
 
     settings = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
     network = torchvision.models.get_model(name, **settings)
-    *_, head = (module for module in network.modules() if isinstance(module, torch.nn.Linear))
-    torch.nn.init.normal_(head.weight, std=head.in_features**-0.5)
+    *_, head = network.children()
+    for linear in (module for module in head.modules() if isinstance(module, torch.nn.Linear)):
+        torch.nn.init.normal_(linear.weight, std=linear.in_features**-0.5)
     for key, parameter in network.named_parameters():
         if key.endswith("layer_scale"):  # It starts at 1e-6, which would hide each block's errors.
             torch.nn.init.uniform_(parameter, 0.4, 0.8)
