@@ -14,8 +14,8 @@ from ...graph.tensor import Tensor
 from .algebra import affine, close, function_of, product, scalar
 from .rewriter import Draft, Rewrite, Upstream, rewrites
 
-_LARGEST = 3.4e38
-"""An upper bound of about the largest float32, or more, is taken as none."""
+_NO_CEILING = 3.4e38
+"""A clip's upper bound from this on, about the largest float32, counts as no bound."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _unit_length(layer: AnyLayer, upstream: Upstream, net: Draft) -> Rewrite | N
     norm, spread = upstream.chain(norm, BroadcastTo)
     if not (floor := upstream.producer(norm)):
         return None
-    if function_of(floor) == "clip" and floor.descriptor.beta >= _LARGEST:
+    if function_of(floor) == "clip" and floor.descriptor.beta >= _NO_CEILING:
         least = floor.descriptor.alpha
     else:
         least = scalar(floor.inputs[1]) if function_of(floor) == "maximum" else None

@@ -355,13 +355,13 @@ def test_narrow_groups_are_joined(
         x = net.image((2, groups * channels, 7, 6), layout)
         return convolve(net, x, groups * outputs, (3, 3), layout, groups, padding=1)
 
-    def most_groups(sizes, target):
+    def most_groups(tiles, sizes, target):
         offered.append(sizes.parts)
         return -sizes.parts
 
     offered = []
     monkeypatch.setattr(grouped_convolution, "_FEWEST_PRODUCTS", 0)
-    monkeypatch.setattr(grouped_convolution, "tensor_core_time", most_groups)
+    monkeypatch.setattr(grouped_convolution, "best_time", most_groups)
     assert_agrees(case_of(grouped, kind), runtime, schedule=tensor_schedule)
     assert 1 < max(offered) < groups
 
@@ -394,7 +394,7 @@ def test_packed_operands_follow_symbolic_sizes(
     """Small integers keep every sum exact in float16. The launches are enough to be merged."""
     tile = next(x for x in costs.TENSOR if bool(x.stages) == staged and x.items <= 128)
     monkeypatch.setattr(packing, "ranked", lambda *_: [tile])
-    monkeypatch.setattr(packing, "estimate", lambda other, *_: 0 if other is tile else 1e9)
+    monkeypatch.setattr(packing, "best_time", lambda *_: np.inf)
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
     m (float16[2, n, 40] x, float16[2, 40, 40] w) => (float16[2, n, n] y) {
         v = Neg(w)

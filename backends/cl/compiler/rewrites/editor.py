@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,11 @@ class GraphEditor:
             self._originals[new] = self.originals(replaced)
             self._edits.update(dict.fromkeys(replaced, ()))
         self._edits[last] = list(replacement)
+
+    def expand(self, layer: Layer[Any], steps: Sequence[Layer[Any]]) -> None:
+        """Queue the replacement of `layer` by `steps`, the last of which takes over its output."""
+        last = dataclasses.replace(steps[-1], outputs=layer.outputs)
+        self.replace(layer, {**dict.fromkeys(steps[:-1], ()), last: [layer]})
 
     def commit(self) -> bool:
         """Apply the queued replacements to `graph`, and return whether there were any."""

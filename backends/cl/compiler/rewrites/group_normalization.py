@@ -13,8 +13,8 @@ from .editor import GraphEditor, layer_like
 def unflatten_groups(editor: GraphEditor) -> None:
     """Remove the reshapes around a normalization of [batch, groups, elements].
 
-    PyTorch exports group normalization so. Without them the data can stay channels-last, and the
-    layers that follow fuse into the normalization.
+    That is how PyTorch exports group normalization. Once the reshapes are gone, the data can stay
+    channels-last, and the layers that follow fuse into the normalization.
     """
     graph = editor.graph
     for layer in graph:

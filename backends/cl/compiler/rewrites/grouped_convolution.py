@@ -10,7 +10,7 @@ from backend_core import Constant, Layer, Tensor, layers
 from backend_core.sizes import is_symbolic, typical
 
 from ...codegen.target import CLTarget
-from ...workloads.gpu.costs import tensor_core_time
+from ...workloads.gpu.costs import best_time, tensor_core_tiles
 from ...workloads.gpu.tensor_gemm import CHUNKS, operand_kind, refuse_tensor_gemm
 from ...workloads.gpu.tiles import GemmShape
 from ...workloads.products import SlidingWindow
@@ -56,7 +56,8 @@ def _joined(layer: Layer[Any], target: CLTarget) -> int:
 
     def time(count: int) -> float:
         parts, depth = groups // count, math.prod(window) * channels * count * 16 // chunk
-        return tensor_core_time(GemmShape(parts, pixels, depth, outputs // parts), target)
+        sizes = GemmShape(parts, pixels, depth, outputs // parts)
+        return best_time(tensor_core_tiles(target), sizes, target)
 
     counts = range(1, _WIDEST // channels + 1)
     whole = (count for count in counts if groups % count == 0 and count * channels % chunk == 0)

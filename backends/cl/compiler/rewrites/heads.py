@@ -1,15 +1,13 @@
 """Pads attention heads to the multiple of eight elements that tensor cores need."""
 
 import math
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from backend_core import Layer, layers
 from backend_core.sizes import is_symbolic, typical
 
 from ...codegen.target import CLTarget
+from ...workloads.gpu.tensor_gemm import is_half
 from .editor import GraphEditor, layer_like
 
 _FEWEST_PRODUCTS = 2**27
@@ -27,9 +25,8 @@ def pad_heads(editor: GraphEditor, target: CLTarget) -> None:
 
 def _pays(layer: Layer[Any], target: CLTarget) -> bool:
     query, key, value = operands = layer.inputs[:3]
-    narrow = query.dtype == np.float16 or (target.fp16 and query.dtype == np.float32)
     heads = query.shape[-1], value.shape[-1]
-    if not (target.tensor_cores and narrow) or is_symbolic(*heads):
+    if not (target.tensor_cores and is_half(query, target)) or is_symbolic(*heads):
         return False
     products = typical(math.prod((*layer.output.shape[:-1], *key.shape[-2:])))
     ragged = any(size % 8 for size in heads)
@@ -48,5 +45,4 @@ def _pad(editor: GraphEditor, layer: Layer[Any]) -> None:
     if (shape := layer.output.shape)[-1] % 8:
         crop = layers.Slice((0,) * len(shape), (1,) * len(shape), shape)
         steps.append(layer_like(layer, crop, [attention.output]))
-    last = replace(steps.pop(), outputs=layer.outputs)
-    editor.replace(layer, {**dict.fromkeys(steps, ()), last: [layer]})
+    editor.expand(layer, steps)

@@ -6,7 +6,6 @@ views then interleave the phases.
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,8 +88,7 @@ def _split(editor: GraphEditor, layer: Layer[Any]) -> None:
     if not same(joined, layer.output.shape):
         crop = layers.Slice(corner, (1,) * data.rank, layer.output.shape)
         steps.append(layer_like(layer, crop, [steps[-1].output]))
-    last = replace(steps.pop(), outputs=layer.outputs)
-    editor.replace(layer, {**dict.fromkeys(steps, ()), last: [layer]})
+    editor.expand(layer, steps)
 
 
 def _phase_filters(weights: NDArray[Any], strides: tuple[int, ...]) -> NDArray[Any]:

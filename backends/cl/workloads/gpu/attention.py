@@ -27,7 +27,7 @@ _EMULATION_BYTES = 768
 
 
 def _is_grouped(layer: Layer[Any]) -> bool:
-    """Whether this is the attention layer for PyTorch's, with its guard against NaN."""
+    """Whether it is a GroupedQueryAttention. These kernels take one only with `nan_as_zero`."""
     return type(layer.descriptor) is layers.GroupedQueryAttention
 
 

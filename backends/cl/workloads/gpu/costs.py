@@ -100,10 +100,14 @@ def ranked(tiles: Mapping[TileT, TileCost], sizes: GemmShape, target: CLTarget) 
     return sorted(tiles, key=lambda tile: estimate(tile, tiles[tile], sizes, target))
 
 
-def tensor_core_time(sizes: GemmShape, target: CLTarget) -> float:
-    """Estimate a GEMM's microseconds in the best tile for tensor cores. The depth is in bytes."""
-    tiles = TENSOR | WARPGROUP if target.warpgroups else TENSOR
+def best_time(tiles: Mapping[TileT, TileCost], sizes: GemmShape, target: CLTarget) -> float:
+    """Estimate the microseconds that a GEMM of `sizes` takes with the fastest of `tiles`."""
     return min(estimate(tile, cost, sizes, target) for tile, cost in tiles.items())
+
+
+def tensor_core_tiles(target: CLTarget) -> Mapping[Any, TileCost]:
+    """The tiles of every plain GEMM kernel that the target's tensor cores can run."""
+    return {**TENSOR, **WARPGROUP} if target.warpgroups else TENSOR
 
 
 def _table(name: str) -> dict[Any, TileCost]:

@@ -11,7 +11,7 @@ from ...codegen.launch import Launch
 from ...codegen.target import CLTarget
 from ...selection.implementations import GroupLayers, Variant, implements
 from ...selection.ranks import Rank
-from .costs import TENSOR, estimate
+from .costs import TENSOR, best_time
 from .product import GemmProblem
 from .tensor_gemm import TensorCoreOperands, operand_kind, refuse_tensor_gemm, start_tensor_gemm
 from .tiles import PANEL, GemmShape, TensorTile
@@ -59,7 +59,7 @@ def _variants(op: FusedOp) -> list[Variant]:
     sizes = GemmShape(*map(typical, operands.sizes))
     groups = sizes.parts * -(-sizes.rows // 8)
     fused = sizes.depth * sizes.columns * max(1 / _UNIT_RATE, groups / _CACHE_RATE)
-    apart = min(estimate(tile, cost, sizes, op.target) for tile, cost in TENSOR.items()) + _SAVED
+    apart = best_time(TENSOR, sizes, op.target) + _SAVED
     blocks = 2 * -(-sizes.columns // (PANEL * _WARPS))
     # In a merged kernel, the second launch costs less than these tiles lose.
     if operands.gathers or op.target.merges_launches or fused > apart:

@@ -16,7 +16,7 @@ from ...codegen.target import CLTarget
 from ...selection.implementations import GroupLayers, Variant, implements
 from ...selection.ranks import Rank
 from . import costs
-from .costs import TileCost, estimate
+from .costs import TileCost, best_time, estimate
 from .gemm import launch_gemm
 from .product import GemmProblem, refuse_product
 from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
@@ -92,17 +92,14 @@ def _variants(op: FusedOp) -> list[Variant]:
     if _on_tensor_cores(op):
         if operand_kind(op.layer, target) != "f16":
             return []
-        plain, fused = costs.TENSOR, costs.TABLES["tensor_prologue"]
+        plain, fused = costs.tensor_core_tiles(target), costs.TABLES["tensor_prologue"]
         if target.warpgroups:
-            plain, fused = (
-                {**plain, **costs.WARPGROUP},
-                {**fused, **costs.TABLES["warpgroup_prologue"]},
-            )
+            fused = {**fused, **costs.TABLES["warpgroup_prologue"]}
         sizes, itemsize = sizes._replace(depth=2 * sizes.depth), 2
     if not _streams(op):
         return []
     apart = _LAUNCH + traffic * itemsize / (_UNIT_RATE * target.device.compute_units)
-    apart += min(estimate(tile, cost, sizes, target) for tile, cost in plain.items())
+    apart += best_time(plain, sizes, target)
     tiles = costs.ranked(fused, sizes, target)
     return [asdict(tile) for tile in tiles if estimate(tile, fused[tile], sizes, target) < apart]
 

@@ -18,7 +18,7 @@ from ...codegen.launch import Launch, Scratch
 from ...codegen.target import CLTarget
 from ...selection.implementations import Variant, implements
 from ...selection.ranks import Rank
-from .costs import PORTABLE, TENSOR, estimate, ranked
+from .costs import PORTABLE, TENSOR, best_time, estimate, ranked
 from .product import GemmProblem, product_needs, refuse_product
 from .tensor_gemm import TensorCoreOperands, operand_kind, start_tensor_gemm
 from .tiles import TensorTile
@@ -42,7 +42,7 @@ def _variants(op: FusedOp) -> list[Variant]:
     """The tiles with which packing and multiplying should beat the portable kernel, best first."""
     operands, target = TensorCoreOperands(GemmProblem.of(op)), op.target
     nbytes = _packed_bytes(operands)
-    limit = min(estimate(x, cost, operands.product.sizes, target) for x, cost in PORTABLE.items())
+    limit = best_time(PORTABLE, operands.product.sizes, target)
     limit -= _LAUNCH + 2 * typical(nbytes) / (_UNIT_RATE * target.device.compute_units)
     tiles: list[Variant] = [
         asdict(tile)

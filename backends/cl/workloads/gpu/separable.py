@@ -17,7 +17,7 @@ from ...selection.implementations import GroupLayers, Variant, implements
 from ...selection.ranks import Rank
 from ..products import SlidingWindow
 from . import costs
-from .costs import TileCost, estimate, ranked
+from .costs import TileCost, best_time, estimate, ranked
 from .gemm import launch_gemm
 from .product import GemmProblem, refuse_product
 from .tensor_gemm import launch_tensor_gemm, operand_kind, refuse_tensor_gemm
@@ -90,10 +90,9 @@ def _variants(op: FusedOp) -> list[Variant]:
     plain: Mapping[Any, TileCost] = costs.PORTABLE
     fused: Mapping[Any, TileCost] = costs.TABLES["portable_separable"]
     if _on_tensor_cores(op):
-        plain, fused = costs.TENSOR, costs.TABLES["tensor_separable"]
-        plain = {**plain, **costs.WARPGROUP} if target.warpgroups else plain
+        plain, fused = costs.tensor_core_tiles(target), costs.TABLES["tensor_separable"]
         sizes = sizes._replace(depth=2 * sizes.depth)
-    apart += min(estimate(tile, cost, sizes, target) for tile, cost in plain.items())
+    apart += best_time(plain, sizes, target)
     # The fits are for nine taps.
     slower = max(window.taps / 9, 1)
     tiles = ranked(fused, sizes, target)

@@ -33,7 +33,7 @@ def operand_kind(layer: Layer[Any], target: CLTarget) -> str | None:
     if data.dtype == weights.dtype == np.float32 and target.tf32 and not target.fp16:
         return "tf32"
     if data.info.is_float:
-        return "f16" if _is_half(data, target) and _is_half(weights, target) else None
+        return "f16" if is_half(data, target) and is_half(weights, target) else None
     zeros = set(weights.quantization.zero_points) if weights.quantization else {0}
     centred = zeros == {0 if weights.dtype == np.int8 else 128}
     if centred and data.dtype.itemsize == weights.dtype.itemsize == 1:
@@ -41,7 +41,8 @@ def operand_kind(layer: Layer[Any], target: CLTarget) -> str | None:
     return None
 
 
-def _is_half(tensor: Tensor, target: CLTarget) -> bool:
+def is_half(tensor: Tensor, target: CLTarget) -> bool:
+    """Whether a tensor is float16, or may be multiplied as that under the option `fp16`."""
     narrowed = target.fp16 and tensor.dtype == np.float32 and not tensor.constant
     return narrowed or packed_type(tensor, target) == np.float16
 

@@ -17,7 +17,7 @@ from ...codegen.target import CLTarget
 from ...drivers.nvidia import HOPPER_LOCAL_BYTES, swizzled
 from ...selection.implementations import Variant, implements
 from ...selection.ranks import Rank
-from .costs import TENSOR, WARPGROUP, estimate, ranked
+from .costs import TENSOR, WARPGROUP, best_time, estimate, ranked
 from .product import GemmProblem, padded
 from .tensor_gemm import TensorCoreOperands, operand_kind, refuse_tensor_gemm, tensor_needs
 from .tiles import HopperTile, PersistentTile, WarpgroupTile
@@ -38,7 +38,7 @@ def _variants(op: FusedOp) -> list[Variant]:
     if operands.gathers:
         return []
     sizes = operands.sizes
-    limit = min(estimate(tile, cost, sizes, target) for tile, cost in TENSOR.items())
+    limit = best_time(TENSOR, sizes, target)
     tiles = ranked(WARPGROUP, sizes, target)
     return [
         asdict(tile) for tile in tiles if estimate(tile, WARPGROUP[tile], sizes, target) < limit
